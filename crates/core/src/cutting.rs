@@ -1,0 +1,148 @@
+//! How a job's pieces map to launches. Every backend cuts by this one rule.
+
+use std::ops::Range;
+
+use crate::{Action, Cut, Demand, PieceRun, SmCount, Workload};
+
+/// A workload cut into numbered pieces.
+#[derive(Clone, Debug)]
+pub struct PieceMap {
+    whole: bool,
+    ops: Vec<CutOp>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct CutOp {
+    first_piece: u64,
+    repeat: u32,
+    /// Pieces in one launch.
+    parts: u32,
+    blocks_per_part: u32,
+    blocks: u32,
+}
+
+impl CutOp {
+    fn end(&self) -> u64 {
+        self.first_piece + u64::from(self.repeat) * u64::from(self.parts)
+    }
+}
+
+/// Launches of one operation that a backend makes for a grant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// The position of the operation in [`Workload::ops`].
+    pub op: usize,
+    /// How many times in a row.
+    pub repeat: u32,
+    /// The blocks to run, if not all of them.
+    pub blocks: Option<Range<u32>>,
+}
+
+impl PieceMap {
+    /// Cuts `workload` for a tenant that runs on `sms`. A block range is the fewest whole clusters
+    /// that give every SM a block, since a smaller one would leave SMs idle and end no sooner.
+    pub fn new(workload: &Workload, cut: Cut, sms: SmCount) -> Self {
+        let mut first_piece = 0;
+        let cut_op = |op: &crate::Op| {
+            let (blocks, blocks_per_part) = match &op.action {
+                Action::Kernel(kernel) => {
+                    let persistent = matches!(kernel.demand, Demand::Traced { persistent: true, .. });
+                    let cluster = kernel.cluster.max(1);
+                    let divisible = cut == Cut::Blocks && !kernel.cooperative && !persistent;
+                    let row = (sms.0 / cluster).max(1) * cluster;
+                    (kernel.blocks.max(1), if divisible { row } else { kernel.blocks.max(1) })
+                }
+                Action::Wave { .. } | Action::Copy { .. } => (1, 1),
+            };
+            let parts = blocks.div_ceil(blocks_per_part);
+            let cut_op = CutOp { first_piece, repeat: op.repeat, parts, blocks_per_part, blocks };
+            first_piece = cut_op.end();
+            cut_op
+        };
+        Self { whole: cut == Cut::Never, ops: workload.ops.iter().map(cut_op).collect() }
+    }
+
+    /// The launches that run `pieces`, in order. Neighbouring block ranges become one launch.
+    pub fn launches(&self, pieces: Range<u64>) -> impl Iterator<Item = Launch> + '_ {
+        let Range { mut start, end } = if self.whole { 0..u64::MAX } else { pieces };
+        let mut index = self.ops.partition_point(|op| op.end() <= start);
+        std::iter::from_fn(move || {
+            let op = self.ops.get(index).filter(|_| start < end)?;
+            let parts = u64::from(op.parts);
+            let (part, left) = ((start - op.first_piece) % parts, end.min(op.end()) - start);
+            let launch = if part == 0 && left >= parts {
+                start += left / parts * parts;
+                Launch { op: index, repeat: (left / parts) as u32, blocks: None }
+            } else {
+                let taken = left.min(parts - part);
+                let block = |part: u64| (part * u64::from(op.blocks_per_part)).min(op.blocks.into()) as u32;
+                start += taken;
+                Launch { op: index, repeat: 1, blocks: Some(block(part)..block(part + taken)) }
+            };
+            index += usize::from(start == op.end());
+            Some(launch)
+        })
+    }
+
+    /// The scheduler's view of the job, given what one whole launch of each operation costs
+    /// (a [`PieceRun`] whose `count` is ignored).
+    pub fn pieces(&self, mut launch_cost: impl FnMut(usize) -> PieceRun) -> Vec<PieceRun> {
+        let mut runs: Vec<PieceRun> = Vec::new();
+        for (index, op) in self.ops.iter().enumerate() {
+            let (cost, parts) = (launch_cost(index), u64::from(op.parts));
+            let run = PieceRun { count: u64::from(op.repeat) * parts, ..cost }.shared_among(parts);
+            match runs.last_mut() {
+                Some(last) if PieceRun { count: run.count, ..*last } == run => last.count += run.count,
+                _ => runs.push(run),
+            }
+        }
+        if self.whole { vec![PieceRun::joined(&runs)] } else { runs }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Bytes, Kernel, Math, Nanos, Op};
+
+    fn workload(kernels: &[(Kernel, u32)]) -> Workload {
+        let op = |(kernel, repeat): &(Kernel, u32)| Op {
+            action: Action::Kernel(kernel.clone()),
+            repeat: *repeat,
+            host_gap: Nanos::ZERO,
+        };
+        Workload { ops: kernels.iter().map(op).collect(), traced_on: None }
+    }
+
+    fn kernel(blocks: u32) -> Kernel {
+        let demand = Demand::Counted { flops: 1.0, math: Math::Fp32, bytes: Bytes::ZERO, working_set: None };
+        Kernel::plain(blocks, 256, demand)
+    }
+
+    fn launches(map: &PieceMap, pieces: Range<u64>) -> Vec<(usize, u32, Option<Range<u32>>)> {
+        map.launches(pieces).map(|launch| (launch.op, launch.repeat, launch.blocks)).collect()
+    }
+
+    #[test]
+    fn block_ranges_merge_and_cross_launches() {
+        let map = PieceMap::new(&workload(&[(kernel(100), 3), (kernel(10), 1)]), Cut::Blocks, SmCount(40));
+        assert_eq!(launches(&map, 1..7), [(0, 1, Some(40..100)), (0, 1, None), (0, 1, Some(0..40))]);
+        assert_eq!(launches(&map, 0..10), [(0, 3, None), (1, 1, None)]);
+    }
+
+    #[test]
+    fn clusters_and_cooperative_grids_stay_whole() {
+        let clustered = Kernel { cluster: 8, ..kernel(256) };
+        let cooperative = Kernel { cooperative: true, ..kernel(264) };
+        let map = PieceMap::new(&workload(&[(clustered, 1), (cooperative, 1)]), Cut::Blocks, SmCount(132));
+        assert_eq!(launches(&map, 1..3), [(0, 1, Some(128..256)), (1, 1, None)]);
+    }
+
+    #[test]
+    fn an_uncut_job_is_one_piece() {
+        let map = PieceMap::new(&workload(&[(kernel(1), 3), (kernel(2), 2)]), Cut::Never, SmCount(40));
+        let pieces = map.pieces(|_| PieceRun::timed(1, Nanos(10)));
+        assert_eq!(pieces, [PieceRun::timed(1, Nanos(50))]);
+        assert_eq!(launches(&map, 0..1), [(0, 3, None), (1, 2, None)]);
+    }
+}

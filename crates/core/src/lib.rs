@@ -1,0 +1,25 @@
+//! The `Gpu` trait, the scheduler, the VRAM governor and the drive loop.
+//!
+//! Nothing here does I/O, reads a clock, draws a random number or knows which backend runs.
+
+mod cutting;
+mod drive;
+mod gpu;
+mod log;
+mod protocol;
+mod scheduler;
+mod terms;
+mod units;
+mod work;
+
+pub use cutting::{Launch, PieceMap};
+pub use drive::drive;
+pub use gpu::{Card, Findings, Gpu, GpuError, Seat, Setup, Sms, SplitMode, TenantSetup};
+pub use log::{Ending, Header, Observer};
+pub use protocol::{
+    Command, DropCause, Event, Grant, Ground, Losses, Note, Refusal, ReleaseCause, Step, WaitCause,
+};
+pub use scheduler::{REVISION, Scheduler};
+pub use terms::{Config, PieceRun, Policy, Queue, Rhythm, Terms, Timeouts, VramConfig, VramTerms};
+pub use units::{Bytes, GrantId, JobId, Nanos, Ratio, SmCount, TenantId};
+pub use work::{Action, Cut, Demand, Kernel, Math, Op, TileSharing, TracedCard, Workload};

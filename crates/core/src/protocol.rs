@@ -1,0 +1,228 @@
+//! What goes into the scheduler and what comes out. Logs store these types, so names here are a file format.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Bytes, GrantId, JobId, Nanos, Ratio, TenantId, Terms};
+
+/// One turn of the drive loop: the time, what had happened by then, and what the scheduler said to it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// The host's clock; it never goes back.
+    pub at: Nanos,
+    /// Inputs, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Event>,
+    /// Outputs, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<Command>,
+}
+
+/// Something that the scheduler is told. One that names no current tenant or grant is ignored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the variants' docs cover their fields")]
+pub enum Event {
+    /// A tenant exists, and may join now or later.
+    Declared { tenant: TenantId, terms: Box<Terms> },
+    /// It asks for its memory.
+    Joined { tenant: TenantId },
+    /// It wants no more: waiting jobs are dropped, the one in flight ends, and its memory is released.
+    Left { tenant: TenantId },
+    /// It died: all its jobs are dropped and its grants are void. The backend reports no more of them.
+    Crashed { tenant: TenantId },
+    /// A job came at `at`, which may be before the step, and is `size` times the usual work.
+    Arrived {
+        tenant: TenantId,
+        at: Nanos,
+        #[serde(default, skip_serializing_if = "Ratio::is_one")]
+        size: Ratio,
+    },
+    /// The host saw a grant end. A tenant's grants end or fail in the order given.
+    Finished {
+        tenant: TenantId,
+        grant: GrantId,
+        #[serde(default, skip_serializing_if = "Losses::is_none")]
+        losses: Losses,
+    },
+    /// A grant could not be launched; its job is dropped.
+    GrantFailed { tenant: TenantId, grant: GrantId },
+    /// An open-ended job is over, and the tenant's grants with it.
+    JobEnded { tenant: TenantId },
+    /// The answer to [`Command::Load`]: the memory is there.
+    Loaded { tenant: TenantId },
+    /// The answer to [`Command::Load`]: the tenant holds nothing.
+    LoadFailed { tenant: TenantId, out_of_memory: bool },
+    /// The answer to [`Command::Release`]: the memory was seen free.
+    Released { tenant: TenantId },
+    /// The answer to [`Command::Release`]: the tenant still has its memory and can go on.
+    ReleaseFailed { tenant: TenantId },
+    /// A tenant was seen to use this much; it is charged the larger of this and its reservation.
+    Observed { tenant: TenantId, bytes: Bytes },
+    /// Programs that are not tenants now hold this much.
+    Outsiders { bytes: Bytes },
+}
+
+/// Why a grant took longer than it would alone, where the backend can tell. Only reports read this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Losses {
+    /// Waiting for SMs that others' blocks held, or sharing SMs with them.
+    #[serde(skip_serializing_if = "Nanos::is_zero")]
+    pub blocks: Nanos,
+    /// Sharing memory bandwidth.
+    #[serde(skip_serializing_if = "Nanos::is_zero")]
+    pub bandwidth: Nanos,
+    /// Running at a clock that the power cap had lowered.
+    #[serde(skip_serializing_if = "Nanos::is_zero")]
+    pub power: Nanos,
+    /// Other processes' turns, and the switches between them.
+    #[serde(skip_serializing_if = "Nanos::is_zero")]
+    pub processes: Nanos,
+}
+
+impl Losses {
+    /// Whether nothing was lost, or nothing is known.
+    pub fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Something that the scheduler has decided.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the variants' docs cover their fields")]
+pub enum Command {
+    /// Run this, after the tenant's earlier grants.
+    Run(Grant),
+    /// Give the tenant its memory. `bytes` are reserved from now on.
+    Load { tenant: TenantId, bytes: Bytes },
+    /// Free the tenant's memory, once its grants in flight and any load under way have ended.
+    Release { tenant: TenantId, cause: ReleaseCause },
+    /// Nothing to do: a decision on the record.
+    Note { tenant: TenantId, note: Note },
+}
+
+/// Leave for a tenant to run so much.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    /// Names it in [`Event::Finished`].
+    pub id: GrantId,
+    /// Who runs.
+    pub tenant: TenantId,
+    /// The job that the pieces belong to.
+    pub job: JobId,
+    /// The pieces, numbered from zero within the job.
+    pub pieces: Range<u64>,
+    /// How long they are expected to take. A live process may launch for this long.
+    pub span: Nanos,
+    /// The job's size: every kernel's demand is multiplied by it.
+    #[serde(default, skip_serializing_if = "Ratio::is_one")]
+    pub size: Ratio,
+    /// Why this tenant, now.
+    pub ground: Ground,
+}
+
+/// Why a grant was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ground {
+    /// The policy holds nothing back.
+    Unscheduled,
+    /// The most urgent foreground job that may start.
+    Deadline,
+    /// Background, in time that no foreground job needs.
+    Spare,
+    /// As `Spare`, but ahead of its priority, to keep pace with its floor.
+    Pace,
+    /// For its floor, running past a foreground arrival by no more than that job can afford.
+    Slack,
+    /// For its floor, whatever it costs the foreground.
+    Floor,
+}
+
+/// Why memory is released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReleaseCause {
+    /// To make room for this tenant. The victim returns when there is room.
+    EvictedFor(TenantId),
+    /// The tenant left or crashed.
+    Left,
+    /// Its load did not end in time.
+    LoadTimedOut,
+}
+
+/// A decision that needs nothing of the backend.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the variants' docs cover their fields")]
+pub enum Note {
+    /// A backlogged tenant's next job arrived, at this step.
+    Renewed { job: JobId },
+    /// A job is done, at this step.
+    Completed { job: JobId, arrived: Nanos },
+    /// A job will never be done.
+    Dropped { job: JobId, arrived: Nanos, cause: DropCause },
+    /// The tenant's request for memory waits. Said once for each change of cause.
+    Waiting { cause: WaitCause },
+    /// The tenant is turned away for good; `Departed` follows once it has left.
+    Refused { cause: Refusal },
+    /// The tenant is to make room for `by`: it finishes its job in flight and starts no other.
+    Draining { by: TenantId },
+    /// The tenant was draining, but its memory is no longer needed.
+    Spared,
+    /// The tenant's memory was not seen free in time. It stays charged, and no request counts on it.
+    ReleaseOverdue,
+    /// The tenant has left and holds nothing; its name and identifier are free.
+    Departed,
+}
+
+/// Why a job was dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DropCause {
+    /// The tenant's queue was full.
+    QueueFull,
+    /// A newer job took its place in a latest-only queue.
+    Replaced,
+    /// A floor had made it late, and running it would have made later jobs late too.
+    Shed,
+    /// One of its grants failed.
+    Failed,
+    /// Its deadline passed while the tenant was evicted, or it did not drain in time.
+    Evicted,
+    /// The tenant was refused, left or crashed.
+    TenantGone,
+}
+
+/// Why a request for memory waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the variants' docs cover their fields")]
+pub enum WaitCause {
+    /// Enough memory is on its way back.
+    Releases,
+    /// A tenant that it must evict is still loading or within its minimum residency.
+    Protected { victim: TenantId },
+    /// It would be `short` by this much even after every eviction open to it. Results count this,
+    /// and a refusal that no such wait came before, as one refusal.
+    NoRoom { short: Bytes },
+    /// Its load failed, and is tried again after a pause.
+    Retry,
+}
+
+/// Why a tenant is turned away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    /// A tenant of that name is present.
+    DuplicateName,
+    /// `max_tenants` are present.
+    TooManyTenants,
+    /// It is larger than the whole budget.
+    TooLarge,
+    /// Its patience ran out.
+    TimedOut,
+}

@@ -1,0 +1,234 @@
+//! Everything that the scheduler is told: about the run, and about each tenant. Logs store these types.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Bytes, Nanos, Ratio, SmCount};
+
+/// How the card's time is shared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Policy {
+    /// Every tenant launches at once on a plain stream.
+    #[serde(alias = "native")]
+    Native,
+    /// As `Native`, on streams with priorities.
+    #[serde(alias = "priority")]
+    Priority,
+    /// The scheduler hands out time slices, to keep deadlines and floors.
+    #[default]
+    #[serde(alias = "sliced")]
+    Sliced,
+}
+
+impl Policy {
+    /// Its name on the command line and in results.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Priority => "priority",
+            Self::Sliced => "sliced",
+        }
+    }
+}
+
+/// The settings of one scheduler.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Config {
+    /// How time is shared.
+    pub policy: Policy,
+    /// The length that slices aim for while a more urgent job could arrive unannounced.
+    pub slice: Nanos,
+    /// How long an idle card loses between one tenant's last kernel and the next one's first.
+    pub handover: Nanos,
+    /// How memory is shared.
+    pub vram: VramConfig,
+}
+
+impl Config {
+    /// The default [`slice`](Self::slice).
+    pub const SLICE: Nanos = Nanos::micros(500);
+}
+
+/// The settings of the VRAM governor.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VramConfig {
+    /// If not, every tenant loads at once and finds out from the card whether it fits.
+    pub governed: bool,
+    /// What reservations may add up to.
+    pub budget: Bytes,
+    /// What the card has for tenants and outsiders together.
+    pub capacity: Bytes,
+    /// What the contexts of further processes take out of the budget, for the whole run.
+    pub contexts: Bytes,
+    /// The most tenants that may have joined and not yet left.
+    pub max_tenants: u32,
+    /// How long each wait may last.
+    pub timeouts: Timeouts,
+}
+
+/// The limit on each of the governor's waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timeouts {
+    /// For a victim to finish its job; after it the job is abandoned.
+    pub drain: Nanos,
+    /// For released memory to be seen free; after it the memory is no longer counted on.
+    pub release: Nanos,
+    /// For a load, beyond the tenant's own load time; after it the load is undone.
+    pub load: Nanos,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { drain: Nanos::seconds(30), release: Nanos::seconds(60), load: Nanos::seconds(60) }
+    }
+}
+
+/// What one tenant asks for and what is known of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Unique among the tenants present.
+    pub name: String,
+    /// Higher wins: for memory among all tenants, for time among those of its kind.
+    pub priority: i32,
+    /// Time from a job's arrival to when it must be done. Having one makes a tenant foreground.
+    pub deadline: Option<Nanos>,
+    /// Its floor: in every `window` with work waiting, this share of what it would complete alone on
+    /// the whole card. Only background tenants have one.
+    pub floor: Option<Ratio>,
+    /// The sliding window over which its progress is judged.
+    pub window: Nanos,
+    /// What is known of its arrivals.
+    pub rhythm: Rhythm,
+    /// Which jobs may wait.
+    pub queue: Queue,
+    /// A job's pieces, in order.
+    pub pieces: Vec<PieceRun>,
+    /// Whether a job goes on, its pieces repeating, until [`Event::JobEnded`](crate::Event::JobEnded).
+    /// So it is for a live process, whose grants are spans of time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open_ended: bool,
+    /// Tenants in one lane compete for the same SMs and take turns; lanes run side by side.
+    pub lane: u32,
+    /// The SMs that it runs on.
+    pub sms: SmCount,
+    /// Its claim on memory.
+    pub vram: VramTerms,
+}
+
+/// A tenant's claim on memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VramTerms {
+    /// Its whole footprint.
+    pub bytes: Bytes,
+    /// Whether it is safe from eviction.
+    pub pinned: bool,
+    /// Whether it evicts others to get in.
+    pub may_evict: bool,
+    /// How long a load is expected to take.
+    pub load_time: Nanos,
+    /// How long after a load it is safe from eviction.
+    pub min_residency: Nanos,
+    /// How long it waits for room before it is turned away.
+    pub patience: Nanos,
+}
+
+impl Default for VramTerms {
+    fn default() -> Self {
+        Self {
+            bytes: Bytes::ZERO,
+            pinned: false,
+            may_evict: true,
+            load_time: Nanos::ZERO,
+            min_residency: Nanos::ZERO,
+            patience: Nanos::seconds(600),
+        }
+    }
+}
+
+/// What the scheduler may assume about a tenant's arrivals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rhythm {
+    /// One job a period, each up to `jitter` after its nominal time. These are anticipated.
+    Periodic {
+        /// The time between nominal arrivals.
+        period: Nanos,
+        /// Less than the period.
+        jitter: Nanos,
+        /// The first nominal arrival, if it is known.
+        first: Option<Nanos>,
+    },
+    /// Unannounced, but no span `t` holds more than `burst + t / gap` jobs.
+    Bounded {
+        /// Jobs that may come at once.
+        burst: u32,
+        /// The long-run time between jobs.
+        gap: Nanos,
+    },
+    /// Unannounced, with no bound.
+    Random {
+        /// The mean time between jobs.
+        gap: Nanos,
+    },
+    /// A new job arrives as each one ends; the scheduler makes them (see [`Note::Renewed`](crate::Note::Renewed)).
+    Backlogged,
+}
+
+/// Which of a tenant's jobs may wait while another runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Queue {
+    /// So many, in order; further arrivals are dropped.
+    Fifo(u32),
+    /// The newest one.
+    Latest,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self::Fifo(1024)
+    }
+}
+
+/// Equal pieces in a row. A piece is the least that a grant can hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PieceRun {
+    /// How many.
+    pub count: u64,
+    /// What one is thought to take alone on the tenant's SMs, the gap to the next included.
+    pub estimate: Nanos,
+    /// What one takes alone on the whole card: the progress that it makes.
+    pub worth: Nanos,
+    /// Thread blocks in one.
+    pub blocks: u64,
+    /// Memory traffic of one.
+    pub traffic: Bytes,
+}
+
+impl PieceRun {
+    /// `count` pieces of which only the time on the whole card is known.
+    pub const fn timed(count: u64, each: Nanos) -> Self {
+        Self { count, estimate: each, worth: each, blocks: 0, traffic: Bytes::ZERO }
+    }
+
+    /// All of `runs` as a single piece.
+    pub fn joined(runs: &[Self]) -> Self {
+        runs.iter().fold(Self::timed(1, Nanos::ZERO), |sum, run| Self {
+            count: 1,
+            estimate: sum.estimate + run.estimate * run.count,
+            worth: sum.worth + run.worth * run.count,
+            blocks: sum.blocks.saturating_add(run.blocks.saturating_mul(run.count)),
+            traffic: sum.traffic + run.traffic * run.count,
+        })
+    }
+
+    pub(crate) fn shared_among(self, parts: u64) -> Self {
+        Self {
+            count: self.count,
+            estimate: Nanos(self.estimate.0.div_ceil(parts)),
+            worth: self.worth / parts,
+            blocks: self.blocks / parts,
+            traffic: self.traffic / parts,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Predicts how workloads will share one NVIDIA GPU, then makes them share it that way.

@@ -1,0 +1,1 @@
+//! Profiler traces and request logs to workloads and arrivals.

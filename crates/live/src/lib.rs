@@ -1,0 +1,1 @@
+//! The daemon that governs real processes.

@@ -1,0 +1,1 @@
+//! Results, invariants, comparisons and charts from the event log.

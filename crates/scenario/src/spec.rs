@@ -1,0 +1,160 @@
+//! A scenario after validation: plain data, with every default filled in and every file read.
+
+use std::sync::Arc;
+
+use cotenant_core::{Bytes, Cut, Nanos, Policy, Queue, Ratio, Sms, SplitMode, Timeouts, VramTerms, Workload};
+
+use crate::Profile;
+
+/// A validated scenario.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spec {
+    /// The built-in name or the path that named the profile.
+    pub device: String,
+    /// The card to simulate.
+    pub profile: Arc<Profile>,
+    /// How long the run lasts.
+    pub duration: Nanos,
+    /// Seeds arrivals and faults.
+    pub seed: u64,
+    /// How time is shared.
+    pub policy: Policy,
+    /// See [`Config::slice`](cotenant_core::Config::slice).
+    pub slice: Nanos,
+    /// How partitions are cut.
+    pub split: SplitMode,
+    /// Whether the governor is on.
+    pub governed: bool,
+    /// What reservations may add up to; what the card has free if absent.
+    pub vram_budget: Option<Bytes>,
+    /// The most tenants present at once.
+    pub max_tenants: u32,
+    /// The limits on the governor's waits.
+    pub timeouts: Timeouts,
+    /// Never empty; names are unique.
+    pub tenants: Vec<TenantSpec>,
+    /// What goes wrong, in the simulator.
+    pub faults: Vec<Fault>,
+}
+
+/// One tenant of a scenario.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TenantSpec {
+    /// Its name.
+    pub name: String,
+    /// Higher wins.
+    pub priority: i32,
+    /// When its jobs come, counted from `joins`.
+    pub arrivals: Arrivals,
+    /// Having one makes it foreground.
+    pub deadline: Option<Nanos>,
+    /// Its floor, as a share of its progress alone.
+    pub floor: Option<Ratio>,
+    /// The window of its floor, and of its least progress in the results.
+    pub progress_window: Nanos,
+    /// One job.
+    pub work: Arc<Workload>,
+    /// The file that `work` was read from, as the scenario names it.
+    pub work_file: Option<String>,
+    /// Where a job may be cut.
+    pub cut: Cut,
+    /// The SMs that it asks for.
+    pub sms: Sms,
+    /// Its process; tenants without one share a process.
+    pub process: Option<String>,
+    /// Which jobs may wait.
+    pub queue: Queue,
+    /// When it asks for its memory.
+    pub joins: Nanos,
+    /// When it returns its memory.
+    pub leaves: Option<Nanos>,
+    /// Its claim on memory.
+    pub vram: VramTerms,
+    /// Multiplies the run times that the scheduler is told at first, to try it with wrong ones.
+    pub estimate_factor: Ratio,
+    /// What must hold for `run` to succeed.
+    pub expect: Expectations,
+}
+
+/// When a tenant's jobs come.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Arrivals {
+    /// One a period, the first at once, each delayed by a uniform draw of up to `jitter`.
+    Every {
+        /// The period.
+        period: Nanos,
+        /// Less than the period.
+        jitter: Nanos,
+    },
+    /// A Poisson process.
+    Poisson {
+        /// Its rate.
+        per_second: f64,
+    },
+    /// Groups of jobs.
+    Bursts {
+        /// The time from the start of one group to the start of the next.
+        every: Nanos,
+        /// Whether that time is an exponential draw with that mean.
+        random: bool,
+        /// Jobs in a group.
+        size: u32,
+        /// The time between the jobs of a group.
+        gap: Nanos,
+    },
+    /// Listed times in ascending order, each with the job's size.
+    At(Arc<[(Nanos, Ratio)]>),
+    /// A new job as each one ends.
+    Backlogged,
+}
+
+/// Limits on a tenant's results.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Expectations {
+    /// The most deadline misses.
+    pub max_misses: Option<u64>,
+    /// The longest 99th-percentile latency.
+    pub max_p99: Option<Nanos>,
+    /// The least progress over the run.
+    pub min_progress: Option<Ratio>,
+    /// The least progress in any window.
+    pub min_window_progress: Option<Ratio>,
+    /// The most evictions.
+    pub max_evictions: Option<u64>,
+}
+
+/// Something that goes wrong during a span of a simulated run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    /// When it starts.
+    pub from: Nanos,
+    /// When it stops.
+    pub until: Nanos,
+    /// The position of the tenant that it strikes; every tenant if absent.
+    pub tenant: Option<usize>,
+    /// How likely it is to strike each grant, load or release in that span.
+    pub chance: Ratio,
+    /// What happens.
+    pub kind: FaultKind,
+}
+
+/// The ways in which a simulated run goes wrong.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FaultKind {
+    /// A grant's kernels take this many times as long.
+    SlowKernels(Ratio),
+    /// The host sees and launches nothing for the whole span; the card goes on.
+    HostStall,
+    /// A grant fails to launch.
+    FailedLaunches,
+    /// A load fails although there is room.
+    FailedAllocations,
+    /// Released memory comes free this much later.
+    LateReleases(Nanos),
+    /// A release fails.
+    FailedReleases,
+    /// The tenant dies at the start of the span.
+    Crash,
+    /// Another program holds this much memory, or as much of it as is free, for the span.
+    Outsider(Bytes),
+}

@@ -1,0 +1,1 @@
+//! Runs, checks, plans, sweeps and validations of scenarios.
