@@ -22,4 +22,4 @@ pub use protocol::{
 pub use scheduler::{REVISION, Scheduler};
 pub use terms::{Config, PieceRun, Policy, Queue, Rhythm, Terms, Timeouts, VramConfig, VramTerms};
 pub use units::{Bytes, GrantId, JobId, Nanos, Ratio, SmCount, TenantId};
-pub use work::{Action, Cut, Demand, Kernel, Math, Op, TileSharing, TracedCard, Workload};
+pub use work::{Action, Cut, Demand, Kernel, Math, Op, PeakRates, TileSharing, TracedCard, Workload};

@@ -20,6 +20,21 @@ pub struct TracedCard {
     pub name: String,
     /// Its SMs, where known.
     pub sms: Option<crate::SmCount>,
+    /// Its datasheet rates, where known; they scale the traced times to another card.
+    pub rates: Option<PeakRates>,
+    /// The whole job's time alone on so many of its SMs, as the user measured it.
+    pub timings: Vec<(crate::SmCount, Nanos)>,
+}
+
+/// The most that a whole card can do in a second.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PeakRates {
+    /// Bytes read plus written.
+    pub bandwidth: f64,
+    /// Operations of [`Math::Fp32`].
+    pub fp32: f64,
+    /// Operations of [`Math::Tensor`].
+    pub tensor: f64,
 }
 
 /// An action, done one or more times in a row.
