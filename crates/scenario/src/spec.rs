@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use cotenant_core::{Bytes, Cut, Nanos, Policy, Queue, Ratio, Sms, SplitMode, Timeouts, VramTerms, Workload};
+use cotenant_core::{
+    Bytes, Config, Cut, Nanos, Policy, Queue, Ratio, Sms, SplitMode, Timeouts, VramTerms, Workload,
+};
 
 use crate::Profile;
 
@@ -46,6 +48,8 @@ pub struct TenantSpec {
     pub priority: i32,
     /// When its jobs come, counted from `joins`.
     pub arrivals: Arrivals,
+    /// The request log that `arrivals` were read from.
+    pub arrivals_file: Option<RequestLog>,
     /// Having one makes it foreground.
     pub deadline: Option<Nanos>,
     /// Its floor, as a share of its progress alone.
@@ -74,6 +78,65 @@ pub struct TenantSpec {
     pub estimate_factor: Ratio,
     /// What must hold for `run` to succeed.
     pub expect: Expectations,
+}
+
+impl Spec {
+    /// The most tenants in a scenario, and the default of `max_tenants`.
+    pub const MAX_TENANTS: u32 = 4096;
+
+    /// A scenario with every optional field at its default.
+    pub fn new(device: &str, profile: Arc<Profile>, duration: Nanos, tenants: Vec<TenantSpec>) -> Self {
+        Self {
+            device: device.to_owned(),
+            profile,
+            duration,
+            seed: 0,
+            policy: Policy::default(),
+            slice: Config::SLICE,
+            split: SplitMode::default(),
+            governed: true,
+            vram_budget: None,
+            max_tenants: Self::MAX_TENANTS,
+            timeouts: Timeouts::default(),
+            tenants,
+            faults: Vec::new(),
+        }
+    }
+}
+
+impl TenantSpec {
+    /// A tenant with every optional field at its default.
+    pub fn new(name: &str, arrivals: Arrivals, work: Arc<Workload>) -> Self {
+        Self {
+            name: name.to_owned(),
+            priority: 0,
+            arrivals,
+            arrivals_file: None,
+            deadline: None,
+            floor: None,
+            progress_window: Nanos::seconds(1),
+            work,
+            work_file: None,
+            cut: Cut::default(),
+            sms: Sms::default(),
+            process: None,
+            queue: Queue::default(),
+            joins: Nanos::ZERO,
+            leaves: None,
+            vram: VramTerms::default(),
+            estimate_factor: Ratio::ONE,
+            expect: Expectations::default(),
+        }
+    }
+}
+
+/// A file of request times, and how it is read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RequestLog {
+    /// As the scenario names it.
+    pub path: String,
+    /// The options beside it, each as a field's name and its value in RON.
+    pub options: Vec<(String, String)>,
 }
 
 /// When a tenant's jobs come.
