@@ -28,7 +28,9 @@ pub enum Event {
     Declared { tenant: TenantId, terms: Box<Terms> },
     /// It asks for its memory.
     Joined { tenant: TenantId },
-    /// It wants no more: waiting jobs are dropped, the one in flight ends, and its memory is released.
+    /// In place of `Joined`: it already holds its memory, as when a daemon restarts. It is never refused.
+    Adopted { tenant: TenantId },
+    /// It wants no more. The job in flight ends, and a foreground's waiting ones; then its memory is released.
     Left { tenant: TenantId },
     /// It died: all its jobs are dropped and its grants are void. The backend reports no more of them.
     Crashed { tenant: TenantId },
@@ -165,7 +167,7 @@ pub enum Note {
     Completed { job: JobId, arrived: Nanos },
     /// A job will never be done.
     Dropped { job: JobId, arrived: Nanos, cause: DropCause },
-    /// The tenant's request for memory waits. Said once for each change of cause.
+    /// The tenant's request for memory waits. Said once for each change of cause, and not of an evicted tenant.
     Waiting { cause: WaitCause },
     /// The tenant is turned away for good; `Departed` follows once it has left.
     Refused { cause: Refusal },

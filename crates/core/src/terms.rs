@@ -164,6 +164,8 @@ pub enum Rhythm {
         burst: u32,
         /// The long-run time between jobs.
         gap: Nanos,
+        /// The size of the largest job.
+        largest: Ratio,
     },
     /// Unannounced, with no bound.
     Random {
