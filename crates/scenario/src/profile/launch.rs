@@ -1,0 +1,234 @@
+//! Occupancy, and whether a kernel can launch at all.
+
+use cotenant_core::{Bytes, Demand, Kernel, SplitMode, TileSharing};
+
+use super::{Partition, Profile};
+
+const WARP: u32 = 32;
+const MAX_THREADS: u32 = 1024;
+const MAX_REGISTERS: u32 = 255;
+const MAX_BLOCKS: u32 = i32::MAX as u32;
+const PORTABLE_CLUSTER: u32 = 8;
+/// Registers are given to a warp in these units, from one of the SM's four parts.
+const REGISTER_UNIT: u32 = 256;
+const SM_PARTS: u32 = 4;
+const SHARED_UNIT: u64 = 128;
+const SHARED_RESERVED: Bytes = Bytes::kib(1);
+
+/// What one block holds of an SM while it is resident.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// Warp slots.
+    pub warps: u32,
+    /// Registers, after rounding.
+    pub registers: u32,
+    /// Bytes of shared memory, after rounding and with the reserved KiB.
+    pub shared_memory: u32,
+}
+
+impl Footprint {
+    /// That of a block of `kernel`.
+    pub fn of(kernel: &Kernel) -> Self {
+        let warps = kernel.threads.div_ceil(WARP).max(1);
+        let per_warp = (kernel.registers.clamp(1, MAX_REGISTERS + 1) * WARP).next_multiple_of(REGISTER_UNIT);
+        let shared = kernel.shared_memory.0.min(1 << 30).next_multiple_of(SHARED_UNIT) + SHARED_RESERVED.0;
+        Self { warps, registers: warps.saturating_mul(per_warp), shared_memory: shared as u32 }
+    }
+}
+
+/// Why a kernel cannot launch.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum LaunchError {
+    #[error("a kernel has 1 to {MAX_BLOCKS} blocks, not {0}")]
+    Blocks(u32),
+    #[error("a block has 1 to {MAX_THREADS} threads, not {0}")]
+    Threads(u32),
+    #[error("{registers} registers for each of {threads} threads do not fit on an SM; use fewer of either")]
+    Registers { registers: u32, threads: u32 },
+    #[error("a block asks for {asked} of shared memory, but can have at most {most} on this card")]
+    SharedMemory { asked: Bytes, most: Bytes },
+    #[error("thread block clusters need compute capability 9.0, and this card is sm{0}{1}; remove `cluster`")]
+    NoClusters(u32, u32),
+    #[error(
+        "DSMEM and multicast need compute capability 9.0, and this card is sm{0}{1}; share tiles by `Global`"
+    )]
+    NoTileSharing(u32, u32),
+    #[error("{blocks} blocks do not make whole clusters of {cluster}; use a multiple of {cluster}")]
+    RaggedClusters { blocks: u32, cluster: u32 },
+    #[error(
+        "a cluster of {0} blocks is past the portable limit of {PORTABLE_CLUSTER}; set `non_portable_cluster: true`"
+    )]
+    NotPortable(u32),
+    #[error("a cluster of {cluster} blocks does not fit in a GPC of this card; the largest has {most}")]
+    ClusterTooLarge { cluster: u32, most: u32 },
+    #[error(
+        "a cluster of {cluster} blocks cannot launch in this partition, where the largest has {most}; use a smaller cluster, a co-scheduled split for up to {PORTABLE_CLUSTER}, or `sms: All`"
+    )]
+    ClusterInPartition { cluster: u32, most: u32 },
+    #[error(
+        "a cooperative grid needs all its {blocks} blocks resident at once, but {sms} SMs hold {most}; use fewer blocks or more SMs"
+    )]
+    Cooperative { blocks: u32, sms: u32, most: u32 },
+}
+
+impl Profile {
+    /// How many blocks of `kernel` fit on an empty SM.
+    pub fn occupancy(&self, kernel: &Kernel) -> u32 {
+        let (block, limits) = (Footprint::of(kernel), &self.limits);
+        let warps_by_registers = *limits.registers / SM_PARTS / (block.registers / block.warps) * SM_PARTS;
+        let by_shared_memory = (limits.shared_memory.0 / u64::from(block.shared_memory)) as u32;
+        ((*limits.threads / WARP).min(warps_by_registers) / block.warps)
+            .min(by_shared_memory)
+            .min(*limits.blocks)
+    }
+
+    /// How many clusters of `kernel` (or blocks, if it has none) are resident at once in `partition`,
+    /// or on the whole card.
+    pub fn resident_clusters(&self, kernel: &Kernel, partition: Option<&Partition>) -> u32 {
+        let (cluster, occupancy) = (kernel.cluster.max(1), self.occupancy(kernel));
+        if cluster > partition.map_or(*self.clusters.largest, |partition| partition.largest_cluster) {
+            return 0;
+        }
+        let gpcs = self.gpc_sizes(partition);
+        gpcs.iter().filter(|&&sms| sms >= cluster).map(|sms| sms * occupancy / cluster).sum()
+    }
+
+    /// Whether `kernel` can launch in `partition`, or on the whole card.
+    pub fn check_launch(&self, kernel: &Kernel, partition: Option<&Partition>) -> Result<(), LaunchError> {
+        self.check_block(kernel)?;
+        self.check_cluster(kernel, partition)?;
+        if kernel.cooperative {
+            let most = self.resident_clusters(kernel, partition) * kernel.cluster.max(1);
+            let sms = partition.map_or(self.sms(), |partition| partition.sms).0;
+            if kernel.blocks > most {
+                return Err(LaunchError::Cooperative { blocks: kernel.blocks, sms, most });
+            }
+        }
+        Ok(())
+    }
+
+    fn check_block(&self, kernel: &Kernel) -> Result<(), LaunchError> {
+        let most = *self.limits.shared_memory - SHARED_RESERVED;
+        if !(1..=MAX_BLOCKS).contains(&kernel.blocks) {
+            Err(LaunchError::Blocks(kernel.blocks))
+        } else if !(1..=MAX_THREADS).contains(&kernel.threads) {
+            Err(LaunchError::Threads(kernel.threads))
+        } else if u64::from(Footprint::of(kernel).shared_memory) > self.limits.shared_memory.0 {
+            Err(LaunchError::SharedMemory { asked: kernel.shared_memory, most })
+        } else if kernel.registers > MAX_REGISTERS || self.occupancy(kernel) == 0 {
+            Err(LaunchError::Registers { registers: kernel.registers, threads: kernel.threads })
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_cluster(&self, kernel: &Kernel, partition: Option<&Partition>) -> Result<(), LaunchError> {
+        let (cluster, (major, minor)) = (kernel.cluster, self.compute_capability);
+        let largest = |partition| self.gpc_sizes(partition).into_iter().max().unwrap_or(0);
+        if *self.clusters.largest == 1 {
+            return match kernel.demand {
+                _ if cluster > 1 => Err(LaunchError::NoClusters(major, minor)),
+                Demand::Tiles { sharing: TileSharing::Dsmem | TileSharing::Multicast, .. } => {
+                    Err(LaunchError::NoTileSharing(major, minor))
+                }
+                _ => Ok(()),
+            };
+        }
+        if cluster <= 1 {
+            return Ok(());
+        }
+        let on_card = largest(None).min(*self.clusters.largest);
+        let here = partition.map_or(on_card, |within| largest(partition).min(within.largest_cluster));
+        if cluster > on_card {
+            Err(LaunchError::ClusterTooLarge { cluster, most: on_card })
+        } else if cluster > PORTABLE_CLUSTER && !kernel.non_portable_cluster {
+            Err(LaunchError::NotPortable(cluster))
+        } else if !kernel.blocks.is_multiple_of(cluster) {
+            Err(LaunchError::RaggedClusters { blocks: kernel.blocks, cluster })
+        } else if cluster > here {
+            Err(LaunchError::ClusterInPartition { cluster, most: here })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The SMs that `partition`, or the whole card, has in each GPC.
+    fn gpc_sizes(&self, partition: Option<&Partition>) -> Vec<u32> {
+        let Some(partition) = partition else { return self.gpcs.to_vec() };
+        let coscheduled = partition.largest_cluster > self.splits.fine.cluster;
+        let order = self.gpc_of_each_sm(if coscheduled { SplitMode::Coscheduled } else { SplitMode::Fine });
+        let mut sizes = vec![0; self.gpcs.len()];
+        for &gpc in order.iter().skip(partition.first_sm as usize).take(partition.sms.0 as usize) {
+            sizes[gpc as usize] += 1;
+        }
+        sizes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cotenant_core::{Math, Sms};
+
+    use super::*;
+
+    fn kernel(blocks: u32, threads: u32) -> Kernel {
+        let demand = Demand::Counted { flops: 1.0, math: Math::Fp32, bytes: Bytes::ZERO, working_set: None };
+        Kernel::plain(blocks, threads, demand)
+    }
+
+    fn one_block_per_sm(cluster: u32) -> Kernel {
+        Kernel {
+            cluster,
+            non_portable_cluster: true,
+            shared_memory: Bytes::kib(200),
+            ..kernel(cluster * 32, 1024)
+        }
+    }
+
+    #[test]
+    fn occupancy_is_set_by_the_scarcest_resource() {
+        let (sm86, sm90) = (Profile::built_in("rtx3070-laptop").unwrap(), Profile::built_in("h200").unwrap());
+        assert_eq!([sm86.occupancy(&kernel(1, 256)), sm90.occupancy(&kernel(1, 256))], [6, 8]);
+        assert_eq!([sm86.occupancy(&kernel(1, 32)), sm90.occupancy(&kernel(1, 32))], [16, 32]);
+        assert_eq!(sm90.occupancy(&Kernel { registers: 168, ..kernel(1, 128) }), 3);
+        assert_eq!(sm90.occupancy(&Kernel { shared_memory: Bytes::kib(57), ..kernel(1, 128) }), 3);
+    }
+
+    #[test]
+    fn the_h200_holds_its_measured_cluster_counts() {
+        let h200 = Profile::built_in("h200").unwrap();
+        let counts = |mode, sms| {
+            let cut = h200.partition(mode, &[sms]).unwrap();
+            [2, 4, 8, 16].map(|size| h200.resident_clusters(&one_block_per_sm(size), cut.of(0)))
+        };
+        assert_eq!(counts(SplitMode::Coscheduled, Sms::All), [66, 30, 15, 7]);
+        for sms in [8, 16, 24, 32, 64] {
+            assert_eq!(counts(SplitMode::Coscheduled, Sms::Count(sms)), [sms / 2, sms / 4, sms / 8, 0]);
+        }
+        assert_eq!(counts(SplitMode::Fine, Sms::Count(16)), [8, 0, 0, 0]);
+    }
+
+    #[test]
+    fn what_cannot_launch_is_refused_with_its_reason() {
+        let (sm86, h200) = (Profile::built_in("rtx3070-laptop").unwrap(), Profile::built_in("h200").unwrap());
+        let cut = h200.partition(SplitMode::Coscheduled, &[Sms::Count(64)]).unwrap();
+        let sixteen = one_block_per_sm(16);
+        assert_eq!(h200.check_launch(&sixteen, None), Ok(()));
+        assert_eq!(
+            h200.check_launch(&sixteen, cut.of(0)),
+            Err(LaunchError::ClusterInPartition { cluster: 16, most: 8 })
+        );
+        let portable = Kernel { non_portable_cluster: false, ..sixteen };
+        assert_eq!(h200.check_launch(&portable, None), Err(LaunchError::NotPortable(16)));
+        let pairs = Kernel { cluster: 2, ..kernel(4, 32) };
+        assert_eq!(sm86.check_launch(&pairs, None), Err(LaunchError::NoClusters(8, 6)));
+        let grid = Kernel { cooperative: true, ..kernel(241, 256) };
+        assert_eq!(
+            sm86.check_launch(&grid, None),
+            Err(LaunchError::Cooperative { blocks: 241, sms: 40, most: 240 })
+        );
+        let greedy = Kernel { registers: 128, ..kernel(1, 1024) };
+        assert!(matches!(h200.check_launch(&greedy, None), Err(LaunchError::Registers { .. })));
+    }
+}
