@@ -1,1 +1,27 @@
 //! Results, invariants, comparisons and charts from the event log.
+//!
+//! Everything here folds over steps as they stream, in bounded memory, and knows nothing of backends.
+
+mod atomic;
+mod compare;
+mod input;
+mod log;
+mod output;
+mod replay;
+mod results;
+mod spool;
+mod tally;
+mod wording;
+mod worth;
+
+pub use atomic::AtomicFile;
+pub use compare::{Comparison, Metric, compare};
+pub use input::ReadError;
+pub use log::{LogEnd, LogReader, LogWriter};
+pub use replay::{Difference, Replay, replay};
+pub use results::{
+    Cause, Decision, Delay, Drops, Explanation, LateJob, Latency, Results, TenantResults, Verdict,
+    VramAction, VramResults,
+};
+pub use tally::Tally;
+pub use wording::printable;

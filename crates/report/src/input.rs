@@ -1,0 +1,119 @@
+//! Opening stored files as people and their tools leave them: compressed, with a byte-order mark, or in UTF-16.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::bufread::MultiGzDecoder;
+
+/// Why stored results or a log cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadError {
+    /// The file cannot be opened or read.
+    #[error("cannot read {}: {error}", path.display())]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        error: io::Error,
+    },
+    /// It is not what it should be.
+    #[error("{}:{line}:{column}: {}", path.display(), crate::printable(reason))]
+    Malformed {
+        /// The file.
+        path: PathBuf,
+        /// The line, from one.
+        line: u64,
+        /// The column, from one.
+        column: u64,
+        /// What is wrong, and what to do.
+        reason: String,
+    },
+    /// A later release wrote it.
+    #[error("{} has format version {found}, and this release reads up to {supported}; upgrade cotenant", path.display())]
+    TooNew {
+        /// The file.
+        path: PathBuf,
+        /// Its version.
+        found: u64,
+        /// The latest that this release knows.
+        supported: u32,
+    },
+}
+
+impl ReadError {
+    pub(crate) fn io(path: &Path, error: io::Error) -> Self {
+        Self::Io { path: path.to_owned(), error }
+    }
+
+    pub(crate) fn at_line(path: &Path, line: u64, reason: impl Into<String>) -> Self {
+        Self::Malformed { path: path.to_owned(), line, column: 1, reason: reason.into() }
+    }
+
+    /// `error`, from JSON that began on `first_line`.
+    pub(crate) fn json(path: &Path, first_line: u64, error: &serde_json::Error, advice: &str) -> Self {
+        let message = error.to_string();
+        let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+        let message: String = message.chars().take(300).collect();
+        Self::Malformed {
+            path: path.to_owned(),
+            line: first_line + error.line().saturating_sub(1) as u64,
+            column: error.column().max(1) as u64,
+            reason: format!("{message}; {advice}"),
+        }
+    }
+}
+
+/// UTF-8 text without a byte-order mark.
+pub(crate) type Text = Box<dyn BufRead + Send>;
+
+pub(crate) fn open_text(path: &Path) -> Result<Text, ReadError> {
+    File::open(path).and_then(decode).map_err(|error| ReadError::io(path, error))
+}
+
+fn decode(file: File) -> io::Result<Text> {
+    let mut text: Text = Box::new(BufReader::with_capacity(1 << 16, file));
+    if text.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+        text = Box::new(BufReader::with_capacity(1 << 16, MultiGzDecoder::new(text)));
+    }
+    let (mark, unit): (usize, Option<ByteOrder>) = match text.fill_buf()? {
+        [0xef, 0xbb, 0xbf, ..] => (3, None),
+        [0xff, 0xfe, ..] => (2, Some(u16::from_le_bytes)),
+        [0xfe, 0xff, ..] => (2, Some(u16::from_be_bytes)),
+        [b'{', 0, ..] => (0, Some(u16::from_le_bytes)),
+        [0, b'{', ..] => (0, Some(u16::from_be_bytes)),
+        _ => (0, None),
+    };
+    text.consume(mark);
+    Ok(match unit {
+        Some(unit) => Box::new(BufReader::new(Utf16 { bytes: text, unit })),
+        None => text,
+    })
+}
+
+type ByteOrder = fn([u8; 2]) -> u16;
+
+/// Turns UTF-16, which Windows PowerShell's `>` writes, into UTF-8.
+struct Utf16 {
+    bytes: Text,
+    unit: ByteOrder,
+}
+
+impl Read for Utf16 {
+    /// `out` is a `BufReader`'s buffer or larger, so it has room for a character.
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let mut failure = None;
+        let units = std::iter::from_fn(|| {
+            let mut pair = [0; 2];
+            let outcome = self.bytes.read_exact(&mut pair);
+            outcome.map_err(|error| failure = Some(error)).ok().map(|()| (self.unit)(pair))
+        });
+        let mut filled = 0;
+        for character in char::decode_utf16(units).take(out.len() / 4) {
+            let character = character.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+            filled += character.encode_utf8(&mut out[filled..]).len();
+        }
+        failure.filter(|error| error.kind() != io::ErrorKind::UnexpectedEof).map_or(Ok(filled), Err)
+    }
+}

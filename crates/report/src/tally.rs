@@ -1,0 +1,349 @@
+//! The fold from a run's steps to its [`Results`], in bounded memory.
+
+mod blame;
+mod latency;
+mod memory;
+mod remarks;
+mod tenant;
+mod window;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use cotenant_core::{
+    Command, Ending, Event, Grant, GrantId, Ground, Header, JobId, Losses, Nanos, Note, Observer, Policy,
+    Ratio, ReleaseCause, Step, TenantId, Terms,
+};
+
+use crate::{Cause, Results, TenantResults};
+use blame::{Case, Lane};
+use memory::Ledger;
+use tenant::{Account, Flight};
+
+/// Tenants that have left and are still listed; a daemon sees any number of them.
+const MOST_DEPARTED: usize = 4096;
+
+/// Works out [`Results`] as a run's steps go by.
+#[derive(Clone, Debug)]
+pub struct Tally {
+    header: Header,
+    now: Nanos,
+    /// The tenants present, by identifier.
+    accounts: Vec<Option<Box<Account>>>,
+    /// Tenants that have left, with dropped jobs whose deadlines the run may not reach.
+    lingering: VecDeque<Box<Account>>,
+    departed: VecDeque<Departed>,
+    declared: u64,
+    lanes: Vec<Lane>,
+    lane_numbers: BTreeMap<u32, usize>,
+    ledger: Ledger,
+    blocks: u64,
+    sample_allowance: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Departed {
+    serial: u64,
+    id: TenantId,
+    work: Nanos,
+    results: TenantResults,
+    remark: Option<String>,
+}
+
+impl Tally {
+    /// A tally of the run that `header` describes.
+    pub fn new(header: &Header) -> Self {
+        Self {
+            header: header.clone(),
+            now: Nanos::ZERO,
+            accounts: Vec::new(),
+            lingering: VecDeque::new(),
+            departed: VecDeque::new(),
+            declared: 0,
+            lanes: Vec::new(),
+            lane_numbers: BTreeMap::new(),
+            ledger: Ledger::new(&header.config.vram),
+            blocks: 0,
+            sample_allowance: latency::SAMPLE_ALLOWANCE,
+        }
+    }
+
+    /// The results of the whole run.
+    pub fn finish(self, ending: &Ending) -> Results {
+        self.results(ending)
+    }
+
+    /// The results as they would be if the run ended at `now`.
+    pub fn snapshot(&self, now: Nanos) -> Results {
+        self.results(&Ending { at: now, ..Ending::default() })
+    }
+
+    fn results(&self, ending: &Ending) -> Results {
+        let now = ending.at.max(self.now);
+        let open =
+            self.accounts.iter().flatten().chain(&self.lingering).map(|account| self.close(account, now));
+        let mut all: Vec<Departed> = open.chain(self.departed.iter().cloned()).collect();
+        all.sort_by_key(|tenant| tenant.serial);
+        for Departed { id, work, results, .. } in &mut all {
+            results.progress_pct = tenant::progress(*work, now);
+            results.sm_ids = ending.findings.sm_ids.get(id.index()).cloned().unwrap_or_default();
+        }
+        Results {
+            version: Results::VERSION,
+            backend: self.header.backend.clone(),
+            device: self.header.device.clone(),
+            sms: self.header.sms.0,
+            policy: self.header.config.policy.name().to_owned(),
+            seed: self.header.seed,
+            duration_s: now.as_seconds(),
+            blocks: self.blocks,
+            vram: self.ledger.results(),
+            tenants_omitted: self.declared - all.len() as u64,
+            notes: all.iter_mut().filter_map(|tenant| tenant.remark.take()).collect(),
+            tenants: all.into_iter().map(|tenant| tenant.results).collect(),
+            warnings: self.header.warnings.clone(),
+        }
+    }
+
+    fn close(&self, account: &Account, now: Nanos) -> Departed {
+        let lane = &self.lanes[account.lane];
+        let mut results = account.results(lane, now);
+        if let Some((job, arrived)) = account.overdue(now) {
+            let mut blame = account.blame.clone();
+            blame.add(&self.case(account, job, arrived, now));
+            results.explanation = blame.explanation();
+        }
+        let remark = remarks::about(account, &results, lane, self.header.config.policy);
+        Departed { serial: account.serial, id: account.id, work: account.work_done(), results, remark }
+    }
+
+    fn account(&self, tenant: TenantId) -> Option<&Account> {
+        self.accounts.get(tenant.index())?.as_deref()
+    }
+
+    fn declare(&mut self, tenant: TenantId, terms: &Terms) {
+        if tenant.0 >= TenantId::LIMIT || self.account(tenant).is_some() {
+            return;
+        }
+        let lane = *self.lane_numbers.entry(terms.lane).or_insert(self.lanes.len());
+        self.lanes.resize_with(self.lane_numbers.len(), Lane::default);
+        self.lanes[lane].has_foreground |= terms.deadline.is_some();
+        self.accounts.resize_with(self.accounts.len().max(tenant.index() + 1), || None);
+        self.accounts[tenant.index()] =
+            Some(Box::new(Account::new(tenant, self.declared, terms, lane, self.now)));
+        self.declared += 1;
+    }
+
+    fn depart(&mut self, tenant: TenantId) {
+        self.void_grants(tenant);
+        let Some(mut account) = self.accounts.get_mut(tenant.index()).and_then(Option::take) else { return };
+        self.ledger.freed(&mut account);
+        account.set_resident(false, self.now);
+        self.lingering.push_back(account);
+        while let Some(account) = self.lingering.front()
+            && (self.lingering.len() > MOST_DEPARTED || !account.awaits_deadlines(self.now))
+        {
+            self.sample_allowance += account.latencies.drawn();
+            self.departed.push_back(self.close(account, self.now));
+            self.lingering.pop_front();
+        }
+        self.departed.drain(..self.departed.len().saturating_sub(MOST_DEPARTED));
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event) -> Option<()> {
+        let (now, accounts) = (self.now, &mut self.accounts);
+        match *event {
+            Event::Finished { tenant, grant, ref losses } => self.end_grant(tenant, grant, Some(losses))?,
+            Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, None)?,
+            Event::Arrived { tenant, at, .. } => find(accounts, tenant)?.arrive(at.min(now)),
+            Event::JobEnded { tenant } => self.end_open_job(tenant)?,
+            Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
+            Event::Crashed { tenant } => {
+                find(accounts, tenant)?.counts.crashed = true;
+                self.void_grants(tenant);
+            }
+            Event::Loaded { tenant } => {
+                let account = find(accounts, tenant)?;
+                self.ledger.loaded(account);
+                account.set_resident(true, now);
+            }
+            Event::Adopted { tenant } => {
+                let account = find(accounts, tenant)?;
+                self.ledger.adopted(account);
+                account.set_resident(true, now);
+            }
+            Event::ReleaseFailed { tenant } => {
+                let account = find(accounts, tenant)?;
+                self.ledger.release_failed(account, now);
+                account.set_resident(true, now);
+            }
+            Event::Released { tenant } => {
+                let account = find(accounts, tenant)?;
+                self.ledger.freed(account);
+                account.set_resident(false, now);
+            }
+            Event::LoadFailed { tenant, out_of_memory } => {
+                self.ledger.load_failed(find(accounts, tenant)?, out_of_memory, now);
+            }
+            Event::Observed { tenant, bytes } => self.ledger.observed(find(accounts, tenant)?, bytes),
+            Event::Joined { .. } | Event::Left { .. } | Event::Outsiders { .. } => {}
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn command(&mut self, command: &Command) -> Option<()> {
+        let now = self.now;
+        match *command {
+            Command::Run(ref grant) => self.start_grant(grant)?,
+            Command::Note { tenant, ref note } => self.note(tenant, note)?,
+            Command::Load { tenant, bytes } => {
+                self.ledger.load(find(&mut self.accounts, tenant)?, bytes, now)
+            }
+            Command::Release { tenant, cause } => {
+                let other =
+                    self.describe(if let ReleaseCause::EvictedFor(by) = cause { Some(by) } else { None });
+                let account = find(&mut self.accounts, tenant)?;
+                self.ledger.release(account, cause, &other, now);
+                account.set_resident(false, now);
+            }
+        }
+        Some(())
+    }
+
+    fn note(&mut self, tenant: TenantId, note: &Note) -> Option<()> {
+        let now = self.now;
+        match *note {
+            Note::Renewed { .. } => find(&mut self.accounts, tenant)?.arrive(now),
+            Note::Completed { job, arrived } => self.complete(tenant, job, arrived)?,
+            Note::Dropped { job, arrived, cause } => {
+                let account = find(&mut self.accounts, tenant)?;
+                account.drop_job(job, arrived, cause, &self.lanes[account.lane], now);
+            }
+            Note::Departed => self.depart(tenant),
+            _ => {
+                let other = self.describe(memory::named_in(note));
+                self.ledger.note(find(&mut self.accounts, tenant)?, note, &other, now);
+            }
+        }
+        Some(())
+    }
+
+    fn describe(&self, tenant: Option<TenantId>) -> String {
+        let described = |account: &Account| format!("{} (priority {})", account.name, account.terms.priority);
+        tenant.and_then(|tenant| self.account(tenant)).map_or_else(|| "another tenant".to_owned(), described)
+    }
+
+    #[inline]
+    fn start_grant(&mut self, grant: &Grant) -> Option<()> {
+        let account = find(&mut self.accounts, grant.tenant)?;
+        let sum = account.pieces.sum(grant);
+        let cause = match grant.ground {
+            Ground::Floor | Ground::Slack => Cause::Floor,
+            _ if sum.estimate > self.header.config.slice * 2 * sum.count => Cause::UncutBlock,
+            _ => Cause::Queued,
+        };
+        let forced = grant.ground == Ground::Floor;
+        self.lanes[account.lane].floors_in_flight += u32::from(forced);
+        account.set_resident(true, self.now);
+        account.flights.push_back(Flight {
+            id: grant.id,
+            job: grant.job,
+            granted: self.now,
+            sum,
+            cause,
+            forced,
+        });
+        Some(())
+    }
+
+    /// A grant has finished with `losses`, or has failed.
+    #[inline]
+    fn end_grant(&mut self, tenant: TenantId, grant: GrantId, losses: Option<&Losses>) -> Option<()> {
+        let account = find(&mut self.accounts, tenant)?;
+        let flight = match account.flights.iter().position(|flight| flight.id == grant)? {
+            0 => account.flights.pop_front()?,
+            position => account.flights.remove(position)?,
+        };
+        account.land(&flight, &mut self.lanes[account.lane], self.now);
+        account.credit(&flight, losses?, self.now);
+        self.blocks = self.blocks.saturating_add(flight.sum.blocks);
+        Some(())
+    }
+
+    /// An open-ended job ends within a grant, which counts for as much of it as has passed.
+    fn end_open_job(&mut self, tenant: TenantId) -> Option<()> {
+        let account = find(&mut self.accounts, tenant)?;
+        while let Some(mut flight) = account.flights.pop_front() {
+            let passed = self.now - account.turn(&flight, self.now).from;
+            let share = Ratio::of(passed, flight.sum.estimate).min(Ratio::ONE);
+            (flight.sum.worth, flight.sum.estimate) = (flight.sum.worth * share, flight.sum.estimate * share);
+            account.land(&flight, &mut self.lanes[account.lane], self.now);
+            account.credit(&flight, &Losses::default(), self.now);
+        }
+        Some(())
+    }
+
+    fn void_grants(&mut self, tenant: TenantId) {
+        let Some(account) = find(&mut self.accounts, tenant) else { return };
+        while let Some(flight) = account.flights.pop_front() {
+            account.land(&flight, &mut self.lanes[account.lane], self.now);
+        }
+    }
+
+    fn complete(&mut self, tenant: TenantId, job: JobId, arrived: Nanos) -> Option<()> {
+        let (now, account) = (self.now, self.account(tenant)?);
+        let late = account.terms.deadline.is_some_and(|deadline| now > arrived + deadline);
+        let case = late.then(|| self.case(account, job, arrived, now));
+        let account = find(&mut self.accounts, tenant)?;
+        if let Some(case) = case {
+            account.counts.deadline_misses += 1;
+            account.counts.misses_for_floors += u64::from(self.lanes[account.lane].floor_ran_after(arrived));
+            account.blame.add(&case);
+        }
+        account.latencies.record(now - arrived, &mut self.sample_allowance);
+        account.complete(job, now);
+        Some(())
+    }
+
+    /// What the log shows of a late job that is first in its tenant's line.
+    fn case(&self, account: &Account, job: JobId, arrived: Nanos, now: Nanos) -> Case {
+        let mut case = account.case(job, arrived, now);
+        if account.terms.sms >= self.header.sms {
+            case.service.estimate = case.service.worth;
+        }
+        // Slices granted after the job's last one were queued behind it.
+        let last = if self.header.config.policy == Policy::Sliced {
+            case.service.last_grant
+        } else {
+            GrantId(u64::MAX)
+        };
+        let neighbours = self.accounts.iter().flatten().filter(|other| other.lane == account.lane);
+        let running = neighbours.filter_map(|other| Some(other.turn(other.flights.front()?, now)));
+        for turn in self.lanes[account.lane].turns_after(case.first).chain(running) {
+            if turn.who != account.serial && turn.first_grant <= last {
+                let rival = self.account(turn.tenant).filter(|rival| rival.serial == turn.who);
+                case.add_rival(turn, rival.map(|rival| rival.name.clone()));
+            }
+        }
+        case
+    }
+}
+
+#[inline]
+fn find(accounts: &mut [Option<Box<Account>>], tenant: TenantId) -> Option<&mut Account> {
+    accounts.get_mut(tenant.index())?.as_deref_mut()
+}
+
+impl Observer for Tally {
+    /// What names no present tenant or grant is ignored, as the scheduler ignores it.
+    fn step(&mut self, step: &Step) {
+        self.now = step.at.max(self.now);
+        for event in &step.events {
+            self.event(event);
+        }
+        for command in &step.commands {
+            self.command(command);
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Splits a late job's delay among its causes.
+//!
+//! A job is first in its tenant's line from some instant until it ends. Of that time, what its own
+//! length and the backend's [`Losses`] do not account for goes to the tenants that had work on its
+//! lane meanwhile. The time before, which it spent behind its tenant's earlier jobs, is shared out as
+//! theirs was, so that a backlog is blamed on what built it up.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use cotenant_core::{GrantId, JobId, Losses, Nanos, TenantId};
+
+use crate::{Cause, Delay, Explanation, LateJob};
+
+/// Turns remembered on each lane; time before them is unexplained.
+const MOST_TURNS: usize = 1 << 12;
+/// Causes listed for one tenant; past them, other tenants go unnamed.
+const MOST_CAUSES: usize = 32;
+const WORST_JOBS: usize = 5;
+
+/// A cause, with the other tenant behind it if there is one.
+type Culprit = (Cause, Option<Arc<str>>);
+
+/// Time by culprit.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Split(BTreeMap<Culprit, Nanos>);
+
+impl Split {
+    fn add(&mut self, mut culprit: Culprit, time: Nanos) {
+        if self.0.len() >= MOST_CAUSES && !self.0.contains_key(&culprit) {
+            culprit.1 = None;
+        }
+        if !time.is_zero() {
+            *self.0.entry(culprit).or_default() += time;
+        }
+    }
+
+    fn total(&self) -> Nanos {
+        self.0.values().copied().sum()
+    }
+
+    /// Adds exactly `time`, in the proportions of `weights` unless there are none.
+    fn share(&mut self, mut time: Nanos, weights: &Self) {
+        let mut weight_left = weights.total();
+        for (culprit, &weight) in &weights.0 {
+            let part = u128::from(time.0) * u128::from(weight.0) / u128::from(weight_left.max(weight).0);
+            self.add(culprit.clone(), Nanos(part as u64));
+            time -= Nanos(part as u64);
+            weight_left -= weight;
+        }
+        self.add((Cause::OwnBacklog, None), time);
+    }
+
+    pub(super) fn delays(&self) -> Vec<Delay> {
+        let mut parts: Vec<_> = self.0.iter().collect();
+        parts.sort_by_key(|&(_, &time)| std::cmp::Reverse(time));
+        let delay = |((cause, behind), time): (&Culprit, &Nanos)| Delay {
+            cause: *cause,
+            behind: behind.as_deref().map(str::to_owned),
+            ms: time.as_millis(),
+        };
+        parts.into_iter().map(delay).collect()
+    }
+}
+
+/// A stretch for which a tenant had work on a lane.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Turn {
+    /// The tenant's place in the order of declaration.
+    pub(super) who: u64,
+    pub(super) tenant: TenantId,
+    pub(super) first_grant: GrantId,
+    pub(super) from: Nanos,
+    pub(super) until: Nanos,
+    /// What a job that waits for it is said to wait for.
+    pub(super) cause: Cause,
+}
+
+/// The recent past of one lane.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Lane {
+    /// In order of their ends.
+    turns: VecDeque<Turn>,
+    /// Grants in flight whose ground is a floor, whatever it costs.
+    pub(super) floors_in_flight: u32,
+    /// When the last such grant ended.
+    pub(super) floor_ended: Nanos,
+    pub(super) has_foreground: bool,
+}
+
+impl Lane {
+    #[inline]
+    pub(super) fn record(&mut self, turn: Turn) {
+        if let Some(last) = self.turns.back_mut()
+            && (last.who, last.until, last.cause) == (turn.who, turn.from, turn.cause)
+        {
+            last.until = turn.until;
+            return;
+        }
+        if self.turns.len() == MOST_TURNS {
+            self.turns.pop_front();
+        }
+        self.turns.push_back(turn);
+    }
+
+    pub(super) fn turns_after(&self, instant: Nanos) -> impl Iterator<Item = Turn> {
+        self.turns.iter().rev().take_while(move |turn| turn.until > instant).copied()
+    }
+
+    pub(super) fn floor_ran_after(&self, instant: Nanos) -> bool {
+        self.floors_in_flight > 0 || self.floor_ended > instant
+    }
+}
+
+/// What the finished grants of the job that is first in line add up to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Service {
+    pub(super) job: JobId,
+    pub(super) last_grant: GrantId,
+    /// Their time alone on the whole card.
+    pub(super) worth: Nanos,
+    /// Their time alone on the tenant's SMs.
+    pub(super) estimate: Nanos,
+    pub(super) losses: Losses,
+}
+
+/// What is known of one late job.
+pub(super) struct Case {
+    pub(super) job: JobId,
+    pub(super) arrived: Nanos,
+    /// When it became first in line.
+    pub(super) first: Nanos,
+    pub(super) ended: Nanos,
+    pub(super) deadline: Nanos,
+    /// The mean time between the arrivals from this job to the last one waiting.
+    pub(super) gap: Nanos,
+    pub(super) service: Service,
+    /// How long since `first` the tenant was without its memory.
+    pub(super) absent: Nanos,
+    /// How long since `first` each other tenant had work on the lane.
+    pub(super) rivals: Split,
+}
+
+impl Case {
+    pub(super) fn add_rival(&mut self, turn: Turn, name: Option<Arc<str>>) {
+        self.rivals.add((turn.cause, name), turn.until.min(self.ended) - turn.from.max(self.first));
+    }
+
+    /// The time that the job was first in line by cause, less the part that is no delay.
+    fn at_the_front(&self) -> Split {
+        let Service { worth, estimate, losses, .. } = self.service;
+        let mut left = self.ended - self.first;
+        let mut take = |time: Nanos| {
+            let taken = time.min(left);
+            left -= taken;
+            taken
+        };
+        let mut split = Split::default();
+        split.add((Cause::Reload, None), take(self.absent));
+        take(worth.min(self.deadline));
+        for (cause, time) in [
+            (Cause::OwnLength, worth - self.deadline),
+            (Cause::ProcessSwitch, losses.processes),
+            (Cause::Bandwidth, losses.bandwidth),
+            (Cause::Power, losses.power),
+            (Cause::Partition, estimate - worth),
+        ] {
+            split.add((cause, None), take(time));
+        }
+        split.share(take(self.rivals.total()), &self.rivals);
+        split.add((Cause::Queued, None), take(losses.blocks - self.rivals.total()));
+        split.add((Cause::Unexplained, None), take(Nanos::MAX));
+        split
+    }
+}
+
+/// One tenant's late jobs.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Blame {
+    late_jobs: u64,
+    total: Split,
+    worst: Vec<(Nanos, LateJob)>,
+    /// What has delayed the present backlog's late jobs while each was first in line.
+    backlog: Split,
+    /// When the last late job ended.
+    backlog_until: Nanos,
+}
+
+impl Blame {
+    /// Takes in a late job, and returns its delay.
+    pub(super) fn add(&mut self, case: &Case) -> Split {
+        if self.backlog_until <= case.arrived {
+            self.backlog.0.clear();
+        }
+        let front = case.at_the_front();
+        let mut split = front.clone();
+        split.share(case.first - case.arrived, &self.backlog);
+        front.0.into_iter().for_each(|(culprit, time)| self.backlog.add(culprit, time));
+        // Work that takes longer than the gaps between arrivals builds a backlog with no help from others.
+        self.backlog.add((Cause::OwnBacklog, None), case.service.worth.min(case.deadline) - case.gap);
+        self.backlog_until = case.ended;
+        self.late_jobs += 1;
+        split.0.iter().for_each(|(culprit, &time)| self.total.add(culprit.clone(), time));
+        self.rank(case, &split);
+        split
+    }
+
+    fn rank(&mut self, case: &Case, split: &Split) {
+        let latency = case.ended - case.arrived;
+        let place = self.worst.partition_point(|&(longer, _)| longer >= latency);
+        if place < WORST_JOBS {
+            let (arrived_s, latency_ms) = (case.arrived.as_seconds(), latency.as_millis());
+            self.worst.insert(
+                place,
+                (latency, LateJob { job: case.job.0, arrived_s, latency_ms, causes: split.delays() }),
+            );
+            self.worst.truncate(WORST_JOBS);
+        }
+    }
+
+    pub(super) fn explanation(&self) -> Option<Explanation> {
+        (self.late_jobs > 0).then(|| Explanation {
+            late_jobs: self.late_jobs,
+            delay_ms: self.total.total().as_millis(),
+            causes: self.total.delays(),
+            worst: self.worst.iter().map(|(_, job)| job.clone()).collect(),
+        })
+    }
+}

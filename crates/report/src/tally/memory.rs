@@ -1,0 +1,218 @@
+//! The account of memory, and the governor's decisions in words.
+
+use std::collections::VecDeque;
+
+use cotenant_core::{Bytes, Nanos, Note, Refusal, ReleaseCause, TenantId, VramConfig, WaitCause};
+
+use super::tenant::Account;
+use crate::{Decision, VramAction, VramResults};
+
+/// Decisions kept from the start of a run, and as many from its end.
+const KEPT_DECISIONS: usize = 100;
+
+/// What one tenant holds and has asked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Holding {
+    reserved: Bytes,
+    observed: Bytes,
+    /// Whether those count against the budget now.
+    charged: bool,
+    /// Whether its last release was an eviction.
+    evicted: bool,
+    /// Whether its present request has been counted as a refusal.
+    refused: bool,
+}
+
+impl Holding {
+    pub(super) fn charge(&self) -> Bytes {
+        if self.charged { self.reserved.max(self.observed) } else { Bytes::ZERO }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Ledger {
+    config: VramConfig,
+    used: Bytes,
+    peak: Bytes,
+    out_of_memory: u64,
+    decisions: VecDeque<Decision>,
+    omitted: u64,
+}
+
+impl Ledger {
+    pub(super) fn new(config: &VramConfig) -> Self {
+        let (used, decisions) = (config.contexts, VecDeque::new());
+        Self { config: config.clone(), used, peak: used, out_of_memory: 0, decisions, omitted: 0 }
+    }
+
+    fn update(&mut self, holding: &mut Holding, change: impl FnOnce(&mut Holding)) {
+        self.used -= holding.charge();
+        change(holding);
+        self.used += holding.charge();
+        self.peak = self.peak.max(self.used);
+    }
+
+    fn record(&mut self, account: &Account, now: Nanos, action: VramAction, reason: String) {
+        if self.decisions.len() == 2 * KEPT_DECISIONS {
+            self.decisions.remove(KEPT_DECISIONS);
+            self.omitted += 1;
+        }
+        self.decisions.push_back(Decision {
+            at_s: now.as_seconds(),
+            tenant: account.terms.name.clone(),
+            action,
+            reason,
+        });
+    }
+
+    /// Without the governor nothing is reserved, so memory counts only once the card has given it.
+    pub(super) fn load(&mut self, account: &mut Account, bytes: Bytes, now: Nanos) {
+        let (governed, free) = (self.config.governed, self.config.budget - self.used);
+        let verb = if account.holding.evicted { "returns" } else { "is admitted" };
+        self.update(&mut account.holding, |it| {
+            *it = Holding { reserved: bytes, charged: governed, ..Holding::default() }
+        });
+        if !bytes.is_zero() {
+            let reason = match governed {
+                true => format!("{verb}: its {bytes} fit in the {free} free"),
+                false => format!("loads {bytes} unchecked, as the governor is off"),
+            };
+            self.record(account, now, VramAction::Admitted, reason);
+        }
+    }
+
+    pub(super) fn loaded(&mut self, account: &mut Account) {
+        self.update(&mut account.holding, |it| it.charged = true);
+    }
+
+    pub(super) fn adopted(&mut self, account: &mut Account) {
+        let reserved = account.terms.vram.bytes;
+        self.update(&mut account.holding, |it| *it = Holding { reserved, charged: true, ..*it });
+    }
+
+    pub(super) fn observed(&mut self, account: &mut Account, bytes: Bytes) {
+        self.update(&mut account.holding, |it| it.observed = bytes);
+    }
+
+    pub(super) fn freed(&mut self, account: &mut Account) {
+        self.update(&mut account.holding, |it| it.charged = false);
+    }
+
+    pub(super) fn load_failed(&mut self, account: &mut Account, out_of_memory: bool, now: Nanos) {
+        self.freed(account);
+        self.out_of_memory += u64::from(out_of_memory);
+        account.counts.out_of_memory += u64::from(out_of_memory);
+        let why = if out_of_memory { "the card is out of memory" } else { "the allocation failed" };
+        self.record(
+            account,
+            now,
+            VramAction::Failed,
+            format!("cannot load {}: {why}", account.holding.reserved),
+        );
+    }
+
+    /// `other` describes a tenant.
+    pub(super) fn release(&mut self, account: &mut Account, cause: ReleaseCause, other: &str, now: Nanos) {
+        let bytes = account.holding.charge();
+        account.holding.evicted = matches!(cause, ReleaseCause::EvictedFor(_));
+        account.counts.evictions += u64::from(account.holding.evicted);
+        let (action, reason) = match cause {
+            ReleaseCause::EvictedFor(_) => {
+                (VramAction::Evicted, format!("is evicted, freeing {bytes} for {other}"))
+            }
+            ReleaseCause::Left if bytes.is_zero() => return,
+            ReleaseCause::Left if account.counts.crashed => {
+                (VramAction::Released, format!("crashed, freeing {bytes}"))
+            }
+            ReleaseCause::Left => (VramAction::Released, format!("leaves, freeing {bytes}")),
+            ReleaseCause::LoadTimedOut => {
+                (VramAction::Failed, "took too long to load; the load is undone".into())
+            }
+        };
+        self.record(account, now, action, reason);
+    }
+
+    /// An eviction that failed is no eviction.
+    pub(super) fn release_failed(&mut self, account: &mut Account, now: Nanos) {
+        account.counts.evictions -= u64::from(std::mem::take(&mut account.holding.evicted));
+        self.record(account, now, VramAction::Failed, "keeps its memory: the release failed".into());
+    }
+
+    /// `other` describes the tenant that the note names, if it names one.
+    pub(super) fn note(&mut self, account: &mut Account, note: &Note, other: &str, now: Nanos) {
+        let (priority, bytes) = (account.terms.priority, account.terms.vram.bytes);
+        let (action, reason) = match *note {
+            Note::Waiting { cause } => (VramAction::Waiting, waiting(cause, account, other)),
+            Note::Refused { cause } => {
+                (VramAction::Refused, format!("is refused: {}", self.refusal(cause, account)))
+            }
+            Note::Draining { .. } => (
+                VramAction::Draining,
+                format!("(priority {priority}) must give up {bytes} to {other} after its present job"),
+            ),
+            Note::Spared => (VramAction::Spared, "is spared: its memory is no longer needed".into()),
+            Note::ReleaseOverdue => {
+                let limit = self.config.timeouts.release;
+                (
+                    VramAction::Failed,
+                    format!("has not freed its memory in {limit}; no request counts on it now"),
+                )
+            }
+            Note::Renewed { .. } | Note::Completed { .. } | Note::Dropped { .. } | Note::Departed => return,
+        };
+        let no_room = matches!(note, Note::Waiting { cause: WaitCause::NoRoom { .. } });
+        if no_room || action == VramAction::Refused {
+            account.counts.refusals += u64::from(!std::mem::replace(&mut account.holding.refused, true));
+        }
+        self.record(account, now, action, reason);
+    }
+
+    fn refusal(&self, cause: Refusal, account: &Account) -> String {
+        let vram = &account.terms.vram;
+        match cause {
+            Refusal::DuplicateName => "a tenant of that name is present".into(),
+            Refusal::TooManyTenants => format!("the limit of {} tenants is reached", self.config.max_tenants),
+            Refusal::TooLarge => {
+                format!(
+                    "its {} exceed the whole budget of {}",
+                    vram.bytes,
+                    self.config.budget - self.config.contexts
+                )
+            }
+            Refusal::TimedOut => format!("no room came free within {}", vram.patience),
+        }
+    }
+
+    pub(super) fn results(&self) -> VramResults {
+        VramResults {
+            budget_mib: self.config.budget.as_mib(),
+            peak_mib: self.peak.as_mib(),
+            governed: self.config.governed,
+            out_of_memory: self.out_of_memory,
+            decisions: self.decisions.iter().cloned().collect(),
+            decisions_omitted: self.omitted,
+        }
+    }
+}
+
+fn waiting(cause: WaitCause, account: &Account, other: &str) -> String {
+    match cause {
+        WaitCause::Releases => "waits for memory that is being released".into(),
+        WaitCause::Protected { .. } => format!("waits for {other}, which is loading or has only just loaded"),
+        WaitCause::NoRoom { short } if account.terms.vram.may_evict => {
+            format!("finds no room: it is {short} short even after every eviction open to it")
+        }
+        WaitCause::NoRoom { short } => format!("finds no room: it is {short} short and may not evict"),
+        WaitCause::Retry => "will try its load again after a pause".into(),
+    }
+}
+
+/// The other tenant that a note speaks of.
+pub(super) fn named_in(note: &Note) -> Option<TenantId> {
+    match *note {
+        Note::Draining { by: other } | Note::Waiting { cause: WaitCause::Protected { victim: other } } => {
+            Some(other)
+        }
+        _ => None,
+    }
+}
