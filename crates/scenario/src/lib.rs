@@ -1,10 +1,23 @@
 //! Scenario files, device profiles and seeded arrivals.
 
 mod arrivals;
+mod document;
+mod error;
+mod files;
+mod limits;
 pub mod profile;
 pub mod quantity;
+mod read;
+mod setting;
+mod source;
 mod spec;
+mod syntax;
+mod write;
 
 pub use arrivals::{arrivals, stream};
+pub use document::{Document, load, load_profile, parse};
+pub use error::{Problem, ScenarioError};
+pub use files::Folder;
 pub use profile::Profile;
 pub use spec::{Arrivals, Expectations, Fault, FaultKind, RequestLog, Spec, TenantSpec};
+pub use write::{Unwritable, to_text, to_text_moved};

@@ -135,8 +135,8 @@ impl TenantSpec {
 pub struct RequestLog {
     /// As the scenario names it.
     pub path: String,
-    /// The options beside it, each as a field's name and its value in RON.
-    pub options: Vec<(String, String)>,
+    /// The options beside it.
+    pub options: cotenant_import::LogOptions,
 }
 
 /// When a tenant's jobs come.

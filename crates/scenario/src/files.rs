@@ -1,0 +1,127 @@
+//! The files that a scenario names. Each is read once, however many tenants or variations name it.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cotenant_core::{Nanos, Ratio, Workload};
+
+use crate::source::{read_file, require_regular_file};
+use crate::{Profile, RequestLog};
+
+/// Where a scenario's relative paths lead.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Folder {
+    /// A directory.
+    Disk(PathBuf),
+    /// Workloads built into the program, as paths and texts.
+    Embedded(&'static [(&'static str, &'static str)]),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct FileError {
+    pub message: String,
+    pub remedy: &'static str,
+}
+
+#[derive(Debug)]
+pub(crate) struct Files {
+    pub folder: Folder,
+    profiles: Cache<Profile>,
+    workloads: Cache<Workload>,
+    logs: Cache<[(Nanos, Ratio)]>,
+}
+
+#[derive(Debug)]
+struct Cache<T: ?Sized>(Mutex<BTreeMap<String, Result<Arc<T>, FileError>>>);
+
+impl<T: ?Sized> Cache<T> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn get(&self, key: &str, read: impl FnOnce() -> Result<Arc<T>, FileError>) -> Result<Arc<T>, FileError> {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        known.entry(key.to_owned()).or_insert_with(read).clone()
+    }
+}
+
+impl Files {
+    pub fn new(folder: Folder) -> Self {
+        Self { folder, profiles: Cache::new(), workloads: Cache::new(), logs: Cache::new() }
+    }
+
+    /// A built-in profile, or one from a file.
+    pub fn profile(&self, path: &str) -> Result<Arc<Profile>, FileError> {
+        self.profiles
+            .get(path, || Profile::built_in(path).map_or_else(|| self.read_profile(path), Ok).map(Arc::new))
+    }
+
+    fn read_profile(&self, path: &str) -> Result<Profile, FileError> {
+        let text = self.read(path, "profile", read_file)?;
+        Profile::from_ron(text.trim_start_matches('\u{feff}')).map_err(|error| {
+            let place = format!("{}:{}:{}", self.resolve(path).display(), error.line, error.column);
+            unusable("profile", place, error.message)
+        })
+    }
+
+    pub fn workload(&self, path: &str) -> Result<Arc<Workload>, FileError> {
+        let embedded = match self.folder {
+            Folder::Embedded(files) => files.iter().find(|(name, _)| *name == path),
+            Folder::Disk(_) => None,
+        };
+        self.workloads.get(path, || match embedded {
+            Some((_, text)) => {
+                cotenant_import::parse_workload(text).map(Arc::new).map_err(|e| unusable("workload", path, e))
+            }
+            None => self.read(path, "workload", cotenant_import::read_workload).map(Arc::new),
+        })
+    }
+
+    pub fn requests(&self, log: &RequestLog) -> Result<Arc<[(Nanos, Ratio)]>, FileError> {
+        let read = |path: &Path| cotenant_import::read_requests(path, &log.options);
+        self.logs.get(&format!("{log:?}"), || self.read(&log.path, "request log", read).map(Arc::from))
+    }
+
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        match &self.folder {
+            Folder::Disk(directory) => directory.join(path),
+            Folder::Embedded(_) => path.into(),
+        }
+    }
+
+    fn read<T, E: Display>(
+        &self,
+        path: &str,
+        what: &str,
+        read: impl FnOnce(&Path) -> Result<T, E>,
+    ) -> Result<T, FileError> {
+        let path = self.resolve(path);
+        require_regular_file(&path).map_err(|cause| FileError {
+            message: format!("cannot read the {what} {}: {cause}", path.display()),
+            remedy: "name a file; a path is relative to the scenario",
+        })?;
+        read(&path).map_err(|cause| unusable(what, path.display(), cause))
+    }
+}
+
+fn unusable(what: &str, path: impl Display, cause: impl Display) -> FileError {
+    FileError { message: format!("cannot use the {what} {path}: {cause}"), remedy: "" }
+}
+
+/// `path`, which is relative to the directory `from`, as a path relative to the directory `to`.
+pub(crate) fn rebase(path: &str, from: &Path, to: &Path) -> String {
+    let real = |directory: &Path| {
+        let directory = Path::new(".").join(directory);
+        directory.canonicalize().or_else(|_| std::path::absolute(&directory)).unwrap_or(directory)
+    };
+    if Path::new(path).is_absolute() {
+        return path.to_owned();
+    }
+    let (from, to) = (real(from), real(to));
+    let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
+    let up = to.components().skip(shared).map(|_| Component::ParentDir);
+    let between: PathBuf = up.chain(from.components().skip(shared)).collect();
+    between.join(path).to_string_lossy().into_owned()
+}

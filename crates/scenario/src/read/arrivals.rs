@@ -1,0 +1,113 @@
+//! The forms of `arrivals`.
+
+use cotenant_core::{Nanos, Ratio};
+use cotenant_import::{LogOptions, LogTimes};
+
+use super::fields::Fields;
+use super::{Reader, span_of};
+use crate::limits::MAX_QUEUE;
+use crate::quantity::parse_nanos;
+use crate::syntax::{Node, Shape};
+use crate::{Arrivals, RequestLog};
+
+const FORMS: &[&str] = &["Every", "Poisson", "Bursts", "At", "Backlogged", "File"];
+const TIMES: &[(&str, LogTimes)] = &[("Timestamps", LogTimes::Timestamps), ("Gaps", LogTimes::Gaps)];
+
+impl Reader<'_> {
+    pub(super) fn arrivals(&self, node: &Node) -> Option<(Arrivals, Option<RequestLog>)> {
+        let (form, mut fields) = self.variant(node, FORMS)?;
+        let unlogged = |arrivals| (arrivals, None);
+        let arrivals = match form {
+            "Every" => self.periodic(node, &mut fields).map(unlogged),
+            "Poisson" => self.poisson(&mut fields).map(unlogged),
+            "Bursts" => self.bursts(node, &mut fields).map(unlogged),
+            "At" => self.listed(&mut fields).map(unlogged),
+            "File" => self.logged(&mut fields),
+            _ => Some(unlogged(Arrivals::Backlogged)),
+        };
+        fields.finish();
+        arrivals
+    }
+
+    fn periodic(&self, node: &Node, fields: &mut Fields<'_, '_>) -> Option<Arrivals> {
+        let period =
+            fields.need_leading("period", "\"33ms\"").and_then(|node| self.lasting(node, "the period"));
+        let jitter = fields.get("jitter", |node| self.time(node)).unwrap_or_default();
+        let period = period?;
+        if jitter >= period {
+            let remedy = format!("make it less than {period}, or use `Poisson` or `Bursts`");
+            return self.refuse(span_of(node, "jitter"), "the jitter is not less than the period", remedy);
+        }
+        Some(Arrivals::Every { period, jitter })
+    }
+
+    fn poisson(&self, fields: &mut Fields<'_, '_>) -> Option<Arrivals> {
+        let per_second = self.number(fields.need_leading("per_second", "20.0")?, 1e-9..=1e9)?;
+        Some(Arrivals::Poisson { per_second })
+    }
+
+    fn bursts(&self, node: &Node, fields: &mut Fields<'_, '_>) -> Option<Arrivals> {
+        let every =
+            fields.need("every", "\"1s\"").and_then(|node| self.lasting(node, "the time between bursts"));
+        let size = fields.need("size", "5").and_then(|node| self.whole(node, 1..=MAX_QUEUE));
+        let gap = fields.get("gap", |node| self.time(node)).unwrap_or_default();
+        let random = fields.get("random", |node| self.flag(node)).unwrap_or_default();
+        let (every, size) = (every?, size?);
+        let length = gap * u64::from(size - 1);
+        if length > every {
+            let message = format!("a burst lasts {length}, and the next is due after {every}");
+            return self.refuse(span_of(node, "gap"), message, "lower `gap` or `size`, or raise `every`");
+        }
+        Some(Arrivals::Bursts { every, random, size, gap })
+    }
+
+    fn listed(&self, fields: &mut Fields<'_, '_>) -> Option<Arrivals> {
+        let items = self.list(fields.need_leading("times", "[\"0ms\", \"2ms\"]")?)?;
+        let mut times = self.each(items, |item| self.listed_job(item))?;
+        times.sort_by_key(|&(at, _)| at);
+        Some(Arrivals::At(times.into()))
+    }
+
+    fn listed_job(&self, node: &Node) -> Option<(Nanos, Ratio)> {
+        if !matches!(node.shape, Shape::Group(..)) {
+            return Some((self.time(node)?, Ratio::ONE));
+        }
+        let mut fields = self.record(node, "Job")?;
+        let at = fields.need_leading("at", "\"2ms\"").and_then(|node| self.time(node));
+        let size = fields.leading("size").and_then(|node| self.factor(node));
+        fields.finish();
+        Some((at?, size.unwrap_or_default()))
+    }
+
+    fn logged(&self, fields: &mut Fields<'_, '_>) -> Option<(Arrivals, Option<RequestLog>)> {
+        let node = fields.need_leading("path", "\"requests.csv\"");
+        let flaws_before = self.flaws.borrow().len();
+        let options = LogOptions {
+            column: fields.get("column", |node| self.column(node)),
+            times: fields.get("times", |node| self.choice(node, TIMES)),
+            unit: fields.get("unit", |node| self.unit(node)),
+            time_scale: fields.get("time_scale", |node| self.number(node, 1e-9..=1e9)),
+            size_column: fields.get("size_column", |node| self.column(node)),
+            size_reference: fields.get("size_reference", |node| self.number(node, 1e-9..=1e18)),
+            day_first: fields.get("day_first", |node| self.flag(node)),
+        };
+        let node = node.filter(|_| self.flaws.borrow().len() == flaws_before)?;
+        let log = RequestLog { path: self.text(node)?.to_owned(), options };
+        match self.files.requests(&log) {
+            Ok(times) => Some((Arrivals::At(times), Some(log))),
+            Err(error) => self.refuse(node.span, error.message, error.remedy),
+        }
+    }
+
+    /// A column's name, or its position.
+    fn column(&self, node: &Node) -> Option<String> {
+        let position = node.spelling().filter(|word| word.parse::<u32>().is_ok());
+        position.or_else(|| self.text(node)).map(str::to_owned)
+    }
+
+    /// `"1ms"`, or just `"ms"`.
+    fn unit(&self, node: &Node) -> Option<Nanos> {
+        let name = node.spelling().filter(|name| name.starts_with(char::is_alphabetic));
+        name.and_then(|name| parse_nanos(&format!("1{name}")).ok()).or_else(|| self.lasting(node, "the unit"))
+    }
+}

@@ -1,0 +1,75 @@
+//! The `device`, and whether it can run what the tenants ask for.
+
+use std::sync::Arc;
+
+use cotenant_core::{Action, Demand, Sms, SplitMode};
+
+use super::{Reader, span_of};
+use crate::error::suggest;
+use crate::profile::Partition;
+use crate::syntax::{Node, Shape};
+use crate::{Profile, TenantSpec};
+
+impl Reader<'_> {
+    pub(super) fn device(&self, node: &Node) -> Option<(String, Arc<Profile>)> {
+        let name = self.text(node)?;
+        match self.files.profile(name) {
+            Ok(profile) => Some((name.to_owned(), profile)),
+            Err(error) if name.contains(['/', '.']) || self.files.resolve(name).is_file() => {
+                self.refuse(node.span, error.message, error.remedy)
+            }
+            Err(_) => {
+                let nearest = suggest(name, &Profile::BUILT_IN);
+                let remedy =
+                    format!("{nearest}\nfor another card, name a profile file from `cotenant calibrate`");
+                self.refuse(node.span, format!("unknown device {name:?}"), remedy)
+            }
+        }
+    }
+
+    pub(super) fn check_fit(
+        &self,
+        profile: &Profile,
+        split: SplitMode,
+        tenants: &[TenantSpec],
+        nodes: &[Node],
+    ) {
+        let requests: Vec<Sms> = tenants.iter().map(|tenant| tenant.sms).collect();
+        match profile.partition(split, &requests) {
+            Ok(partitioning) => {
+                for (position, (tenant, node)) in tenants.iter().zip(nodes).enumerate() {
+                    self.check_launches(profile, partitioning.of(position), tenant, node);
+                }
+            }
+            Err(error) => {
+                let remedy = "ask for fewer SMs; `cotenant devices` lists each card's legal splits";
+                self.report(span_of(&nodes[error.tenant], "sms"), error.reason, remedy);
+            }
+        }
+    }
+
+    /// Traced kernels are left out: a backend reshapes those that came from another card.
+    fn check_launches(
+        &self,
+        profile: &Profile,
+        partition: Option<&Partition>,
+        tenant: &TenantSpec,
+        node: &Node,
+    ) {
+        let work = node.field("work").unwrap_or(node);
+        let written = match &work.shape {
+            Shape::Group(_, entries) => entries.last().map_or(&[][..], |entry| entry.value.items()),
+            _ => &[],
+        };
+        for (position, op) in tenant.work.ops.iter().enumerate() {
+            if let Action::Kernel(kernel) = &op.action
+                && !matches!(kernel.demand, Demand::Traced { .. })
+                && let Err(error) = profile.check_launch(kernel, partition)
+            {
+                let message = format!("this kernel cannot launch on the {}: {error}", profile.name);
+                let remedy = "change the kernel's shape, the tenant's `sms` or the `device`";
+                self.report(written.get(position).unwrap_or(work).span, message, remedy);
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! One tenant.
+
+use cotenant_core::{Action, Cut, Nanos, Queue, Ratio, Sms, VramTerms};
+
+use super::fields::Fields;
+use super::{Reader, span_of};
+use crate::limits::MAX_QUEUE;
+use crate::syntax::Node;
+use crate::{Expectations, TenantSpec};
+
+const CUTS: &[(&str, Cut)] = &[("Kernels", Cut::Kernels), ("Never", Cut::Never), ("Blocks", Cut::Blocks)];
+const FLOOR: &str = "minimum_background_progress_pct";
+
+impl Reader<'_> {
+    pub(super) fn tenant(&self, node: &Node) -> Option<TenantSpec> {
+        let mut fields = self.record(node, "Tenant")?;
+        let name = fields.need("name", "\"detector\"").and_then(|node| self.name(node));
+        let arrivals = fields.need("arrivals", "Every(\"33ms\")").and_then(|node| self.arrivals(node));
+        let work = fields.need("work", "Timed(solo: \"13ms\")").and_then(|node| self.work(node));
+        let priority = fields.get("priority", |node| self.whole(node, i32::MIN..=i32::MAX));
+        let deadline = fields.get("deadline", |node| self.lasting(node, "the deadline"));
+        let floor = fields.get(FLOOR, |node| self.percent(node)).filter(|&floor| floor > Ratio::ZERO);
+        let window = fields.get("progress_window", |node| self.lasting(node, "the progress window"));
+        let cut = fields.get("cut", |node| self.choice(node, CUTS));
+        let sms = fields.get("sms", |node| self.sms(node));
+        let process = fields.get("process", |node| self.name(node));
+        let queue = fields.get("queue", |node| self.queue(node));
+        let joins = fields.get("joins", |node| self.time(node)).unwrap_or_default();
+        let leaves = fields.get("leaves", |node| self.time(node));
+        let vram = self.vram_terms(&mut fields);
+        let estimate_factor = fields.get("estimate_factor", |node| self.factor(node));
+        let expect = fields.get("expect", |node| self.expectations(node));
+        fields.finish();
+
+        if deadline.is_some() && floor.is_some() {
+            let message =
+                "a tenant with a `deadline` is foreground, and only a background tenant can have a floor";
+            self.report(span_of(node, FLOOR), message, format!("remove `deadline` or `{FLOOR}`"));
+        }
+        if leaves.is_some_and(|leaves| leaves <= joins) {
+            let remedy = format!("make `leaves` later than {joins}; both count from the start of the run");
+            self.report(span_of(node, "leaves"), "the tenant leaves no later than it joins", remedy);
+        }
+        let (work, work_file) = work?;
+        if cut == Some(Cut::Blocks) && work.ops.iter().all(|op| matches!(op.action, Action::Wave { .. })) {
+            let remedy = "raise `pieces` to cut it finer, or describe the work with `Kernels([..])`";
+            self.report(span_of(node, "cut"), "`Timed` work cannot be cut between blocks", remedy);
+        }
+        let (arrivals, arrivals_file) = arrivals?;
+        let plain = TenantSpec::new(&name?, arrivals, work);
+        Some(TenantSpec {
+            priority: priority.unwrap_or(plain.priority),
+            arrivals_file,
+            deadline,
+            floor,
+            progress_window: window.unwrap_or(plain.progress_window),
+            work_file,
+            cut: cut.unwrap_or(plain.cut),
+            sms: sms.unwrap_or(plain.sms),
+            process,
+            queue: queue.unwrap_or(plain.queue),
+            joins,
+            leaves,
+            vram,
+            estimate_factor: estimate_factor.unwrap_or(plain.estimate_factor),
+            expect: expect.unwrap_or(plain.expect),
+            ..plain
+        })
+    }
+
+    fn vram_terms(&self, fields: &mut Fields<'_, '_>) -> VramTerms {
+        let mut terms = VramTerms::default();
+        fields.fill("vram", &mut terms.bytes, |node| self.size(node));
+        fields.fill("pinned", &mut terms.pinned, |node| self.flag(node));
+        fields.fill("may_evict", &mut terms.may_evict, |node| self.flag(node));
+        fields.fill("load_time", &mut terms.load_time, |node| self.time(node));
+        fields.fill("min_residency", &mut terms.min_residency, |node| self.time(node));
+        fields.fill("patience", &mut terms.patience, |node| self.time(node));
+        terms
+    }
+
+    fn sms(&self, node: &Node) -> Option<Sms> {
+        let count = |node| self.whole(node, 1..=u32::MAX).map(Sms::Count);
+        match node.spelling().and_then(|word| word.parse::<u32>().ok()) {
+            // So that a sweep can give a range of plain numbers.
+            Some(_) if node.span.is_in_setting() => return count(node),
+            Some(number) => {
+                return self.mismatch(
+                    node,
+                    "`All`, `Count(..)` or `Rest`",
+                    format!("write `Count({number})`"),
+                );
+            }
+            None => {}
+        }
+        let (form, mut fields) = self.variant(node, &["All", "Count", "Rest"])?;
+        let sms = match form {
+            "All" => Some(Sms::All),
+            "Rest" => Some(Sms::Rest),
+            _ => fields.need_leading("count", "8").and_then(count),
+        };
+        fields.finish();
+        sms
+    }
+
+    fn queue(&self, node: &Node) -> Option<Queue> {
+        let (form, mut fields) = self.variant(node, &["Fifo", "Latest"])?;
+        let queue = match form {
+            "Latest" => Some(Queue::Latest),
+            _ => match fields.leading("bound") {
+                Some(node) => self.whole(node, 0..=MAX_QUEUE).map(Queue::Fifo),
+                None => Some(Queue::default()),
+            },
+        };
+        fields.finish();
+        queue
+    }
+
+    fn expectations(&self, node: &Node) -> Option<Expectations> {
+        let mut fields = self.record(node, "Expect")?;
+        let expect = Expectations {
+            max_misses: fields.get("max_misses", |node| self.whole(node, 0..=u64::MAX)),
+            max_p99: fields.get::<Nanos>("max_p99", |node| self.time(node)),
+            min_progress: fields.get("min_progress_pct", |node| self.percent(node)),
+            min_window_progress: fields.get("min_window_progress_pct", |node| self.percent(node)),
+            max_evictions: fields.get("max_evictions", |node| self.whole(node, 0..=u64::MAX)),
+        };
+        fields.finish();
+        Some(expect)
+    }
+}
