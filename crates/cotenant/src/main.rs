@@ -1,3 +1,5 @@
-//! The command line.
+//! The `cotenant` program.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cotenant::command_line()
+}

@@ -1,0 +1,19 @@
+//! `cotenant completions`.
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::{Cli, Failure, output};
+
+/// Print a script that completes commands in a shell
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The shell
+    shell: Shell,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "cotenant", &mut script);
+    output::print(String::from_utf8_lossy(&script))
+}

@@ -1,0 +1,75 @@
+//! The ways in which a command fails, and their exit codes.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::process::ExitCode;
+
+use cotenant_core::GpuError;
+use cotenant_scenario::{Document, ScenarioError};
+
+use super::output;
+
+#[derive(Debug)]
+pub enum Failure {
+    /// Exit 1: a check, comparison or admission failed.
+    Check(String),
+    /// Exit 2: bad input.
+    Input(String),
+    /// Exit 2: a bad scenario, shown with its places.
+    Scenario(ScenarioError),
+    /// Exit 3: no usable GPU, or the backend failed.
+    Backend(String),
+    /// This exit code, with nothing more to say.
+    Silent(u8),
+}
+
+impl Failure {
+    /// A check failed, and the results on standard output have said so.
+    pub const VERDICT: Self = Self::Silent(1);
+
+    /// For `map_err`: the file at `path` cannot be read or used.
+    pub fn reading<E: Display>(path: &Path) -> impl FnOnce(E) -> Self {
+        move |cause| Self::Input(format!("cannot read {}: {cause}", path.display()))
+    }
+
+    /// For `map_err`: the file at `path` cannot be written.
+    pub fn writing<E: Display>(path: &Path) -> impl FnOnce(E) -> Self {
+        move |cause| Self::Input(format!("cannot write {}: {cause}", path.display()))
+    }
+
+    /// For `map_err`: a backend's error, with what it cannot run pointed out in `document`.
+    pub fn running(document: &Document) -> impl FnOnce(GpuError) -> Self {
+        |error| match error {
+            GpuError::Unsupported { tenant, reason } => Self::Scenario(document.blame(tenant, &reason)),
+            other => other.into(),
+        }
+    }
+
+    /// Tells the user, on standard error.
+    pub fn report(self) -> ExitCode {
+        let (code, message) = match self {
+            Self::Check(message) => (1, format!("error: {message}")),
+            Self::Input(message) => (2, format!("error: {message}")),
+            Self::Scenario(error) => (2, error.to_string()),
+            Self::Backend(message) => (3, format!("error: {message}")),
+            Self::Silent(code) => return code.into(),
+        };
+        output::note(message);
+        code.into()
+    }
+}
+
+impl From<ScenarioError> for Failure {
+    fn from(error: ScenarioError) -> Self {
+        Self::Scenario(error)
+    }
+}
+
+impl From<GpuError> for Failure {
+    fn from(error: GpuError) -> Self {
+        match error {
+            GpuError::Unsupported { reason, .. } => Self::Input(reason),
+            GpuError::Unavailable(reason) | GpuError::Failed(reason) => Self::Backend(reason),
+        }
+    }
+}

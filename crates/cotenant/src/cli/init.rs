@@ -1,0 +1,68 @@
+//! `cotenant init`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use cotenant_report::AtomicFile;
+
+use super::{Failure, output};
+use crate::examples::Example;
+
+/// Write a commented scenario to start from
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Where to write it; `-` is standard output
+    #[arg(default_value = "scenario.ron")]
+    file: PathBuf,
+    /// The same as FILE
+    #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
+    output: Option<PathBuf>,
+    /// The example to write
+    #[arg(long, value_name = "NAME", default_value = "detector", hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(Example::all().map(|each| PossibleValue::new(each.name))))]
+    example: String,
+    /// List the examples instead
+    #[arg(long, exclusive = true)]
+    list: bool,
+    /// Replace files that exist
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    if args.list {
+        return output::print(list());
+    }
+    let example = Example::named(&args.example).expect("clap takes only the examples' names");
+    let mut path = args.output.unwrap_or(args.file);
+    if path == Path::new("-") {
+        for (workload, _) in example.workloads() {
+            output::warn(format_args!("this example needs {workload}; name a file to have both written"));
+        }
+        return output::print(example.text);
+    }
+    if path.is_dir() {
+        path.push("scenario.ron");
+    }
+    let mut files: Vec<_> =
+        example.workloads().map(|(name, text)| (path.with_file_name(name), text)).collect();
+    files.retain(|(path, text)| !path.is_file() || fs::read(path).is_ok_and(|old| old != text.as_bytes()));
+    files.push((path.clone(), example.text));
+    if let Some((taken, _)) = files.iter().find(|(path, _)| !args.force && path.symlink_metadata().is_ok()) {
+        let remedy = "name another file, or pass --force to replace it";
+        return Err(Failure::Input(format!("{} already exists; {remedy}", taken.display())));
+    }
+    for (path, text) in &files {
+        let written =
+            fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| AtomicFile::write(path, text));
+        written.map_err(Failure::writing(path))?;
+    }
+    output::note(format_args!("wrote {0}; edit it, then try `cotenant run {0}`", path.display()));
+    Ok(())
+}
+
+fn list() -> String {
+    let width = Example::all().map(|example| example.name.len()).max().unwrap_or_default();
+    Example::all().map(|example| format!("{:width$}  {}\n", example.name, example.summary())).collect()
+}

@@ -1,0 +1,84 @@
+//! The arguments of every command that takes a scenario.
+
+use std::path::{Path, PathBuf};
+
+use clap::{ValueEnum, ValueHint};
+use cotenant_scenario::{Document, Folder};
+
+use super::Failure;
+use crate::examples::Example;
+
+#[derive(Debug, clap::Args)]
+pub struct ScenarioArgs {
+    /// A scenario file, `-` for standard input, or the name of an example (see `init --list`)
+    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub overrides: Overrides,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Overrides {
+    /// Share the card this way instead
+    #[arg(long, ignore_case = true, help_heading = HEADING)]
+    pub policy: Option<PolicyName>,
+    /// Use this built-in profile or profile file instead
+    #[arg(long, help_heading = HEADING)]
+    pub device: Option<String>,
+    /// Use this seed instead
+    #[arg(long, value_name = "N", help_heading = HEADING)]
+    pub seed: Option<u64>,
+    /// Run for this long instead, as in `10s` or `1h`
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, help_heading = HEADING)]
+    pub duration: Option<String>,
+    /// Change any value, as in `detector.deadline=20ms` or `vlm.work.pieces=90`; may be repeated
+    #[arg(long = "set", value_name = "PATH=VALUE", help_heading = HEADING)]
+    pub settings: Vec<String>,
+}
+
+const HEADING: &str = "Changes to the scenario";
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum PolicyName {
+    /// Plain streams
+    Native,
+    /// Stream priorities only
+    Priority,
+    /// Time slices that keep deadlines and floors
+    Sliced,
+}
+
+impl ScenarioArgs {
+    /// The scenario with every change made, not yet validated.
+    pub fn document(&self) -> Result<Document, Failure> {
+        let mut document = open(&self.file)?;
+        self.overrides.apply(&mut document)?;
+        Ok(document)
+    }
+}
+
+impl Overrides {
+    pub fn apply(&self, document: &mut Document) -> Result<(), Failure> {
+        let flags = [
+            self.policy.map(|policy| format!("policy={policy:?}")),
+            self.seed.map(|seed| format!("seed={seed}")),
+            self.duration.as_ref().map(|duration| format!("duration={duration}")),
+        ];
+        for setting in self.settings.iter().chain(flags.iter().flatten()) {
+            document.set(setting)?;
+        }
+        Ok(self.device.as_ref().map_or(Ok(()), |device| document.set_device(device))?)
+    }
+}
+
+/// The scenario in a file or on standard input, or the example of that name if there is no such file.
+pub fn open(file: &Path) -> Result<Document, Failure> {
+    let name = file.to_str().unwrap_or_default();
+    Ok(match Example::named(name) {
+        Some(example) if !file.is_file() => example.document()?,
+        _ if name == "-" || name == "/dev/stdin" => {
+            Document::read(std::io::stdin().lock(), "<stdin>", Folder::Disk(PathBuf::new()))?
+        }
+        _ => Document::open(file)?,
+    })
+}

@@ -1,0 +1,49 @@
+//! The command line: one file for each command, with its arguments and its `run`.
+
+mod completions;
+mod devices;
+mod failure;
+mod init;
+mod input;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use failure::Failure;
+
+const EXIT_CODES: &str = "\
+Exit codes: 0 done; 1 a check, comparison or admission failed; 2 bad input; 3 no usable GPU, or the backend failed.
+Try `cotenant run detector`, then `cotenant init` for a scenario of your own.";
+
+/// Predicts how workloads will share one NVIDIA GPU, then makes them share it that way
+#[derive(Debug, Parser)]
+#[command(name = "cotenant", version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Init(init::Args),
+    Devices(devices::Args),
+    Completions(completions::Args),
+}
+
+impl Command {
+    fn run(self) -> Result<(), Failure> {
+        match self {
+            Self::Init(args) => init::run(args),
+            Self::Devices(args) => devices::run(args),
+            Self::Completions(args) => completions::run(args),
+        }
+    }
+}
+
+/// The whole `cotenant` program. This is not part of the supported interface.
+pub fn main() -> ExitCode {
+    crate::worker_entry();
+    Cli::parse().command.run().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
