@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, GrantId, JobId, Nanos, Ratio, TenantId, Terms};
+use crate::{Bytes, GrantId, JobId, Nanos, Ratio, TenantId, Terms, VramTerms};
 
 /// One turn of the drive loop: the time, what had happened by then, and what the scheduler said to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,8 +28,10 @@ pub enum Event {
     Declared { tenant: TenantId, terms: Box<Terms> },
     /// It asks for its memory.
     Joined { tenant: TenantId },
-    /// In place of `Joined`: it already holds its memory, as when a daemon restarts. It is never refused.
-    Adopted { tenant: TenantId },
+    /// In place of `Joined`, when a daemon restarts: it is resident, or else evicted. It is never refused.
+    Adopted { tenant: TenantId, resident: bool },
+    /// Its claim on memory has changed.
+    Revised { tenant: TenantId, vram: VramTerms },
     /// It wants no more. The job in flight ends, and a foreground's waiting ones; then its memory is released.
     Left { tenant: TenantId },
     /// It died: all its jobs are dropped and its grants are void. The backend reports no more of them.
@@ -60,7 +62,8 @@ pub enum Event {
     Released { tenant: TenantId },
     /// The answer to [`Command::Release`]: the tenant still has its memory and can go on.
     ReleaseFailed { tenant: TenantId },
-    /// A tenant was seen to use this much; it is charged the larger of this and its reservation.
+    /// A tenant was seen to use this much; it is charged the larger of this and its reservation,
+    /// and this alone while it is evicted.
     Observed { tenant: TenantId, bytes: Bytes },
     /// Programs that are not tenants now hold this much.
     Outsiders { bytes: Bytes },

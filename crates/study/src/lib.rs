@@ -1,1 +1,3 @@
 //! Runs, checks, plans, sweeps and validations of scenarios.
+
+pub mod run;

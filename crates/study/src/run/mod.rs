@@ -1,0 +1,82 @@
+//! One run of a scenario on a card, simulated or real.
+
+mod script;
+mod setup;
+mod terms;
+
+use cotenant_core::{
+    Card, Config, Ending, Gpu, GpuError, Header, Observer, REVISION, Scheduler, Terms, VramConfig, drive,
+};
+use cotenant_scenario::Spec;
+
+pub use setup::setup;
+
+/// A scenario whose card is prepared. Make the observers from its header, then drive it at once:
+/// a real card's clock is already running.
+#[derive(Debug)]
+pub struct Run<'a> {
+    spec: &'a Spec,
+    header: Header,
+    terms: Vec<Terms>,
+}
+
+impl<'a> Run<'a> {
+    /// Prepares `gpu` for `spec`. `backend` is its name in the log.
+    pub fn prepare<G: Gpu + ?Sized>(spec: &'a Spec, backend: &str, gpu: &mut G) -> Result<Self, GpuError> {
+        let rhythms = terms::rhythms(spec);
+        let card = gpu.prepare(&setup(spec))?;
+        let header = Header {
+            scheduler_revision: REVISION,
+            backend: backend.to_owned(),
+            device: card.name.clone(),
+            sms: card.sms,
+            seed: spec.seed,
+            config: config(spec, &card),
+            warnings: warnings(spec, &card),
+        };
+        Ok(Self { spec, header, terms: terms::terms(spec, rhythms, card.tenants) })
+    }
+
+    /// The header of the run's log.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// What the scheduler will be told of each tenant.
+    pub fn terms(&self) -> &[Terms] {
+        &self.terms
+    }
+
+    /// Runs to the end on the `gpu` that was prepared.
+    pub fn drive<G: Gpu + ?Sized>(
+        self,
+        gpu: &mut G,
+        observer: &mut impl Observer,
+    ) -> Result<Ending, GpuError> {
+        let mut scheduler = Scheduler::new(self.header.config);
+        drive(&mut scheduler, gpu, script::script(self.spec, self.terms), self.spec.duration, observer)
+    }
+}
+
+fn config(spec: &Spec, card: &Card) -> Config {
+    Config {
+        policy: spec.policy,
+        slice: spec.slice,
+        handover: card.handover,
+        vram: VramConfig {
+            governed: spec.governed,
+            budget: spec.vram_budget.map_or(card.free, |budget| budget.min(card.free)),
+            capacity: card.free,
+            contexts: card.contexts,
+            max_tenants: spec.max_tenants,
+            timeouts: spec.timeouts,
+        },
+    }
+}
+
+fn warnings(spec: &Spec, card: &Card) -> Vec<String> {
+    let over = spec.vram_budget.filter(|&budget| budget > card.free).map(|budget| {
+        format!("vram_budget is {budget}, but the card has {} free, so that is the budget", card.free)
+    });
+    card.warnings.iter().cloned().chain(over).chain(terms::overlap_warning(spec)).collect()
+}

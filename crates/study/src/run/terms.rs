@@ -1,0 +1,99 @@
+//! What the scheduler is told about a scenario's tenants.
+
+use cotenant_core::{Nanos, PieceRun, Policy, Ratio, Rhythm, Seat, Sms, Terms};
+use cotenant_scenario::{Arrivals, Spec, TenantSpec};
+
+pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, seats: Vec<Seat>) -> Vec<Terms> {
+    let one_lane = spec.tenants.iter().any(|t| t.sms == Sms::All || t.process != spec.tenants[0].process);
+    let tenant_terms = |(index, (tenant, (rhythm, seat))): (usize, (&TenantSpec, (Rhythm, Seat)))| Terms {
+        name: tenant.name.clone(),
+        priority: tenant.priority,
+        deadline: tenant.deadline,
+        floor: tenant.floor,
+        window: tenant.progress_window,
+        rhythm,
+        queue: tenant.queue,
+        pieces: (seat.pieces.into_iter())
+            .map(|run| PieceRun { estimate: run.estimate * tenant.estimate_factor, ..run })
+            .collect(),
+        open_ended: false,
+        // The whole card overlaps every partition, and the driver runs one process at a time.
+        lane: if one_lane || tenant.sms == Sms::Rest { 0 } else { index as u32 + 1 },
+        sms: seat.sms,
+        vram: tenant.vram.clone(),
+    };
+    spec.tenants.iter().zip(rhythms.into_iter().zip(seats)).enumerate().map(tenant_terms).collect()
+}
+
+pub(super) fn overlap_warning(spec: &Spec) -> Option<String> {
+    let whole = spec.tenants.iter().find(|tenant| tenant.sms == Sms::All)?;
+    let partitioned = spec.tenants.iter().find(|tenant| matches!(tenant.sms, Sms::Count(_)))?;
+    (spec.policy == Policy::Sliced).then(|| {
+        format!(
+            "{:?} runs on the whole card, {:?}'s partition included, so all tenants take turns; \
+             give it `sms: Rest` to run them side by side",
+            whole.name, partitioned.name
+        )
+    })
+}
+
+pub(super) fn rhythms(spec: &Spec) -> Vec<Rhythm> {
+    spec.tenants.iter().map(|tenant| rhythm(tenant, spec.duration)).collect()
+}
+
+fn rhythm(tenant: &TenantSpec, duration: Nanos) -> Rhythm {
+    match tenant.arrivals {
+        Arrivals::Every { period, jitter } => Rhythm::Periodic { period, jitter, first: Some(tenant.joins) },
+        Arrivals::Poisson { per_second } => Rhythm::Random { gap: Nanos((1e9 / per_second) as u64) },
+        Arrivals::Bursts { every, random: true, size, .. } => Rhythm::Random { gap: every / u64::from(size) },
+        Arrivals::Bursts { every, random: false, size, gap } => {
+            // A group's last job and the next group's first may be closer than the long-run gap.
+            let even = every / u64::from(size);
+            let ahead = (even - gap) * u64::from(size.saturating_sub(1));
+            let burst = if size > 1 { 1 + ahead.0.div_ceil(even.0.max(1)) } else { 1 };
+            Rhythm::Bounded { burst: burst as u32, gap: even, largest: Ratio::ONE }
+        }
+        Arrivals::At(ref jobs) => {
+            let within = jobs.partition_point(|&(at, _)| tenant.joins + at < duration);
+            bound(&jobs[..within], tenant.deadline.unwrap_or(tenant.progress_window), duration)
+        }
+        Arrivals::Backlogged => Rhythm::Backlogged,
+    }
+}
+
+/// The tightest rate under which `jobs` never run further ahead than they do within one `span`.
+fn bound(jobs: &[(Nanos, Ratio)], span: Nanos, duration: Nanos) -> Rhythm {
+    let within_span =
+        |last: usize| last + 1 - jobs[..last].partition_point(|job| job.0 + span <= jobs[last].0);
+    let burst = (0..jobs.len()).map(within_span).max().unwrap_or(1) as u64;
+    let conforms = |gap: Nanos| {
+        let mut due = Nanos::ZERO;
+        jobs.iter().all(|&(at, _)| {
+            let early = due - at;
+            due = due.max(at) + gap;
+            early <= gap * (burst - 1)
+        })
+    };
+    let (mut low, mut high) = (1, duration.0.max(span.0));
+    while low < high {
+        let middle = low + (high - low).div_ceil(2);
+        if conforms(Nanos(middle)) { low = middle } else { high = middle - 1 }
+    }
+    let largest = jobs.iter().map(|&(_, size)| size).max().unwrap_or(Ratio::ONE);
+    Rhythm::Bounded { burst: burst as u32, gap: Nanos(low), largest }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn listed_arrivals_get_their_tightest_bound() {
+        let jobs = [0, 1, 100, 101, 200].map(|ms| (Nanos::millis(ms), Ratio::ONE));
+        let Rhythm::Bounded { burst, gap, .. } = bound(&jobs, Nanos::millis(10), Nanos::seconds(1)) else {
+            panic!("listed arrivals are bounded");
+        };
+        // Four jobs within 101 ms need two gaps beyond the burst of two.
+        assert_eq!((burst, gap), (2, Nanos::micros(50_500)));
+    }
+}
