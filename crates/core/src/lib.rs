@@ -2,8 +2,10 @@
 //!
 //! Nothing here does I/O, reads a clock, draws a random number or knows which backend runs.
 
+pub mod analysis;
 mod cutting;
 mod drive;
+mod governor;
 mod gpu;
 mod log;
 mod protocol;
@@ -14,6 +16,7 @@ mod work;
 
 pub use cutting::{Launch, PieceMap};
 pub use drive::drive;
+pub use governor::{Governor, Holding, Residency};
 pub use gpu::{Card, Findings, Gpu, GpuError, Seat, Setup, Sms, SplitMode, TenantSetup};
 pub use log::{Ending, Header, Observer};
 pub use protocol::{

@@ -1,0 +1,298 @@
+//! How a lane's floors are kept, and at what rates.
+//!
+//! A floor is served at a steady *pace* in the time that the foreground leaves, fast enough that the
+//! longest drought still leaves a full quota in every window. Behind that stands a *latest start*,
+//! at which it takes the card whatever else waits. Where the pace can be kept, that time never comes.
+
+use std::cmp::Reverse;
+
+use super::demand::{EXACT_STREAMS, Line};
+use super::load::FloorLoad;
+use super::{Load, Stream, tolerances};
+use crate::{Config, Nanos, Ratio};
+
+/// Slices between anticipated arrivals are no longer than this, so that a wrong estimate shows early.
+const LONG_SLICE: Nanos = Nanos::millis(4);
+/// Floors never shorten slices below this: launching them would cost more than it gains.
+const SHORTEST_SLICE: Nanos = Nanos::micros(50);
+/// Progress counts when a slice ends, so slices are a small part of the shortest window.
+const SLICES_PER_WINDOW: u64 = 64;
+/// The part of a window kept in hand for a late host or a slow piece.
+const WINDOW_MARGIN: u64 = 200;
+
+/// What it takes to keep a lane's floors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Keeping {
+    /// The gaps that the foreground leaves.
+    Gaps,
+    /// Also the foreground's slack: pieces run past its arrivals.
+    Slack,
+    /// The card may have to be taken from the foreground.
+    Force,
+    /// More than the whole lane; the lowest priorities go short.
+    Beyond,
+}
+
+/// The figures that a lane is steered by.
+#[derive(Clone, Debug)]
+pub struct LanePlan {
+    /// The length of slices while something more urgent may come at any moment.
+    pub short: Nanos,
+    /// Their length otherwise.
+    pub long: Nanos,
+    /// How far past an arrival a piece may run without making any foreground tenant miss.
+    pub slack: Nanos,
+    /// What it takes to keep the floors.
+    pub keeping: Keeping,
+    /// Whether foreground and floors together want more than the lane has.
+    pub overloaded: bool,
+    /// For each load, how its floor is kept; `None` without one, or if nothing is left for it.
+    pub floors: Vec<Option<FloorPlan>>,
+}
+
+/// The figures that one floor is steered by. Rates are time for each unit of worth.
+#[derive(Clone, Copy, Debug)]
+pub struct FloorPlan {
+    /// The worth to complete within `horizon` of any instant.
+    pub quota: Nanos,
+    /// The window, less margins.
+    pub horizon: Nanos,
+    /// The rate that it is sure of once floors have the card.
+    pub forced_rate: Ratio,
+    /// The rate of its pace.
+    pub pace_rate: Ratio,
+    /// How far ahead of its pace it may get.
+    pub rest: Nanos,
+    /// Whether its piece fits no gap even with the slack, so that every piece costs a miss.
+    pub disruptive: bool,
+    /// The most that it can take from the foreground by force.
+    pub forced: Stream,
+    /// Its share of the lane.
+    pub share: Ratio,
+}
+
+/// A floor that has been given its share.
+struct Admitted {
+    index: usize,
+    floor: FloorLoad,
+    longest: Nanos,
+    stretch: Ratio,
+    horizon: Nanos,
+    share: Ratio,
+}
+
+impl LanePlan {
+    /// The plan for a lane with `loads`.
+    pub fn new(loads: &[Load], config: &Config) -> Self {
+        let windows = || loads.iter().filter_map(|load| Some(load.floor?.window));
+        let finest = windows().min().map_or(Nanos::MAX, |window| {
+            (window / SLICES_PER_WINDOW / windows().count() as u64).max(SHORTEST_SLICE)
+        });
+        let short = config.slice.min(finest);
+        let mut plan = Self {
+            short,
+            long: LONG_SLICE.min(finest).max(short),
+            slack: Nanos::ZERO,
+            keeping: Keeping::Gaps,
+            overloaded: false,
+            floors: vec![None; loads.len()],
+        };
+        if finest < Nanos::MAX {
+            Planner::new(loads, config.handover).fill(&mut plan);
+        }
+        plan
+    }
+}
+
+struct Planner<'a> {
+    loads: &'a [Load],
+    foreground: Vec<&'a Load>,
+    handover: Nanos,
+}
+
+impl<'a> Planner<'a> {
+    fn new(loads: &'a [Load], handover: Nanos) -> Self {
+        Self { loads, foreground: loads.iter().filter(|load| load.deadline.is_some()).collect(), handover }
+    }
+
+    fn fill(&self, plan: &mut LanePlan) {
+        let slacks = tolerances(self.loads, &[]).into_iter().zip(self.loads);
+        let slacks = slacks.filter(|(_, load)| load.deadline.is_some()).map(|(slack, _)| slack);
+        plan.slack = slacks.min().flatten().unwrap_or_default();
+
+        let (floors, all_admitted) = self.admit(plan);
+        let total = Ratio(floors.iter().map(|floor| floor.share.0).sum());
+        let longest = floors.iter().map(|floor| floor.longest).max().unwrap_or_default() + self.handover;
+        let gaps = Supply::new(self, plan, &floors, longest, true);
+        let beyond_slack = longest + plan.short + self.handover > plan.slack;
+        let with_slack = Supply::new(self, plan, &floors, longest - plan.slack, beyond_slack);
+        let (keeping, supply) = if gaps.suffices(&floors) || self.suffices_alone(&gaps, &floors) {
+            (Keeping::Gaps, gaps)
+        } else if with_slack.suffices(&floors) {
+            (Keeping::Slack, with_slack)
+        } else {
+            (Keeping::Force, with_slack)
+        };
+        plan.keeping = if all_admitted { keeping } else { Keeping::Beyond };
+        plan.overloaded = total > self.foreground_line().left();
+
+        let periodic = || self.foreground.iter().filter(|load| load.periodic).map(|load| load.stream);
+        let widest_gap = periodic().map(|stream| stream.period + stream.jitter - stream.cost).min();
+        let next_idle = periodic().map(|stream| stream.period + stream.jitter).max().unwrap_or_default();
+        let others_longest = self.foreground.iter().map(|load| load.longest).max().unwrap_or_default();
+        let spare = supply.spare(&floors);
+        for admitted in &floors {
+            let Admitted { floor, stretch, horizon, share, longest, .. } = *admitted;
+            let disruptive =
+                keeping == Keeping::Force && widest_gap.is_some_and(|gap| longest > gap + plan.slack);
+            let room = if disruptive { horizon - next_idle } else { supply.room(admitted) };
+            let rest = if disruptive { Nanos::ZERO } else { supply.drought.min(room * spare / 2) };
+            let forced_rate = stretch * Ratio::of(Nanos(total.0), Nanos(share.0));
+            let pace_rate = Ratio::of(room - rest, floor.quota).max(stretch);
+            let overshoot = others_longest + longest.max(plan.short) * 2 + plan.long;
+            plan.floors[admitted.index] = Some(FloorPlan {
+                quota: floor.quota,
+                horizon,
+                forced_rate,
+                pace_rate,
+                rest: rest + (floor.piece_worth * pace_rate - floor.piece_worth * stretch),
+                disruptive,
+                forced: Stream {
+                    cost: floor.quota * stretch * self.with_handovers(longest, plan) + overshoot,
+                    period: (horizon - overshoot).max(Nanos(1)),
+                    jitter: floor.quota * forced_rate - floor.quota * stretch,
+                },
+                share,
+            });
+        }
+    }
+
+    fn foreground_line(&self) -> Line {
+        self.foreground.iter().map(|load| &load.stream).fold(Line::FLAT, Line::with)
+    }
+
+    fn background(&self) -> impl Iterator<Item = &Load> {
+        self.loads.iter().filter(|load| load.deadline.is_none())
+    }
+
+    /// The cost of changing tenant around every slice. A slice is at least half of its aim, or one piece.
+    fn with_handovers(&self, longest: Nanos, plan: &LanePlan) -> Ratio {
+        let slice = longest.max(plan.short) / 2;
+        Ratio::of(slice + self.handover * 2, slice)
+    }
+
+    /// Gives floors their shares in order of priority, and says whether all got what they need.
+    fn admit(&self, plan: &LanePlan) -> (Vec<Admitted>, bool) {
+        let mut wanting: Vec<_> = self
+            .loads
+            .iter()
+            .enumerate()
+            .filter_map(|(index, load)| Some((index, load, load.floor?)))
+            .collect();
+        wanting.sort_by_key(|&(_, load, _)| Reverse(load.priority));
+        let lump = |load: &Load| load.longest.max(plan.long) + self.handover;
+        let lumps: Nanos = wanting.iter().map(|&(_, load, _)| lump(load)).sum();
+        let shared = self.background().count() > 1;
+        let (mut left, mut all) = (Ratio::ONE, true);
+        let mut floors = Vec::new();
+        for (index, load, mut floor) in wanting {
+            let stretch = if self.loads.len() == 1 { floor.overall } else { floor.steepest };
+            let stretch = if shared { stretch * self.with_handovers(load.longest, plan) } else { stretch };
+            let margin = floor.window / WINDOW_MARGIN + plan.long + self.handover * 2;
+            let horizon = (floor.window - margin - (lumps - lump(load))).max(floor.window / 8).max(Nanos(1));
+            let wanted = Ratio(Ratio::of(floor.quota * stretch, horizon).0.saturating_add(1));
+            all &= wanted <= left && horizon > floor.window / 8;
+            let share = wanted.min(left);
+            if share < wanted && !floors.is_empty() {
+                floor.quota = horizon * share / stretch;
+            }
+            left = Ratio(left.0 - share.0);
+            if share > Ratio::ZERO && !floor.quota.is_zero() {
+                floors.push(Admitted { index, floor, longest: load.longest, stretch, horizon, share });
+            }
+        }
+        (floors, all)
+    }
+
+    /// A lone background tenant gets every gap, so their exact count can stand in for the line.
+    fn suffices_alone(&self, gaps: &Supply, floors: &[Admitted]) -> bool {
+        let [Admitted { floor, stretch, horizon, .. }] = floors else { return false };
+        let taken: Nanos = gaps.taken.iter().map(|stream| stream.work_within(*horizon)).sum();
+        self.background().count() == 1 && taken + floor.quota * *stretch <= *horizon
+    }
+
+    /// Periodic tenants, but for those whose every arrival falls on an arrival of another.
+    fn pulses(&self) -> impl Iterator<Item = &Load> {
+        let rides_on = |rider: usize, carrier: usize| {
+            let (a, b) = (self.foreground[rider], self.foreground[carrier]);
+            let (Some(phase), Some(carrier_phase)) = (a.phase, b.phase) else { return false };
+            let aligned = |span: Nanos| span.0.is_multiple_of(b.stream.period.0);
+            (carrier_phase, b.stream.period, carrier) < (phase, a.stream.period, rider)
+                && aligned(a.stream.period)
+                && aligned(phase - carrier_phase)
+        };
+        let count = self.foreground.len();
+        (0..count)
+            .filter(move |&rider| {
+                count > EXACT_STREAMS || !(0..count).any(|carrier| rides_on(rider, carrier))
+            })
+            .map(|index| self.foreground[index])
+            .filter(|load| load.periodic)
+    }
+}
+
+/// The time that floors can count on: in any span, `share * (span - drought)`.
+struct Supply {
+    share: Ratio,
+    drought: Nanos,
+    /// How long other background can keep a floor waiting.
+    blocking: Nanos,
+    floors_total: Ratio,
+    taken: Vec<Stream>,
+}
+
+impl Supply {
+    /// The supply if `waste` is lost before each anticipated arrival, and its jitter too if the card `holds`.
+    fn new(planner: &Planner, plan: &LanePlan, floors: &[Admitted], waste: Nanos, holds: bool) -> Self {
+        let wasted = planner.pulses().map(|load| Stream {
+            cost: waste + if holds { load.stream.jitter } else { Nanos::ZERO },
+            ..load.stream
+        });
+        let taken: Vec<_> = planner.foreground.iter().map(|load| load.stream).chain(wasted).collect();
+        let line = taken.iter().fold(Line::FLAT, Line::with);
+        let floorless = planner.background().filter(|load| !load.has_floor());
+        let floorless =
+            floorless.map(|load| load.longest.max(plan.long) + plan.long).max().unwrap_or_default();
+        let rivals: Nanos = floors.iter().map(|floor| floor.longest.max(plan.long) + plan.long).sum();
+        Self {
+            share: line.left(),
+            drought: line.burst / line.left(),
+            blocking: floorless + if floors.len() > 1 { rivals } else { Nanos::ZERO },
+            floors_total: Ratio(floors.iter().map(|floor| floor.share.0).sum()),
+            taken,
+        }
+    }
+
+    /// The span over which the floor's pace must deliver its quota.
+    fn room(&self, floor: &Admitted) -> Nanos {
+        // Among several floors, a latest start comes early by the others' turns within one piece.
+        let early =
+            floor.longest * Ratio::of(Nanos(self.floors_total.0), Nanos(floor.share.0)) - floor.longest;
+        floor.horizon - self.drought - self.blocking / self.share - early
+    }
+
+    fn needed(&self, floors: &[Admitted]) -> Ratio {
+        let shares = floors.iter().map(|it| Ratio::of(it.floor.quota * it.stretch, self.room(it)).0);
+        Ratio(shares.fold(0, u64::saturating_add))
+    }
+
+    fn suffices(&self, floors: &[Admitted]) -> bool {
+        self.needed(floors) <= self.share
+    }
+
+    /// The part of the supply that the floors do not need.
+    fn spare(&self, floors: &[Admitted]) -> Ratio {
+        let unneeded = Nanos(self.share.0) - Nanos(self.needed(floors).0);
+        Ratio::of(unneeded, Nanos(self.share.0.max(1)))
+    }
+}

@@ -1,0 +1,11 @@
+//! What a lane's tenants can be promised, worked out from their terms.
+//!
+//! The scheduler steers by these figures and `cotenant check` judges by them, so the two cannot disagree.
+
+mod demand;
+mod floors;
+mod load;
+
+pub use demand::{Stream, tolerances};
+pub use floors::{FloorPlan, Keeping, LanePlan};
+pub use load::{Load, Shape};

@@ -1,0 +1,115 @@
+//! Serves the requests that wait for memory, in order of priority.
+//!
+//! Nothing is remembered between passes: each one plans again from what is held and what is on its way
+//! back, so no failure can leave a stale plan behind.
+
+use std::cmp::Reverse;
+use std::mem::discriminant;
+
+use super::eviction::{self, Candidate};
+use super::{Governor, Residency};
+use crate::{Bytes, Command, Nanos, Note, ReleaseCause, TenantId, WaitCause};
+
+/// The books during one pass. Sums are wide, since sizes come from users.
+struct Pass {
+    limit: u128,
+    /// What is used, and what waiting requests of higher priority have set aside.
+    committed: u128,
+    /// What is used now but will come free.
+    returning: u128,
+    candidates: Vec<Candidate>,
+}
+
+impl Governor {
+    pub(super) fn serve_requests(&mut self, now: Nanos, out: &mut Vec<Command>) {
+        let wanting = self.claims.iter().filter(|(_, claim)| claim.wants_room());
+        let mut requests: Vec<_> =
+            wanting.map(|(&id, claim)| (Reverse(claim.priority), claim.ticket, id)).collect();
+        requests.sort_unstable();
+        let mut pass = self.open_pass(now);
+        let mut counting_on_victims = Vec::new();
+        for (_, _, id) in requests {
+            let cause = self.serve(id, &mut pass, now, out);
+            if matches!(cause, Some(WaitCause::Releases | WaitCause::Protected { .. })) {
+                counting_on_victims.push(id);
+            }
+            let Some(claim) = self.claims.get_mut(&id) else { continue };
+            let changed = cause.as_ref().map(discriminant) != claim.said.as_ref().map(discriminant);
+            claim.said = cause;
+            if let Some(cause) = cause.filter(|_| changed && claim.residency == Residency::Waiting) {
+                out.push(Command::Note { tenant: id, note: Note::Waiting { cause } });
+            }
+        }
+        let needless = |by: TenantId| !counting_on_victims.contains(&by);
+        for id in self.select(|claim| claim.draining_for().is_some_and(needless)) {
+            out.push(Command::Note { tenant: id, note: Note::Spared });
+            self.enter(id, Residency::Resident, Nanos::MAX);
+        }
+    }
+
+    fn open_pass(&self, now: Nanos) -> Pass {
+        let total = |counts: fn(&super::Claim) -> bool| -> u128 {
+            self.claims.values().filter(|claim| counts(claim)).map(|claim| u128::from(claim.charge().0)).sum()
+        };
+        let candidate = |(&tenant, claim): (&TenantId, &super::Claim)| {
+            let protected_until = match claim.residency {
+                _ if claim.terms.pinned || claim.leaving => return None,
+                Residency::Resident => Some(claim.undisturbed_until).filter(|&until| until > now),
+                Residency::Loading => Some(Nanos::MAX),
+                _ => return None,
+            };
+            Some(Candidate { tenant, priority: claim.priority, charge: claim.charge(), protected_until })
+        };
+        let mut candidates: Vec<_> = self.claims.iter().filter_map(candidate).collect();
+        eviction::order(&mut candidates);
+        Pass {
+            limit: if self.config.governed { self.limit().0.into() } else { u128::MAX / 2 },
+            committed: u128::from(self.config.contexts.0) + total(|_| true),
+            returning: total(super::Claim::is_returning_memory),
+            candidates,
+        }
+    }
+
+    /// Loads one request, or says why it waits.
+    fn serve(
+        &mut self,
+        id: TenantId,
+        pass: &mut Pass,
+        now: Nanos,
+        out: &mut Vec<Command>,
+    ) -> Option<WaitCause> {
+        let claim = self.claims.get_mut(&id)?;
+        let wanted = pass.committed + u128::from(claim.need().0);
+        if wanted <= pass.limit || claim.need().is_zero() {
+            pass.committed = wanted;
+            if claim.undisturbed_until > now {
+                return Some(WaitCause::Retry);
+            }
+            out.push(Command::Load { tenant: id, bytes: claim.terms.bytes });
+            claim.ready_at = now + claim.terms.load_time;
+            let timeout = claim.ready_at + self.config.timeouts.load;
+            self.enter(id, Residency::Loading, timeout);
+            return None;
+        }
+        let short =
+            Bytes(u64::try_from(wanted.saturating_sub(pass.limit + pass.returning)).unwrap_or(u64::MAX));
+        let candidates = if claim.terms.may_evict { &pass.candidates[..] } else { &[] };
+        let victims = match eviction::plan(candidates, claim.priority, short) {
+            Ok(victims) => victims,
+            // It sets nothing aside, so smaller requests may pass it; it is still served first when room comes.
+            Err(short) => return Some(WaitCause::NoRoom { short }),
+        };
+        pass.committed = wanted;
+        pass.returning += victims.iter().map(|victim| u128::from(victim.charge.0)).sum::<u128>();
+        pass.candidates.retain(|candidate| victims.iter().all(|victim| victim.tenant != candidate.tenant));
+        if let Some(victim) = victims.iter().find(|victim| victim.protected_until.is_some()) {
+            return Some(WaitCause::Protected { victim: victim.tenant });
+        }
+        for victim in victims {
+            out.push(Command::Note { tenant: victim.tenant, note: Note::Draining { by: id } });
+            let draining = Residency::Draining(ReleaseCause::EvictedFor(id));
+            self.enter(victim.tenant, draining, now + self.config.timeouts.drain);
+        }
+        Some(WaitCause::Releases)
+    }
+}

@@ -1,0 +1,324 @@
+//! The tenants that share a set of SMs, the grants in flight among them, and the indexes that keep
+//! a decision logarithmic in their number.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::tenant::Tenant;
+use super::tournament::Tournament;
+use crate::analysis::{LanePlan, Load, tolerances};
+use crate::governor::Access;
+use crate::{Command, Config, Grant, GrantId, Ground, JobId, Nanos, Policy, Ratio};
+
+/// Background tenants of one priority change places after this much card time, or this many handovers.
+const TURN: Nanos = Nanos::millis(8);
+const HANDOVERS_PER_TURN: u64 = 200;
+/// Learned run times lead to a new plan at most this often.
+const REPLAN_PAUSE: Nanos = Nanos::millis(50);
+/// How far off the host's view of a grant's end is taken to be.
+const SIGHTING_ERROR: Nanos = Nanos::micros(3);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Flight {
+    pub slot: usize,
+    pub ground: Ground,
+    id: GrantId,
+    job: JobId,
+    issued: Nanos,
+    estimate: Nanos,
+    span: Nanos,
+    worth: Nanos,
+    /// Whether it has the lane to itself, so that its time says something about its pieces.
+    alone: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Lane {
+    pub config: Config,
+    pub plan: LanePlan,
+    pub flights: VecDeque<Flight>,
+    /// When the grants in flight should have ended.
+    pub busy_until: Nanos,
+    /// When the last grant ended, and on what ground it had run.
+    pub last_end: (Nanos, Ground),
+    /// When a floor last took the card by force; jobs that came before then waited for it.
+    pub last_forced: Nanos,
+    /// Tenants with a job that they may run: by priority and deadline, and by priority and turn.
+    pub foreground: Tournament,
+    pub background: Tournament,
+    /// By when each foreground tenant will need the card.
+    pub expected: Tournament,
+    /// Floors, by when they fall behind their pace and by their latest start.
+    pub paces: Tournament,
+    pub latest_starts: Tournament,
+    pub timers: Tournament,
+    /// Foreground tenants that may need the card with no warning.
+    pub sudden: usize,
+    /// Without slices: tenants that may have a job to launch.
+    pub launchable: Vec<usize>,
+    seats: Vec<Option<Tenant>>,
+    vacant: Vec<usize>,
+    /// For each background priority, the most that any of its tenants has been served.
+    turn_clocks: BTreeMap<i32, Nanos>,
+    replan_at: Nanos,
+    planned_at: Nanos,
+}
+
+impl Lane {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            config: config.clone(),
+            plan: LanePlan::new(&[], config),
+            flights: VecDeque::new(),
+            busy_until: Nanos::ZERO,
+            last_end: (Nanos::ZERO, Ground::Spare),
+            last_forced: Nanos::ZERO,
+            foreground: Tournament::default(),
+            background: Tournament::default(),
+            expected: Tournament::default(),
+            paces: Tournament::default(),
+            latest_starts: Tournament::default(),
+            timers: Tournament::default(),
+            sudden: 0,
+            launchable: Vec::new(),
+            seats: Vec::new(),
+            vacant: Vec::new(),
+            turn_clocks: BTreeMap::new(),
+            replan_at: Nanos::MAX,
+            planned_at: Nanos::ZERO,
+        }
+    }
+
+    pub fn tenant(&self, slot: usize) -> &Tenant {
+        self.seats[slot].as_ref().expect("a slot is forgotten when its tenant is removed")
+    }
+
+    pub fn tenants(&self) -> impl Iterator<Item = &Tenant> {
+        self.seats.iter().flatten()
+    }
+
+    fn tenant_mut(&mut self, slot: usize) -> &mut Tenant {
+        self.seats[slot].as_mut().expect("a slot is forgotten when its tenant is removed")
+    }
+
+    /// The only way to change a tenant, so that the indexes always follow.
+    pub fn update<T>(&mut self, slot: usize, now: Nanos, change: impl FnOnce(&mut Tenant) -> T) -> T {
+        let result = change(self.tenant_mut(slot));
+        self.index(slot, now);
+        result
+    }
+
+    pub fn add(&mut self, tenant: Tenant, now: Nanos) -> usize {
+        let slot = self.vacant.pop().unwrap_or_else(|| {
+            self.seats.push(None);
+            self.seats.len() - 1
+        });
+        self.seats[slot] = Some(tenant);
+        self.replan_at = now;
+        self.index(slot, now);
+        slot
+    }
+
+    pub fn set_access(&mut self, slot: usize, access: Access, now: Nanos, out: &mut Vec<Command>) {
+        self.update(slot, now, |tenant| tenant.set_access(access, now, out));
+        self.replan_at = now;
+    }
+
+    /// Removes a tenant whose access is closed.
+    pub fn remove(&mut self, slot: usize, now: Nanos) {
+        self.void_grants(slot, now);
+        self.timers.remove(slot);
+        self.launchable.retain(|&other| other != slot);
+        self.seats[slot] = None;
+        self.vacant.push(slot);
+    }
+
+    /// Forgets a tenant's grants in flight; the time that they had counts towards its floor.
+    pub fn void_grants(&mut self, slot: usize, now: Nanos) {
+        let worth = self.flights.iter().filter(|flight| flight.slot == slot).map(|flight| flight.worth).sum();
+        if let Some(flight) = self.flights.iter().find(|flight| flight.slot == slot) {
+            self.last_end = (now, flight.ground);
+        }
+        self.flights.retain(|flight| flight.slot != slot);
+        self.update(slot, now, |tenant| {
+            tenant.in_flight = 0;
+            if let Some(ledger) = &mut tenant.ledger {
+                ledger.settle(worth, true, now);
+            }
+        });
+        self.project(now);
+    }
+
+    /// Grants the current job of `slot` as many pieces as fit in `budget`, and at least one.
+    pub fn grant(
+        &mut self,
+        slot: usize,
+        budget: Nanos,
+        ground: Ground,
+        id: GrantId,
+        now: Nanos,
+    ) -> Option<Grant> {
+        let (start, turn) = (self.start(now), self.turn());
+        let alone = self.flights.front().is_none_or(|flight| flight.slot == slot && flight.alone);
+        if !alone && ground != Ground::Unscheduled {
+            self.flights.iter_mut().for_each(|flight| flight.alone = false);
+        }
+        let tenant = self.seats[slot].as_mut()?;
+        let job = *tenant.current()?;
+        let (pieces, estimate, worth) = tenant.take(job.size, budget);
+        let span = tenant.expected(estimate, Ratio::ONE);
+        if !tenant.is_foreground() {
+            // Time spent with no work, or with no gap to fit in, is not saved up.
+            let clock = self.turn_clocks.entry(tenant.terms.priority).or_default();
+            *clock = tenant.served.max(*clock);
+            tenant.served = tenant.served.max(*clock - turn) + span;
+        }
+        let grant = Grant { id, tenant: tenant.id, job: job.id, pieces, span, size: job.size, ground };
+        self.flights.push_back(Flight {
+            slot,
+            ground,
+            id,
+            job: job.id,
+            issued: now,
+            estimate,
+            span,
+            worth,
+            alone,
+        });
+        self.busy_until = start + span;
+        self.index(slot, now);
+        Some(grant)
+    }
+
+    /// When a grant made at `now` would get the card.
+    pub fn start(&self, now: Nanos) -> Nanos {
+        if self.flights.is_empty() { now + self.config.handover } else { self.busy_until.max(now) }
+    }
+
+    pub fn grant_ended(&mut self, slot: usize, id: GrantId, ok: bool, now: Nanos, out: &mut Vec<Command>) {
+        let position = self.flights.iter().position(|flight| flight.id == id && flight.slot == slot);
+        let Some(flight) = position.and_then(|position| self.flights.remove(position)) else { return };
+        let (previous_end, _) = std::mem::replace(&mut self.last_end, (now, flight.ground));
+        if flight.ground == Ground::Floor {
+            self.last_forced = now;
+        }
+        // A grant that found the card idle also took a handover, or some part of one.
+        let took = now - flight.issued.max(previous_end);
+        let waited = flight.issued + self.config.handover - flight.issued.max(previous_end);
+        let telling = ok && flight.alone && flight.ground != Ground::Unscheduled && !took.is_zero();
+        let drifted = self.update(slot, now, |tenant| {
+            if telling && !tenant.terms.open_ended {
+                tenant
+                    .estimator
+                    .learn(flight.estimate, took - waited - SIGHTING_ERROR..=took + SIGHTING_ERROR);
+            }
+            tenant.grant_ended(flight.job, flight.worth, ok, now, out);
+            let (planned, factor) = (tenant.planned_factor.0, tenant.estimator.factor().0);
+            planned.abs_diff(factor) > planned / 200
+        });
+        if drifted {
+            self.replan_soon();
+        }
+        self.project(now);
+    }
+
+    pub fn replan_soon(&mut self) {
+        self.replan_at = self.replan_at.min(self.planned_at + REPLAN_PAUSE);
+    }
+
+    fn project(&mut self, now: Nanos) {
+        if self.config.policy == Policy::Sliced {
+            self.busy_until = now + self.flights.iter().map(|flight| flight.span).sum();
+        }
+    }
+
+    fn turn(&self) -> Nanos {
+        TURN.max(self.config.handover * HANDOVERS_PER_TURN)
+    }
+
+    fn index(&mut self, slot: usize, now: Nanos) {
+        let turn = self.turn();
+        let Some(tenant) = self.seats[slot].as_mut() else { return };
+        self.timers.set_time(slot, tenant.timer());
+        if self.config.policy != Policy::Sliced {
+            if tenant.in_flight == 0 && tenant.current().is_some() {
+                self.launchable.push(slot);
+            }
+            return;
+        }
+        let rank = i32::MAX.abs_diff(tenant.terms.priority);
+        let need = tenant.next_piece().unwrap_or_default();
+        if let Some(deadline) = tenant.terms.deadline {
+            match tenant.current() {
+                Some(job) => self.foreground.set(slot, rank, job.arrived + deadline, Nanos::ZERO),
+                None => self.foreground.remove(slot),
+            }
+            self.expected.set_time(slot, tenant.needs_card().map_or(Nanos::MAX, |(at, _)| at));
+            let sudden = tenant.is_sudden();
+            self.sudden += usize::from(sudden);
+            self.sudden -= usize::from(std::mem::replace(&mut tenant.counted_sudden, sudden));
+            return;
+        }
+        // Someone waits for a draining tenant's memory, so it goes first.
+        let rank = if tenant.access == Access::Resident { rank.max(1) } else { 0 };
+        match tenant.current() {
+            Some(_) => self.background.set(slot, rank, tenant.served / turn.0, need),
+            None => self.background.remove(slot),
+        }
+        tenant.keep_ledger(now);
+        match tenant.ledger.as_ref().filter(|_| tenant.current().is_some()) {
+            Some(ledger) => {
+                self.paces.set(slot, 0, ledger.pace(), need);
+                self.latest_starts.set_time(slot, ledger.latest_start());
+            }
+            None => {
+                self.paces.remove(slot);
+                self.latest_starts.remove(slot);
+            }
+        }
+    }
+
+    /// Makes a new plan if tenants or run times have changed.
+    pub fn replan(&mut self, now: Nanos) {
+        if now < self.replan_at {
+            return;
+        }
+        (self.replan_at, self.planned_at) = (Nanos::MAX, now);
+        // Floors plan for tenants that have yet to join, since a window can span their joining.
+        let (slots, loads) = self.loads(|access| !matches!(access, Access::Absent | Access::Closed));
+        self.plan = LanePlan::new(&loads, &self.config);
+        for (index, slot) in slots.into_iter().enumerate() {
+            let floor = self.plan.floors[index];
+            self.update(slot, now, |tenant| {
+                (tenant.floor, tenant.planned_factor) = (floor, tenant.estimator.factor());
+                if let (Some(ledger), Some(plan)) = (&mut tenant.ledger, floor) {
+                    ledger.plan = plan;
+                }
+            });
+        }
+        self.rank_tolerances();
+    }
+
+    fn rank_tolerances(&mut self) {
+        let (slots, loads) =
+            self.loads(|access| !matches!(access, Access::Future | Access::Absent | Access::Closed));
+        let mut ranked: Vec<_> = slots.into_iter().zip(tolerances(&loads, &[])).zip(&loads).collect();
+        ranked.sort_by_key(|(_, load)| std::cmp::Reverse(load.priority));
+        let mut above = Nanos::MAX;
+        for class in ranked.chunk_by(|a, b| a.1.priority == b.1.priority) {
+            let harmless = above;
+            for &((slot, tolerance), load) in class.iter().filter(|(_, load)| load.deadline.is_some()) {
+                let tenant = self.tenant_mut(slot);
+                (tenant.tolerance, tenant.harmless) = (tolerance.unwrap_or_default(), harmless);
+                above = above.min(if load.periodic { tenant.tolerance } else { Nanos::MAX });
+            }
+        }
+    }
+
+    fn loads(&self, counts: impl Fn(Access) -> bool) -> (Vec<usize>, Vec<Load>) {
+        let seated = self.seats.iter().enumerate().filter_map(|(slot, seat)| Some((slot, seat.as_ref()?)));
+        seated
+            .filter(|(_, tenant)| counts(tenant.access))
+            .map(|(slot, it)| (slot, Load::new(&it.terms, &it.shape, it.estimator.factor(), &self.config)))
+            .unzip()
+    }
+}

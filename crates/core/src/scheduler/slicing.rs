@@ -1,0 +1,210 @@
+//! The sliced policy: who gets a lane next, and for how long.
+//!
+//! One tenant holds a lane at a time, with its next slice queued behind the running one. Choices are
+//! made for the moment at which the work in flight will have ended.
+
+use super::GrantIds;
+use super::lane::Lane;
+use super::tenant::Tenant;
+use crate::analysis::Keeping;
+use crate::governor::Access;
+use crate::{Command, DropCause, Ground, Nanos};
+
+/// The running slice and the next.
+const IN_FLIGHT: u32 = 2;
+
+#[derive(Clone, Copy, Debug)]
+struct Choice {
+    slot: usize,
+    ground: Ground,
+    budget: Nanos,
+}
+
+/// Makes every grant that is due, and returns when to look again if nothing happens.
+pub(super) fn dispatch(lane: &mut Lane, now: Nanos, ids: &mut GrantIds, out: &mut Vec<Command>) -> Nanos {
+    lane.replan(now);
+    stop_waiting_for_no_shows(lane, now);
+    loop {
+        let outlook = Outlook { lane, now, start: lane.start(now), expected: lane.expected.time() };
+        let Some(choice) = outlook.choose() else { return outlook.next_change() };
+        if outlook.must_shed(choice) {
+            lane.update(choice.slot, now, |tenant| tenant.end_job(Some(DropCause::Shed), now, out));
+            continue;
+        }
+        let opens = outlook.opens_for(choice);
+        if opens > now {
+            return opens;
+        }
+        match lane.grant(choice.slot, choice.budget, choice.ground, ids.next(), now) {
+            Some(grant) => out.push(Command::Run(grant)),
+            None => return Nanos::MAX,
+        }
+    }
+}
+
+fn stop_waiting_for_no_shows(lane: &mut Lane, now: Nanos) {
+    while let Some(slot) = lane.expected.due(now) {
+        if lane.tenant(slot).needs_card().is_none_or(|(_, until)| until > now) {
+            return;
+        }
+        lane.update(slot, now, |tenant| tenant.give_up(now));
+    }
+}
+
+/// A lane as it will be when the next grant would start.
+struct Outlook<'a> {
+    lane: &'a Lane,
+    now: Nanos,
+    start: Nanos,
+    /// When the next anticipated foreground job needs the card.
+    expected: Nanos,
+}
+
+impl Outlook<'_> {
+    fn choose(&self) -> Option<Choice> {
+        if self.lane.latest_starts.due(self.start).is_some() {
+            return self.forced();
+        }
+        if let Some(slot) =
+            self.lane.foreground.first(Nanos::MAX, Nanos::MAX, |slot| self.spares_higher(slot))
+        {
+            let fits = self.piece(slot) <= self.before_floors();
+            let budget = self.slice(slot).min(self.before_floors());
+            return if fits {
+                Some(Choice { slot, ground: Ground::Deadline, budget })
+            } else {
+                self.forced()
+            };
+        }
+        self.behind_pace().or_else(|| self.spare())
+    }
+
+    fn forced(&self) -> Option<Choice> {
+        let slot = self.lane.latest_starts.due(Nanos::MAX)?;
+        Some(Choice { slot, ground: Ground::Floor, budget: self.lane.plan.short })
+    }
+
+    /// A floor that is behind its pace goes before other background, and may spend slack if gaps are too few.
+    fn behind_pace(&self) -> Option<Choice> {
+        let (paces, plan) = (&self.lane.paces, &self.lane.plan);
+        let furthest_behind = paces.due(self.start)?;
+        let reach = match plan.keeping {
+            Keeping::Gaps => self.gap(),
+            _ => (self.expected.max(self.now) + plan.slack - self.start).max(self.gap()),
+        };
+        if self.piece(furthest_behind) > reach && self.is_least_harmful_moment(furthest_behind) {
+            return Some(Choice { slot: furthest_behind, ground: Ground::Floor, budget: Nanos::ZERO });
+        }
+        let slot = paces.first(self.start, reach, |_| true)?;
+        Some(if self.piece(slot) <= self.gap() {
+            Choice { slot, ground: Ground::Pace, budget: self.background_slice(slot) }
+        } else {
+            Choice { slot, ground: Ground::Slack, budget: plan.short.min(reach) }
+        })
+    }
+
+    /// A piece that must cost a miss costs the fewest when the foreground has just finished.
+    fn is_least_harmful_moment(&self, slot: usize) -> bool {
+        self.lane.tenant(slot).floor.is_some_and(|floor| floor.disruptive)
+            && self.lane.flights.is_empty()
+            && self.lane.last_end == (self.now, Ground::Deadline)
+    }
+
+    fn spare(&self) -> Option<Choice> {
+        // Floors' latest starts already allow for each other's pieces.
+        let fits = |slot| self.lane.tenant(slot).ledger.is_some() || self.piece(slot) <= self.before_floors();
+        let slot = self.lane.background.first(Nanos::MAX, self.gap(), fits)?;
+        Some(Choice {
+            slot,
+            ground: Ground::Spare,
+            budget: self.background_slice(slot).min(self.before_floors()),
+        })
+    }
+
+    /// Whether a foreground tenant's next piece leaves every higher periodic priority its deadline.
+    fn spares_higher(&self, slot: usize) -> bool {
+        let (tenant, end) = (self.lane.tenant(slot), self.start + self.piece(slot));
+        let hurts = |other: &Tenant| {
+            other.terms.priority > tenant.terms.priority
+                && !matches!(other.access, Access::Future)
+                && other.needs_card().is_some_and(|(at, _)| end > at.max(self.now) + other.tolerance)
+        };
+        end <= self.expected.max(self.now) + tenant.harmless || !self.lane.tenants().any(hurts)
+    }
+
+    /// A job that a floor has made late is dropped if finishing it would pass the lateness on.
+    fn must_shed(&self, choice: Choice) -> bool {
+        let tenant = self.lane.tenant(choice.slot);
+        let (Some(job), Some(deadline)) = (tenant.current(), tenant.terms.deadline) else { return false };
+        if job.arrived >= self.lane.last_forced || !self.lane.flights.is_empty() {
+            return false;
+        }
+        let end = self.start + tenant.remaining();
+        let made_late =
+            end > job.arrived + deadline && tenant.expected(tenant.shape.job, job.size) <= deadline;
+        let passes_on = || {
+            self.lane.plan.overloaded
+                || tenant.following().is_some_and(|(at, takes)| end + takes > at + deadline)
+                || self.lane.foreground.first(Nanos::MAX, Nanos::MAX, |other| other != choice.slot).is_some()
+        };
+        made_late && tenant.access == Access::Resident && !tenant.terms.open_ended && passes_on()
+    }
+
+    /// When the choice may be granted: now, at a time, or (`Nanos::MAX`) after something in flight ends.
+    fn opens_for(&self, choice: Choice) -> Nanos {
+        let (lane, tenant) = (self.lane, self.lane.tenant(choice.slot));
+        if tenant.in_flight >= IN_FLIGHT || tenant.next_piece().is_none() {
+            return Nanos::MAX;
+        }
+        let lookahead = lane.plan.short + lane.config.handover;
+        let mut others = lane.flights.iter().filter(|flight| flight.slot != choice.slot).peekable();
+        if others.peek().is_some() {
+            // Rather than wait out long work that promises nothing, foreground goes in between its kernels.
+            let overtakes = choice.ground == Ground::Deadline
+                && (tenant.in_flight > 0 || self.start > self.now + lookahead * 4)
+                && others
+                    .all(|flight| flight.ground == Ground::Spare && lane.tenant(flight.slot).floor.is_none());
+            return if overtakes { self.now } else { Nanos::MAX };
+        }
+        // What is queued cannot be taken back, so with an arrival possible it is queued as late as is safe.
+        let quiet =
+            lane.sudden == 0 && self.start < self.expected && self.start <= self.now + lane.plan.long * 2;
+        if quiet || lane.flights.is_empty() { self.now } else { self.start - lookahead }
+    }
+
+    /// The next moment at which a lane with nothing to grant could have something.
+    fn next_change(&self) -> Nanos {
+        if !self.lane.flights.is_empty() {
+            return Nanos::MAX;
+        }
+        let floors = [self.lane.paces.time(), self.lane.latest_starts.time()].into_iter();
+        let floors =
+            floors.filter(|&at| self.start < at && at < Nanos::MAX).map(|at| at - self.lane.config.handover);
+        let awaited = self.lane.expected.due(Nanos::MAX).and_then(|slot| self.lane.tenant(slot).needs_card());
+        floors.chain(awaited.map(|(_, until)| until)).min().unwrap_or(Nanos::MAX)
+    }
+
+    fn piece(&self, slot: usize) -> Nanos {
+        self.lane.tenant(slot).next_piece().unwrap_or_default()
+    }
+
+    fn gap(&self) -> Nanos {
+        self.expected - self.start
+    }
+
+    fn before_floors(&self) -> Nanos {
+        self.lane.latest_starts.time() - self.start - self.lane.config.handover
+    }
+
+    /// Slices run up to the next anticipated arrival, and are short whenever a surprise is possible.
+    fn slice(&self, slot: usize) -> Nanos {
+        let plan = &self.lane.plan;
+        let wary = self.lane.sudden > 0 || !self.lane.tenant(slot).estimator.is_tried();
+        if wary { plan.short } else { self.gap().clamp(plan.short, plan.long) }
+    }
+
+    /// Background slices halve towards the end of a gap, so that one that runs slow does little harm.
+    fn background_slice(&self, slot: usize) -> Nanos {
+        self.slice(slot).min((self.gap() / 2).max(self.lane.plan.short)).min(self.gap())
+    }
+}
