@@ -5,10 +5,13 @@
 mod atomic;
 mod compare;
 mod input;
+mod invariants;
 mod log;
 mod output;
 mod replay;
 mod results;
+#[cfg(test)]
+mod script;
 mod spool;
 mod tally;
 mod wording;
@@ -17,6 +20,7 @@ mod worth;
 pub use atomic::AtomicFile;
 pub use compare::{Comparison, Metric, compare};
 pub use input::ReadError;
+pub use invariants::{Checker, Promise, Violation};
 pub use log::{LogEnd, LogReader, LogWriter};
 pub use replay::{Difference, Replay, replay};
 pub use results::{

@@ -5,13 +5,15 @@ mod latency;
 mod memory;
 mod remarks;
 mod tenant;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use cotenant_core::{
-    Command, Ending, Event, Grant, GrantId, Ground, Header, JobId, Losses, Nanos, Note, Observer, Policy,
-    Ratio, ReleaseCause, Step, TenantId, Terms,
+    Bytes, Command, Ending, Event, Grant, GrantId, Ground, Header, JobId, Losses, Nanos, Note, Observer,
+    Policy, Ratio, ReleaseCause, Step, TenantId, Terms,
 };
 
 use crate::{Cause, Results, TenantResults};
@@ -137,6 +139,8 @@ impl Tally {
         self.void_grants(tenant);
         let Some(mut account) = self.accounts.get_mut(tenant.index()).and_then(Option::take) else { return };
         self.ledger.freed(&mut account);
+        self.ledger.observed(&mut account, Bytes::ZERO);
+        account.forget_unheard_jobs();
         account.set_resident(false, self.now);
         self.lingering.push_back(account);
         while let Some(account) = self.lingering.front()
@@ -167,15 +171,19 @@ impl Tally {
                 self.ledger.loaded(account);
                 account.set_resident(true, now);
             }
-            Event::Adopted { tenant } => {
+            Event::Revised { tenant, ref vram } => {
                 let account = find(accounts, tenant)?;
-                self.ledger.adopted(account);
-                account.set_resident(true, now);
+                self.ledger.revised(account, vram);
+            }
+            Event::Adopted { tenant, resident } => {
+                let account = find(accounts, tenant)?;
+                self.ledger.adopted(account, resident);
+                account.set_resident(resident, now);
             }
             Event::ReleaseFailed { tenant } => {
                 let account = find(accounts, tenant)?;
-                self.ledger.release_failed(account, now);
-                account.set_resident(true, now);
+                let stays = self.ledger.release_failed(account, now);
+                account.set_resident(stays, now);
             }
             Event::Released { tenant } => {
                 let account = find(accounts, tenant)?;

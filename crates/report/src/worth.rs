@@ -23,6 +23,10 @@ impl PieceTable {
         Self { runs: pieces.iter().map(with_total_before).collect(), job }
     }
 
+    pub(crate) fn whole_job(&self) -> PieceRun {
+        self.job
+    }
+
     /// The total of a grant's pieces, its times and traffic scaled by the job's size.
     #[inline]
     pub(crate) fn sum(&self, grant: &Grant) -> PieceRun {

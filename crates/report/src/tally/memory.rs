@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cotenant_core::{Bytes, Nanos, Note, Refusal, ReleaseCause, TenantId, VramConfig, WaitCause};
+use cotenant_core::{Bytes, Nanos, Note, Refusal, ReleaseCause, TenantId, VramConfig, VramTerms, WaitCause};
 
 use super::tenant::Account;
 use crate::{Decision, VramAction, VramResults};
@@ -25,7 +25,7 @@ pub(super) struct Holding {
 
 impl Holding {
     pub(super) fn charge(&self) -> Bytes {
-        if self.charged { self.reserved.max(self.observed) } else { Bytes::ZERO }
+        if self.charged { self.reserved.max(self.observed) } else { self.observed }
     }
 }
 
@@ -70,7 +70,7 @@ impl Ledger {
         let (governed, free) = (self.config.governed, self.config.budget - self.used);
         let verb = if account.holding.evicted { "returns" } else { "is admitted" };
         self.update(&mut account.holding, |it| {
-            *it = Holding { reserved: bytes, charged: governed, ..Holding::default() }
+            *it = Holding { reserved: bytes, charged: governed, observed: it.observed, ..Holding::default() }
         });
         if !bytes.is_zero() {
             let reason = match governed {
@@ -85,9 +85,16 @@ impl Ledger {
         self.update(&mut account.holding, |it| it.charged = true);
     }
 
-    pub(super) fn adopted(&mut self, account: &mut Account) {
+    pub(super) fn adopted(&mut self, account: &mut Account, resident: bool) {
         let reserved = account.terms.vram.bytes;
-        self.update(&mut account.holding, |it| *it = Holding { reserved, charged: true, ..*it });
+        self.update(&mut account.holding, |it| {
+            *it = Holding { reserved, charged: resident, evicted: !resident, ..*it }
+        });
+    }
+
+    pub(super) fn revised(&mut self, account: &mut Account, terms: &VramTerms) {
+        account.terms.vram = terms.clone();
+        self.update(&mut account.holding, |it| it.reserved = terms.bytes);
     }
 
     pub(super) fn observed(&mut self, account: &mut Account, bytes: Bytes) {
@@ -132,10 +139,12 @@ impl Ledger {
         self.record(account, now, action, reason);
     }
 
-    /// An eviction that failed is no eviction.
-    pub(super) fn release_failed(&mut self, account: &mut Account, now: Nanos) {
-        account.counts.evictions -= u64::from(std::mem::take(&mut account.holding.evicted));
+    /// An eviction that failed is no eviction. Says whether this was one, so that the tenant can go on.
+    pub(super) fn release_failed(&mut self, account: &mut Account, now: Nanos) -> bool {
+        let stays = std::mem::take(&mut account.holding.evicted);
+        account.counts.evictions = account.counts.evictions.saturating_sub(stays.into());
         self.record(account, now, VramAction::Failed, "keeps its memory: the release failed".into());
+        stays
     }
 
     /// `other` describes the tenant that the note names, if it names one.

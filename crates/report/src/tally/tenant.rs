@@ -224,6 +224,11 @@ impl Account {
         }
     }
 
+    /// Jobs left over at its departure came later in the same step, when the scheduler had forgotten it.
+    pub(super) fn forget_unheard_jobs(&mut self) {
+        self.counts.arrived -= self.jobs.drain(..).count() as u64;
+    }
+
     /// Whether its results could still change after `now`, though it has left.
     pub(super) fn awaits_deadlines(&self, now: Nanos) -> bool {
         self.doomed.iter().any(|it| it.due > now)

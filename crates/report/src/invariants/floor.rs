@@ -1,0 +1,189 @@
+//! The floor, in every sliding window.
+//!
+//! Work counts when the host sees it finish, so the worst windows start at a finish or at the start of
+//! a stretch of waiting. A window is excused as much as its lane lost meanwhile, and that is known only
+//! once the grants in flight at its end have ended.
+
+use std::collections::VecDeque;
+
+use cotenant_core::{Grant, GrantId, Nanos, Ratio};
+
+use super::books::Books;
+use super::lane::Lane;
+use super::tenant::Tenant;
+use super::{Charges, require};
+
+/// Windows followed at once for one tenant; past that, only some are judged.
+const MOST_WINDOWS: usize = 1 << 16;
+/// The share of a lane that floors together may need and still be said to fit.
+const FULL: Ratio = Ratio::percent(97);
+
+/// The start of a window that is still open.
+#[derive(Clone, Copy, Debug)]
+struct Start {
+    at: Nanos,
+    done: Nanos,
+    lost: Nanos,
+}
+
+/// A window that fell short, and may yet be excused.
+#[derive(Clone, Copy, Debug)]
+struct Shortfall {
+    from: Nanos,
+    got: Nanos,
+    /// The lane's lost time that would excuse it.
+    excuse: Nanos,
+    /// It is judged when every grant before this one has ended.
+    after: GrantId,
+}
+
+/// One tenant's windows.
+#[derive(Debug, Default)]
+pub(super) struct Watch {
+    /// All its work before this step.
+    done: Nanos,
+    /// Its work in this step.
+    fresh: Nanos,
+    /// While it has work: the first grant made since. Earlier ones could not allow for its floor.
+    since_grant: Option<GrantId>,
+    starts: VecDeque<Start>,
+    shortfall: Option<Shortfall>,
+    /// Until when its windows overlap a time at which the lane's floors could not all fit.
+    unfit_until: Nanos,
+}
+
+impl Watch {
+    pub(super) fn credit(&mut self, work: Nanos) {
+        self.fresh += work;
+    }
+
+    /// Closes the windows that end before `instant`.
+    fn close(&mut self, instant: Nanos, window: Nanos, due: Nanos, lane: &Lane, after: GrantId) {
+        while let Some(start) = self.starts.front().copied().filter(|start| start.at + window < instant) {
+            self.starts.pop_front();
+            let got = self.done - start.done;
+            let excuse = start.lost + (due - got);
+            let worse = self.shortfall.is_none_or(|it| excuse > it.excuse);
+            if got < due && excuse > lane.lost && start.at >= self.unfit_until && worse {
+                let after = self.shortfall.map_or(after, |it| it.after.max(after));
+                self.shortfall = Some(Shortfall { from: start.at, got, excuse, after });
+            }
+        }
+    }
+}
+
+fn due(tenant: &Tenant) -> Option<Nanos> {
+    tenant.terms.floor.map(|floor| tenant.terms.window * floor)
+}
+
+/// The card time that `work` of the tenant's takes, as it has run lately.
+fn time_for(tenant: &Tenant, work: Nanos) -> Nanos {
+    let job = tenant.table.whole_job();
+    work * Ratio::of(job.estimate, job.worth.max(Nanos(1))) * tenant.stretch.get()
+}
+
+fn longest_piece(tenant: &Tenant) -> Nanos {
+    let size = tenant.jobs.iter().take(2).map(|job| job.size).max().unwrap_or(Ratio::ONE);
+    tenant.longest_piece * tenant.stretch.get() * size
+}
+
+fn claims(tenant: &Tenant) -> bool {
+    tenant.terms.floor.is_some()
+        && tenant.runnable().or(tenant.jobs.front().filter(|_| tenant.in_flight > 0)).is_some()
+}
+
+/// Whether the floors that claim `lane` can all be kept: each needs its share, a piece lost at each
+/// end of its window, and room for a piece of each of the others.
+fn floors_fit(books: &Books, lane: &Lane, window: Nanos) -> bool {
+    let need = |tenant: &Tenant| {
+        let time = time_for(tenant, due(tenant).unwrap_or_default());
+        Ratio::of(time, tenant.terms.window)
+            .0
+            .saturating_add(Ratio::of(longest_piece(tenant) * 2, window.min(tenant.terms.window)).0)
+    };
+    books.on(lane).filter(|it| claims(it)).map(need).fold(0, u64::saturating_add) <= FULL.0
+}
+
+/// Whether the tenant's floor could need the card before `instant`, allowing for the other floors.
+pub(super) fn may_be_due(books: &Books, tenant: &Tenant, instant: Nanos) -> bool {
+    let Some(due) = due(tenant).filter(|_| claims(tenant)) else { return false };
+    let others = books.on(books.lane_of(tenant)).filter(|it| it.id != tenant.id && claims(it));
+    let reserve: Nanos =
+        others.map(|it| time_for(it, self::due(it).unwrap_or_default()) + longest_piece(it)).sum();
+    let horizon = instant + reserve + longest_piece(tenant) * 2 + tenant.terms.window / 10;
+    let (watch, due) = (&tenant.watch, due * Ratio::percent(110));
+    let pressed =
+        |at: Nanos, got: Nanos| got < due && at + tenant.terms.window < horizon + time_for(tenant, due - got);
+    watch.starts.is_empty()
+        || watch.starts.iter().rev().any(|start| pressed(start.at, watch.done - start.done))
+}
+
+/// Whether a scheduler could fairly think that the floor needs the foreground's time for `grant`:
+/// it is soon due, or the tenant is not well ahead of its pace.
+pub(super) fn may_need(books: &Books, tenant: &Tenant, grant: &Grant) -> bool {
+    let (Some(floor), Some(oldest)) = (tenant.terms.floor, tenant.watch.starts.front()) else { return true };
+    let pace = (books.now - oldest.at) * floor * Ratio::percent(125) + tenant.table.sum(grant).worth * 2;
+    let longest_wait =
+        books.on(books.lane_of(tenant)).filter_map(|it| it.terms.deadline).max().unwrap_or_default();
+    tenant.watch.done - oldest.done <= pace
+        || may_be_due(books, tenant, books.now + grant.span + longest_wait)
+}
+
+pub(super) fn after_step(books: &mut Books, charges: &mut Charges) {
+    let (now, next_grant) = (books.now, books.next_grant);
+    let with_floor = |it: &&Tenant| it.terms.floor.is_some();
+    let unfit = |it: &&Tenant| !floors_fit(books, books.lane_of(it), it.terms.window);
+    let unfit: Vec<_> = books.tenants.values().filter(with_floor).filter(unfit).map(|it| it.id).collect();
+    for tenant in books.tenants.values_mut() {
+        let Some(due) = due(tenant) else { continue };
+        let (lane, window) = (&books.lanes[&tenant.terms.lane], tenant.terms.window);
+        let waiting = tenant.is_settled() && !tenant.jobs.is_empty();
+        let watch = &mut tenant.watch;
+        if unfit.contains(&tenant.id) {
+            (watch.unfit_until, watch.shortfall) = (now + Nanos(1), None);
+        }
+        watch.close(now, window, due, lane, next_grant);
+        let fresh = std::mem::take(&mut watch.fresh);
+        watch.done += fresh;
+        if !waiting {
+            watch.close(now + Nanos(1), window, due, lane, next_grant);
+            watch.starts.clear();
+            watch.since_grant = None;
+        } else {
+            let made_now =
+                lane.flights.iter().find(|flight| flight.granted == now).map_or(next_grant, |it| it.id);
+            let begins = watch.starts.is_empty() && lane.is_past(*watch.since_grant.get_or_insert(made_now));
+            if begins || (!fresh.is_zero() && (1..MOST_WINDOWS).contains(&watch.starts.len())) {
+                watch.starts.push_back(Start { at: now, done: watch.done, lost: lane.lost });
+            }
+        }
+        if let Some(shortfall) = watch.shortfall.take_if(|it| lane.is_past(it.after)) {
+            judge(tenant, shortfall, lane.lost, charges);
+        }
+    }
+}
+
+/// Grants still in flight are excused what they have outrun their spans by so far.
+pub(super) fn at_the_end(books: &mut Books, charges: &mut Charges) {
+    for tenant in books.tenants.values_mut() {
+        let Some(due) = due(tenant) else { continue };
+        let lane = &books.lanes[&tenant.terms.lane];
+        let overrun = lane.flights.front().map(|it| books.now - (lane.free_at.max(it.granted) + it.span));
+        tenant.watch.close(books.now + Nanos(1), tenant.terms.window, due, lane, books.next_grant);
+        if let Some(shortfall) = tenant.watch.shortfall.take() {
+            judge(tenant, shortfall, lane.lost + overrun.unwrap_or_default(), charges);
+        }
+    }
+}
+
+fn judge(tenant: &Tenant, shortfall: Shortfall, lost: Nanos, charges: &mut Charges) {
+    let (Shortfall { from, got, excuse, .. }, window) = (shortfall, tenant.terms.window);
+    let (due, from) = (due(tenant).unwrap_or_default(), from.as_seconds());
+    require!(
+        charges,
+        Floor,
+        tenant,
+        lost >= excuse,
+        "did {got} of the {due} that it was due in the {window} from {from:.6} s"
+    );
+}

@@ -1,0 +1,155 @@
+use cotenant_core::Ground::{Deadline, Floor, Spare};
+use cotenant_core::*;
+
+use crate::script::*;
+use crate::{Cause, Results, VramAction};
+
+fn causes(results: &Results, tenant: usize) -> Vec<(Cause, Option<&str>, f64)> {
+    let delays = &results.tenants[tenant].explanation.as_ref().unwrap().causes;
+    delays.iter().map(|it| (it.cause, it.behind.as_deref(), it.ms)).collect()
+}
+
+#[test]
+fn progress_and_blocks_count_finished_pieces() {
+    let mut script = Script::resident([background("a")]);
+    script.arrive(0).grant(0, 0, 0..4, Spare).grant(0, 0, 4..10, Spare).at(4).finish(0).at(8);
+    let results = script.results();
+    assert_eq!((results.blocks, results.tenants[0].progress_pct), (28, Some(50.0)));
+    assert_eq!((results.tenants[0].latency_ms.p50, results.tenants[0].min_window_progress_pct), (None, None));
+}
+
+#[test]
+fn a_miss_is_a_deadline_that_passed_within_the_run() {
+    let mut script = Script::resident([foreground("a")]);
+    script.arrive(0).grant(0, 0, 0..10, Deadline).at(15).finish(0).complete(0, 0);
+    script.at(20).arrive(0).arrive(0).drop_job(0, 2, DropCause::QueueFull);
+    let misses = |end| script.clone().at(end).results().tenants[0].deadline_misses;
+    assert_eq!([misses(34), misses(35)], [0, 2]);
+}
+
+#[test]
+fn windows_leave_out_the_time_evicted() {
+    let floored = Terms { floor: Some(Ratio::percent(2)), ..holding("a", 0, 8) };
+    let mut script = Script::resident([floored]);
+    script.arrive(0).grant(0, 0, 0..2, Spare).at(50).finish(0).at(120).join(holding("b", 1, 1));
+    script.drain(0, 1).evict(0, 1).at(121).event(Event::Released { tenant: TenantId(0) }).load(1).at(900);
+    let results = script.results();
+    let victim = &results.tenants[0];
+    assert_eq!(
+        (victim.min_window_progress_pct, victim.floor_held, victim.evictions),
+        (Some(2.0), Some(true), 1)
+    );
+    assert_eq!(results.vram.peak_mib, 8192);
+    let eviction = results.vram.decisions.iter().find(|it| it.action == VramAction::Evicted).unwrap();
+    assert_eq!(eviction.reason, "is evicted, freeing 8 GiB for b (priority 1)");
+}
+
+#[test]
+fn one_request_is_refused_once() {
+    let no_room = Note::Waiting { cause: WaitCause::NoRoom { short: Bytes::gib(1) } };
+    let mut script = Script::new();
+    script.join(holding("a", 0, 1)).note(0, no_room.clone()).note(0, no_room);
+    script.note(0, Note::Refused { cause: Refusal::TimedOut });
+    assert_eq!(script.results().tenants[0].refusals, 1);
+    assert_eq!(script.results().verdict().to_string(), "NOT OK: a was refused memory.");
+}
+
+#[test]
+fn a_load_that_ran_out_of_memory_never_counted() {
+    let mut script = Script::new();
+    script.header.config.vram.governed = false;
+    script
+        .join(holding("a", 0, 9))
+        .load(0)
+        .at(1)
+        .event(Event::LoadFailed { tenant: TenantId(0), out_of_memory: true });
+    let vram = script.results().vram;
+    assert_eq!((vram.peak_mib, vram.out_of_memory), (0, 1));
+}
+
+#[test]
+fn a_daemon_reuses_identifiers_and_forgets_the_oldest_tenants() {
+    let (mut script, tenant) = (Script::new(), TenantId(0));
+    for number in 0..5000 {
+        script
+            .at(number)
+            .event(Event::Declared { tenant, terms: Box::new(holding(&format!("t{number}"), 0, 1)) });
+        script.command(Command::Load { tenant, bytes: Bytes::gib(1) }).note(0, Note::Departed);
+    }
+    let results = script.results();
+    assert_eq!((results.tenants.len(), results.tenants_omitted, results.vram.peak_mib), (4096, 904, 1024));
+    assert_eq!((results.vram.decisions.len(), results.vram.decisions_omitted), (200, 4800));
+    assert_eq!(results.tenants[4095].name, "t4999");
+}
+
+/// A job of 10 ms arrives 1 ms into a block of 20 ms.
+fn blocked(ground: Ground, losses: Losses, ends: u64) -> Script {
+    let block = Terms { pieces: vec![PieceRun::timed(1, ms(20))], ..background("big") };
+    let mut script = Script::resident([foreground("a"), block]);
+    script.arrive(1).grant(1, 0, 0..1, ground).at(1).arrive(0).at(20).finish(1).complete(1, 0);
+    script.grant(0, 0, 0..10, Deadline).at(ends).finish_with(0, losses).complete(0, 0);
+    script
+}
+
+#[test]
+fn a_delay_is_split_whole_among_its_causes() {
+    let results =
+        blocked(Spare, Losses { bandwidth: ms(3), power: ms(2), processes: ms(4), ..Losses::default() }, 40)
+            .results();
+    let expected = [
+        (Cause::UncutBlock, Some("big"), 19.0),
+        (Cause::ProcessSwitch, None, 4.0),
+        (Cause::Bandwidth, None, 3.0),
+        (Cause::Power, None, 2.0),
+        (Cause::Unexplained, None, 1.0),
+    ];
+    assert_eq!(causes(&results, 0), expected);
+    assert!(
+        results.to_string().contains("Largest cause: work of big that could not be cut (66% of the delay)")
+    );
+}
+
+#[test]
+fn the_result_says_when_a_floor_won() {
+    let results = blocked(Floor, Losses::default(), 30).results();
+    assert_eq!(causes(&results, 0), [(Cause::Floor, Some("big"), 19.0)]);
+    assert!(results.notes[0].starts_with("The floor won over 1 deadline of a"), "{:?}", results.notes);
+}
+
+#[test]
+fn a_backlog_is_blamed_on_what_built_it() {
+    let mut script = blocked(Spare, Losses::default(), 30);
+    let arrival = Event::Arrived { tenant: TenantId(0), at: ms(20), size: Ratio::ONE };
+    script.steps.iter_mut().find(|step| step.at == ms(20)).unwrap().events.push(arrival);
+    script
+        .grant(0, 1, 0..10, Deadline)
+        .at(40)
+        .finish(0)
+        .note(0, Note::Completed { job: JobId(1), arrived: ms(20) });
+    assert_eq!(causes(&script.results(), 0), [(Cause::UncutBlock, Some("big"), 29.0)]);
+}
+
+#[test]
+fn reloads_partitions_and_long_jobs_are_named() {
+    let pieces = vec![PieceRun { estimate: ms(40), ..PieceRun::timed(1, ms(18)) }];
+    let mut script = Script::new();
+    script.join(Terms { pieces, sms: SmCount(10), ..foreground("a") }).load(0).arrive(0);
+    script
+        .at(7)
+        .event(Event::Loaded { tenant: TenantId(0) })
+        .grant(0, 0, 0..1, Deadline)
+        .at(47)
+        .finish(0)
+        .complete(0, 0);
+    let expected =
+        [(Cause::Partition, None, 22.0), (Cause::Reload, None, 7.0), (Cause::OwnLength, None, 3.0)];
+    assert_eq!(causes(&script.results(), 0), expected);
+}
+
+#[test]
+fn starvation_is_noted_and_names_stay_harmless() {
+    let results =
+        Script::resident([periodic("camera", 0), background("\x1b[2J")]).arrive(1).at(500).results();
+    let text = results.to_string();
+    assert!(text.contains("\\u{1b}[2J was starved to keep deadlines") && !text.contains('\x1b'), "{text}");
+}
