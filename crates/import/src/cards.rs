@@ -41,7 +41,14 @@ pub fn look_up(name: &str, sms: Option<SmCount>) -> Option<(SmCount, PeakRates)>
     let (_, listed, bandwidth, fp32, tensor) = CARDS[position(name)?];
     let sms = sms.unwrap_or(SmCount(listed));
     let part = f64::from(sms.0) / f64::from(listed);
-    Some((sms, PeakRates { bandwidth: bandwidth * 1e9 * part, fp32: fp32 * 1e12 * part, tensor: tensor * 1e12 * part }))
+    Some((
+        sms,
+        PeakRates {
+            bandwidth: bandwidth * 1e9 * part,
+            fp32: fp32 * 1e12 * part,
+            tensor: tensor * 1e12 * part,
+        },
+    ))
 }
 
 /// Whether two names, as a driver or a profile gives them, are of one model of card.

@@ -3,10 +3,22 @@
 //! Nothing here knows a backend or a scenario.
 
 mod cards;
+mod convert;
+mod demand;
+mod error;
+mod job;
 mod requests;
 mod stored;
+mod summary;
+mod table;
 mod text;
+mod trace;
 
 pub use cards::same_card;
-pub use requests::{LogError, LogOptions, LogTimes, read_requests};
-pub use stored::{WorkloadError, parse_workload, read_workload};
+pub use convert::{ImportOptions, Imported, import};
+pub use error::ImportError;
+pub use job::FoundBy;
+pub use requests::{LogError, LogOptions, LogTimes, Place, parse_requests, read_requests};
+pub use stored::{Timing, WorkloadError, parse_workload, read_workload};
+pub use summary::{JobSummary, Summary};
+pub use trace::UNPACKED_LIMIT;

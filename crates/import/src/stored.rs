@@ -151,7 +151,8 @@ fn default_registers() -> u32 {
 }
 
 fn ron_options() -> ron::Options {
-    ron::Options::default().with_default_extension(Extensions::IMPLICIT_SOME | Extensions::UNWRAP_VARIANT_NEWTYPES)
+    ron::Options::default()
+        .with_default_extension(Extensions::IMPLICIT_SOME | Extensions::UNWRAP_VARIANT_NEWTYPES)
 }
 
 /// Reads the workload file at `path`.
@@ -190,7 +191,8 @@ impl Stored {
     pub fn to_workload(&self) -> Result<Workload, WorkloadError> {
         let at = |place: String| move |problem| WorkloadError::Value { place, problem };
         let ops = self.ops.iter().enumerate().map(|(index, op)| {
-            op.to_op().map_err(|problem| at(format!("entry {} of `ops` ({})", index + 1, op.label()))(problem))
+            op.to_op()
+                .map_err(|problem| at(format!("entry {} of `ops` ({})", index + 1, op.label()))(problem))
         });
         let ops = ops.filter_map(Result::transpose).collect::<Result<Vec<_>, _>>()?;
         require(!ops.is_empty(), "a job needs at least one kernel or copy").map_err(at("`ops`".into()))?;
@@ -209,11 +211,17 @@ impl Stored {
             let all = sms.ok_or("timings need the card's `sms`")?;
             require((1..=all.0).contains(&timing.sms), "a timing's `sms` must be between 1 and the card's")?;
             let solo = nanos(timing.solo_ms * 1e3).filter(|solo| !solo.is_zero());
-            timings.push((SmCount(timing.sms), solo.ok_or("`solo_ms` must be above zero and at most a day")?));
+            timings
+                .push((SmCount(timing.sms), solo.ok_or("`solo_ms` must be above zero and at most a day")?));
         }
         timings.sort();
         require(timings.windows(2).all(|pair| pair[0].0 != pair[1].0), "two timings have the same `sms`")?;
-        Ok(Some(TracedCard { name: text::excerpt(&card.name), sms, rates: listed.map(|(_, rates)| rates), timings }))
+        Ok(Some(TracedCard {
+            name: text::excerpt(&card.name),
+            sms,
+            rates: listed.map(|(_, rates)| rates),
+            timings,
+        }))
     }
 }
 
@@ -241,7 +249,10 @@ impl StoredOp {
             Self::Copy(_) if own.is_zero() && !solo.is_zero() && host_gap.is_zero() => return Ok(None),
             Self::Copy(copy) => {
                 let exposed = if own == solo { 1.0 } else { own.as_seconds() / solo.as_seconds() };
-                Action::Copy { bytes: Bytes(((copy.bytes as f64 * exposed) as u64).max(1)), to_host: copy.to_host }
+                Action::Copy {
+                    bytes: Bytes(((copy.bytes as f64 * exposed) as u64).max(1)),
+                    to_host: copy.to_host,
+                }
             }
         };
         Ok(Some(Op { action, repeat: 1, host_gap }))
@@ -254,7 +265,10 @@ impl StoredKernel {
         require(self.blocks > 0, "`blocks` must be at least 1")?;
         require((1..=1024).contains(&self.threads), "`threads` must be between 1 and 1024")?;
         require((1..=255).contains(&self.registers), "`registers` must be between 1 and 255")?;
-        require(Bytes(self.shared_memory) <= Bytes::mib(1), "`shared_memory` is in bytes, and at most 1 MiB")?;
+        require(
+            Bytes(self.shared_memory) <= Bytes::mib(1),
+            "`shared_memory` is in bytes, and at most 1 MiB",
+        )?;
         require((1..=16).contains(&cluster), "`cluster` must be between 1 and 16")?;
         require(self.blocks % cluster == 0, "`blocks` must be a multiple of `cluster`")?;
         require((0.0..1e24).contains(&self.flops), "`flops` must be between 0 and 1e24")?;
@@ -290,13 +304,17 @@ fn nanos(micros: f64) -> Option<Nanos> {
 impl fmt::Display for Stored {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let layout = ron::ser::PrettyConfig::new().depth_limit(2).compact_structs(true).new_line("\n");
-        writeln!(f, "// One job, written by `cotenant import`. Use it in a scenario as `work: File(\"...\")`.")?;
+        writeln!(
+            f,
+            "// One job, written by `cotenant import`. Use it in a scenario as `work: File(\"...\")`."
+        )?;
         writeln!(f, "Workload(\n    version: {},", self.version)?;
         writeln!(f, "    source: {},", inline(&self.source, &layout)?)?;
         if let Some(card) = &self.card {
             writeln!(f, "    card: {},", inline(card, &layout)?)?;
         }
-        let timings = self.timings.iter().map(|timing| inline(timing, &layout)).collect::<Result<Vec<_>, _>>()?;
+        let timings =
+            self.timings.iter().map(|timing| inline(timing, &layout)).collect::<Result<Vec<_>, _>>()?;
         writeln!(f, "    // Times measured alone on a part of that card, such as (sms: 64, solo_ms: 9.5).")?;
         writeln!(f, "    timings: [{}],\n    ops: [", timings.join(", "))?;
         for op in &self.ops {

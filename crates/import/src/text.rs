@@ -12,6 +12,10 @@ pub const TEXT_LIMIT: Bytes = Bytes::mib(512);
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
+#[derive(Debug, thiserror::Error)]
+#[error("its unpacked size is past the limit of {0}")]
+pub struct PastLimit(pub Bytes);
+
 /// A reader that fails, where `Read::take` would pretend that the file had ended.
 struct Limited<R> {
     inner: R,
@@ -24,8 +28,7 @@ impl<R: Read> Read for Limited<R> {
         let count = self.inner.read(buffer)?;
         self.read += Bytes(count as u64);
         if self.read > self.limit {
-            let message = format!("its unpacked size is past the limit of {}", self.limit);
-            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, PastLimit(self.limit)));
         }
         Ok(count)
     }
@@ -87,7 +90,8 @@ pub fn decode(bytes: Vec<u8>) -> io::Result<String> {
 /// A user's text, made short and safe to show in a terminal.
 pub fn excerpt(text: &str) -> String {
     const SHOWN: usize = 60;
-    let shown = text.chars().take(SHOWN).map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c });
+    let shown =
+        text.chars().take(SHOWN).map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c });
     shown.chain(text.chars().nth(SHOWN).map(|_| '…')).collect()
 }
 

@@ -3,6 +3,7 @@
 mod completions;
 mod devices;
 mod failure;
+mod import;
 mod init;
 mod input;
 mod output;
@@ -28,6 +29,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Init(init::Args),
+    Import(import::Args),
     Devices(devices::Args),
     Completions(completions::Args),
 }
@@ -36,6 +38,7 @@ impl Command {
     fn run(self) -> Result<(), Failure> {
         match self {
             Self::Init(args) => init::run(args),
+            Self::Import(args) => import::run(args),
             Self::Devices(args) => devices::run(args),
             Self::Completions(args) => completions::run(args),
         }

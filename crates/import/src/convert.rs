@@ -1,0 +1,231 @@
+//! A trace to a workload file.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use cotenant_core::{Bytes, Kernel, Nanos, SmCount, Workload};
+
+use crate::demand::{self, Estimate, Name};
+use crate::job::{self, Step, Timeline, Typical};
+use crate::stored::{self, Stored, StoredCopy, StoredKernel, StoredMath, StoredOp};
+use crate::summary::JobSummary;
+use crate::text::excerpt;
+use crate::trace::{Shape, Trace, UNPACKED_LIMIT, Work};
+use crate::{FoundBy, ImportError, Summary, Timing, WorkloadError, cards};
+
+/// A job is cut off after so many operations, which bounds memory.
+const LONGEST_JOB: usize = 200_000;
+/// Stands in for a card that the trace does not name: the middle of the range.
+const USUAL_CARD: &str = "A100";
+
+/// How to import a trace.
+#[derive(Clone, Debug, Default)]
+pub struct ImportOptions {
+    /// The GPU whose kernels are taken; needed if several have some.
+    pub gpu: Option<u32>,
+    /// Whether to drop the host's gaps, as a CUDA graph would.
+    pub graph: bool,
+    /// The name, or a part of it, of the range that marks a job.
+    pub range: Option<String>,
+    /// The number of equal jobs that the whole trace holds.
+    pub jobs: Option<usize>,
+    /// The card's name, for a trace that lacks it.
+    pub card: Option<String>,
+    /// Times measured alone on parts of the card.
+    pub timings: Vec<Timing>,
+    /// The most that the trace may unpack to, in place of [`UNPACKED_LIMIT`].
+    pub max_unpacked: Option<Bytes>,
+}
+
+/// A workload made from a trace.
+#[derive(Debug)]
+pub struct Imported {
+    /// What was found.
+    pub summary: Summary,
+    stored: Stored,
+}
+
+impl Imported {
+    /// The text of the workload file.
+    pub fn text(&self) -> String {
+        self.stored.to_string()
+    }
+
+    /// The workload, as a scenario would read it from that file.
+    pub fn workload(&self) -> Result<Workload, WorkloadError> {
+        self.stored.to_workload()
+    }
+}
+
+/// Reads the trace at `path` and makes a workload of its typical job.
+pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, ImportError> {
+    let trace = Trace::read(path, options.max_unpacked.unwrap_or(UNPACKED_LIMIT))?;
+    let gpu = choose_gpu(&trace, options.gpu)?;
+    let timeline = Timeline::new(trace, gpu);
+    let mut warnings = Vec::new();
+    let (stored_card, card) = identify_card(&timeline.trace, gpu, options, &mut warnings);
+    let (mut jobs, found_by) = job::find(&timeline, options)?;
+    if let Some(longest) = jobs.iter().map(|job| job.len()).max().filter(|&longest| longest > LONGEST_JOB) {
+        jobs.iter_mut().for_each(|job| job.end = job.end.min(job.start + LONGEST_JOB));
+        warnings.push(format!(
+            "a job has {longest} operations, and only the first {LONGEST_JOB} are kept; mark shorter jobs with --range or --jobs"
+        ));
+    }
+    let typical = Typical::of(&timeline, &jobs, card.sms);
+    let estimates = demand::estimate(&timeline, &typical.steps, card);
+    let ops = typical
+        .steps
+        .iter()
+        .zip(estimates)
+        .map(|(step, estimate)| stored_op(&timeline.trace, step, estimate, card.sms, options.graph));
+    let stored = Stored {
+        version: stored::VERSION,
+        source: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        card: stored_card,
+        timings: options.timings.clone(),
+        ops: ops.collect(),
+    };
+    stored.to_workload()?;
+
+    let times = || {
+        timeline
+            .trace
+            .activities
+            .iter()
+            .filter(|a| timeline.trace.is_kernel(a))
+            .map(|a| i128::from(a.span.length()))
+    };
+    let mut summary = Summary {
+        version: 1,
+        gpu,
+        card: stored.card.as_ref().map(|card| card.name.clone()).filter(|name| !name.is_empty()),
+        kernels_read: times().count(),
+        kernel_time_us: times().sum::<i128>() as f64 / 1e3,
+        jobs_found: jobs.len(),
+        found_by,
+        job: JobSummary::of(&stored),
+        warnings,
+    };
+    add_warnings(&mut summary, &timeline.trace, &typical);
+    Ok(Imported { summary, stored })
+}
+
+fn choose_gpu(trace: &Trace, wanted: Option<u32>) -> Result<u32, ImportError> {
+    let gpus: BTreeSet<_> =
+        trace.activities.iter().filter(|a| trace.is_kernel(a)).map(|a| trace.launch(a).gpu).collect();
+    let present = gpus.iter().take(16).map(u32::to_string).collect::<Vec<_>>().join(", ");
+    match (wanted, gpus.first()) {
+        (_, None) => Err(ImportError::NoKernels),
+        (Some(wanted), _) if gpus.contains(&wanted) => Ok(wanted),
+        (Some(wanted), _) => Err(ImportError::NoSuchGpu { wanted, present }),
+        (None, Some(&only)) if gpus.len() == 1 => Ok(only),
+        (None, _) => Err(ImportError::SeveralGpus(present)),
+    }
+}
+
+fn identify_card(
+    trace: &Trace,
+    gpu: u32,
+    options: &ImportOptions,
+    warnings: &mut Vec<String>,
+) -> (Option<stored::Card>, demand::Card) {
+    let device = trace.devices.get(&gpu).cloned().unwrap_or_default();
+    let name = options.card.as_deref().or(device.name.as_deref()).map(excerpt);
+    let sms = device.sms.map(SmCount);
+    let listed = name.as_deref().and_then(|name| cards::look_up(name, sms));
+    if listed.is_none() {
+        let cause = name.as_ref().map_or("the trace does not name its card".into(), |name| {
+            format!("the rates of {name} are not known")
+        });
+        warnings.push(format!("{cause}, so on another card its times are scaled by SMs at best; name it, or one like it, with --card"));
+    }
+    let (assumed_sms, rates) = listed.or(cards::look_up(USUAL_CARD, sms)).expect("the usual card is listed");
+    let sms = sms.or(listed.map(|(sms, _)| sms)).map(|sms| sms.0);
+    let stored =
+        (name.is_some() || sms.is_some()).then(|| stored::Card { name: name.unwrap_or_default(), sms });
+    (stored, demand::Card { sms: assumed_sms.0, rates })
+}
+
+fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bool) -> StoredOp {
+    let micros = |time: Nanos| time.0 as f64 / 1e3;
+    let launch = trace.launch(&step.activity);
+    let (solo_us, overlap_us, stream) = (micros(step.solo), micros(step.overlap), launch.stream);
+    let gap_us = if graph { 0.0 } else { micros(step.host_gap) };
+    // The driver does these with kernels of its own, whose shape no profiler shows.
+    let mover = |name, bytes: u64, passes: f64| {
+        let shape =
+            Shape { blocks: bytes.div_ceil(4096).clamp(1, 1 << 20) as u32, threads: 256, ..Shape::default() };
+        (name, shape, Estimate { bytes: bytes as f64 * passes, ..Estimate::default() })
+    };
+    let (name, shape, estimate) = match launch.work {
+        Work::HostCopy { bytes, to_host } => {
+            return StoredOp::Copy(StoredCopy { bytes, to_host, solo_us, stream, overlap_us, gap_us });
+        }
+        Work::Kernel { name, shape } => (trace.texts[name].as_str(), shape, estimate),
+        Work::Memset { bytes } => mover("memset", bytes, 1.0),
+        Work::DeviceCopy { bytes } => mover("memcpy", bytes, 2.0),
+    };
+    let shape =
+        if is_known(shape) { shape } else { Shape { blocks: sms.saturating_mul(32), threads: 256, ..shape } };
+    let traits = Name::new(name);
+    StoredOp::Kernel(StoredKernel {
+        name: demand::short_name(name),
+        solo_us,
+        blocks: shape.blocks,
+        threads: shape.threads,
+        registers: if shape.registers == 0 { Kernel::DEFAULT_REGISTERS } else { shape.registers.min(255) },
+        shared_memory: shape.shared_memory.into(),
+        cluster: Some(traits.cluster(shape)).filter(|&cluster| cluster > 1),
+        persistent: traits.is_persistent(shape, sms),
+        flops: estimate.flops.round(),
+        math: if estimate.tensor { StoredMath::Tensor } else { StoredMath::Fp32 },
+        bytes: estimate.bytes as u64,
+        guessed: estimate.guessed,
+        stream,
+        overlap_us,
+        gap_us,
+    })
+}
+
+fn is_known(shape: Shape) -> bool {
+    shape.blocks > 0 && shape.threads > 0
+}
+
+fn add_warnings(summary: &mut Summary, trace: &Trace, typical: &Typical) {
+    let (job, jobs) = (&summary.job, summary.jobs_found);
+    let shapeless = |step: &&Step| matches!(trace.launch(&step.activity).work, Work::Kernel { shape, .. } if !is_known(shape));
+    let shapeless = typical.steps.iter().filter(shapeless).count();
+    let checks = [
+        (
+            summary.found_by == FoundBy::WholeTrace && summary.kernels_read > 1,
+            "no steps or repeats were found, so the whole trace is one job; if it is not, use --range or --jobs".into(),
+        ),
+        (
+            summary.found_by == FoundBy::Repetition,
+            format!("the {jobs} repeats may be layers of fewer jobs, since no pause marks their ends; if so, use --jobs or --range"),
+        ),
+        (
+            typical.alike * 2 <= jobs && jobs > 1,
+            format!("the jobs launch different kernels; the one written stands for {} of {jobs}", typical.alike),
+        ),
+        (shapeless > 0, format!("{shapeless} kernels have no launch shape, and are taken to fill the card")),
+        (
+            job.guessed_time_pct > 25.0,
+            format!(
+                "demand was guessed for {}% of the kernel time; a PyTorch trace of eager mode with record_shapes=True gives better estimates",
+                job.guessed_time_pct
+            ),
+        ),
+        (
+            typical.steps.iter().any(|step| step.overlap > Nanos::micros(5)) && job.streams > 1,
+            format!("work on {} streams overlaps; it is run as one stream that takes as long", job.streams),
+        ),
+        (
+            job.host_time_us > 1.5 * job.kernel_time_us,
+            "the host is slower than the card, and the profiler slows it further; use --graph if the model runs as a CUDA graph".into(),
+        ),
+    ];
+    summary.warnings.extend(
+        checks.into_iter().filter_map(|(applies, warning): (bool, String)| applies.then_some(warning)),
+    );
+}

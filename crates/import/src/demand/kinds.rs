@@ -1,0 +1,235 @@
+//! What a kernel's name and launch shape tell about it.
+
+use crate::trace::Shape;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Matrix products and convolutions.
+    Matrix,
+    Attention,
+    /// Changes a convolution's input to the layout that its main kernel wants.
+    LayoutIn,
+    /// Changes a convolution's output back.
+    LayoutOut,
+    Elementwise,
+    /// Waits on other cards for most of its time.
+    Communication,
+    Other,
+}
+
+/// A kernel's name in lower case.
+pub struct Name(String);
+
+impl Name {
+    pub fn new(name: &str) -> Self {
+        Self(name.to_ascii_lowercase())
+    }
+
+    pub fn has(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| self.0.contains(word))
+    }
+
+    pub fn kind(&self) -> Kind {
+        const MATRIX: [&str; 13] = [
+            "gemm",
+            "gemv",
+            "nvjet",
+            "xmma",
+            "cutlass",
+            "convolve",
+            "conv2d",
+            "conv_depthwise",
+            "scudnn",
+            "grad_alg",
+            "grad_engine",
+            "matmul",
+            "triton_tem",
+        ];
+        match () {
+            () if self.has(&["nccl"]) => Kind::Communication,
+            () if self.has(&["elementwise_kernel", "triton_poi"]) => Kind::Elementwise,
+            () if self.has(&["nchwtonhwc", "addpadding"]) => Kind::LayoutIn,
+            () if self.has(&["nhwctonchw"]) => Kind::LayoutOut,
+            () if self.has(&["splitkreduce", "_combine"]) => Kind::Other,
+            () if self.has(&["flash", "fmha", "sdpa", "attention", "attn"]) => Kind::Attention,
+            () if self.has(&MATRIX) || self.has(&["cudnn_generated", "884cudnn", "1688cudnn"]) => {
+                Kind::Matrix
+            }
+            () => Kind::Other,
+        }
+    }
+
+    /// How many half-precision operations one of its own takes the tensor cores for; nothing if it does not use them.
+    pub fn tensor_cost(&self) -> Option<f64> {
+        const TENSOR: [&str; 12] = [
+            "mma",
+            "nvjet",
+            "tensorop",
+            "s884",
+            "h884",
+            "1688",
+            "16816",
+            "flash",
+            "fmha",
+            "sdpa",
+            "triton_tem",
+            "cudnn_generated",
+        ];
+        match () {
+            () if !self.has(&TENSOR) || self.has(&["ffma", "simt", "gemm_f32f32_f32f32"]) => None,
+            () if self.has(&["tf32", "tensorop_s1688", "_sss_"]) && !self.has(&["f16"]) => Some(2.0),
+            () if self.has(&["e4m3", "e5m2", "i8i8", "_qq"]) => Some(0.5),
+            () => Some(1.0),
+        }
+    }
+
+    /// The bytes in an element, by the types in the name.
+    pub fn element_size(&self) -> f64 {
+        match () {
+            () if self
+                .has(&["half", "f16", "fp16", "bfloat16", "_hsh_", "_tst_", "_hhh_", "h884", "h1688"]) =>
+            {
+                2.0
+            }
+            () if self.has(&["double", "dgemm"]) => 8.0,
+            () => 4.0,
+        }
+    }
+
+    /// The numbers in the first group such as `128x64` after `marker`.
+    fn numbers_after(&self, marker: &str) -> Vec<u32> {
+        let rest = self.0.split_once(marker).map_or("", |(_, rest)| rest).trim_start_matches("(int)");
+        rest.split(|c: char| !c.is_ascii_digit() && c != 'x')
+            .next()
+            .unwrap_or("")
+            .split('x')
+            .map_while(|n| n.parse().ok())
+            .collect()
+    }
+
+    /// cuBLAS names a kernel `nvjet_..._192x192_64x4_2x1_...`: its tile, its depth and stages, and its cluster.
+    fn nvjet_pair(&self, index: usize) -> Option<(u32, u32)> {
+        let pairs = self.0.strip_prefix("nvjet")?.split('_').filter_map(|part| part.split_once('x'));
+        pairs.filter_map(|(one, two)| one.parse().ok().zip(two.parse().ok())).nth(index)
+    }
+
+    /// Whether it multiplies a matrix by a few vectors, and so streams its weights.
+    pub fn is_thin(&self) -> bool {
+        self.has(&["gemv", "splitkv", "paged", "decode"])
+            || self.nvjet_pair(0).is_some_and(|(one, two)| one.min(two) <= 32)
+    }
+
+    /// Blocks per cluster; PyTorch's traces have it in the name alone.
+    pub fn cluster(&self, shape: Shape) -> u32 {
+        let product = |numbers: Vec<u32>| numbers.into_iter().fold(1, u32::saturating_mul);
+        let named = match self.nvjet_pair(2) {
+            Some((one, two)) => one.saturating_mul(two),
+            None => product(self.numbers_after("cgasize")).max(product(self.numbers_after("_cga"))),
+        };
+        let cluster = if shape.cluster > 0 { shape.cluster } else { named };
+        if (1..=16).contains(&cluster) && shape.blocks % cluster == 0 { cluster } else { 1 }
+    }
+
+    /// Whether its blocks stay on the card and loop over the work, their number set by the card and not by the problem.
+    pub fn is_persistent(&self, shape: Shape, sms: u32) -> bool {
+        let registers = shape.registers.saturating_mul(shape.threads);
+        let per_sm = (65_536 / registers.max(1))
+            .min(233_472 / shape.shared_memory.max(1))
+            .min(2048 / shape.threads)
+            .max(1);
+        let one_wave = shape.blocks <= sms.saturating_mul(per_sm);
+        // Clusters leave some SMs of each GPC unused.
+        let nearly_full = per_sm == 1 && f64::from(shape.blocks) >= 0.85 * f64::from(sms);
+        match self.kind() {
+            Kind::Matrix | Kind::Attention => {
+                one_wave && (nearly_full || shape.blocks % sms == 0 || self.has(&["nvjet"]))
+            }
+            Kind::Other => {
+                one_wave
+                    && shape.blocks % sms == 0
+                    && (per_sm == 1 || self.has(&["persistent", "grid_stride"]))
+            }
+            _ => false,
+        }
+    }
+
+    /// The traffic of one of PyTorch's elementwise kernels, whose template arguments give a thread's elements.
+    pub fn elementwise_bytes(&self, shape: Shape) -> Option<f64> {
+        let per_thread = match self.numbers_after("vectorized_elementwise_kernel<").first() {
+            Some(&width) => width.max(4),
+            None if self.has(&["unrolled_elementwise"]) => 4,
+            None => *self.numbers_after(&format!("elementwise_kernel<{}, ", shape.threads)).first()?,
+        };
+        let binary =
+            self.has(&["binaryfunctor", "functor_add", "addfunctor", "mulfunctor", "threshold", "backward"]);
+        let element = if per_thread == 8 { 2.0 } else { self.element_size() };
+        Some(
+            f64::from(shape.blocks)
+                * f64::from(shape.threads)
+                * f64::from(per_thread)
+                * element
+                * if binary { 3.0 } else { 2.0 },
+        )
+    }
+}
+
+/// A name for people: without its return type, namespaces and parameters, and with the functor that tells kernels apart.
+pub fn short_name(name: &str) -> String {
+    const LONGEST: usize = 72;
+    let name = name
+        .strip_prefix("void ")
+        .unwrap_or(name)
+        .replace("(anonymous namespace)::", "")
+        .replace("<unnamed>::", "");
+    let (path, arguments) = name.split_once(['<', '(']).unwrap_or((&name, ""));
+    let base = path.rsplit("::").next().unwrap_or(path).trim();
+    let generic =
+        base.contains("elementwise_kernel") || base.starts_with("Kernel") || base == "reduce_kernel";
+    let plumbing = [
+        "at",
+        "native",
+        "int",
+        "void",
+        "gpu_kernel_impl",
+        "gpu_kernel_impl_nocast",
+        "ReduceOp",
+        "float",
+        "c10",
+        "Half",
+    ];
+    let mut words = arguments.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let detail = words.find(|word| {
+        word.starts_with(char::is_alphabetic) && !plumbing.contains(word) && !word.ends_with("naryFunctor")
+    });
+    let short = match detail.filter(|_| generic) {
+        Some(detail) => format!("{base}<{detail}>"),
+        None => base.to_owned(),
+    };
+    short.chars().filter(|c| !c.is_control()).take(LONGEST).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GEMM: Shape =
+        Shape { blocks: 132, threads: 384, registers: 168, shared_memory: 213_204, cluster: 0 };
+
+    #[test]
+    fn a_library_product_is_persistent_and_clustered() {
+        let name = Name::new("nvjet_sm90_hsh_192x192_64x4_2x1_v_bz_coopB_TNN");
+        assert_eq!((name.kind(), name.tensor_cost(), name.cluster(GEMM)), (Kind::Matrix, Some(1.0), 2));
+        assert!(name.is_persistent(GEMM, 132));
+        assert!(!Name::new("sm90_xmma_gemm").is_persistent(Shape { blocks: 1000, ..GEMM }, 132));
+        assert_eq!(Name::new("ampere_sgemm_32x32").tensor_cost(), None);
+    }
+
+    #[test]
+    fn an_addition_moves_three_tensors() {
+        let name =
+            "void at::native::vectorized_elementwise_kernel<8, at::native::CUDAFunctor_add<c10::Half>>(int)";
+        let shape = Shape { blocks: 9216, threads: 128, ..Shape::default() };
+        assert_eq!(Name::new(name).elementwise_bytes(shape), Some(3.0 * 2.0 * 32.0 * 384.0 * 768.0));
+        assert_eq!(short_name(name), "vectorized_elementwise_kernel<CUDAFunctor_add>");
+    }
+}

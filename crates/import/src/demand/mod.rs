@@ -1,0 +1,148 @@
+//! Estimates of what each kernel asks of the card.
+
+mod kinds;
+mod operators;
+
+use std::collections::BTreeMap;
+
+use cotenant_core::PeakRates;
+
+use self::kinds::Kind;
+pub use self::kinds::{Name, short_name};
+pub use self::operators::may_launch;
+use self::operators::{Cost, Inputs};
+use crate::job::{Step, Timeline};
+use crate::trace::{Id, Shape, Work};
+
+/// The card that a trace was taken on, as far as it is known.
+#[derive(Clone, Copy)]
+pub struct Card {
+    pub sms: u32,
+    pub rates: PeakRates,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Estimate {
+    /// On the tensor cores, the half-precision operations that take as long.
+    pub flops: f64,
+    pub tensor: bool,
+    pub bytes: f64,
+    /// Whether it comes from the kernel's kind and launch shape, for want of operator shapes.
+    pub guessed: bool,
+}
+
+struct Launched {
+    name: Name,
+    kind: Kind,
+    shape: Shape,
+    seconds: f64,
+}
+
+/// One estimate for each step; those of copies are empty.
+pub fn estimate(timeline: &Timeline, steps: &[Step], card: Card) -> Vec<Estimate> {
+    let trace = &timeline.trace;
+    let launched = |step: &Step| match trace.launch(&step.activity).work {
+        Work::Kernel { name, shape } => {
+            let name = Name::new(&trace.texts[name]);
+            Some(Launched { kind: name.kind(), name, shape, seconds: step.solo.as_seconds() })
+        }
+        _ => None,
+    };
+    let mut estimates = vec![Estimate::default(); steps.len()];
+    let mut operators: BTreeMap<(usize, Id), Vec<usize>> = BTreeMap::new();
+    for (index, step) in steps.iter().enumerate() {
+        let Some(kernel) = launched(step) else { continue };
+        estimates[index] = kernel.guess(card);
+        if let Some(operator) = timeline.operator(&step.activity) {
+            operators.entry(operator).or_default().push(index);
+        }
+    }
+    for ((_, signature), members) in operators {
+        let kernels: Vec<_> = members.iter().filter_map(|&index| launched(&steps[index])).collect();
+        let [name, dimensions, types, values] =
+            trace.signatures[signature].map(|part| trace.texts[part].as_str());
+        let element = kernels.iter().map(|kernel| kernel.name.element_size()).fold(8.0, f64::min);
+        let Some(cost) = Inputs::parse(dimensions, types, values, element).cost(name) else { continue };
+        for (kernel, &index) in kernels.iter().zip(&members) {
+            estimates[index] = kernel.share(cost, &kernels, card).unwrap_or(estimates[index]);
+        }
+    }
+    estimates
+}
+
+impl Launched {
+    fn multiplies(&self) -> bool {
+        matches!(self.kind, Kind::Matrix | Kind::Attention)
+    }
+
+    /// Its part of the `cost` of the operator that launched `all`; nothing for a helper whose work that leaves out.
+    fn share(&self, cost: Cost, all: &[Self], card: Card) -> Option<Estimate> {
+        let has_product = cost.flops > 0.0 && all.iter().any(Self::multiplies);
+        let main = |kernel: &&Self| !has_product || kernel.multiplies();
+        let (flops, bytes) = match self.kind {
+            _ if self.multiplies() && cost.flops == 0.0 => return None,
+            Kind::LayoutIn if has_product => (0.0, self.tile_bytes().min(2.0 * cost.read)),
+            Kind::LayoutOut if has_product => (0.0, self.tile_bytes().min(2.0 * cost.written)),
+            _ if main(&self) => {
+                let seconds: f64 = all.iter().filter(main).map(|kernel| kernel.seconds).sum();
+                let part = self.seconds / seconds.max(1e-9);
+                // An operator with two long kernels, such as a normalisation, reads its input in each.
+                let again = if !has_product && (0.2..0.8).contains(&part) { cost.read } else { 0.0 };
+                (cost.flops * part, (cost.read + cost.written + again) * part)
+            }
+            _ => return None,
+        };
+        let tensor_cost = self.name.tensor_cost().filter(|_| flops > 0.0);
+        let estimate = Estimate {
+            flops: flops * tensor_cost.unwrap_or(1.0),
+            tensor: tensor_cost.is_some(),
+            bytes,
+            guessed: false,
+        };
+        Some(self.within_reach(estimate, card))
+    }
+
+    /// cuDNN's layout kernels read and write a tile of 32 by 32 elements in each block.
+    fn tile_bytes(&self) -> f64 {
+        f64::from(self.shape.blocks) * 1024.0 * 2.0 * self.name.element_size()
+    }
+
+    /// Typical parts of the card's peak rates for its kind, on the SMs that it fills.
+    fn guess(&self, card: Card) -> Estimate {
+        let (arithmetic, traffic) = match self.kind {
+            Kind::Matrix | Kind::Attention if self.name.is_thin() => (0.02, 0.8),
+            Kind::Matrix => (0.55, 0.25),
+            Kind::Attention => (0.4, 0.2),
+            Kind::Elementwise => (0.0, 0.7),
+            Kind::Communication => (0.0, 0.1),
+            Kind::LayoutIn | Kind::LayoutOut | Kind::Other => (0.0, 0.4),
+        };
+        // Half of the SMs are enough to fill the memory bus.
+        let filled = f64::from(self.shape.blocks) / f64::from(card.sms);
+        let counted = match self.kind {
+            Kind::Elementwise => self.name.elementwise_bytes(self.shape),
+            Kind::LayoutIn | Kind::LayoutOut => Some(self.tile_bytes()),
+            _ => None,
+        };
+        let bytes =
+            counted.unwrap_or(traffic * (2.0 * filled).min(1.0) * card.rates.bandwidth * self.seconds);
+        let tensor = self.multiplies() && self.name.tensor_cost().is_some();
+        let flops = arithmetic * filled.min(1.0) * card.peak(tensor) * self.seconds;
+        self.within_reach(Estimate { flops, tensor, bytes, guessed: true }, card)
+    }
+
+    /// Fast algorithms, views and the cache do less than the shapes say, and never more than the card can.
+    fn within_reach(&self, estimate: Estimate, card: Card) -> Estimate {
+        Estimate {
+            flops: estimate.flops.min(card.peak(estimate.tensor) * self.seconds),
+            bytes: estimate.bytes.min(card.rates.bandwidth * self.seconds),
+            ..estimate
+        }
+    }
+}
+
+impl Card {
+    fn peak(self, tensor: bool) -> f64 {
+        if tensor { self.rates.tensor } else { self.rates.fp32 }
+    }
+}

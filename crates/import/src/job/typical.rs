@@ -1,0 +1,127 @@
+//! One job that stands for all that a trace holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cotenant_core::Nanos;
+
+use super::order::BEFORE_TRACE;
+use super::{Job, Timeline};
+use crate::trace::{Activity, Work};
+
+/// Medians are taken over at most this many jobs, spread over the trace.
+const MOST_SAMPLES: usize = 101;
+/// A queued kernel starts within this of its predecessor's end; after a longer gap it was waiting for the host.
+const QUEUED_NANOS: i64 = 4_000;
+
+/// An operation of the typical job.
+pub struct Step {
+    pub activity: Activity,
+    pub solo: Nanos,
+    /// The part of `solo` that is charged to what ran beside it on other streams.
+    pub overlap: Nanos,
+    pub host_gap: Nanos,
+}
+
+pub struct Typical {
+    /// In the order in which they started.
+    pub steps: Vec<Step>,
+    /// The jobs that launch exactly these operations.
+    pub alike: usize,
+}
+
+impl Typical {
+    /// The commonest sequence of launches, with each one's median time.
+    pub fn of(timeline: &Timeline, jobs: &[Job], sms: u32) -> Self {
+        let alike = commonest(timeline, jobs);
+        let samples: Vec<_> = alike.iter().step_by(alike.len().div_ceil(MOST_SAMPLES)).collect();
+        let shown = samples[samples.len() / 2].clone();
+        let mut order: Vec<_> = (0..shown.len()).collect();
+        order.sort_by_key(|&step| timeline.activity(shown.start + step).span.start);
+        let activities: Vec<_> = order.iter().map(|&step| *timeline.activity(shown.start + step)).collect();
+        let gaps: Vec<_> = samples.iter().map(|job| host_gaps(timeline, job, &order)).collect();
+        let shares = own_shares(timeline, &activities, sms);
+        let steps = activities.into_iter().enumerate().map(|(index, activity)| {
+            let solo =
+                median(samples.iter().map(|job| timeline.activity(job.start + order[index]).span.length()));
+            let overlap = Nanos((solo.0 as f64 * (1.0 - shares[index])).round() as u64).min(solo);
+            Step { activity, solo, overlap, host_gap: median(gaps.iter().map(|gaps| gaps[index])) }
+        });
+        Self { steps: steps.collect(), alike: alike.len() }
+    }
+}
+
+fn median(values: impl Iterator<Item = i64>) -> Nanos {
+    let mut values: Vec<_> = values.collect();
+    values.sort_unstable();
+    Nanos(values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]).max(0) as u64)
+}
+
+/// The largest group of jobs with the same launches; among groups of one size, that of middling time.
+fn commonest(timeline: &Timeline, jobs: &[Job]) -> Vec<Job> {
+    let mut groups: BTreeMap<_, Vec<u32>> = BTreeMap::new();
+    for (index, job) in jobs.iter().enumerate() {
+        // FNV-1a; the length beside it keeps a collision harmless.
+        let hash = job.clone().fold(0xcbf2_9ce4_8422_2325_u64, |hash, at| {
+            (hash ^ u64::from(timeline.activity(at).launch)).wrapping_mul(0x100_0000_01b3)
+        });
+        groups.entry((job.len(), hash)).or_default().push(index as u32);
+    }
+    let most = groups.values().map(Vec::len).max();
+    let mut groups: Vec<_> = groups.into_values().filter(|group| Some(group.len()) == most).collect();
+    let busy = |job: Job| job.map(|at| i128::from(timeline.activity(at).span.length())).sum::<i128>();
+    groups.sort_by_cached_key(|group| busy(jobs[group[0] as usize].clone()));
+    groups[groups.len() / 2].iter().map(|&index| jobs[index as usize].clone()).collect()
+}
+
+/// The time from each issue to the next, for a host that starts with the card idle.
+fn host_gaps(timeline: &Timeline, job: &Job, order: &[usize]) -> Vec<i64> {
+    let first = job.start + order[0];
+    let (first_start, first_issue) = (timeline.activity(first).span.start, timeline.issued[first].0);
+    let (mut busy_until, mut issued) = (first_start, 0);
+    let gap = |&step: &usize| {
+        let (activity, issue) = (timeline.activity(job.start + step), timeline.issued[job.start + step].0);
+        let started = activity.span.start - first_start;
+        let offset = if first_issue != BEFORE_TRACE && timeline.call(activity).is_some() {
+            // A call that waited for an earlier job's work would not have to here.
+            (issue - first_issue).min(started)
+        } else if activity.span.start - busy_until > QUEUED_NANOS {
+            started
+        } else {
+            issued
+        };
+        busy_until = busy_until.max(activity.span.end);
+        let gap = (offset - issued).max(0);
+        issued += gap;
+        gap
+    };
+    order.iter().map(gap).collect()
+}
+
+/// The part of each activity's time that is its own, so that on one stream they take as long as they did together.
+///
+/// Kernels that run at once divide that time by the SMs that they can fill; copies beside a kernel are free.
+fn own_shares(timeline: &Timeline, activities: &[Activity], sms: u32) -> Vec<f64> {
+    let weight = |index: usize| match timeline.trace.launch(&activities[index]).work {
+        Work::Kernel { shape, .. } => u64::from(shape.blocks.clamp(1, sms)) << 20,
+        _ => 1,
+    };
+    let edges = activities
+        .iter()
+        .enumerate()
+        .flat_map(|(index, a)| [(a.span.start, false, index), (a.span.end, true, index)]);
+    let edges: BTreeSet<_> = edges.collect();
+    // The time that a unit of weight has been given since the card was last idle, and at each activity's start.
+    let (mut given, mut shares) = (0.0, vec![0.0; activities.len()]);
+    let (mut running, mut before) = (0, 0);
+    for (time, ends, index) in edges {
+        given = if running == 0 { 0.0 } else { given + (time - before) as f64 / running as f64 };
+        before = time;
+        let length = activities[index].span.length() as f64;
+        (running, shares[index]) = match ends {
+            false => (running + weight(index), given),
+            true if length == 0.0 => (running - weight(index), 1.0),
+            true => (running - weight(index), (given - shares[index]) * weight(index) as f64 / length),
+        };
+    }
+    shares
+}

@@ -1,0 +1,244 @@
+//! CSV, JSON and JSON Lines logs as one kind of table.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde_json::value::RawValue;
+
+use super::{LogError, times};
+use crate::table::{self, Marks};
+
+/// Where a row is in its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// On this line, from one.
+    Line(u64),
+    /// At this position in a JSON list, from one.
+    Entry(u64),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(line) => write!(f, "line {line}"),
+            Self::Entry(entry) => write!(f, "entry {entry}"),
+        }
+    }
+}
+
+/// Keys past these are dropped, since a log that uses data as keys would need a column for each row.
+const MOST_COLUMNS: usize = 256;
+const DEEPEST_KEY: usize = 4;
+/// Rows that are looked at to tell what a column holds.
+pub const SAMPLE_ROWS: usize = 1000;
+
+pub struct Row {
+    pub place: Place,
+    cells: csv::StringRecord,
+}
+
+impl Row {
+    pub fn cell(&self, column: usize) -> &str {
+        table::clean(self.cells.get(column).unwrap_or_default())
+    }
+
+    fn filled(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter().map(table::clean).filter(|cell| !cell.is_empty())
+    }
+
+    /// The columns up to the last that has something in it.
+    fn width(&self) -> usize {
+        (0..self.cells.len()).rfind(|&column| !self.cell(column).is_empty()).map_or(0, |last| last + 1)
+    }
+
+    fn values(&self) -> usize {
+        self.filled().filter(|cell| times::is_value(cell)).count()
+    }
+}
+
+pub struct Log {
+    /// One for each column; empty where it has none.
+    pub headings: Vec<String>,
+    pub rows: Vec<Row>,
+    pub marks: Marks,
+    pub separator: u8,
+}
+
+impl Log {
+    pub fn parse(text: &str, column_chosen: bool) -> Result<Self, LogError> {
+        let start = text.trim_start();
+        let bracketed_date = start.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+        let bracketed_date =
+            bracketed_date.is_some_and(|(inside, _)| !inside.contains('"') && inside.contains(':'));
+        let mut log = if start.starts_with(['[', '{']) && !bracketed_date {
+            Self::json(text)?
+        } else {
+            Self::separated(text, table::separator(text), column_chosen)?
+        };
+        for cell in log.rows.iter().flat_map(Row::filled) {
+            log.marks.see(cell);
+        }
+        if log.rows.is_empty() { Err(LogError::Empty) } else { Ok(log) }
+    }
+
+    fn separated(text: &str, separator: u8, column_chosen: bool) -> Result<Self, LogError> {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let mut rows = Vec::new();
+        for record in table::reader(text.as_bytes(), separator).into_records() {
+            let cells = record.map_err(std::io::Error::from)?;
+            // A record's position is before the empty lines that lead up to it.
+            let (line, byte) = cells.position().map_or((0, 0), |at| (at.line(), at.byte() as usize));
+            let skipped = text.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count();
+            let row = Row { place: Place::Line(line + skipped as u64), cells };
+            if row.width() > 0 {
+                rows.push(row);
+            }
+        }
+        let body = rows.split_off(first_data_row(&rows).ok_or(LogError::Empty)?);
+        let body: Vec<_> = body.into_iter().filter(|row| !row.cell(0).starts_with('#')).collect();
+        let width = body.iter().take(SAMPLE_ROWS).map(Row::width).max().unwrap_or(0);
+        let most_filled = rows.iter().map(|row| row.filled().count().min(width)).max();
+        let header = rows.iter().rfind(|row| Some(row.filled().count().min(width)) == most_filled);
+        let header = header.filter(|row| !row.cell(0).starts_with('#') || row.width() == width);
+
+        let numbers_cut_in_two = separator == b',' && width == 2 && body.iter().all(is_cut_number);
+        match header {
+            Some(header) if numbers_cut_in_two && header.width() == 1 => {
+                return Self::separated(&text, b';', true);
+            }
+            None if numbers_cut_in_two && !column_chosen => {
+                return Err(LogError::CommaOrColumns { place: body[0].place });
+            }
+            _ => {}
+        }
+        let names =
+            |row: &Row| (0..row.width().max(width)).map(|column| row.cell(column).to_owned()).collect();
+        let headings: Vec<String> = header.map_or_else(|| vec![String::new(); width], names);
+        let named = header.map_or(usize::MAX, Row::width);
+        if let Some(row) =
+            body.iter().find(|row| separator == b',' && row.cells.len() > named && row.width() > named)
+        {
+            return Err(LogError::ExtraCells { place: row.place });
+        }
+        let is_request = |row: &Row| !(0..width).all(|column| row.cell(column) == headings[column]);
+        let mut rows: Vec<_> = body.into_iter().filter(is_request).collect();
+        while rows.last().is_some_and(is_footer) {
+            rows.pop();
+        }
+        Ok(Self { headings, rows, marks: Marks::default(), separator })
+    }
+
+    fn json(text: &str) -> Result<Self, LogError> {
+        let mut log =
+            Self { headings: Vec::new(), rows: Vec::new(), marks: Marks::default(), separator: b',' };
+        let mut values = Vec::new();
+        let (mut stream, mut line, mut counted) =
+            (serde_json::Deserializer::from_str(text).into_iter(), 1, 0);
+        while let Some(value) = stream.next() {
+            let value: &RawValue = value?;
+            line += text[counted..stream.byte_offset()].matches('\n').count() as u64;
+            counted = stream.byte_offset();
+            values.push((Place::Line(line), value));
+        }
+        let records = match values[..] {
+            [(_, whole)] => log.open(whole),
+            _ => None,
+        };
+        for (place, record) in records.unwrap_or(values) {
+            let mut cells = Vec::new();
+            log.flatten(String::new(), record, 0, &mut cells);
+            log.rows.push(Row { place, cells: cells.into() });
+        }
+        Ok(log)
+    }
+
+    /// The records of a whole JSON document: its list, or the longest list in it. Lists of plain values side by side
+    /// are columns, and go straight into the table.
+    fn open<'a>(&mut self, whole: &'a RawValue) -> Option<Vec<(Place, &'a RawValue)>> {
+        let list = |value: &'a RawValue| serde_json::from_str::<Vec<&RawValue>>(value.get()).ok();
+        let numbered = |items: Vec<&'a RawValue>| (1..).map(Place::Entry).zip(items).collect();
+        if let Some(items) = list(whole) {
+            return Some(numbered(items));
+        }
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(whole.get()).ok()?;
+        let mut lists: Vec<_> =
+            members.into_iter().filter_map(|(key, value)| Some((key, list(value)?))).collect();
+        let longest = lists.iter().map(|(_, items)| items.len()).max()?;
+        lists.retain(|(_, items)| items.len() == longest);
+        let nested =
+            |items: &[&RawValue]| items.first().is_some_and(|item| item.get().starts_with(['{', '[']));
+        if let Some(records) = lists.iter().position(|(_, items)| nested(items)) {
+            return Some(numbered(lists.swap_remove(records).1));
+        }
+        self.headings = lists.iter().map(|(key, _)| key.clone()).collect();
+        let cells = |index: usize| lists.iter().map(|(_, items)| scalar(items[index])).collect();
+        self.rows = (0..longest)
+            .map(|index| Row { place: Place::Entry(index as u64 + 1), cells: cells(index) })
+            .collect();
+        Some(Vec::new())
+    }
+
+    /// Puts the values of a record into `cells`; those of inner objects go under keys such as `usage.tokens`.
+    fn flatten(&mut self, key: String, value: &RawValue, depth: usize, cells: &mut Vec<String>) {
+        let text = value.get();
+        if text.starts_with('{') && depth < DEEPEST_KEY {
+            for (inner, value) in
+                serde_json::from_str::<BTreeMap<String, &RawValue>>(text).unwrap_or_default()
+            {
+                self.flatten(
+                    if depth == 0 { inner } else { format!("{key}.{inner}") },
+                    value,
+                    depth + 1,
+                    cells,
+                );
+            }
+        } else if text.starts_with('[') && depth == 0 {
+            cells.extend(
+                serde_json::from_str::<Vec<&RawValue>>(text).unwrap_or_default().into_iter().map(scalar),
+            );
+            self.headings.resize(self.headings.len().max(cells.len()), String::new());
+        } else if !text.starts_with(['{', '[']) {
+            let column =
+                self.headings.iter().position(|heading| *heading == key).unwrap_or(self.headings.len());
+            if column < MOST_COLUMNS {
+                self.headings.extend((column == self.headings.len()).then_some(key));
+                cells.resize(cells.len().max(column + 1), String::new());
+                cells[column] = scalar(value);
+            }
+        }
+    }
+}
+
+/// A JSON value as a cell; a number keeps its digits.
+fn scalar(value: &RawValue) -> String {
+    serde_json::from_str::<Option<String>>(value.get())
+        .map_or_else(|_| value.get().into(), Option::unwrap_or_default)
+}
+
+/// The first row of the table proper. A title may hold a date or a number too, but a header follows it.
+fn first_data_row(rows: &[Row]) -> Option<usize> {
+    const MOST_TITLE_ROWS: usize = 30;
+    let is_data = |row: &Row| row.values() > 0 && !row.cell(0).starts_with('#');
+    let first = rows.iter().position(is_data)?;
+    let late_header = (first..rows.len().min(MOST_TITLE_ROWS).saturating_sub(1)).find(|&index| {
+        let (row, next) = (&rows[index], &rows[index + 1]);
+        let like_next = |title: &Row| title.width() == next.width() && title.values() == next.values();
+        let as_wide = row.filled().count() >= next.filled().count();
+        row.values() == 0 && as_wide && is_data(next) && !rows[first..index].iter().any(like_next)
+    });
+    Some(late_header.map_or(first, |header| header + 1))
+}
+
+/// Whether a row of two cells may be one number, cut at its decimal comma.
+fn is_cut_number(row: &Row) -> bool {
+    let digits = |cell: &str| cell.bytes().all(|byte| byte.is_ascii_digit());
+    digits(row.cell(1)) && digits(row.cell(0))
+}
+
+fn is_footer(row: &Row) -> bool {
+    let first = row.filled().next().map(table::words).unwrap_or_default();
+    let sums =
+        ["total", "totals", "sum", "grand", "average", "mean", "count", "end", "generated", "exported"];
+    first.first().is_some_and(|word| sums.contains(&word.as_str()))
+        || first.last().is_some_and(|word| word == "rows")
+}

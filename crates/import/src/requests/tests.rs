@@ -1,0 +1,91 @@
+use super::*;
+
+fn millis(text: &str, options: &LogOptions) -> Vec<f64> {
+    let requests = parse_requests(text, options).unwrap_or_else(|error| panic!("{text:?}: {error}"));
+    requests.into_iter().map(|(time, _)| time.as_millis()).collect()
+}
+
+fn refusal(text: &str) -> String {
+    parse_requests(text, &LogOptions::default()).expect_err(text).to_string()
+}
+
+#[test]
+fn every_spelling_of_a_log_gives_the_same_arrivals() {
+    for text in [
+        "0\n0.25\n1.5\n",
+        "time\r0\r0,25\r1,5",
+        "gap_ms\n0\n250\n1250\n",
+        "id,delta\n1,\n2,250ms\n3,1.25 s\n",
+        "Requests of 16.11.2023;;\nExported;17.11.2023\n;;\nid;Time;size\n1;0;5\n\n2;0,25;5\n3;1,5;5\nTotal;;15\n",
+        "# a comment\nlatency_ms\tarrival\n9\t1700000000000\n8\t1700000001500\n7\t1700000000250\n",
+        "TIMESTAMP,n\n2023-11-16 23:59:59,1\nTIMESTAMP,n\n2023-11-16 23:59:59.25,2\n2023-11-17 00:00:00.5,3\n",
+        "Date;Time\n31.12.2023;23:59:59\n31.12.2023;23:59:59,25\n01.01.2024;00:00:00,5\n",
+        "when\n3/4/2024 1:00:00 PM\n3/4/2024 1:00:00.25 PM\n3/4/2024 1:00:01.5 PM\n",
+        "time\n23:59:59\n23:59:59.25\n00:00:00.5\n",
+        ",ts\n0,\"1,000\"\n1,\"1,000.25\"\n2,\"1,001.5\"\n",
+        "[0, 0.25, 1.5]",
+        r#"{"gaps": [0, 0.25, 1.25], "sizes": [1, 2, 3]}"#,
+        r#"{"model": "a", "requests": [{"t": 0}, {"t": 0.25}, {"t": "1.5"}]}"#,
+        "{\"at\": {\"ts_us\": 0}, \"n\": 1}\n\n{\"n\": 2, \"at\": {\"ts_us\": 250000}}\n{\"at\": {\"ts_us\": 1.5e6}}\n",
+    ] {
+        assert_eq!(millis(text, &LogOptions::default()), [0.0, 250.0, 1500.0], "{text:?}");
+    }
+}
+
+#[test]
+fn bare_numbers_that_go_up_and_down_are_gaps() {
+    assert_eq!(millis("[0.03, 0.01, 0.07]", &LogOptions::default()), [30.0, 40.0, 110.0]);
+    assert_eq!(millis("[0.01, 0.01]", &LogOptions::default()), [10.0, 20.0]);
+}
+
+#[test]
+fn options_choose_the_column_the_unit_and_the_speed() {
+    let options = LogOptions {
+        column: Some("2".into()),
+        times: Some(LogTimes::Gaps),
+        unit: Some(Nanos::millis(1)),
+        time_scale: Some(0.5),
+        ..LogOptions::default()
+    };
+    assert_eq!(millis("7,10\n8,20\n", &options), [5.0, 15.0]);
+    let dates = "01/02/2024 00:00\n02/02/2024 00:00\n";
+    assert_eq!(
+        millis(dates, &LogOptions { day_first: Some(true), ..LogOptions::default() }),
+        [0.0, 86_400e3]
+    );
+}
+
+#[test]
+fn sizes_stay_with_their_requests() {
+    let mut options = LogOptions { size_column: Some("context tokens".into()), ..LogOptions::default() };
+    let log = "timestamp,ContextTokens\n2,300\n1,100\n";
+    let sizes =
+        |options: &_| parse_requests(log, options).unwrap().iter().map(|r| r.1.as_f64()).collect::<Vec<_>>();
+    assert_eq!(sizes(&options), [0.5, 1.5]);
+    options.size_reference = Some(100.0);
+    assert_eq!(sizes(&options), [1.0, 3.0]);
+}
+
+#[test]
+fn what_is_ambiguous_or_wrong_is_named() {
+    for (text, message) in [
+        ("", "no requests"),
+        ("time\n", "no requests"),
+        ("[]", "no requests"),
+        ("[1, 2", "not valid JSON"),
+        ("a,b\n1,2\n", "one of \"a\", \"b\""),
+        ("0,5\n1,5\n", "two columns or one number"),
+        ("time,size\n0,5,7\n", "line 2 has more cells"),
+        ("time\tn\n1,250\t1\n2,500\t1\n", "1250 or 1.25"),
+        ("01/02/2024 00:00\n02/02/2024 00:00\n", "`day_first`"),
+        ("13/02/2024 00:00\n02/13/2024 00:00\n", "line 2"),
+        ("time\n45246.76\n45246.77\n", "count of days"),
+        ("time\n1.70016E+12\n1.70016E+12\n", "all its digits"),
+        ("time\n3\n1\n4\n1\n", "set `times`"),
+        ("gap\n1\n-1\n", "line 3: found \"-1\""),
+        ("time\n1\n\nsoon\n2\n", "line 4: found \"soon\""),
+        ("{\"ts\": 1}\n{\"ts\": null}\n", "line 2"),
+    ] {
+        assert!(refusal(text).contains(message), "{text:?}: {}", refusal(text));
+    }
+}
