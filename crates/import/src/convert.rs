@@ -15,8 +15,6 @@ use crate::{FoundBy, ImportError, Summary, Timing, WorkloadError, cards};
 
 /// A job is cut off after so many operations, which bounds memory.
 const LONGEST_JOB: usize = 200_000;
-/// Stands in for a card that the trace does not name: the middle of the range.
-const USUAL_CARD: &str = "A100";
 
 /// How to import a trace.
 #[derive(Clone, Debug, Default)]
@@ -139,11 +137,23 @@ fn identify_card(
         });
         warnings.push(format!("{cause}, so on another card its times are scaled by SMs at best; name it, or one like it, with --card"));
     }
-    let (assumed_sms, rates) = listed.or(cards::look_up(USUAL_CARD, sms)).expect("the usual card is listed");
+    let (assumed_sms, rates) =
+        listed.or_else(|| cards::look_up(likely_card(trace), sms)).expect("every likely card is listed");
     let sms = sms.or(listed.map(|(sms, _)| sms)).map(|sms| sms.0);
     let stored =
         (name.is_some() || sms.is_some()).then(|| stored::Card { name: name.unwrap_or_default(), sms });
     (stored, demand::Card { sms: assumed_sms.0, rates })
+}
+
+/// Libraries name kernels for the generation that they were built for.
+fn likely_card(trace: &Trace) -> &'static str {
+    let named =
+        |words: &[&str]| trace.texts.iter().any(|text| words.iter().any(|word| text.starts_with(word)));
+    match () {
+        () if named(&["nvjet", "sm90_"]) => "H100",
+        () if named(&["volta_"]) => "V100",
+        () => "A100",
+    }
 }
 
 fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bool) -> StoredOp {

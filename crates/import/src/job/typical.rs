@@ -62,7 +62,9 @@ fn commonest(timeline: &Timeline, jobs: &[Job]) -> Vec<Job> {
     for (index, job) in jobs.iter().enumerate() {
         // FNV-1a; the length beside it keeps a collision harmless.
         let hash = job.clone().fold(0xcbf2_9ce4_8422_2325_u64, |hash, at| {
-            (hash ^ u64::from(timeline.activity(at).launch)).wrapping_mul(0x100_0000_01b3)
+            // Copies often vary in size between jobs that are otherwise alike.
+            let launch = if timeline.is_kernel(at) { timeline.activity(at).launch } else { u32::MAX };
+            (hash ^ u64::from(launch)).wrapping_mul(0x100_0000_01b3)
         });
         groups.entry((job.len(), hash)).or_default().push(index as u32);
     }

@@ -50,6 +50,10 @@ impl<T: Ord + Clone> Interned<T> {
         id
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.values.iter()
+    }
+
     pub fn len(&self) -> usize {
         self.values.len()
     }

@@ -14,7 +14,9 @@ use crate::{ImportError, demand};
 pub fn read(source: impl Read) -> Result<Trace, ImportError> {
     let (mut window, mut trace) = (Window::new(source), Trace::default());
     let mut has_events = window.take(b'[')?;
-    if has_events {
+    if has_events && !matches!(window.peek()?, Some(b'{' | b']') | None) {
+        return Err(ImportError::UnknownFormat);
+    } else if has_events {
         read_events(&mut window, &mut trace)?;
     } else {
         window.expect(b'{')?;

@@ -2,6 +2,9 @@
 //!
 //! These types are the stored format. They are kept apart from core's so that those can change.
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 use std::path::Path;
 
