@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::value::RawValue;
 
 use super::{LogError, times};
-use crate::table::{self, Marks};
+use crate::table::{self, Marks, parse_moment};
 
 /// Where a row is in its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +66,8 @@ pub struct Log {
 
 impl Log {
     pub fn parse(text: &str, column_chosen: bool) -> Result<Self, LogError> {
-        let start = text.trim_start();
+        let is_preamble = |line: &str| line.is_empty() || line.starts_with(['#', '/', '`']);
+        let start = text.lines().map(str::trim).find(|line| !is_preamble(line)).unwrap_or_default();
         let bracketed_date = start.strip_prefix('[').and_then(|rest| rest.split_once(']'));
         let bracketed_date =
             bracketed_date.is_some_and(|(inside, _)| !inside.contains('"') && inside.contains(':'));
@@ -77,6 +78,12 @@ impl Log {
         };
         for cell in log.rows.iter().flat_map(Row::filled) {
             log.marks.see(cell);
+            // Beside separating commas, a point before fractions of a second is the file's decimal mark.
+            if let Some((_, seconds)) =
+                cell.rsplit_once(':').filter(|_| log.separator == b',' && parse_moment(cell).is_some())
+            {
+                log.marks.see(seconds);
+            }
         }
         if log.rows.is_empty() { Err(LogError::Empty) } else { Ok(log) }
     }
@@ -95,11 +102,13 @@ impl Log {
             }
         }
         let body = rows.split_off(first_data_row(&rows).ok_or(LogError::Empty)?);
-        let body: Vec<_> = body.into_iter().filter(|row| !row.cell(0).starts_with('#')).collect();
+        let body: Vec<_> = body.into_iter().filter(|row| !row.is_comment()).collect();
         let width = body.iter().take(SAMPLE_ROWS).map(Row::width).max().unwrap_or(0);
+        let has_header_above = rows.len() > 1;
+        let units = rows.pop_if(|row| has_header_above && row.filled().any(is_unit));
         let most_filled = rows.iter().map(|row| row.filled().count().min(width)).max();
         let header = rows.iter().rfind(|row| Some(row.filled().count().min(width)) == most_filled);
-        let header = header.filter(|row| !row.cell(0).starts_with('#') || row.width() == width);
+        let header = header.filter(|row| !row.is_comment() || row.width() == width);
 
         let numbers_cut_in_two = separator == b',' && width == 2 && body.iter().all(is_cut_number);
         match header {
