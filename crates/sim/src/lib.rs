@@ -1,1 +1,30 @@
 //! A deterministic discrete-event simulator of one GPU.
+//!
+//! [`Simulator`] turns grants into launches on streams. Each process has an engine that places their
+//! blocks on SMs and moves them at the rates that the profile's physics gives. `docs/model.md` describes
+//! the model.
+
+mod agenda;
+mod bound;
+mod coasting;
+mod cost;
+mod engine;
+mod faults;
+mod losses;
+mod physics;
+mod power;
+mod program;
+mod seating;
+mod simulator;
+mod stopwatch;
+mod stream;
+mod tiles;
+mod traced;
+mod turns;
+mod vram;
+mod world;
+
+pub use simulator::Simulator;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,119 @@
+//! Upper bounds on what tenants can do to each other, for analysis.
+
+use cotenant_core::{Nanos, Ratio};
+use cotenant_scenario::Profile;
+
+use crate::engine::SmSet;
+use crate::physics::micros;
+use crate::power::Draw;
+use crate::program::{Instruction, Task};
+use crate::stream::{BURST, Stream};
+use crate::world::World;
+
+/// The most that the card can draw with these streams on it.
+pub(crate) fn worst_draw(profile: &Profile, streams: &[Stream]) -> Draw {
+    let mut watts = vec![0.0f64; profile.sms().0 as usize];
+    for program in streams.iter().map(|stream| &stream.program) {
+        let most = program.most_watts_per_sm();
+        program.lane.set().iter().for_each(|sm| watts[sm] = watts[sm].max(most));
+    }
+    let loads_memory = streams.iter().any(|stream| stream.program.loads_memory());
+    Draw { sms: watts.iter().sum(), dram: if loads_memory { *profile.power.dram_watts } else { 0.0 } }
+}
+
+fn job_time(stream: &Stream, time: impl FnMut(&Instruction) -> Nanos) -> Nanos {
+    let instructions = &stream.program.instructions;
+    instructions
+        .iter()
+        .map(time)
+        .zip(instructions)
+        .map(|(time, each)| (time + each.gap) * u64::from(each.repeat))
+        .sum()
+}
+
+fn copies(stream: &Stream) -> impl Iterator<Item = (bool, Nanos)> {
+    stream.program.instructions.iter().filter_map(|instruction| match instruction.task {
+        Task::Copy { to_host } => Some((to_host, instruction.solo)),
+        Task::Kernel(_) => None,
+    })
+}
+
+impl World {
+    /// See [`Simulator::worst_slowdown`](crate::Simulator::worst_slowdown).
+    pub fn worst_slowdown(&self, index: usize) -> Ratio {
+        let stream = &self.streams[index];
+        let neighbours: Vec<_> =
+            self.streams.iter().filter(|other| !other.program.lane.overlaps(stream.program.lane)).collect();
+        if neighbours.is_empty() {
+            return Ratio::ONE;
+        }
+        let alone = job_time(stream, |instruction| instruction.solo).max(Nanos(1));
+        let slowdown = self.worst_rate(stream, &neighbours);
+        let mut worst = alone * slowdown + self.worst_waits(stream, &neighbours);
+        let mut others: Vec<_> =
+            neighbours.iter().map(|other| other.process).filter(|&p| p != stream.process).collect();
+        others.sort_unstable();
+        others.dedup();
+        if !others.is_empty() {
+            let (turn, switch) =
+                (micros(*self.profile.processes.turn_us), micros(*self.profile.processes.switch_us));
+            worst += ((turn + switch) * others.len() as u64 + switch) * (worst.0.div_ceil(turn.0) + 1);
+        }
+        if worst == alone { Ratio::ONE } else { Ratio(Ratio::of(worst, alone).0.saturating_add(1)) }
+    }
+
+    /// The most that any kernel is slowed when every SM of the neighbours copies, at the lowest clock.
+    fn worst_rate(&self, stream: &Stream, neighbours: &[&Stream]) -> Ratio {
+        let loading =
+            neighbours.iter().filter(|other| other.process == stream.process && other.program.loads_memory());
+        let sms = loading.clone().fold(SmSet::EMPTY, |sms, other| sms | other.program.lane.set());
+        let loads = loading
+            .flat_map(|other| other.program.grids())
+            .map(|grid| grid.cost.load / grid.cost.port.max(1e-9));
+        let load = sms.iter().count() as f64 * loads.fold(1.0, f64::max);
+        let clock = worst_draw(&self.profile, &self.streams).clock(&self.profile);
+        let mut watch = self.watch.clone();
+        let slowdown = |instruction: &Instruction| {
+            let worst = watch.time_under(instruction.grid()?, stream.program.lane, clock, load);
+            (worst > instruction.solo).then(|| Ratio(Ratio::of(worst, instruction.solo).0.saturating_add(1)))
+        };
+        stream.program.instructions.iter().filter_map(slowdown).max().unwrap_or(Ratio::ONE)
+    }
+
+    /// What one job can wait for the neighbours' launch calls, their copies and their grants in its hardware queue.
+    fn worst_waits(&self, stream: &Stream, neighbours: &[&Stream]) -> Nanos {
+        let launches = |stream: &Stream| {
+            stream.program.instructions.iter().map(|each| u64::from(each.repeat)).sum::<u64>()
+        };
+        let mut waits = Nanos::ZERO;
+        let mut calls = Nanos::ZERO;
+        for other in neighbours {
+            let longest = |direction| {
+                copies(other).filter(|&(to_host, _)| to_host == direction).map(|(_, time)| time).max()
+            };
+            let longest = [longest(false), longest(true)];
+            for instruction in &stream.program.instructions {
+                if let Task::Copy { to_host } = instruction.task {
+                    waits +=
+                        longest[usize::from(to_host)].unwrap_or_default() * u64::from(instruction.repeat);
+                }
+            }
+            if other.process == stream.process {
+                // A tenant has one job running and the next one queued.
+                calls += other
+                    .program
+                    .instructions
+                    .iter()
+                    .map(|each| each.call * u64::from(each.repeat))
+                    .sum::<Nanos>()
+                    * 2;
+            }
+            if stream.alias.is_some() && other.alias == stream.alias {
+                let job = job_time(other, |instruction| instruction.solo.max(instruction.issue));
+                waits += job * self.worst_rate(other, &[stream]) * 2 * launches(stream);
+            }
+        }
+        // The host may be busy when the job comes, and again when it ends.
+        waits + calls.min(self.delays.call * BURST) * 2
+    }
+}

@@ -1,0 +1,103 @@
+//! Launches that nothing disturbs take their time alone, so the engine need not see them.
+//!
+//! A stream that has the card to itself coasts through all the repeats of an order on one timer. If
+//! another kernel comes first, the launch then under way is replayed on the engine up to that moment.
+
+use cotenant_core::Nanos;
+
+use crate::stream::{Order, State};
+use crate::world::World;
+
+/// Equal launches, one each `period` from `start`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Coast {
+    start: Nanos,
+    solo: Nanos,
+    period: Nanos,
+    count: u32,
+}
+
+impl World {
+    /// Lets a stream coast through the launches of `order` if nothing can disturb them yet.
+    #[inline]
+    pub fn try_coast(&mut self, index: usize, order: &Order) -> bool {
+        let stream = &mut self.streams[index];
+        let has_card = self.running == 0
+            && self.coaster.is_none()
+            && !self.turns.switching
+            && self.turns.owner == stream.process;
+        if !(self.may_coast && (has_card || stream.apart)) {
+            return false;
+        }
+        let instruction = &stream.program.instructions[order.instruction];
+        let Some(grid) = instruction.grid() else { return false };
+        let solo = if order.is_whole(grid) {
+            stream.visited |= instruction.visits;
+            instruction.solo
+        } else {
+            let solo = self.watch.time(&grid.part(order.blocks, order.factor), stream.program.lane);
+            stream.visited |= self.watch.visited();
+            solo
+        };
+        let period = (solo + instruction.gap).max(order.issue);
+        // The host keeps ahead of the card or sets its pace; anything between goes a launch at a time.
+        let regular =
+            order.issue <= solo + instruction.gap || stream.issued + self.delays.to_card == self.now;
+        let unstalled =
+            stream.stalls.next_start(stream.issued) > stream.issued + order.issue * u64::from(order.repeat);
+        let count =
+            if regular && unstalled { (order.repeat - u32::from(stream.alias.is_some())).max(1) } else { 1 };
+        stream.state = State::Coasting(Coast { start: self.now, solo, period, count });
+        self.timers.set(index, self.now + period * u64::from(count - 1) + solo);
+        if !stream.apart {
+            self.coaster = Some(index);
+        }
+        true
+    }
+
+    #[inline]
+    pub fn end_coast(&mut self, index: usize, coast: Coast) {
+        if self.coaster == Some(index) {
+            self.coaster = None;
+        }
+        self.pass_launches(index, coast.count - 1);
+        self.end_launch(index);
+    }
+
+    /// Puts the coasting stream, if any, where it would be had the engine run its launches.
+    #[inline]
+    pub fn stop_coasting(&mut self) {
+        if let Some(index) = self.coaster.take()
+            && let State::Coasting(coast) = self.streams[index].state
+        {
+            self.catch_up(index, coast);
+        }
+    }
+
+    fn catch_up(&mut self, index: usize, coast: Coast) {
+        let now = self.now;
+        let passed = ((now - coast.start).0 / coast.period.0).min(u64::from(coast.count - 1));
+        let start = coast.start + coast.period * passed;
+        self.pass_launches(index, passed as u32);
+        self.timers.set(index, Nanos::MAX);
+        let may_coast = std::mem::replace(&mut self.may_coast, false);
+        if start + coast.solo <= now {
+            self.now = start + coast.solo;
+            self.end_launch(index);
+        } else {
+            self.now = start;
+            self.run_on_engine(index);
+            let process = &mut self.processes[self.streams[index].process];
+            process.ran += process.engine.run(now - start);
+        }
+        (self.now, self.may_coast) = (now, may_coast);
+    }
+
+    #[inline]
+    fn pass_launches(&mut self, index: usize, count: u32) {
+        let stream = &mut self.streams[index];
+        let order = &mut stream.orders[0];
+        order.repeat -= count;
+        stream.issued += order.issue * u64::from(count);
+    }
+}

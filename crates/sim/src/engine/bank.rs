@@ -1,0 +1,147 @@
+//! Neighbouring SMs in the same state, and the blocks on each of them.
+
+use cotenant_core::Nanos;
+use cotenant_scenario::Profile;
+use cotenant_scenario::profile::Footprint;
+
+use super::Engine;
+use crate::cost::Pace;
+
+/// What is free on an SM.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Room {
+    blocks: u32,
+    warps: u32,
+    registers: u32,
+    shared_memory: u32,
+}
+
+impl Room {
+    pub fn of_empty_sm(profile: &Profile) -> Self {
+        let limits = &profile.limits;
+        let shared_memory = limits.shared_memory.0 as u32;
+        Self {
+            blocks: *limits.blocks,
+            warps: *limits.threads / 32,
+            registers: *limits.registers,
+            shared_memory,
+        }
+    }
+
+    /// How many such blocks fit.
+    #[inline]
+    pub fn holds(&self, block: &Footprint) -> u32 {
+        let by_memory = (self.registers / block.registers).min(self.shared_memory / block.shared_memory);
+        self.blocks.min(self.warps / block.warps).min(by_memory)
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.blocks == 0 || self.warps == 0 || self.registers == 0
+    }
+
+    #[inline]
+    pub fn take(&mut self, block: &Footprint, count: u32) {
+        self.blocks -= count;
+        self.warps -= count * block.warps;
+        self.registers -= count * block.registers;
+        self.shared_memory -= count * block.shared_memory;
+    }
+
+    #[inline]
+    pub fn give_back(&mut self, block: &Footprint, count: u32) {
+        self.blocks += count;
+        self.warps += count * block.warps;
+        self.registers += count * block.registers;
+        self.shared_memory += count * block.shared_memory;
+    }
+}
+
+/// Blocks of one launch that came to an SM one after the other. All of them set the rate at which
+/// they get through their work, and the oldest `batch` end next.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Cohort {
+    pub stream: u32,
+    pub blocks: u32,
+    /// Zero until the next batch has been timed.
+    pub batch: u32,
+    pub in_sequel: bool,
+    pub end: Nanos,
+    /// What the whole batch takes at the present rates.
+    pub span: f64,
+    pub pace: Pace,
+    /// The load on memory of all its blocks on one SM.
+    pub load: f64,
+    /// The work of all its blocks on one SM's execution units, and the share of them that it would use.
+    pub work: f64,
+    pub appetite: f64,
+}
+
+impl Cohort {
+    fn is_like(&self, other: &Self) -> bool {
+        let state = |c: &Self| (c.end, c.stream, c.blocks, c.batch, c.in_sequel);
+        state(self) == state(other)
+    }
+}
+
+/// A run of SMs with equal cohorts, oldest first. It is stored at the position of its first SM.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Bank {
+    pub sms: u32,
+    /// The first SM of the bank before it.
+    pub previous: u32,
+    pub room: Room,
+    pub cohorts: Vec<Cohort>,
+    /// The earliest end of a batch.
+    pub end: Nanos,
+}
+
+impl Engine {
+    /// Makes the SMs of a bank past its first `keep` a bank of their own.
+    pub(super) fn split(&mut self, first: usize, keep: u32) {
+        let second = first + keep as usize;
+        let [old, new] = self.banks.get_disjoint_mut([first, second]).expect("a split leaves two banks");
+        (new.sms, new.previous, new.room, new.end) = (old.sms - keep, first as u32, old.room, old.end);
+        new.cohorts.clone_from(&old.cohorts);
+        old.sms = keep;
+        let (after, end) = (second + new.sms as usize, new.end);
+        if let Some(bank) = self.banks.get_mut(after) {
+            bank.previous = second as u32;
+        }
+        for set in [&mut self.open, &mut self.busy, &mut self.loaded, &mut self.touched] {
+            set.set(second, set.contains(first));
+        }
+        self.ends.set(second, end);
+    }
+
+    /// Joins a bank to those on either side that have come to be like it.
+    #[inline]
+    pub(super) fn merge_around(&mut self, first: usize) {
+        let bank = &self.banks[first];
+        if bank.sms > 0 {
+            let previous = bank.previous as usize;
+            self.merge(first, first + bank.sms as usize);
+            self.merge(previous, first);
+        }
+    }
+
+    #[inline]
+    fn merge(&mut self, first: usize, second: usize) {
+        let (Some(a), Some(b)) = (self.banks.get(first), self.banks.get(second)) else { return };
+        if a.end != b.end || self.borders.contains(second) || a.cohorts.len() != b.cohorts.len() {
+            return;
+        }
+        if !a.cohorts.iter().zip(&b.cohorts).all(|(a, b)| a.is_like(b)) {
+            return;
+        }
+        let sms = std::mem::take(&mut self.banks[second].sms);
+        self.banks[first].sms += sms;
+        if let Some(bank) = self.banks.get_mut(second + sms as usize) {
+            bank.previous = first as u32;
+        }
+        for set in [&mut self.open, &mut self.busy, &mut self.loaded] {
+            set.set(second, false);
+        }
+        self.ends.set(second, Nanos::MAX);
+    }
+}

@@ -1,0 +1,74 @@
+//! Why a launch took longer than it would have alone.
+
+use cotenant_core::Nanos;
+
+use crate::physics::nanos;
+use crate::world::World;
+
+/// The running totals that causes are measured by, as they stood when a launch began.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Readings {
+    at: Nanos,
+    /// Its process's time on the card.
+    ran: Nanos,
+    stretch_time: f64,
+    clock_loss: f64,
+    /// The launches begun so far, unless another was on the card.
+    launches: Option<u64>,
+}
+
+impl World {
+    #[inline]
+    pub fn readings(&self, index: usize, alone: bool) -> Readings {
+        let process = &self.processes[self.streams[index].process];
+        Readings {
+            at: self.now,
+            ran: process.ran,
+            stretch_time: process.engine.stretch_time(),
+            clock_loss: self.regulator.lost_by(self.now),
+            launches: alone.then_some(self.launches),
+        }
+    }
+
+    /// Adds what a stream's launch has lost since `before` to the losses of its grant.
+    #[inline]
+    pub fn attribute(&mut self, index: usize, before: &Readings) {
+        let after = self.readings(index, true);
+        let stream = &mut self.streams[index];
+        let (took, ran) = (after.at - before.at, after.ran - before.ran);
+        let (alone, clock_loss) = (before.launches == after.launches, after.clock_loss - before.clock_loss);
+        stream.losses.processes += took - ran;
+        if alone && clock_loss == 0.0 {
+            return;
+        }
+        let Some(order) = stream.orders.front() else { return };
+        let instruction = &stream.program.instructions[order.instruction];
+        let Some(grid) = instruction.grid() else { return };
+        let mut solo = instruction.solo;
+        if !order.is_whole(grid) {
+            solo = nanos(solo.0 as f64 * order.factor * f64::from(order.blocks) / f64::from(grid.blocks));
+        }
+        let mut lost = ran - solo;
+        if clock_loss > 0.0 {
+            let power = lost.min(nanos(clock_loss * ran.0 as f64 / took.0 as f64));
+            stream.losses.power += power;
+            lost -= power;
+        }
+        if alone {
+            return;
+        }
+        let bandwidth = if grid.cost.load == 0.0 {
+            Nanos::ZERO
+        } else if stream.has_rivals {
+            let stretch = (after.stretch_time - before.stretch_time) / ran.0.max(1) as f64;
+            let pace = grid.cost.pace(&self.watch.physics, grid.batch, grid.footprint.warps);
+            lost.min(nanos(solo.0 as f64 * (pace.time(stretch) / pace.time(grid.stretch) - 1.0)))
+        } else {
+            lost
+        };
+        stream.losses.bandwidth += bandwidth;
+        if stream.has_rivals {
+            stream.losses.blocks += lost - bandwidth;
+        }
+    }
+}

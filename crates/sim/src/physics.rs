@@ -1,0 +1,126 @@
+//! A profile's curves, as tables that the engine can read in constant time.
+
+use cotenant_core::{Math, Nanos};
+use cotenant_scenario::Profile;
+
+/// The most warps that a profile's SM can hold.
+const MAX_WARPS: usize = 128;
+
+/// How the rate of a resource grows with the resident warps that use it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// One warp can use all of it.
+    #[default]
+    Full,
+    Fp32,
+    Tensor,
+    /// Loads and stores by each thread.
+    Copy,
+}
+
+impl From<Math> for Reach {
+    fn from(math: Math) -> Self {
+        match math {
+            Math::Fp32 => Self::Fp32,
+            Math::Tensor => Self::Tensor,
+        }
+    }
+}
+
+/// What the engine needs of a profile.
+#[derive(Debug)]
+pub(crate) struct Physics {
+    pub sms: u32,
+    /// Bytes per nanosecond of one full SM on an idle card. Loads on memory are counted in such SMs.
+    pub sm_rate: f64,
+    pub seniority: f64,
+    /// For each [`Reach`] and count of warps, one over the share of the full rate.
+    slowness: [[f64; MAX_WARPS + 1]; 4],
+    /// The stretch at each whole load from zero to `sms`.
+    stretches: Vec<f64>,
+}
+
+impl Physics {
+    pub fn new(profile: &Profile) -> Self {
+        let (sms, curve) = (profile.sms().0, &*profile.bandwidth.gb_s_by_sms);
+        let sm_rate = curve.iter().map(|&(sms, rate)| rate / f64::from(sms)).fold(0.0, f64::max);
+        let table =
+            |points: &[(u32, f64)]| std::array::from_fn(|warps| 1.0 / share_at(points, warps.max(1) as u32));
+        let slowness = [
+            [1.0; MAX_WARPS + 1],
+            table(&profile.compute.fp32_by_warps),
+            table(&profile.compute.tensor_by_warps),
+            table(&profile.bandwidth.by_warps),
+        ];
+        Self {
+            sms,
+            sm_rate,
+            seniority: *profile.compute.seniority,
+            slowness,
+            stretches: stretches(curve, sm_rate, sms),
+        }
+    }
+
+    /// How many times as long as at the full rate `warps` take.
+    #[inline]
+    pub fn slowness(&self, reach: Reach, warps: u32) -> f64 {
+        self.slowness[reach as usize][(warps as usize).min(MAX_WARPS)]
+    }
+
+    /// How many times as long as on an idle card memory takes to answer, under the load of so many full SMs.
+    #[inline]
+    pub fn stretch(&self, load: f64) -> f64 {
+        let whole = load as usize;
+        match self.stretches.get(whole..whole.saturating_add(2)) {
+            Some(&[below, above]) => below + (above - below) * (load - whole as f64),
+            _ => self.stretches[self.sms as usize] * load / f64::from(self.sms),
+        }
+    }
+
+    /// The bytes per nanosecond that so many full SMs move together.
+    pub fn bandwidth(&self, sms: u32) -> f64 {
+        self.sm_rate * f64::from(sms) / self.stretch(sms.into())
+    }
+}
+
+/// Reads a curve that rises from zero through `points` and stays at the last.
+fn share_at(points: &[(u32, f64)], warps: u32) -> f64 {
+    let mut below = (0, 0.0);
+    for &above in points {
+        if warps <= above.0 {
+            return below.1 + (above.1 - below.1) * f64::from(warps - below.0) / f64::from(above.0 - below.0);
+        }
+        below = above;
+    }
+    below.1
+}
+
+/// Queueing delay grows in step with the requests outstanding, so it is the stretch, not the bandwidth,
+/// that is linear between the measured points. That gives the knee its shape from very few of them.
+fn stretches(curve: &[(u32, f64)], sm_rate: f64, sms: u32) -> Vec<f64> {
+    let mut points = vec![(1, 1.0)];
+    let mut delivered: f64 = 0.0;
+    for &(count, rate) in curve {
+        delivered = delivered.max(rate);
+        let stretch = (sm_rate * f64::from(count) / delivered).max(points[points.len() - 1].1);
+        points.push((count, stretch));
+    }
+    let (last, at_last) = points[points.len() - 1];
+    let stretch = |load: u32| match load {
+        0 | 1 => 1.0,
+        _ if load > last => at_last * f64::from(load) / f64::from(last),
+        _ => share_at(&points, load),
+    };
+    (0..=sms).map(stretch).collect()
+}
+
+/// The nearest whole number of nanoseconds.
+#[inline]
+pub(crate) fn nanos(ns: f64) -> Nanos {
+    Nanos((ns + 0.5) as u64)
+}
+
+/// So many microseconds.
+pub(crate) fn micros(us: f64) -> Nanos {
+    nanos(us * 1e3)
+}

@@ -1,0 +1,101 @@
+//! The power cap: the card averages its draw, and lowers the clock of every SM to stay under the cap.
+
+use cotenant_core::Nanos;
+use cotenant_scenario::Profile;
+
+use crate::engine::Work;
+use crate::physics::{Physics, nanos};
+
+/// The clock moves in steps of this size.
+const STEP_MHZ: f64 = 15.0;
+const LOWEST_CLOCK: f64 = 0.2;
+/// Decisions within the profile's response time.
+const TICKS: f64 = 10.0;
+
+/// What the card draws above idle.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Draw {
+    /// The SMs' watts, if they ran at the full clock.
+    pub sms: f64,
+    /// DRAM's watts.
+    pub dram: f64,
+}
+
+impl Draw {
+    /// The draw of doing `work` in `time` at `clock`.
+    pub fn of(profile: &Profile, physics: &Physics, work: Work, time: Nanos, clock: f64) -> Self {
+        let time = time.0.max(1) as f64;
+        let dram_use = (work.load * physics.sm_rate / time / profile.peak_gb_s()).min(1.0);
+        Self { sms: work.energy / (time * clock), dram: dram_use * *profile.power.dram_watts }
+    }
+
+    /// The share of the full clock that keeps this under the cap.
+    pub fn clock(self, profile: &Profile) -> f64 {
+        let allowed = (*profile.power.cap_watts - *profile.power.idle_watts - self.dram).max(0.0);
+        if self.sms <= allowed * (1.0 + 1e-9) {
+            return 1.0;
+        }
+        let clock = libm::pow(allowed / self.sms, 1.0 / *profile.power.exponent);
+        let step = STEP_MHZ / *profile.compute.clock_mhz;
+        (1.0 - ((1.0 - clock) / step).round() * step).max(LOWEST_CLOCK)
+    }
+}
+
+/// Sets the clock from the recent draw.
+#[derive(Clone, Debug)]
+pub(crate) struct Regulator {
+    /// Whether this run's work can reach the cap at all.
+    pub engaged: bool,
+    /// When it next decides; never, while the card is idle.
+    pub next: Nanos,
+    pub clock: f64,
+    tick: Nanos,
+    last: Nanos,
+    average: Draw,
+    /// The time lost to a lowered clock up to `last`.
+    lost: f64,
+}
+
+impl Regulator {
+    pub fn new(profile: &Profile, engaged: bool) -> Self {
+        let tick = nanos(*profile.power.response_ms * 1e6 / TICKS);
+        Self {
+            engaged,
+            next: Nanos::MAX,
+            clock: 1.0,
+            tick,
+            last: Nanos::ZERO,
+            average: Draw::default(),
+            lost: 0.0,
+        }
+    }
+
+    /// Starts deciding again, since the card has work.
+    #[inline]
+    pub fn wake(&mut self, now: Nanos) {
+        if self.engaged && self.next == Nanos::MAX {
+            self.next = now + self.tick;
+        }
+    }
+
+    /// Takes in the work done since the last decision, and sets the clock.
+    pub fn decide(&mut self, profile: &Profile, physics: &Physics, now: Nanos, work: Work, idle: bool) {
+        let draw = Draw::of(profile, physics, work, now - self.last, self.clock);
+        let weight = 1.0 - libm::exp(-((now - self.last).0 as f64) / (*profile.power.response_ms * 1e6));
+        self.average.sms += weight * (draw.sms - self.average.sms);
+        self.average.dram += weight * (draw.dram - self.average.dram);
+        (self.lost, self.last) = (self.lost_by(now), now);
+        self.clock = self.average.clock(profile);
+        self.next = if idle && self.clock == 1.0 { Nanos::MAX } else { now + self.tick };
+    }
+
+    /// The time that work running since the start would have lost to the clock by `now`.
+    #[inline]
+    pub fn lost_by(&self, now: Nanos) -> f64 {
+        if self.clock == 1.0 {
+            self.lost
+        } else {
+            self.lost + (now - self.last).0 as f64 * (1.0 - self.clock)
+        }
+    }
+}

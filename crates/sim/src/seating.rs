@@ -1,0 +1,249 @@
+//! Prepares the card for a setup: partitions, processes, streams and their programs.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use cotenant_core::{
+    Action, Card, Demand, GpuError, Losses, Nanos, PieceMap, PieceRun, Seat, Setup, SmCount, TenantId,
+    TenantSetup,
+};
+use cotenant_scenario::profile::{Partition, Partitioning};
+use cotenant_scenario::{Fault, FaultKind, Profile};
+
+use crate::agenda::Agenda;
+use crate::bound::worst_draw;
+use crate::engine::{Engine, Layout, SmSet};
+use crate::faults::{Hazards, Stalls, happening};
+use crate::physics::{Physics, micros};
+use crate::power::Regulator;
+use crate::program::Program;
+use crate::stopwatch::{Lane, Stopwatch};
+use crate::stream::{State, Stream};
+use crate::turns::Turns;
+use crate::vram::{Holding, Vram};
+use crate::world::{Chore, Delays, Process, World};
+
+/// What a run is prepared from.
+pub(crate) struct Seating<'a> {
+    pub profile: &'a Arc<Profile>,
+    pub seed: u64,
+    pub faults: &'a [Fault],
+    pub shortcuts: bool,
+}
+
+impl Seating<'_> {
+    pub fn prepare(&self, setup: &Setup) -> Result<(World, Card), GpuError> {
+        let profile = self.profile;
+        let requests: Vec<_> = setup.tenants.iter().map(|tenant| tenant.sms).collect();
+        let cut = profile.partition(setup.split, &requests)?;
+        for (index, tenant) in setup.tenants.iter().enumerate() {
+            check_launches(profile, tenant, cut.of(index))
+                .map_err(|reason| GpuError::Unsupported { tenant: Some(TenantId(index as u32)), reason })?;
+        }
+        let layout = self.layout(setup, &cut);
+        let mut world = self.empty_world(&layout, setup.tenants.len());
+        let happening = happening(self.faults, self.seed);
+        let mut processes = BTreeMap::new();
+        let mut seats = Vec::new();
+        for (index, tenant) in setup.tenants.iter().enumerate() {
+            let process = *processes.entry(tenant.process).or_insert_with(|| world.add_process(&layout));
+            let lane =
+                cut.of(index).map_or(world.watch.whole_card(), |p| Lane { first: p.first_sm, sms: p.sms.0 });
+            let stream = self.stream(&mut world, tenant, process, lane, &happening);
+            seats.push(seat(tenant, &stream, &mut world.watch));
+            world.streams.push(stream);
+        }
+        world.relate_streams();
+        world.schedule_faults(&happening);
+        let card = self.card(&cut, world.processes.len(), seats);
+        world.vram = Vram { free: card.free - card.contexts, ..Vram::default() };
+        Ok((world, card))
+    }
+
+    fn layout(&self, setup: &Setup, cut: &Partitioning) -> Layout {
+        let mut gpcs = vec![SmSet::EMPTY; self.profile.gpcs.len()];
+        for (sm, gpc) in self.profile.gpc_of_each_sm(setup.split).into_iter().enumerate() {
+            gpcs[gpc as usize].set(sm, true);
+        }
+        let mut borders = SmSet::EMPTY;
+        for sm in cut.partitions.iter().flat_map(|p| [p.first_sm, p.first_sm + p.sms.0]) {
+            borders.set((sm % self.profile.sms().0) as usize, true);
+        }
+        Layout { borders, gpcs: gpcs.into(), shortcuts: self.shortcuts }
+    }
+
+    fn empty_world(&self, layout: &Layout, tenants: usize) -> World {
+        let profile = self.profile.clone();
+        World {
+            watch: Stopwatch::new(profile.clone(), Arc::new(Physics::new(&profile)), layout.clone()),
+            delays: Delays::of(&profile),
+            now: Nanos::ZERO,
+            streams: Vec::with_capacity(tenants),
+            timers: Agenda::new(tenants),
+            hardware_queues: Vec::new(),
+            links: [Nanos::ZERO; 2],
+            processes: Vec::new(),
+            turns: Turns::default(),
+            regulator: Regulator::new(&profile, false),
+            running: 0,
+            launches: 0,
+            may_coast: self.shortcuts,
+            coaster: None,
+            vram: Vram::default(),
+            stalls: Stalls::default(),
+            chores: BTreeMap::new(),
+            next_chore: Nanos::MAX,
+            outbox: VecDeque::new(),
+            profile,
+        }
+    }
+
+    fn stream(
+        &self,
+        world: &mut World,
+        tenant: &TenantSetup,
+        process: usize,
+        lane: Lane,
+        happening: &[Fault],
+    ) -> Stream {
+        let index = world.streams.len();
+        let priority = tenant.stream_priority.min(*self.profile.launch.priorities - 1);
+        world.processes[process].tenants.push(index);
+        Stream {
+            program: Program::compile(&tenant.work, lane, &mut world.watch),
+            pieces: PieceMap::new(&tenant.work, tenant.cut, SmCount(lane.sms)),
+            process,
+            slot: world.processes[process].engine.add_stream(lane.set(), priority),
+            alias: None,
+            has_rivals: false,
+            apart: false,
+            hazards: Hazards::of(self.faults, self.seed, index, &tenant.name),
+            stalls: stalls(happening, Some(index)),
+            holding: Holding::new(tenant.load_time),
+            orders: VecDeque::new(),
+            state: State::Idle,
+            issued: Nanos::ZERO,
+            free_at: Nanos::ZERO,
+            last_report: Nanos::ZERO,
+            losses: Losses::default(),
+            visited: SmSet::EMPTY,
+        }
+    }
+
+    fn card(&self, cut: &Partitioning, processes: usize, tenants: Vec<Seat>) -> Card {
+        let profile = self.profile;
+        let switch = if processes > 1 { *profile.processes.switch_us } else { 0.0 };
+        let uncalibrated = format!(
+            "the profile of the {} is not calibrated, so its rates and delays are estimates; run `cotenant calibrate` on such a card",
+            profile.name
+        );
+        Card {
+            name: profile.name.clone(),
+            sms: profile.sms(),
+            free: profile.free_memory() - *profile.memory.partition * cut.partitions.len() as u64,
+            contexts: *profile.memory.context * processes.saturating_sub(1) as u64,
+            handover: micros(*profile.launch.round_trip_us + switch),
+            tenants,
+            warnings: (!profile.is_calibrated()).then_some(uncalibrated).into_iter().collect(),
+        }
+    }
+}
+
+/// Traced kernels did launch, on their own card, and their reading adapts them to this one.
+fn check_launches(
+    profile: &Profile,
+    tenant: &TenantSetup,
+    partition: Option<&Partition>,
+) -> Result<(), String> {
+    for (position, op) in tenant.work.ops.iter().enumerate() {
+        if let Action::Kernel(kernel) = &op.action
+            && !matches!(kernel.demand, Demand::Traced { .. })
+        {
+            let refusal = |error| format!("kernel {} cannot launch: {error}", position + 1);
+            profile.check_launch(kernel, partition).map_err(refusal)?;
+        }
+    }
+    Ok(())
+}
+
+fn seat(tenant: &TenantSetup, stream: &Stream, watch: &mut Stopwatch) -> Seat {
+    let (program, whole_card) = (&stream.program, watch.whole_card());
+    let estimates = program.launch_times(watch);
+    let worths = if program.lane == whole_card {
+        estimates.clone()
+    } else {
+        Program::compile(&tenant.work, whole_card, watch).launch_times(watch)
+    };
+    let pieces = stream.pieces.pieces(|index| PieceRun {
+        estimate: estimates[index],
+        worth: worths[index],
+        ..program.size_of(index, &tenant.work.ops[index], watch.physics.sm_rate)
+    });
+    Seat { sms: SmCount(program.lane.sms), pieces }
+}
+
+/// The stalls of the whole host, and those of one tenant's part of it.
+fn stalls(happening: &[Fault], tenant: Option<usize>) -> Stalls {
+    let strikes = |fault: &&Fault| {
+        fault.kind == FaultKind::HostStall && (fault.tenant.is_none() || fault.tenant == tenant)
+    };
+    Stalls::new(
+        happening.iter().filter(strikes).filter(|f| f.from < f.until).map(|f| f.from..f.until).collect(),
+    )
+}
+
+impl World {
+    fn add_process(&mut self, layout: &Layout) -> usize {
+        let engine = Engine::new(&self.profile, self.watch.physics.clone(), layout);
+        self.processes.push(Process {
+            engine,
+            tenants: Vec::new(),
+            host_free: Nanos::ZERO,
+            in_gaps: 0,
+            ran: Nanos::ZERO,
+        });
+        self.processes.len() - 1
+    }
+
+    /// Works out which streams can affect each other.
+    fn relate_streams(&mut self) {
+        self.regulator.engaged = worst_draw(&self.profile, &self.streams).clock(&self.profile) < 1.0;
+        self.may_coast &= !self.regulator.engaged;
+        let loaders = self.streams.iter().filter(|stream| stream.program.loads_memory()).count();
+        let queues = *self.profile.launch.queues as usize;
+        for process in &self.processes {
+            let first_queue = self.hardware_queues.len();
+            let shared_queues = process.tenants.len().saturating_sub(queues).min(queues);
+            self.hardware_queues.resize(first_queue + shared_queues, VecDeque::new());
+            for (slot, &index) in process.tenants.iter().enumerate() {
+                let lane = self.streams[index].program.lane;
+                let rival =
+                    |&other: &usize| other != index && self.streams[other].program.lane.overlaps(lane);
+                let has_rivals = process.tenants.iter().any(rival);
+                let stream = &mut self.streams[index];
+                stream.has_rivals = has_rivals;
+                stream.apart = !has_rivals
+                    && self.processes.len() == 1
+                    && (loaders < 2 || !stream.program.loads_memory());
+                stream.alias = (slot % queues < shared_queues).then_some(first_queue + slot % queues);
+            }
+        }
+    }
+
+    fn schedule_faults(&mut self, happening: &[Fault]) {
+        self.stalls = stalls(happening, None);
+        for fault in happening {
+            match fault.kind {
+                FaultKind::Crash => {
+                    let victims = (0..self.streams.len())
+                        .filter(|&index| fault.tenant.is_none_or(|only| only == index));
+                    victims.for_each(|index| self.schedule(fault.from, Chore::Crash(index)));
+                }
+                FaultKind::Outsider(bytes) => {
+                    self.schedule(fault.from, Chore::OutsiderComes { bytes, until: fault.until })
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The simulated card, behind the same trait as a real one.
+
+use std::sync::Arc;
+
+use cotenant_core::{Card, Command, Event, Findings, Gpu, GpuError, Nanos, Ratio, Setup, TenantId};
+use cotenant_scenario::{Fault, Profile};
+
+use crate::seating::Seating;
+use crate::world::World;
+
+/// A card that behaves as its profile says. The same commands at the same times give the same events.
+#[derive(Clone, Debug)]
+pub struct Simulator {
+    profile: Arc<Profile>,
+    seed: u64,
+    faults: Vec<Fault>,
+    shortcuts: bool,
+    world: Option<Box<World>>,
+}
+
+impl Simulator {
+    /// A card on which `faults` happen; `seed` decides whom their chances strike.
+    pub fn new(profile: Arc<Profile>, seed: u64, faults: &[Fault]) -> Self {
+        Self { profile, seed, faults: faults.to_vec(), shortcuts: true, world: None }
+    }
+
+    /// The same card without its shortcuts: every block is placed by itself, every SM is kept apart and
+    /// no wave or launch is skipped. It is far slower, and serves to check them.
+    pub fn block_by_block(self) -> Self {
+        Self { shortcuts: false, ..self }
+    }
+
+    /// The most that tenants on other SMs can multiply a job's time by, through bandwidth, power, the
+    /// host's launch calls, the host link, a shared hardware queue or their processes' turns.
+    ///
+    /// It is exactly one if they cannot slow it, and until the card is [prepared](Gpu::prepare).
+    pub fn worst_slowdown(&self, tenant: TenantId) -> Ratio {
+        let world = self.world.as_ref().filter(|world| tenant.index() < world.streams.len());
+        world.map_or(Ratio::ONE, |world| world.worst_slowdown(tenant.index()))
+    }
+
+    #[inline]
+    fn world(&mut self) -> Result<&mut World, GpuError> {
+        self.world
+            .as_deref_mut()
+            .ok_or_else(|| GpuError::Failed("the simulator has not been prepared".into()))
+    }
+}
+
+impl Gpu for Simulator {
+    fn prepare(&mut self, setup: &Setup) -> Result<Card, GpuError> {
+        let unsound = |error: cotenant_scenario::profile::ProfileError| GpuError::Unsupported {
+            tenant: None,
+            reason: format!("the profile is unsound: {}", error.message),
+        };
+        self.profile.validate().map_err(unsound)?;
+        let seating = Seating {
+            profile: &self.profile,
+            seed: self.seed,
+            faults: &self.faults,
+            shortcuts: self.shortcuts,
+        };
+        let (world, card) = seating.prepare(setup)?;
+        self.world = Some(Box::new(world));
+        Ok(card)
+    }
+
+    #[inline]
+    fn submit(&mut self, command: &Command) -> Result<(), GpuError> {
+        let tenant = match command {
+            Command::Note { .. } => return Ok(()),
+            Command::Run(grant) => grant.tenant,
+            Command::Load { tenant, .. } | Command::Release { tenant, .. } => *tenant,
+        };
+        let world = self.world()?;
+        if tenant.index() >= world.streams.len() {
+            return Err(GpuError::Failed(format!(
+                "a command names tenant {}, which the setup does not have",
+                tenant.0
+            )));
+        }
+        match command {
+            Command::Run(grant) => world.grant(grant),
+            Command::Load { bytes, .. } => world.load(tenant.index(), *bytes),
+            Command::Release { .. } => world.release(tenant.index()),
+            Command::Note { .. } => {}
+        }
+        if world.processes.len() > 1 {
+            world.review_turns();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn wait(&mut self, until: Nanos, events: &mut Vec<Event>) -> Result<Nanos, GpuError> {
+        Ok(self.world()?.wait(until, events))
+    }
+
+    fn finish(&mut self) -> Result<Findings, GpuError> {
+        let world = self.world()?;
+        let visited = world.streams.iter().map(|stream| {
+            let on_engine = world.processes[stream.process].engine.visited(stream.slot);
+            (stream.visited | on_engine).iter().map(|sm| sm as u32).collect()
+        });
+        Ok(Findings { sm_ids: visited.collect() })
+    }
+}

@@ -1,0 +1,335 @@
+//! A tenant's stream: its grants as launches, and when each of them may start.
+
+use std::collections::VecDeque;
+
+use cotenant_core::{Event, Grant, GrantId, Losses, Nanos, PieceMap, TenantId};
+
+use crate::coasting::Coast;
+use crate::cost::Grid;
+use crate::engine::SmSet;
+use crate::faults::{Hazards, Stalls};
+use crate::losses::Readings;
+use crate::physics::nanos;
+use crate::program::{Program, Task};
+use crate::vram::Holding;
+use crate::world::World;
+
+/// The most launch calls that the host makes in a row before it turns to another stream.
+pub(crate) const BURST: u64 = 32;
+/// No job is scaled by more than this, which keeps every time a finite number.
+const LARGEST_FACTOR: f64 = 1e12;
+
+/// Launches of one instruction that are still to end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Order {
+    pub instruction: usize,
+    /// Zero in the one order of a grant that launches nothing.
+    pub repeat: u32,
+    pub blocks: u32,
+    /// What the work is multiplied by.
+    pub factor: f64,
+    /// The host's time for each launch, and when it turns to the first.
+    pub issue: Nanos,
+    pub from: Nanos,
+    /// Set in a grant's last order.
+    pub ends: Option<GrantId>,
+    pub fails: bool,
+}
+
+impl Order {
+    /// Whether each launch is the instruction's own, so that its time alone is known.
+    #[inline]
+    pub fn is_whole(&self, grid: &Grid) -> bool {
+        self.blocks == grid.blocks && self.factor == 1.0
+    }
+}
+
+/// What the first order of a stream is doing.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum State {
+    /// There is none.
+    Idle,
+    /// Its next launch starts with the stream's timer. If `in_gap`, that is already queued on the card.
+    Waiting {
+        in_gap: bool,
+    },
+    /// It has waited since then for another stream of its hardware queue.
+    Aliased(Nanos),
+    Running(Readings),
+    Copying,
+    Coasting(Coast),
+    /// The tenant has crashed.
+    Dead,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stream {
+    pub program: Program,
+    pub pieces: PieceMap,
+    pub process: usize,
+    /// Its number in its process's engine.
+    pub slot: u32,
+    /// Its hardware queue, if it shares it.
+    pub alias: Option<usize>,
+    /// Whether other streams of its process use any of its SMs.
+    pub has_rivals: bool,
+    /// Whether nothing that it does and nothing that others do on the card affect each other.
+    pub apart: bool,
+    pub hazards: Option<Box<Hazards>>,
+    pub stalls: Stalls,
+    pub holding: Holding,
+
+    pub orders: VecDeque<Order>,
+    pub state: State,
+    /// When the host had issued its latest launch.
+    pub issued: Nanos,
+    /// When the card can start its next one.
+    pub free_at: Nanos,
+    /// When the host sees its latest grant end.
+    pub last_report: Nanos,
+    /// Those of the grant under way.
+    pub losses: Losses,
+    /// The SMs of its launches that the engine never saw.
+    pub visited: SmSet,
+}
+
+impl World {
+    pub fn grant(&mut self, grant: &Grant) {
+        let index = grant.tenant.index();
+        let stream = &mut self.streams[index];
+        if matches!(stream.state, State::Dead) {
+            return;
+        }
+        let slowdown = stream.hazards.as_mut().map_or(Some(1.0), |faults| faults.grant(self.now));
+        let size = if grant.size.is_one() { 1.0 } else { grant.size.as_f64() };
+        let factor = (size * slowdown.unwrap_or(1.0)).min(LARGEST_FACTOR);
+        let host_free = &mut self.processes[stream.process].host_free;
+        let (from, before) = (self.now.max(*host_free), stream.orders.len());
+        let empty = Order {
+            instruction: 0,
+            repeat: 0,
+            blocks: 0,
+            factor,
+            issue: Nanos::ZERO,
+            from,
+            ends: None,
+            fails: false,
+        };
+        let mut calls = Nanos::ZERO;
+        for launch in stream
+            .pieces
+            .launches(grant.pieces.clone())
+            .filter(|launch| slowdown.is_some() && launch.repeat > 0)
+        {
+            let instruction = &stream.program.instructions[launch.op];
+            let all = instruction.grid().map_or(0, |grid| grid.blocks);
+            let (first, blocks) = launch.blocks.map_or((0, all), |range| (range.start, range.len() as u32));
+            let issue = if first == 0 { instruction.issue } else { instruction.call };
+            calls += instruction.call * u64::from(launch.repeat);
+            stream.orders.push_back(Order {
+                instruction: launch.op,
+                repeat: launch.repeat,
+                blocks,
+                issue,
+                ..empty
+            });
+        }
+        *host_free = (from + calls).min(self.now + self.delays.call * BURST).max(from);
+        if stream.orders.len() == before {
+            stream.orders.push_back(Order { fails: slowdown.is_none(), ..empty });
+        }
+        if let Some(last) = stream.orders.back_mut() {
+            last.ends = Some(grant.id);
+        }
+        if let Some(queue) = stream.alias {
+            self.hardware_queues[queue].push_back(index);
+        }
+        if matches!(stream.state, State::Idle) {
+            self.line_up(index);
+        }
+    }
+
+    /// Has the host issue a stream's next launch, and starts it or sets the timer that does.
+    #[inline]
+    pub fn line_up(&mut self, index: usize) {
+        let stream = &mut self.streams[index];
+        let Some(order) = stream.orders.front() else {
+            stream.state = State::Idle;
+            return self.start_releases(index);
+        };
+        stream.issued = stream.stalls.clear_at(stream.issued.max(order.from) + order.issue);
+        let reaches_card = stream.issued + self.delays.to_card;
+        let start = reaches_card.max(stream.free_at);
+        if start <= self.now && order.repeat > 0 {
+            return self.begin(index);
+        }
+        self.wait_until(index, start, reaches_card <= self.streams[index].free_at);
+    }
+
+    #[inline]
+    pub fn wait_until(&mut self, index: usize, start: Nanos, in_gap: bool) {
+        let stream = &mut self.streams[index];
+        stream.state = State::Waiting { in_gap };
+        self.processes[stream.process].in_gaps += u32::from(in_gap);
+        self.timers.set(index, start);
+    }
+
+    /// Acts on a stream's timer.
+    #[inline]
+    pub fn wake(&mut self, index: usize) {
+        self.timers.set(index, Nanos::MAX);
+        let stream = &mut self.streams[index];
+        match stream.state {
+            State::Waiting { in_gap } => {
+                self.processes[stream.process].in_gaps -= u32::from(in_gap);
+                self.begin(index);
+            }
+            State::Aliased(since) => {
+                stream.losses.blocks += self.now - since;
+                self.begin(index);
+            }
+            State::Copying => self.end_launch(index),
+            State::Coasting(coast) => self.end_coast(index, coast),
+            State::Idle | State::Running(_) | State::Dead => {}
+        }
+    }
+
+    /// Starts a stream's next launch.
+    #[inline]
+    fn begin(&mut self, index: usize) {
+        if self.streams[index].alias.is_some() && !self.pass_hardware_queue(index) {
+            return;
+        }
+        let stream = &mut self.streams[index];
+        let order = stream.orders[0];
+        if order.repeat == 0 {
+            return self.end_launch(index);
+        }
+        let instruction = &stream.program.instructions[order.instruction];
+        if let Task::Copy { to_host } = instruction.task {
+            let link = &mut self.links[usize::from(to_host)];
+            stream.losses.bandwidth += *link - self.now;
+            *link = self.now.max(*link) + nanos(instruction.solo.0 as f64 * order.factor);
+            stream.state = State::Copying;
+            self.timers.set(index, *link);
+        } else if !self.try_coast(index, &order) {
+            self.stop_coasting();
+            self.run_on_engine(index);
+        }
+    }
+
+    /// Hands a stream's next kernel to its process's engine.
+    #[inline]
+    pub fn run_on_engine(&mut self, index: usize) {
+        self.launches += 1;
+        let readings = self.readings(index, self.running == 0);
+        self.running += 1;
+        self.regulator.wake(self.now);
+        let stream = &mut self.streams[index];
+        stream.state = State::Running(readings);
+        let (order, engine) = (&stream.orders[0], &mut self.processes[stream.process].engine);
+        match stream.program.instructions[order.instruction].grid() {
+            Some(grid) if order.is_whole(grid) => engine.start(stream.slot, grid),
+            Some(grid) => engine.start(stream.slot, &grid.part(order.blocks, order.factor)),
+            None => unreachable!("copies do not run on SMs"),
+        }
+    }
+
+    /// A hardware queue hands out launches in the order of their grants, whatever their streams.
+    /// Says whether this stream's turn has come, and passes the turn on with a grant's last launch.
+    fn pass_hardware_queue(&mut self, index: usize) -> bool {
+        let stream = &mut self.streams[index];
+        let Some(queue) = stream.alias else { return true };
+        if self.hardware_queues[queue].front() != Some(&index) {
+            stream.state = State::Aliased(self.now);
+            return false;
+        }
+        stream.state = State::Idle;
+        if stream.orders[0].ends.is_some() && stream.orders[0].repeat <= 1 {
+            self.hardware_queues[queue].pop_front();
+            self.call_next_in_queue(queue);
+        }
+        true
+    }
+
+    fn call_next_in_queue(&mut self, queue: usize) {
+        if let Some(&next) = self.hardware_queues[queue].front()
+            && matches!(self.streams[next].state, State::Aliased(_))
+        {
+            self.timers.set(next, self.now);
+        }
+    }
+
+    /// Moves a stream on from a kernel that the engine has ended.
+    #[inline]
+    pub fn end_kernel(&mut self, index: usize) {
+        self.running -= 1;
+        if let State::Running(readings) = self.streams[index].state {
+            self.attribute(index, &readings);
+        }
+        self.end_launch(index);
+    }
+
+    /// Moves a stream on from a launch that has just ended.
+    #[inline]
+    pub fn end_launch(&mut self, index: usize) {
+        let stream = &mut self.streams[index];
+        let order = &mut stream.orders[0];
+        if order.repeat > 0 {
+            stream.free_at = self.now + stream.program.instructions[order.instruction].gap;
+            order.repeat -= 1;
+        }
+        if order.repeat == 0 {
+            let (ends, fails) = (order.ends, order.fails);
+            stream.orders.pop_front();
+            if let Some(grant) = ends {
+                self.end_grant(index, grant, fails);
+            }
+        }
+        self.line_up(index);
+    }
+
+    fn end_grant(&mut self, index: usize, grant: GrantId, fails: bool) {
+        let (stream, tenant) = (&mut self.streams[index], TenantId(index as u32));
+        let losses = std::mem::take(&mut stream.losses);
+        let seen = (self.now + self.delays.to_host).max(self.processes[stream.process].host_free);
+        let seen = stream.stalls.clear_at(seen).max(stream.last_report);
+        stream.last_report = seen;
+        stream.free_at += self.delays.grant;
+        self.report(
+            seen,
+            if fails {
+                Event::GrantFailed { tenant, grant }
+            } else {
+                Event::Finished { tenant, grant, losses }
+            },
+        );
+    }
+
+    /// Kills a tenant: its kernel leaves the card, and no more is heard of its grants.
+    pub fn crash(&mut self, index: usize) {
+        let (stream, dead) = (&mut self.streams[index], TenantId(index as u32));
+        let process = &mut self.processes[stream.process];
+        match std::mem::replace(&mut stream.state, State::Dead) {
+            State::Dead => return,
+            State::Running(_) => {
+                process.engine.abort(stream.slot);
+                self.running -= 1;
+            }
+            State::Waiting { in_gap } => process.in_gaps -= u32::from(in_gap),
+            State::Coasting(_) => self.coaster = self.coaster.filter(|&coaster| coaster != index),
+            State::Idle | State::Aliased(_) | State::Copying => {}
+        }
+        stream.orders.clear();
+        self.timers.set(index, Nanos::MAX);
+        if let Some(queue) = stream.alias {
+            self.hardware_queues[queue].retain(|&other| other != index);
+            self.call_next_in_queue(queue);
+        }
+        self.outbox.retain(|(_, event)| {
+            !matches!(*event, Event::Finished { tenant, .. } | Event::GrantFailed { tenant, .. } if tenant == dead)
+        });
+        self.report(self.now, Event::Crashed { tenant: dead });
+        self.start_releases(index);
+    }
+}

@@ -1,0 +1,7 @@
+//! Tests through the `Gpu` trait, with no scheduler.
+
+mod cards;
+mod faults;
+mod rig;
+mod sharing;
+mod shortcuts;

@@ -1,0 +1,52 @@
+//! Time slices between processes. The driver pauses one process's blocks to run another's.
+
+use cotenant_core::Nanos;
+
+use crate::physics::micros;
+use crate::world::World;
+
+/// Whose turn it is.
+#[derive(Clone, Debug)]
+pub(crate) struct Turns {
+    /// The process that has the card, or is about to.
+    pub owner: usize,
+    /// Whether the card is being handed to it.
+    pub switching: bool,
+    /// When that ends, or its turn does while another process waits.
+    pub next: Nanos,
+    /// When its first turn in a row began.
+    since: Nanos,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { owner: 0, switching: false, next: Nanos::MAX, since: Nanos::ZERO }
+    }
+}
+
+impl World {
+    /// Decides who runs from now on. Called whenever a process may have gained or run out of work.
+    pub fn review_turns(&mut self) {
+        let (turns, count) = (&mut self.turns, self.processes.len());
+        if turns.switching {
+            if self.now < turns.next {
+                return;
+            }
+            *turns = Turns { owner: turns.owner, since: self.now, ..Turns::default() };
+        }
+        let mut others = (1..count).map(|step| (turns.owner + step) % count);
+        let Some(waiting) = others.find(|&other| !self.processes[other].engine.is_idle()) else {
+            turns.next = Nanos::MAX;
+            return;
+        };
+        let owner = &self.processes[turns.owner];
+        if self.now >= turns.next || (owner.engine.is_idle() && owner.in_gaps == 0) {
+            let next = self.now + micros(*self.profile.processes.switch_us);
+            *turns = Turns { owner: waiting, switching: true, next, since: next };
+        } else if turns.next == Nanos::MAX {
+            // A process that nobody waits for has its turn renewed.
+            let turn = micros(*self.profile.processes.turn_us);
+            turns.next = turns.since + turn * ((self.now - turns.since).0 / turn.0 + 1);
+        }
+    }
+}
