@@ -160,8 +160,8 @@ impl Log {
     fn time_column(&self, size_column: Option<usize>) -> Result<usize, LogError> {
         let rank = |column: usize| {
             let mut cells = self.rows.iter().take(SAMPLE_ROWS).map(|row| row.cell(column));
-            let cell = cells.find(|cell| !cell.is_empty()).filter(|cell| times::is_value(cell))?;
             let heading = times::heading_rank(&self.headings[column]);
+            let cell = cells.find(|cell| times::is_value(cell))?;
             Some(match parse_moment(cell) {
                 Some(Moment::Dated { .. }) if !cell.contains(':') => (heading.min(1), 0),
                 Some(_) => (heading.max(1), 2),
@@ -171,8 +171,13 @@ impl Log {
         let columns = || (0..self.headings.len()).filter(|&column| Some(column) != size_column);
         let best = columns().map(rank).max().flatten();
         match columns().filter(|&column| rank(column) == best).collect::<Vec<_>>()[..] {
-            [column] => Ok(column),
-            [] => Err(LogError::WhichColumn { columns: self.list(0..self.headings.len()) }),
+            // The only numbers of a table with headings may be identifiers.
+            [column]
+                if best != Some((0, 1)) || columns().count() == 1 || self.headings[column].is_empty() =>
+            {
+                Ok(column)
+            }
+            [] | [_] => Err(LogError::WhichColumn { columns: self.list(0..self.headings.len()) }),
             ref several => Err(LogError::WhichColumn { columns: self.list(several.iter().copied()) }),
         }
     }

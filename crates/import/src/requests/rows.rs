@@ -51,6 +51,10 @@ impl Row {
         (0..self.cells.len()).rfind(|&column| !self.cell(column).is_empty()).map_or(0, |last| last + 1)
     }
 
+    fn is_comment(&self) -> bool {
+        self.cell(0).starts_with('#') && !is_bad_value(self.cell(0), None)
+    }
+
     fn values(&self) -> usize {
         self.filled().filter(|cell| times::is_value(cell)).count()
     }
@@ -120,8 +124,15 @@ impl Log {
             }
             _ => {}
         }
-        let names =
-            |row: &Row| (0..row.width().max(width)).map(|column| row.cell(column).to_owned()).collect();
+        let name = |row: &Row, column| match units
+            .as_ref()
+            .map(|units| units.cell(column))
+            .filter(|cell| is_unit(cell))
+        {
+            Some(unit) => format!("{} {unit}", row.cell(column)),
+            None => row.cell(column).to_owned(),
+        };
+        let names = |row: &Row| (0..row.width().max(width)).map(|column| name(row, column)).collect();
         let headings: Vec<String> = header.map_or_else(|| vec![String::new(); width], names);
         let named = header.map_or(usize::MAX, Row::width);
         if let Some(row) =
@@ -227,8 +238,13 @@ fn scalar(value: &RawValue) -> String {
 /// The first row of the table proper. A title may hold a date or a number too, but a header follows it.
 fn first_data_row(rows: &[Row]) -> Option<usize> {
     const MOST_TITLE_ROWS: usize = 30;
-    let is_data = |row: &Row| row.values() > 0 && !row.cell(0).starts_with('#');
-    let first = rows.iter().position(is_data)?;
+    let is_data = |row: &Row| row.values() > 0 && !row.is_comment();
+    let mut first = rows.iter().position(is_data)?;
+    // A bad first value must not pass for the heading of a single column.
+    let above = |index: usize| index.checked_sub(1).map(|above| rows[above].cell(0));
+    while first > 0 && rows[first].width() == 1 && is_bad_value(rows[first - 1].cell(0), above(first - 1)) {
+        first -= 1;
+    }
     let late_header = (first..rows.len().min(MOST_TITLE_ROWS).saturating_sub(1)).find(|&index| {
         let (row, next) = (&rows[index], &rows[index + 1]);
         let like_next = |title: &Row| title.width() == next.width() && title.values() == next.values();
@@ -236,6 +252,19 @@ fn first_data_row(rows: &[Row]) -> Option<usize> {
         row.values() == 0 && as_wide && is_data(next) && !rows[first..index].iter().any(like_next)
     });
     Some(late_header.map_or(first, |header| header + 1))
+}
+
+/// Whether a cell stands for a missing number, or is a garbled one under the heading `above`.
+fn is_bad_value(cell: &str, above: Option<&str>) -> bool {
+    const MISSING: [&str; 9] =
+        ["nan", "inf", "infinity", "n/a", "null", "#n/a", "#div/0!", "#value!", "#ref!"];
+    let names_times = |cell| times::heading_rank(cell) > 0;
+    let garbled = cell.ends_with(char::is_numeric) && !cell.starts_with('#') && !names_times(cell);
+    MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)) || (garbled && above.is_some_and(names_times))
+}
+
+fn is_unit(cell: &str) -> bool {
+    matches!(&table::words(cell)[..], [word] if table::time_unit(word).is_some())
 }
 
 /// Whether a row of two cells may be one number, cut at its decimal comma.
