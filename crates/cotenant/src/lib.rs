@@ -2,6 +2,7 @@
 
 mod cli;
 mod examples;
+pub mod live;
 
 #[doc(hidden)]
 pub use cli::main as command_line;

@@ -1,1 +1,24 @@
-//! The daemon that governs real processes.
+//! The daemon that governs real processes, and its clients.
+//!
+//! The daemon is one more [`Gpu`](cotenant_core::Gpu): every admission and eviction is the governor's.
+#![allow(clippy::disallowed_methods, reason = "real processes run on the real clock")]
+
+mod books;
+mod client;
+mod daemon;
+mod driver;
+mod error;
+mod exec;
+mod status;
+mod system;
+mod wire;
+
+pub use client::{Claim, Lease, Tenant, status};
+pub use daemon::{Daemon, Preset, Settings};
+pub use error::Error;
+pub use exec::{Exec, exec};
+pub use status::{Figures, Status, TenantStatus};
+pub use wire::{Ask, Eviction};
+
+/// A systemd user unit that runs the daemon, with `@COMMAND@` where its command line goes.
+pub const SYSTEMD_UNIT: &str = include_str!("../cotenant.service");

@@ -2,11 +2,14 @@
 
 mod completions;
 mod devices;
+mod exec;
 mod failure;
 mod import;
 mod init;
 mod input;
 mod output;
+mod serve;
+mod status;
 
 use std::process::ExitCode;
 
@@ -30,6 +33,9 @@ struct Cli {
 enum Command {
     Init(init::Args),
     Import(import::Args),
+    Serve(serve::Args),
+    Exec(exec::Args),
+    Status(status::Args),
     Devices(devices::Args),
     Completions(completions::Args),
 }
@@ -39,6 +45,9 @@ impl Command {
         match self {
             Self::Init(args) => init::run(args),
             Self::Import(args) => import::run(args),
+            Self::Serve(args) => serve::run(args),
+            Self::Exec(args) => exec::run(args),
+            Self::Status(args) => status::run(args),
             Self::Devices(args) => devices::run(args),
             Self::Completions(args) => completions::run(args),
         }

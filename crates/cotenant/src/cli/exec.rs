@@ -1,0 +1,108 @@
+//! `cotenant exec`
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use clap::ValueHint;
+use cotenant_core::{Bytes, Nanos};
+use cotenant_live::{Ask, Eviction, Exec};
+use cotenant_scenario::quantity::{parse_bytes, parse_nanos};
+
+use super::status::SocketArg;
+use super::{Failure, output};
+
+/// Run a program once the daemon has reserved its memory
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Exits with the command's code, or with 1 if it is not admitted.")]
+pub struct Args {
+    /// The tenant's name; the daemon's scenario fills in what is left out for it [default: PROGRAM-PID]
+    #[arg(long)]
+    name: Option<String>,
+    /// The most that the command's processes will hold, as in `9GiB` [default: 0, charged as it is seen]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    vram: Option<Bytes>,
+    /// It can evict only tenants of lower priority [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Exit 1, saying who holds the memory, unless there is room or evictions can make it now
+    #[arg(long)]
+    no_wait: bool,
+    /// Exit 1 if it is not admitted in this time, as in `30s`
+    #[arg(long, value_name = "TIME", value_parser = parse_nanos, conflicts_with = "no_wait")]
+    timeout: Option<Nanos>,
+    /// Wait for room without evicting anybody
+    #[arg(long)]
+    no_evict: bool,
+    /// Never be evicted [default: be suspended, where the driver can]
+    #[arg(long, group = "method", help_heading = EVICTION)]
+    pinned: bool,
+    /// Be evicted by this command, which is split into words but given to no shell
+    #[arg(long, group = "method", value_name = "COMMAND", value_parser = parse_words, help_heading = EVICTION)]
+    unload: Option<Words>,
+    /// Run this when there is room again after an unload
+    #[arg(long, requires = "unload", value_name = "COMMAND", value_parser = parse_words, help_heading = EVICTION)]
+    reload: Option<Words>,
+    /// Be evicted by SIGTERM, and SIGKILL ten seconds later
+    #[arg(long, group = "method", help_heading = EVICTION)]
+    terminate: bool,
+    /// Be evicted by suspension even if the daemon's scenario pins this name
+    #[arg(long, group = "method", help_heading = EVICTION)]
+    suspend: bool,
+    #[command(flatten)]
+    socket: SocketArg,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+const EVICTION: &str = "How it is evicted";
+
+#[derive(Clone, Debug)]
+struct Words(Vec<OsString>);
+
+fn parse_words(line: &str) -> Result<Words, &'static str> {
+    let words = shlex::split(line).ok_or("a quotation is not closed")?;
+    if words.is_empty() {
+        Err("the command is empty")
+    } else {
+        Ok(Words(words.into_iter().map(Into::into).collect()))
+    }
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let methods = [
+        (args.pinned, Eviction::Never),
+        (args.unload.is_some(), Eviction::Unload),
+        (args.terminate, Eviction::Terminate),
+        (args.suspend, Eviction::Suspend),
+    ];
+    let exec = Exec {
+        socket: args.socket.path,
+        ask: Ask {
+            name: args.name.unwrap_or_else(|| default_name(&args.command[0])),
+            vram: args.vram,
+            priority: args.priority,
+            eviction: methods.into_iter().find_map(|(chosen, method)| chosen.then_some(method)),
+            may_evict: args.no_evict.then_some(false),
+        },
+        patience: args
+            .timeout
+            .or(args.no_wait.then_some(Nanos::ZERO))
+            .map(|limit| Duration::from_nanos(limit.0)),
+        command: args.command,
+        unload: args.unload.map(|words| words.0),
+        reload: args.reload.map(|words| words.0),
+    };
+    match cotenant_live::exec(&exec, |message| output::note(format_args!("cotenant: {message}")))? {
+        0 => Ok(()),
+        code => Err(Failure::Silent(code)),
+    }
+}
+
+fn default_name(program: &OsString) -> String {
+    let file = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
+    let plain: String =
+        file.chars().filter(|&c| c.is_alphanumeric() || c.is_ascii_punctuation()).take(24).collect();
+    format!("{plain}-{}", std::process::id())
+}

@@ -1,0 +1,140 @@
+//! `cotenant serve`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::ValueHint;
+use cotenant_core::{Bytes, Gpu, Nanos, Scheduler, Setup, Timeouts, drive};
+use cotenant_live::{Daemon, Preset, SYSTEMD_UNIT, Settings};
+use cotenant_report::LogWriter;
+use cotenant_scenario::Spec;
+use cotenant_scenario::quantity::{parse_bytes, parse_nanos};
+
+use super::status::SocketArg;
+use super::{Failure, input, output};
+
+const MAX_TENANTS: u32 = 1024;
+const MIN_RESIDENCY: Nanos = Nanos::seconds(5);
+/// Resuming copies memory back at a few GB a second, and a card may hold a hundred.
+const RESUMPTION: Nanos = Nanos::seconds(600);
+
+/// Run the daemon that shares the card's memory among real programs
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// What tenants may hold together, as in `16GiB` [default: all that other programs leave]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    vram_budget: Option<Bytes>,
+    #[command(flatten)]
+    socket: SocketArg,
+    /// Let this group's members use the socket too
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// The card, as nvidia-smi numbers it
+    #[arg(long, value_name = "INDEX", default_value_t = 0, conflicts_with = "no_device")]
+    gpu: u32,
+    /// Keep the books without a card; needs a budget
+    #[arg(long)]
+    no_device: bool,
+    /// Hold nobody back and evict nobody, but report what would be done
+    #[arg(long)]
+    observe: bool,
+    /// Take the budget, the limits and each named tenant's terms from a scenario
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    scenario: Option<PathBuf>,
+    /// The most tenants at once [default: 1024]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=32_768))]
+    max_tenants: Option<u32>,
+    /// How long after a start or a return a tenant is safe from eviction [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = parse_nanos)]
+    min_residency: Option<Nanos>,
+    /// How long a victim's leases may hold up its eviction [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = parse_nanos)]
+    drain_timeout: Option<Nanos>,
+    /// How long a victim's memory may take to come free [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = parse_nanos)]
+    release_timeout: Option<Nanos>,
+    /// Write the event log here as it grows, for `replay` and reports
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    log: Option<PathBuf>,
+    /// Serve Prometheus metrics at this address, as in `127.0.0.1:9464`
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    metrics: Option<SocketAddr>,
+    /// Print a systemd user unit that runs the daemon with the other options given, and exit
+    #[arg(long)]
+    print_unit: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let spec = match &args.scenario {
+        Some(file) => Some(input::open(file)?.validate_for_any_card()?),
+        None => None,
+    };
+    if args.print_unit {
+        return output::print(unit()?);
+    }
+    let mut daemon = Daemon::open(args.settings(spec.as_ref()), |line| output::note(line))?;
+    daemon.prepare(&Setup::default())?;
+    let header = daemon.header();
+    // Only now, with the socket taken, is it sure that the log is no running daemon's.
+    let log =
+        args.log.as_deref().map(|path| LogWriter::journal(path, &header).map_err(Failure::writing(path)));
+    let mut log = log.transpose()?;
+    let ending =
+        drive(&mut Scheduler::new(header.config), &mut daemon, std::iter::empty(), Nanos::MAX, &mut log)?;
+    match log.zip(args.log) {
+        Some((log, path)) => log.finish(Some(&ending)).map_err(Failure::writing(&path)),
+        None => Ok(()),
+    }
+}
+
+impl Args {
+    fn settings(&self, spec: Option<&Spec>) -> Settings {
+        let timeouts = spec.map(|spec| spec.timeouts).unwrap_or_default();
+        let tenants = spec.into_iter().flat_map(|spec| &spec.tenants);
+        Settings {
+            socket: self.socket.path.clone(),
+            group: self.group.clone(),
+            gpu: (!self.no_device).then_some(self.gpu),
+            budget: self.vram_budget.or(spec.and_then(|spec| spec.vram_budget)),
+            observe: self.observe,
+            max_tenants: self.max_tenants.or(spec.map(|spec| spec.max_tenants)).unwrap_or(MAX_TENANTS),
+            min_residency: self.min_residency.unwrap_or(MIN_RESIDENCY),
+            timeouts: Timeouts {
+                drain: self.drain_timeout.unwrap_or(timeouts.drain),
+                release: self.release_timeout.unwrap_or(timeouts.release),
+                load: timeouts.load.max(RESUMPTION),
+            },
+            presets: tenants
+                .map(|tenant| {
+                    (tenant.name.clone(), Preset { priority: tenant.priority, vram: tenant.vram.clone() })
+                })
+                .collect(),
+            metrics: self.metrics,
+        }
+    }
+}
+
+/// The unit, with this program's path, its arguments and the folder that they are relative to.
+fn unit() -> Result<String, Failure> {
+    let lost = |cause| Failure::Backend(format!("cannot tell where this program runs: {cause}"));
+    let (program, folder) = (std::env::current_exe().map_err(lost)?, std::env::current_dir().map_err(lost)?);
+    let arguments = std::env::args_os().skip(1).filter(|argument| argument != "--print-unit");
+    let words: Vec<_> = std::iter::once(program.into())
+        .chain(arguments)
+        .map(|word| quoted(&word.to_string_lossy()))
+        .collect();
+    let folder = folder.to_string_lossy().replace('%', "%%").replace('\n', " ");
+    Ok(SYSTEMD_UNIT.replace("@COMMAND@", &format!("{}\nWorkingDirectory=-{folder}", words.join(" "))))
+}
+
+/// One word of a systemd command line, in which `%` and `$` expand even between quotes.
+fn quoted(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.:=".contains(c)) {
+        return word.to_owned();
+    }
+    let escapes = [("\\", "\\\\"), ("\"", "\\\""), ("\n", "\\n"), ("%", "%%"), ("$", "$$")];
+    format!(
+        "\"{}\"",
+        escapes.iter().fold(word.to_owned(), |word, (plain, escaped)| word.replace(plain, escaped))
+    )
+}

@@ -1,0 +1,46 @@
+//! `cotenant status`, and what the daemon's commands share.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use clap::ValueHint;
+use cotenant_live::Error;
+
+use super::{Failure, output};
+
+/// Show who holds the card's memory, who waits for it, and why
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    socket: SocketArg,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct SocketArg {
+    /// The daemon's socket [default: $COTENANT_SOCKET, or $XDG_RUNTIME_DIR/cotenant.sock]
+    #[arg(long = "socket", value_name = "PATH", value_hint = ValueHint::FilePath)]
+    pub path: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let status = cotenant_live::status(args.socket.path.as_deref())?;
+    if args.json { output::print_json(&status) } else { output::print(status) }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::Refused(_) | Error::NoRoom(_) => Self::Check(error.to_string()),
+            Error::Invalid(_) => Self::Input(error.to_string()),
+            // The codes of a shell, and of env and nice.
+            Error::Command { source, .. } => {
+                output::note(format_args!("error: {error}"));
+                Self::Silent(if source.kind() == ErrorKind::NotFound { 127 } else { 126 })
+            }
+            _ => Self::Backend(error.to_string()),
+        }
+    }
+}

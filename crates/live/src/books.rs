@@ -1,0 +1,148 @@
+//! What a daemon must not forget if it is killed. Each change is stored before anything is done about it.
+
+use std::fs::{self, OpenOptions};
+use std::io::{ErrorKind, Read, Write};
+
+use cotenant_core::{Bytes, Nanos};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Doing;
+use crate::system::census::Tree;
+use crate::system::process::{self, Process};
+use crate::system::socket::{Lock, Place, open_own};
+use crate::{Error, Eviction};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Books {
+    version: u32,
+    /// See [`process::world`].
+    world: String,
+    /// The card's index, if there is one.
+    pub gpu: Option<u32>,
+    pub budget: Bytes,
+    pub tenants: Vec<Record>,
+}
+
+/// A tenant that has been admitted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub name: String,
+    pub tree: Tree,
+    pub supervised: bool,
+    pub priority: i32,
+    pub eviction: Eviction,
+    pub may_evict: bool,
+    pub min_residency: Nanos,
+    pub requested: Bytes,
+    /// Whether `requested` is set aside for it: from before it loads until after it is seen free.
+    pub reserved: bool,
+    /// What it was last seen to hold.
+    pub observed: Bytes,
+    /// Present from before it is suspended until after it is resumed.
+    pub frozen: Option<Frozen>,
+}
+
+/// What it takes to resume a tenant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frozen {
+    /// The processes that may have been handed to the driver; the others were stopped by a signal.
+    pub on_card: Vec<Process>,
+    /// What they held.
+    pub bytes: Bytes,
+}
+
+impl Record {
+    pub fn charge(&self) -> Bytes {
+        if self.reserved { self.requested.max(self.observed) } else { self.observed }
+    }
+
+    /// A suspended tenant must get back all that it held, even if it had asked for less, but a request past
+    /// the budget would never be met. Says whether the request has changed.
+    pub fn fit_for_return(&mut self, budget: Bytes) -> bool {
+        let held = self.frozen.as_ref().map_or(Bytes::ZERO, |frozen| frozen.bytes);
+        let needed = self.requested.max(held).min(budget);
+        std::mem::replace(&mut self.requested, needed) != needed
+    }
+
+    /// Its processes, but for a supervisor.
+    pub fn workers(&self) -> impl Iterator<Item = Process> {
+        self.tree.members.iter().copied().filter(|&member| !self.supervised || member != self.tree.root)
+    }
+}
+
+impl Books {
+    pub fn new(gpu: Option<u32>, budget: Bytes) -> Self {
+        Self { version: VERSION, world: process::world(), gpu, budget, tenants: Vec::new() }
+    }
+
+    /// Nothing if there are none, or they are from before a reboot.
+    pub fn read(place: &Place) -> Result<Option<Self>, Error> {
+        let path = place.beside(".books");
+        let mut text = Vec::new();
+        match open_own(&path, OpenOptions::new().read(true)) {
+            Err(Error::System { source, .. }) if source.kind() == ErrorKind::NotFound => return Ok(None),
+            file => file?.read_to_end(&mut text).doing(format_args!("read {}", path.display()))?,
+        };
+        // They are not synced to disk, so a power cut can leave them empty; it also ends every tenant.
+        if text.iter().all(|&byte| byte == 0) {
+            return Ok(None);
+        }
+        let unreadable = |why: String| {
+            Error::Invalid(format!("{}: {why}; remove the file to start with empty books", path.display()))
+        };
+        let books: Self = serde_json::from_slice(&text).map_err(|error| unreadable(error.to_string()))?;
+        if books.version > VERSION {
+            return Err(unreadable(format!("version {} is from a later release", books.version)));
+        }
+        Ok(Some(books).filter(|books| books.world == process::world()))
+    }
+
+    /// Replaces the stored books in one step.
+    pub fn write(&self, place: &Place, _: &Lock) -> Result<(), Error> {
+        let (path, draft) = (place.beside(".books"), place.beside(".books.new"));
+        let text = serde_json::to_vec(self).expect("the books have only string keys");
+        let mut file = open_own(&draft, OpenOptions::new().write(true).create(true))?;
+        let written =
+            file.set_len(0).and_then(|()| file.write_all(&text)).and_then(|()| fs::rename(&draft, &path));
+        written.doing(format_args!("write {}", path.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    fn stored(books: &Books) -> (tempfile::TempDir, Place) {
+        let folder = tempfile::tempdir().unwrap();
+        let place = Place::new(Some(&folder.path().join("s"))).unwrap();
+        books.write(&place, &place.try_lock().unwrap().unwrap()).unwrap();
+        (folder, place)
+    }
+
+    #[test]
+    fn the_first_version_stays_readable() {
+        let text = r#"{"version":1,"world":"w","gpu":0,"budget":8,"tenants":[{"name":"a","tree":{"root":{"pid":2,
+            "started":3},"user":0,"mark":"m","members":[{"pid":2,"started":3}]},"supervised":true,"priority":1,
+            "eviction":"suspend","may_evict":true,"min_residency":0,"requested":4,"reserved":false,"observed":1,
+            "frozen":{"on_card":[{"pid":5,"started":6}],"bytes":4}}]}"#;
+        assert_eq!(serde_json::from_str::<Books>(text).unwrap().tenants[0].charge(), Bytes(1));
+    }
+
+    #[test]
+    fn books_from_before_a_reboot_are_void() {
+        let books = Books::new(None, Bytes(1));
+        assert_eq!(Books::read(&stored(&books).1).unwrap(), Some(books.clone()));
+        assert_eq!(Books::read(&stored(&Books { world: "another".into(), ..books }).1).unwrap(), None);
+    }
+
+    #[test]
+    fn books_that_others_could_have_written_are_refused() {
+        let (_folder, place) = stored(&Books::new(None, Bytes(1)));
+        fs::set_permissions(place.beside(".books"), fs::Permissions::from_mode(0o666)).unwrap();
+        assert!(Books::read(&place).unwrap_err().to_string().contains("another user can write"));
+    }
+}

@@ -1,0 +1,215 @@
+//! Connections. No client can make the daemon wait, or hold more than a bounded amount of its memory.
+
+use std::io::{ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+
+use cotenant_core::{Nanos, TenantId};
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use nix::sys::socket::{MsgFlags, send};
+
+use crate::system::socket::Peer;
+use crate::wire::{self, MAX_REQUEST, Reply, Request};
+
+/// For a first request, for the rest of a line, and for taking a reply.
+pub const STALL: Nanos = Nanos::seconds(5);
+/// Replies that a client may leave untaken; a status of the most tenants fits.
+const MAX_BACKLOG: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClientId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It has yet to join or attach.
+    Visitor,
+    /// It waits for a status taken after this time.
+    Inquirer(Nanos),
+    Tenant(TenantId),
+    /// Under `--observe`, it runs although it would have been refused.
+    Unbooked,
+}
+
+pub struct Client {
+    stream: UnixStream,
+    pub peer: Peer,
+    pub role: Role,
+    /// Whether it joined, rather than attached.
+    pub joined: bool,
+    /// Whether it carries out unloads.
+    pub unloads: bool,
+    inbox: Vec<u8>,
+    outbox: Vec<u8>,
+    /// When it came or last sent a whole line.
+    heard: Nanos,
+    /// Since when a part of a line has waited for its end.
+    partial: Option<Nanos>,
+    /// Since when its socket has been full.
+    blocked: Option<Nanos>,
+    /// It is dropped once its replies are out.
+    closing: bool,
+}
+
+/// Why a connection ends.
+pub enum Hangup {
+    Closed,
+    Misbehaved(String),
+}
+
+impl Client {
+    /// Reads once, so that a flood takes turns with the others, and appends the whole requests.
+    pub fn receive(&mut self, now: Nanos, requests: &mut Vec<Request>) -> Result<(), Hangup> {
+        let mut chunk = [0; MAX_REQUEST];
+        match self.stream.read(&mut chunk) {
+            Ok(0) => return Err(Hangup::Closed),
+            Ok(_) if self.closing => return Ok(()),
+            Ok(count) => self.inbox.extend_from_slice(&chunk[..count]),
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                return Ok(());
+            }
+            Err(_) => return Err(Hangup::Closed),
+        }
+        let mut taken = 0;
+        for line in self.inbox.split_inclusive(|&byte| byte == b'\n') {
+            if line.len() > MAX_REQUEST {
+                return Err(Hangup::Misbehaved(format!("a request is longer than {MAX_REQUEST} bytes")));
+            }
+            if line.ends_with(b"\n") {
+                taken += line.len();
+                let request = serde_json::from_slice(line);
+                requests.push(
+                    request.map_err(|error| Hangup::Misbehaved(format!("malformed request: {error}")))?,
+                );
+            }
+        }
+        self.inbox.drain(..taken);
+        if taken > 0 {
+            (self.heard, self.partial) = (now, None);
+        }
+        if !self.inbox.is_empty() {
+            self.partial.get_or_insert(now);
+        }
+        Ok(())
+    }
+
+    /// For a client that has closed its half, which epoll would go on reporting.
+    pub fn stop_reading(&mut self, epoll: &Epoll) -> bool {
+        epoll.delete(&self.stream).is_ok()
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing
+    }
+
+    fn is_stalled(&self, now: Nanos) -> bool {
+        let idle = (self.role == Role::Visitor).then_some(self.heard);
+        [idle, self.partial, self.blocked].into_iter().flatten().any(|since| now - since > STALL)
+    }
+
+    /// Writes what the socket takes, and says whether the connection goes on.
+    fn flush(&mut self, now: Nanos, id: ClientId, epoll: &Epoll) -> bool {
+        match send(self.stream.as_raw_fd(), &self.outbox, MsgFlags::MSG_NOSIGNAL) {
+            Ok(count) => drop(self.outbox.drain(..count)),
+            Err(Errno::EAGAIN | Errno::EINTR) => {}
+            Err(_) => return false,
+        }
+        let full = !self.outbox.is_empty();
+        if full != self.blocked.is_some() {
+            self.blocked = full.then_some(now);
+            let flags = if full { EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT } else { EpollFlags::EPOLLIN };
+            if epoll.modify(&self.stream, &mut EpollEvent::new(flags, id.0 as u64)).is_err() {
+                return false;
+            }
+        }
+        self.outbox.len() <= MAX_BACKLOG && (full || !self.closing)
+    }
+}
+
+#[derive(Default)]
+pub struct Clients {
+    slots: Vec<Option<Client>>,
+    unflushed: Vec<ClientId>,
+}
+
+impl Clients {
+    pub fn add(&mut self, stream: UnixStream, peer: Peer, now: Nanos, epoll: &Epoll) -> Option<ClientId> {
+        let index = self.slots.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() - 1
+        });
+        stream.set_nonblocking(true).ok()?;
+        epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, index as u64)).ok()?;
+        self.slots[index] = Some(Client {
+            stream,
+            peer,
+            role: Role::Visitor,
+            joined: false,
+            unloads: false,
+            inbox: Vec::new(),
+            outbox: Vec::new(),
+            heard: now,
+            partial: None,
+            blocked: None,
+            closing: false,
+        });
+        Some(ClientId(index))
+    }
+
+    pub fn remove(&mut self, id: ClientId) -> Option<Client> {
+        self.slots.get_mut(id.0)?.take()
+    }
+
+    pub fn get(&self, id: ClientId) -> Option<&Client> {
+        self.slots.get(id.0)?.as_ref()
+    }
+
+    pub fn get_mut(&mut self, id: ClientId) -> Option<&mut Client> {
+        self.slots.get_mut(id.0)?.as_mut()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ClientId, &Client)> {
+        self.slots.iter().enumerate().filter_map(|(index, slot)| Some((ClientId(index), slot.as_ref()?)))
+    }
+
+    /// Queues a reply; none leaves before the books that it rests on are stored.
+    pub fn send(&mut self, id: ClientId, reply: &Reply) {
+        if let Some(client) = self.get_mut(id).filter(|client| !client.closing) {
+            wire::encode(reply, &mut client.outbox);
+            self.unflushed.push(id);
+        }
+    }
+
+    /// Queues a last reply.
+    pub fn dismiss(&mut self, id: ClientId, reply: &Reply) {
+        self.send(id, reply);
+        if let Some(client) = self.get_mut(id) {
+            client.closing = true;
+        }
+    }
+
+    pub fn writable(&mut self, id: ClientId) {
+        self.unflushed.push(id);
+    }
+
+    /// Sends what is queued, and returns the connections that must be dropped.
+    pub fn flush(&mut self, now: Nanos, epoll: &Epoll) -> Vec<ClientId> {
+        let slots = &mut self.slots;
+        let ends = |&id: &ClientId| {
+            slots[id.0]
+                .as_mut()
+                .is_some_and(|client| !client.outbox.is_empty() && !client.flush(now, id, epoll))
+        };
+        self.unflushed.drain(..).filter(ends).collect()
+    }
+
+    pub fn stalled(&self, now: Nanos) -> Vec<ClientId> {
+        self.iter().filter(|(_, client)| client.is_stalled(now)).map(|(id, _)| id).collect()
+    }
+
+    /// The connection to give up when there are too many.
+    pub fn oldest_visitor(&self) -> Option<ClientId> {
+        let visitors = self.iter().filter(|(_, client)| client.role == Role::Visitor);
+        visitors.min_by_key(|(_, client)| client.heard).map(|(id, _)| id)
+    }
+}

@@ -1,0 +1,101 @@
+//! The books in words and figures.
+
+use cotenant_core::{Bytes, WaitCause};
+
+use super::Daemon;
+use super::tenant::{Phase, Tenant};
+use crate::wire::VERSION;
+use crate::{Figures, Status, TenantStatus};
+
+/// A message names this many holders, the largest first.
+const NAMED: usize = 16;
+
+impl Daemon {
+    pub(super) fn status(&self) -> Status {
+        let used: Bytes = self.tenants.all().map(|tenant| tenant.record.charge()).sum();
+        let limit = self.budget.min(self.capacity - self.ledger.outsiders);
+        let shown =
+            self.tenants.ids().into_iter().map(|id| &self.tenants[id]).filter(|tenant| tenant.is_declared());
+        let totals = self.totals_warning().map(str::to_owned);
+        Status {
+            version: VERSION,
+            device: self.device.clone(),
+            figures: self.ledger.figures(),
+            observe: self.settings.observe,
+            budget_mib: self.budget.as_mib(),
+            used_mib: used.as_mib(),
+            free_mib: (limit - used).0 >> 20,
+            outsiders_mib: self.ledger.outsiders.as_mib(),
+            evictions: self.evictions,
+            refusals: self.refusals,
+            tenants: shown.map(|tenant| self.tenant_status(tenant)).collect(),
+            warnings: self.warnings.iter().cloned().chain(totals).collect(),
+        }
+    }
+
+    fn tenant_status(&self, tenant: &Tenant) -> TenantStatus {
+        let record = &tenant.record;
+        let is_seen = self.ledger.figures() == Figures::PerProcess;
+        TenantStatus {
+            name: record.name.clone(),
+            state: tenant.state().into(),
+            priority: record.priority,
+            requested_mib: record.requested.as_mib(),
+            reserved_mib: if record.reserved { record.requested.as_mib() } else { 0 },
+            observed_mib: is_seen.then(|| record.observed.as_mib()),
+            charged_mib: record.charge().as_mib(),
+            eviction: record.eviction,
+            pinned: tenant.pinned.clone(),
+            waiting: self.wait_reason(tenant),
+            leases: tenant.jobs.holders.len(),
+            evictions: tenant.evictions,
+            pids: record.workers().map(|worker| worker.pid).collect(),
+        }
+    }
+
+    pub(super) fn wait_reason(&self, tenant: &Tenant) -> Option<String> {
+        // The governor makes no note of why an evicted tenant waits.
+        let is_evicted = matches!(tenant.phase, Phase::Absent) && tenant.admitted;
+        let evicted = if tenant.complaint.is_some() {
+            WaitCause::Retry
+        } else {
+            WaitCause::NoRoom { short: Bytes::ZERO }
+        };
+        let why = match tenant.waiting.or(is_evicted.then_some(evicted)).filter(|_| !tenant.leaving)? {
+            WaitCause::Releases => "enough memory is on its way back".to_owned(),
+            WaitCause::Protected { victim } => {
+                let victim = self.tenants.get(victim).map_or("a tenant", |victim| &victim.record.name);
+                format!("{victim} cannot be evicted just yet")
+            }
+            WaitCause::NoRoom { .. } => {
+                format!("there is no room for {} in a budget of {}", tenant.record.requested, self.budget)
+            }
+            WaitCause::Retry => {
+                return Some(tenant.complaint.clone().unwrap_or("its load is to be tried again".into()));
+            }
+        };
+        Some(format!("{why}; {}", self.holders()))
+    }
+
+    fn holders(&self) -> String {
+        let mut holders: Vec<_> =
+            self.tenants.all().filter(|tenant| !tenant.record.charge().is_zero()).collect();
+        holders.sort_by_key(|tenant| (std::cmp::Reverse(tenant.record.charge()), tenant.serial));
+        let describe = |tenant: &&Tenant| {
+            let (record, pinned) = (&tenant.record, if tenant.pinned.is_some() { ", pinned" } else { "" });
+            format!("{} holds {} (priority {}{pinned})", record.name, record.charge(), record.priority)
+        };
+        let mut parts: Vec<_> = holders.iter().take(NAMED).map(describe).collect();
+        if let Some(rest) = holders.get(NAMED..).filter(|rest| !rest.is_empty()) {
+            let bytes: Bytes = rest.iter().map(|tenant| tenant.record.charge()).sum();
+            parts.push(format!("{} more tenants hold {bytes}", rest.len()));
+        }
+        if self.capacity - self.ledger.outsiders < self.budget || parts.is_empty() {
+            parts.push(format!(
+                "other programs hold {} of the card's {}",
+                self.ledger.outsiders, self.capacity
+            ));
+        }
+        parts.join(", ")
+    }
+}

@@ -1,0 +1,79 @@
+//! The process that stands for the command in the user's shell.
+
+use nix::sys::signal::{SigSet, Signal, kill, raise};
+use nix::sys::signalfd::{SignalFd, siginfo};
+use nix::unistd::{Pid, getsid};
+
+use super::{Channel, Reaped, Word, reap};
+use crate::client::wait_for_any;
+
+struct Front {
+    keeper: Pid,
+    channel: Channel,
+    command: Option<Pid>,
+    /// The keeper's exit code, once it has one.
+    keeper_code: Option<u8>,
+    /// Whether Ctrl-C was typed.
+    interrupted: bool,
+}
+
+pub fn run(keeper: Pid, signals: &SignalFd, channel: Channel) -> u8 {
+    let mut front = Front { keeper, channel, command: None, keeper_code: None, interrupted: false };
+    let code = loop {
+        wait_for_any(&front.channel.with(signals), None);
+        while let Ok(Some(info)) = signals.read_signal() {
+            front.pass_on(&info);
+        }
+        if let Some(code) = front.exit_code() {
+            break code;
+        }
+    };
+    // A shell leaves a loop on Ctrl-C only if its child died of it.
+    if front.interrupted && code == 128 + Signal::SIGINT as u8 {
+        let _ = (SigSet::from(Signal::SIGINT).thread_unblock(), raise(Signal::SIGINT));
+    }
+    code
+}
+
+impl Front {
+    fn pass_on(&mut self, info: &siginfo) {
+        let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { return };
+        // The terminal signals the whole process group, but for a hang-up, which only the session's leader gets.
+        let is_own_hangup = signal == Signal::SIGHUP && getsid(None) == Ok(Pid::this());
+        let reached_all = info.ssi_code == libc::SI_KERNEL && !is_own_hangup && signal != Signal::SIGALRM;
+        self.interrupted |= reached_all && signal == Signal::SIGINT;
+        match (self.keeper_code, self.command) {
+            _ if signal == Signal::SIGCHLD => {}
+            (None, _) if reached_all => self.channel.send(Word::Saw(signal as i32)),
+            (None, _) => self.channel.send(Word::Pass(signal as i32)),
+            // The command is now an unreaped child of this process, so its pid cannot be another's.
+            (Some(_), Some(command)) if !reached_all => _ = kill(command, signal),
+            (Some(_), _) => {}
+        }
+    }
+
+    fn exit_code(&mut self) -> Option<u8> {
+        loop {
+            while let Some(word) = self.channel.receive() {
+                match word {
+                    Word::Started(pid) => self.command = Some(Pid::from_raw(pid)),
+                    Word::Ended(code) => return Some(code as u8),
+                    Word::Pass(_) | Word::Saw(_) => {}
+                }
+            }
+            match reap() {
+                Reaped::Child(pid, code) if pid == self.keeper.as_raw() => self.keeper_code = Some(code),
+                Reaped::Child(pid, code) if self.command == Some(Pid::from_raw(pid)) => return Some(code),
+                Reaped::Child(..) => {}
+                Reaped::NoneLeft => return self.keeper_code,
+                Reaped::NoneEnded => return self.keeper_code.filter(|_| !self.has_adopted_command()),
+            }
+        }
+    }
+
+    fn has_adopted_command(&self) -> bool {
+        use nix::sys::wait::{Id, WaitPidFlag, waitid};
+        let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        self.command.is_some_and(|command| waitid(Id::Pid(command), peek) != Err(nix::errno::Errno::ECHILD))
+    }
+}

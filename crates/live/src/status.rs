@@ -1,0 +1,138 @@
+//! The daemon's books as `status` shows them.
+
+use std::fmt;
+
+use comfy_table::{CellAlignment, Table, presets};
+use cotenant_core::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::Eviction;
+
+/// Who holds what, and who waits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    /// The protocol's version.
+    pub version: u32,
+    /// The card's name, if there is one.
+    pub device: Option<String>,
+    /// What the daemon knows of real use.
+    pub figures: Figures,
+    /// Whether the daemon only reports what it would do.
+    pub observe: bool,
+    /// What charges may add up to.
+    pub budget_mib: u64,
+    /// What they do add up to.
+    pub used_mib: u64,
+    /// What a new tenant could have without evicting anyone.
+    pub free_mib: u64,
+    /// What programs that are not tenants hold.
+    pub outsiders_mib: u64,
+    /// Evictions since the daemon started.
+    pub evictions: u64,
+    /// Tenants turned away since then.
+    pub refusals: u64,
+    /// In the order in which they came.
+    pub tenants: Vec<TenantStatus>,
+    /// What a reader should know.
+    pub warnings: Vec<String>,
+}
+
+/// What the daemon knows of real use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Figures {
+    /// What each process holds.
+    PerProcess,
+    /// Only what the whole card holds.
+    Totals,
+    /// Nothing: there is no card.
+    #[default]
+    None,
+}
+
+/// One tenant.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TenantStatus {
+    /// Its name.
+    pub name: String,
+    /// Where it stands; docs/daemon.md lists the words.
+    pub state: String,
+    /// Higher wins.
+    pub priority: i32,
+    /// What it asks for.
+    pub requested_mib: u64,
+    /// What is set aside for it now: nothing while it waits or is evicted.
+    pub reserved_mib: u64,
+    /// What its processes were seen to hold, where that is known.
+    pub observed_mib: Option<u64>,
+    /// The larger of the two.
+    pub charged_mib: u64,
+    /// The method that it chose.
+    pub eviction: Eviction,
+    /// Why it cannot be evicted, if so.
+    pub pinned: Option<String>,
+    /// Why it waits, if it does.
+    pub waiting: Option<String>,
+    /// Leases held now.
+    pub leases: usize,
+    /// How often it was evicted.
+    pub evictions: u64,
+    /// Its processes, but for a supervisor.
+    pub pids: Vec<i32>,
+}
+
+impl Status {
+    fn table(&self) -> Table {
+        let mut table = Table::new();
+        table.load_preset(presets::NOTHING);
+        table.set_header(["tenant", "state", "priority", "requested", "reserved", "observed", "eviction"]);
+        for tenant in &self.tenants {
+            table.add_row([
+                tenant.name.clone(),
+                tenant.state.clone(),
+                tenant.priority.to_string(),
+                Bytes::mib(tenant.requested_mib).to_string(),
+                Bytes::mib(tenant.reserved_mib).to_string(),
+                tenant.observed_mib.map_or("-".into(), |mib| Bytes::mib(mib).to_string()),
+                if tenant.pinned.is_some() { "pinned".into() } else { tenant.eviction.to_string() },
+            ]);
+        }
+        for (index, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((0, 2));
+            if (2..6).contains(&index) {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        table
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [used, budget, free, outsiders] =
+            [self.used_mib, self.budget_mib, self.free_mib, self.outsiders_mib].map(Bytes::mib);
+        let device = self.device.as_deref().unwrap_or("no device");
+        write!(f, "{device}: {used} of {budget} used, {free} free")?;
+        if !outsiders.is_zero() {
+            write!(f, "; other programs hold {outsiders}")?;
+        }
+        if self.tenants.is_empty() {
+            writeln!(f, "\nno tenants")?;
+        } else {
+            writeln!(f, "\n\n{}\n", self.table().trim_fmt())?;
+        }
+        for tenant in &self.tenants {
+            if let Some(reason) = &tenant.waiting {
+                writeln!(f, "{} waits: {reason}", tenant.name)?;
+            }
+            if let (Some(reason), Some(_)) = (&tenant.pinned, &self.device)
+                && tenant.eviction != Eviction::Never
+            {
+                writeln!(f, "{} is pinned: {reason}", tenant.name)?;
+            }
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "note: {warning}"))
+    }
+}
