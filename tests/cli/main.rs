@@ -1,6 +1,8 @@
 //! The program, run as a user runs it. One module for each topic.
 
 mod devices;
+mod examples;
 mod import;
 mod init;
+mod run;
 mod support;

@@ -138,13 +138,14 @@ fn printable(text: &str) -> String {
 }
 
 /// A remedy for a name that is none of `known`: the nearest if one is near, or else all of them.
-pub(crate) fn suggest(name: &str, known: &[&str]) -> String {
+pub fn suggest(name: &str, known: &[&str]) -> String {
     const MOST_LISTED: usize = 24;
     let name: String = name.to_lowercase().chars().take(64).collect();
     let likeness = |known: &str| {
         let known = known.to_lowercase();
         let part = name.len().min(known.len()) >= 3 && (known.contains(&name) || name.contains(&known));
-        strsim::normalized_damerau_levenshtein(&name, &known).max(if part { 0.7 } else { 0.0 })
+        let likeness = strsim::normalized_damerau_levenshtein(&name, &known);
+        if part { 0.7 + 0.3 * likeness } else { likeness }
     };
     match known.iter().rev().map(|known| (likeness(known), known)).max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, nearest)) if likeness >= 0.6 => format!("did you mean `{nearest}`?"),

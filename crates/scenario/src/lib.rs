@@ -16,7 +16,7 @@ mod write;
 
 pub use arrivals::{arrivals, stream};
 pub use document::{Document, load, load_profile, parse};
-pub use error::{Problem, ScenarioError};
+pub use error::{Problem, ScenarioError, suggest};
 pub use files::Folder;
 pub use profile::Profile;
 pub use spec::{Arrivals, Expectations, Fault, FaultKind, RequestLog, Spec, TenantSpec};

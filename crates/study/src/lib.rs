@@ -1,3 +1,4 @@
 //! Runs, checks, plans, sweeps and validations of scenarios.
 
+pub mod expect;
 pub mod run;

@@ -5,9 +5,11 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use cotenant_core::GpuError;
+use cotenant_report::ReadError;
 use cotenant_scenario::{Document, ScenarioError};
 
 use super::output;
+use crate::Error;
 
 #[derive(Debug)]
 pub enum Failure {
@@ -39,10 +41,7 @@ impl Failure {
 
     /// For `map_err`: a backend's error, with what it cannot run pointed out in `document`.
     pub fn running(document: &Document) -> impl FnOnce(GpuError) -> Self {
-        |error| match error {
-            GpuError::Unsupported { tenant, reason } => Self::Scenario(document.blame(tenant, &reason)),
-            other => other.into(),
-        }
+        |error| Error::of_backend(error, document).into()
     }
 
     /// Tells the user, on standard error.
@@ -70,6 +69,22 @@ impl From<GpuError> for Failure {
         match error {
             GpuError::Unsupported { reason, .. } => Self::Input(reason),
             GpuError::Unavailable(reason) | GpuError::Failed(reason) => Self::Backend(reason),
+        }
+    }
+}
+
+impl From<ReadError> for Failure {
+    fn from(error: ReadError) -> Self {
+        Self::Input(error.to_string())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Scenario(error) => Self::Scenario(error),
+            Error::UnknownExample(_) => Self::Input(error.to_string()),
+            Error::NoGpu(reason) | Error::Backend(reason) => Self::Backend(reason),
         }
     }
 }

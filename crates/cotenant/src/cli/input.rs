@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{ValueEnum, ValueHint};
-use cotenant_scenario::{Document, Folder};
+use cotenant_scenario::{Document, Folder, suggest};
 
 use super::Failure;
 use crate::examples::Example;
@@ -73,11 +73,16 @@ impl Overrides {
 
 /// The scenario in a file or on standard input, or the example of that name if there is no such file.
 pub fn open(file: &Path) -> Result<Document, Failure> {
-    let name = file.to_str().unwrap_or_default();
+    let name = &*file.to_string_lossy();
     Ok(match Example::named(name) {
         Some(example) if !file.is_file() => example.document()?,
         _ if name == "-" || name == "/dev/stdin" => {
             Document::read(std::io::stdin().lock(), "<stdin>", Folder::Disk(PathBuf::new()))?
+        }
+        _ if !name.contains(['/', '.']) && !file.exists() => {
+            let names: Vec<_> = Example::all().map(|example| example.name).collect();
+            let remedy = suggest(name, &names);
+            return Err(Failure::Input(format!("there is no file or example named {name:?}; {remedy}")));
         }
         _ => Document::open(file)?,
     })

@@ -1,13 +1,18 @@
 //! The command line: one file for each command, with its arguments and its `run`.
 
+mod compare;
 mod completions;
 mod devices;
 mod exec;
+mod exports;
 mod failure;
 mod import;
 mod init;
 mod input;
 mod output;
+mod replay;
+mod report;
+mod run;
 mod serve;
 mod status;
 
@@ -31,6 +36,10 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Run(run::Args),
+    Compare(compare::Args),
+    Replay(replay::Args),
+    Report(report::Args),
     Init(init::Args),
     Import(import::Args),
     Serve(serve::Args),
@@ -43,6 +52,10 @@ enum Command {
 impl Command {
     fn run(self) -> Result<(), Failure> {
         match self {
+            Self::Run(args) => run::run(args),
+            Self::Compare(args) => compare::run(args),
+            Self::Replay(args) => replay::run(args),
+            Self::Report(args) => report::run(args),
             Self::Init(args) => init::run(args),
             Self::Import(args) => import::run(args),
             Self::Serve(args) => serve::run(args),

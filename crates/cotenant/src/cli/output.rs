@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
+use cotenant_report::AtomicFile;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Failure;
@@ -42,4 +44,27 @@ pub fn progress_bar(length: u64, message: &str) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} [{bar:40}] {percent:>3}%  {eta} left");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
     ProgressBar::new(length).with_style(style).with_message(message.to_owned())
+}
+
+/// Refuses, before any long work, an output that cannot be written or would replace an input or another output.
+pub fn check_paths(inputs: &[&Path], outputs: &[Option<&Path>]) -> Result<(), Failure> {
+    let mut taken: Vec<PathBuf> = inputs.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    // Pipes and devices are left alone: opening one only to close it would end its reader.
+    let is_stream = |path: &Path| path.exists() && !path.is_file() && !path.is_dir();
+    for &path in outputs.iter().flatten().filter(|path| !is_stream(path)) {
+        drop(AtomicFile::create(path).map_err(Failure::writing(path))?);
+        let real = real_path(path).map_err(Failure::writing(path))?;
+        if taken.contains(&real) {
+            return Err(Failure::writing(path)("this command already reads or writes it; name another file"));
+        }
+        taken.push(real);
+    }
+    Ok(())
+}
+
+fn real_path(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize().or_else(|_| {
+        let path = std::path::absolute(path)?;
+        Ok(path.parent().unwrap_or(&path).canonicalize()?.join(path.file_name().unwrap_or_default()))
+    })
 }

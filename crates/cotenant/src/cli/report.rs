@@ -1,0 +1,25 @@
+//! `cotenant report`.
+
+use std::path::PathBuf;
+
+use cotenant_report::LogReader;
+
+use super::Failure;
+use super::exports::Exports;
+
+/// Work out the results of a stored log, and check it against the scheduler's promises
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A log from `run --log` or `serve --log`
+    log: PathBuf,
+    #[command(flatten)]
+    exports: Exports,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    args.exports.check_paths(&args.log, None)?;
+    let log = LogReader::open(&args.log)?;
+    let mut readers = args.exports.start(log.header())?;
+    let end = log.feed(&mut readers)?;
+    readers.finish(&end.ending, end.warning(), |_| Vec::new())
+}
