@@ -6,8 +6,8 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 
 use crate::source::{Source, Span};
 
-/// Problems past this many are counted, not shown.
-const MOST_SHOWN: usize = 20;
+/// Problems past this many are not shown, and lists are not searched for more.
+pub(crate) const MOST_SHOWN: usize = 20;
 /// Longer lines get no snippet.
 const LONGEST_LINE: usize = 2000;
 /// Messages quote the user's text, which can be of any length.
@@ -17,7 +17,7 @@ const LONGEST_MESSAGE: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ScenarioError {
     problems: Vec<Problem>,
-    unshown: usize,
+    more: bool,
 }
 
 /// One thing wrong with a scenario.
@@ -75,12 +75,12 @@ impl ScenarioError {
     pub(crate) fn located(mut flaws: Vec<Flaw>, sources: &[impl AsRef<Source>]) -> Self {
         flaws.sort_by_key(|flaw| flaw.span);
         flaws.dedup();
-        let unshown = flaws.len().saturating_sub(MOST_SHOWN);
+        let more = flaws.len() > MOST_SHOWN;
         let locate = |flaw: Flaw| {
             let source = sources[flaw.span.source].as_ref();
             flaw.locate(source)
         };
-        Self { problems: flaws.into_iter().take(MOST_SHOWN).map(locate).collect(), unshown }
+        Self { problems: flaws.into_iter().take(MOST_SHOWN).map(locate).collect(), more }
     }
 
     pub(crate) fn unreadable(file: &str, cause: &std::io::Error) -> Self {
@@ -92,7 +92,7 @@ impl ScenarioError {
             line: String::new(),
             marked: 0..0,
         };
-        Self { problems: vec![problem], unshown: 0 }
+        Self { problems: vec![problem], more: false }
     }
 }
 
@@ -121,7 +121,7 @@ impl fmt::Display for ScenarioError {
             report.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
         };
         f.write_str(&self.problems.iter().map(render).collect::<Vec<_>>().join("\n\n"))?;
-        if self.unshown > 0 { write!(f, "\n\nand {} more", self.unshown) } else { Ok(()) }
+        if self.more { write!(f, "\n\nand more, past these {MOST_SHOWN}") } else { Ok(()) }
     }
 }
 
@@ -140,9 +140,10 @@ fn printable(text: &str) -> String {
 /// A remedy for a name that is none of `known`: the nearest if one is near, or else all of them.
 pub fn suggest(name: &str, known: &[&str]) -> String {
     const MOST_LISTED: usize = 24;
-    let name: String = name.to_lowercase().chars().take(64).collect();
+    let start = |name: &str| name.chars().take(40).collect::<String>().to_lowercase();
+    let name = start(name);
     let likeness = |known: &str| {
-        let known = known.to_lowercase();
+        let known = start(known);
         let part = name.len().min(known.len()) >= 3 && (known.contains(&name) || name.contains(&known));
         let likeness = strsim::normalized_damerau_levenshtein(&name, &known);
         if part { 0.7 + 0.3 * likeness } else { likeness }

@@ -95,7 +95,7 @@ impl<'r, 'n> Fields<'r, 'n> {
     pub fn finish(mut self) {
         let reader = self.reader;
         let mut seen = Vec::new();
-        for entry in &self.entries[self.unnamed_taken..] {
+        for entry in self.entries[self.unnamed_taken..].iter().take_while(|_| !reader.has_found_enough()) {
             match &entry.key {
                 None if self.known.is_empty() => {
                     reader.report(entry.value.span, "this form takes no value", "remove it")

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use cotenant_core::{Config, Nanos, Policy, SplitMode, Timeouts};
 
-use crate::error::Flaw;
+use crate::error::{Flaw, MOST_SHOWN};
 use crate::files::Files;
 use crate::limits::{self, Effort, MAX_DURATION, MAX_JOBS, MAX_LAUNCHES, VERSION};
 use crate::source::Span;
@@ -54,6 +54,10 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn report(&self, span: Span, message: impl Into<String>, remedy: impl Into<String>) {
         self.flaws.borrow_mut().push(Flaw::new(span, message, remedy));
+    }
+
+    fn has_found_enough(&self) -> bool {
+        self.flaws.borrow().len() > MOST_SHOWN
     }
 
     fn refuse<T>(&self, span: Span, message: impl Into<String>, remedy: impl Into<String>) -> Option<T> {

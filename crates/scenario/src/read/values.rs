@@ -134,7 +134,7 @@ impl Reader<'_> {
 
     /// Reads every item, so that all their problems are found.
     pub fn each<T>(&self, items: &[Node], read: impl FnMut(&Node) -> Option<T>) -> Option<Vec<T>> {
-        let values: Vec<T> = items.iter().filter_map(read).collect();
+        let values: Vec<T> = items.iter().take_while(|_| !self.has_found_enough()).filter_map(read).collect();
         (values.len() == items.len()).then_some(values)
     }
 

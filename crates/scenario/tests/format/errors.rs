@@ -90,7 +90,7 @@ fn every_problem_is_reported_at_once() {
     assert_eq!(places, [3, 5, 6]);
     let flood =
         parse(&edited("Backlogged", &format!("At([{}])", "1,".repeat(5000)))).unwrap_err().to_string();
-    assert!(flood.ends_with("and 4980 more") && flood.len() < 5000, "{flood}");
+    assert!(flood.ends_with("and more, past these 20") && flood.len() < 5000, "{flood}");
 }
 
 #[test]
