@@ -7,6 +7,9 @@ use serde::Serialize;
 use crate::wording::{columns, count, figure, list, printable};
 use crate::{Results, TenantResults, Verdict};
 
+/// What a table says of a metric outside the tolerance.
+pub(crate) const DIFFERS: &str = "DIFFERS";
+
 /// How two results differ. `Display` gives the verdict and a table.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -190,7 +193,7 @@ impl Metric {
             _ => figure(value),
         };
         let difference = self.difference_pct.map_or_else(|| figure(None), |share| format!("{share:+.1}%"));
-        let judgement = self.within.map_or("not judged", |within| if within { "ok" } else { "DIFFERS" });
+        let judgement = self.within.map_or("not judged", |within| if within { "ok" } else { DIFFERS });
         let tenant = self.tenant.clone().unwrap_or_default();
         vec![tenant, self.metric.to_owned(), value(self.a), value(self.b), difference, judgement.to_owned()]
     }

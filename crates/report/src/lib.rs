@@ -8,12 +8,15 @@ mod input;
 mod invariants;
 mod log;
 mod output;
+mod page;
 mod replay;
 mod results;
 #[cfg(test)]
 mod script;
 mod spool;
 mod tally;
+mod timeline;
+mod trace;
 mod wording;
 mod worth;
 
@@ -22,10 +25,13 @@ pub use compare::{Comparison, Metric, compare};
 pub use input::ReadError;
 pub use invariants::{Checker, Promise, Violation};
 pub use log::{LogEnd, LogReader, LogWriter};
+pub use page::{Page, Point};
 pub use replay::{Difference, Replay, replay};
 pub use results::{
     Cause, Decision, Delay, Drops, Explanation, LateJob, Latency, Results, TenantResults, Verdict,
     VramAction, VramResults,
 };
 pub use tally::Tally;
+pub use timeline::{Recorder, Timeline};
+pub use trace::TraceWriter;
 pub use wording::printable;

@@ -4,6 +4,7 @@ mod blame;
 mod latency;
 mod memory;
 mod remarks;
+mod story;
 mod tenant;
 #[cfg(test)]
 mod tests;
@@ -18,7 +19,10 @@ use cotenant_core::{
 
 use crate::{Cause, Results, TenantResults};
 use blame::{Case, Lane};
+pub(crate) use latency::Latencies;
 use memory::Ledger;
+pub(crate) use story::{Happening, Introduction, JobEnd, Narrator, Outcome, Stint};
+use story::{Lateness, Story};
 use tenant::{Account, Flight};
 
 /// Tenants that have left and are still listed; a daemon sees any number of them.
@@ -40,6 +44,7 @@ pub struct Tally {
     ledger: Ledger,
     blocks: u64,
     sample_allowance: usize,
+    story: Story,
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +71,7 @@ impl Tally {
             ledger: Ledger::new(&header.config.vram),
             blocks: 0,
             sample_allowance: latency::SAMPLE_ALLOWANCE,
+            story: Story::default(),
         }
     }
 
@@ -133,6 +139,16 @@ impl Tally {
         self.accounts[tenant.index()] =
             Some(Box::new(Account::new(tenant, self.declared, terms, lane, self.now)));
         self.declared += 1;
+        let Terms { lane, sms, deadline, .. } = *terms;
+        self.story.tell(|| {
+            Happening::Declared(Introduction {
+                tenant,
+                name: terms.name.as_str().into(),
+                lane,
+                sms,
+                deadline,
+            })
+        });
     }
 
     fn depart(&mut self, tenant: TenantId) {
@@ -194,7 +210,8 @@ impl Tally {
                 self.ledger.load_failed(find(accounts, tenant)?, out_of_memory, now);
             }
             Event::Observed { tenant, bytes } => self.ledger.observed(find(accounts, tenant)?, bytes),
-            Event::Joined { .. } | Event::Left { .. } | Event::Outsiders { .. } => {}
+            Event::Outsiders { bytes } => self.story.tell(|| Happening::Outsiders(bytes)),
+            Event::Joined { .. } | Event::Left { .. } => {}
         }
         Some(())
     }
@@ -227,6 +244,8 @@ impl Tally {
             Note::Dropped { job, arrived, cause } => {
                 let account = find(&mut self.accounts, tenant)?;
                 account.drop_job(job, arrived, cause, &self.lanes[account.lane], now);
+                let outcome = Outcome::Dropped(cause);
+                self.story.tell(|| Happening::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
             }
             Note::Departed => self.depart(tenant),
             _ => {
@@ -251,17 +270,10 @@ impl Tally {
             _ if sum.estimate > self.header.config.slice * 2 * sum.count => Cause::UncutBlock,
             _ => Cause::Queued,
         };
-        let forced = grant.ground == Ground::Floor;
-        self.lanes[account.lane].floors_in_flight += u32::from(forced);
+        let Grant { id, job, ground, .. } = *grant;
+        self.lanes[account.lane].floors_in_flight += u32::from(ground == Ground::Floor);
         account.set_resident(true, self.now);
-        account.flights.push_back(Flight {
-            id: grant.id,
-            job: grant.job,
-            granted: self.now,
-            sum,
-            cause,
-            forced,
-        });
+        account.flights.push_back(Flight { id, job, granted: self.now, sum, cause, ground });
         Some(())
     }
 
@@ -273,9 +285,8 @@ impl Tally {
             0 => account.flights.pop_front()?,
             position => account.flights.remove(position)?,
         };
-        account.land(&flight, &mut self.lanes[account.lane], self.now);
-        account.credit(&flight, losses?, self.now);
-        self.blocks = self.blocks.saturating_add(flight.sum.blocks);
+        account.land(&flight, losses, &mut self.lanes[account.lane], &mut self.story, self.now);
+        self.blocks = self.blocks.saturating_add(losses.map_or(0, |_| flight.sum.blocks));
         Some(())
     }
 
@@ -286,8 +297,13 @@ impl Tally {
             let passed = self.now - account.turn(&flight, self.now).from;
             let share = Ratio::of(passed, flight.sum.estimate).min(Ratio::ONE);
             (flight.sum.worth, flight.sum.estimate) = (flight.sum.worth * share, flight.sum.estimate * share);
-            account.land(&flight, &mut self.lanes[account.lane], self.now);
-            account.credit(&flight, &Losses::default(), self.now);
+            account.land(
+                &flight,
+                Some(&Losses::default()),
+                &mut self.lanes[account.lane],
+                &mut self.story,
+                self.now,
+            );
         }
         Some(())
     }
@@ -295,7 +311,7 @@ impl Tally {
     fn void_grants(&mut self, tenant: TenantId) {
         let Some(account) = find(&mut self.accounts, tenant) else { return };
         while let Some(flight) = account.flights.pop_front() {
-            account.land(&flight, &mut self.lanes[account.lane], self.now);
+            account.land(&flight, None, &mut self.lanes[account.lane], &mut self.story, self.now);
         }
     }
 
@@ -304,11 +320,12 @@ impl Tally {
         let late = account.terms.deadline.is_some_and(|deadline| now > arrived + deadline);
         let case = late.then(|| self.case(account, job, arrived, now));
         let account = find(&mut self.accounts, tenant)?;
-        if let Some(case) = case {
+        let outcome = case.map_or(Outcome::Done, |case| {
             account.counts.deadline_misses += 1;
             account.counts.misses_for_floors += u64::from(self.lanes[account.lane].floor_ran_after(arrived));
-            account.blame.add(&case);
-        }
+            Outcome::Late(Lateness(account.blame.add(&case)))
+        });
+        self.story.tell(|| Happening::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
         account.latencies.record(now - arrived, &mut self.sample_allowance);
         account.complete(job, now);
         Some(())

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use cotenant_core::{DropCause, Ground, SmCount};
+
 /// `text` with the characters escaped that would move a terminal's cursor or reorder its line.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let unsafe_to_print =
@@ -41,6 +43,35 @@ pub(crate) fn list(items: &[String], most: usize) -> String {
         _ if items.len() > most => format!("{} and {} more", items[..most].join(", "), items.len() - most),
         [others @ .., last] => format!("{} and {last}", others.join(", ")),
     }
+}
+
+/// Why a tenant had the card.
+pub(crate) fn ground(ground: Ground) -> &'static str {
+    match ground {
+        Ground::Unscheduled => "launched at once",
+        Ground::Deadline => "for its deadline",
+        Ground::Spare => "in spare time",
+        Ground::Pace => "in spare time, to keep pace with its floor",
+        Ground::Slack => "for its floor, in the foreground's slack",
+        Ground::Floor => "for its floor, whatever it costs",
+    }
+}
+
+/// Why jobs were dropped, in words that follow their number.
+pub(crate) fn drop_cause(cause: DropCause) -> &'static str {
+    match cause {
+        DropCause::QueueFull => "at a full queue",
+        DropCause::Replaced => "replaced by a newer one",
+        DropCause::Shed => "shed after a floor had the card",
+        DropCause::Failed => "by a failed launch",
+        DropCause::Evicted => "by an eviction",
+        DropCause::TenantGone => "when the tenant was refused, left or crashed",
+    }
+}
+
+/// A lane by its SMs, on a card that has `all`.
+pub(crate) fn partition(sms: SmCount, all: SmCount) -> String {
+    if sms >= all { format!("whole card, {sms} SMs") } else { format!("partition of {sms} SMs") }
 }
 
 /// Rows under a heading, with the first `text_columns` aligned left and the others right.

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use cotenant_core::Nanos;
+use cotenant_core::{DropCause, Nanos};
 
 use super::{Decision, Results, TenantResults, VramAction};
-use crate::wording::{columns, count, figure, list, percent, printable};
+use crate::wording::{columns, count, drop_cause, figure, list, percent, printable};
 
 /// The most lines of one kind under the table; the JSON has the others.
 const MOST_LINES: usize = 12;
@@ -166,15 +166,18 @@ impl TenantResults {
 
     fn why_dropped(&self) -> Option<String> {
         let causes = [
-            (self.drops.queue_full, "at a full queue"),
-            (self.drops.replaced, "replaced by a newer one"),
-            (self.drops.shed, "shed after a floor had the card"),
-            (self.drops.failed, "by a failed launch"),
-            (self.drops.evicted, "by an eviction"),
-            (self.drops.tenant_gone, "when it was refused, left or crashed"),
+            (self.drops.queue_full, DropCause::QueueFull),
+            (self.drops.replaced, DropCause::Replaced),
+            (self.drops.shed, DropCause::Shed),
+            (self.drops.failed, DropCause::Failed),
+            (self.drops.evicted, DropCause::Evicted),
+            (self.drops.tenant_gone, DropCause::TenantGone),
         ];
-        let causes: Vec<_> =
-            causes.iter().filter(|it| it.0 > 0).map(|(n, why)| format!("{n} {why}")).collect();
+        let causes: Vec<_> = causes
+            .iter()
+            .filter(|it| it.0 > 0)
+            .map(|&(n, cause)| format!("{n} {}", drop_cause(cause)))
+            .collect();
         (!causes.is_empty())
             .then(|| format!("{} lost {}: {}.", self.name, count(self.dropped, "job"), list(&causes, 6)))
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use cotenant_core::{Bytes, Nanos, Note, Refusal, ReleaseCause, TenantId, VramConfig, VramTerms, WaitCause};
 
+use super::story::{Happening, Story};
 use super::tenant::Account;
 use crate::{Decision, VramAction, VramResults};
 
@@ -37,18 +38,31 @@ pub(super) struct Ledger {
     out_of_memory: u64,
     decisions: VecDeque<Decision>,
     omitted: u64,
+    pub(super) story: Story,
 }
 
 impl Ledger {
     pub(super) fn new(config: &VramConfig) -> Self {
         let (used, decisions) = (config.contexts, VecDeque::new());
-        Self { config: config.clone(), used, peak: used, out_of_memory: 0, decisions, omitted: 0 }
+        Self {
+            config: config.clone(),
+            used,
+            peak: used,
+            out_of_memory: 0,
+            decisions,
+            omitted: 0,
+            story: Story::default(),
+        }
     }
 
-    fn update(&mut self, holding: &mut Holding, change: impl FnOnce(&mut Holding)) {
-        self.used -= holding.charge();
-        change(holding);
-        self.used += holding.charge();
+    fn update(&mut self, account: &mut Account, change: impl FnOnce(&mut Holding)) {
+        let before = account.holding.charge();
+        change(&mut account.holding);
+        let (tenant, bytes) = (account.id, account.holding.charge());
+        if bytes != before {
+            self.story.tell(|| Happening::Holds { tenant, bytes });
+        }
+        self.used = self.used - before + bytes;
         self.peak = self.peak.max(self.used);
     }
 
@@ -57,19 +71,17 @@ impl Ledger {
             self.decisions.remove(KEPT_DECISIONS);
             self.omitted += 1;
         }
-        self.decisions.push_back(Decision {
-            at_s: now.as_seconds(),
-            tenant: account.terms.name.clone(),
-            action,
-            reason,
-        });
+        let decision =
+            Decision { at_s: now.as_seconds(), tenant: account.terms.name.clone(), action, reason };
+        self.story.tell(|| Happening::Decided { tenant: account.id, decision: decision.clone() });
+        self.decisions.push_back(decision);
     }
 
     /// Without the governor nothing is reserved, so memory counts only once the card has given it.
     pub(super) fn load(&mut self, account: &mut Account, bytes: Bytes, now: Nanos) {
         let (governed, free) = (self.config.governed, self.config.budget - self.used);
         let verb = if account.holding.evicted { "returns" } else { "is admitted" };
-        self.update(&mut account.holding, |it| {
+        self.update(account, |it| {
             *it = Holding { reserved: bytes, charged: governed, observed: it.observed, ..Holding::default() }
         });
         if !bytes.is_zero() {
@@ -82,27 +94,25 @@ impl Ledger {
     }
 
     pub(super) fn loaded(&mut self, account: &mut Account) {
-        self.update(&mut account.holding, |it| it.charged = true);
+        self.update(account, |it| it.charged = true);
     }
 
     pub(super) fn adopted(&mut self, account: &mut Account, resident: bool) {
         let reserved = account.terms.vram.bytes;
-        self.update(&mut account.holding, |it| {
-            *it = Holding { reserved, charged: resident, evicted: !resident, ..*it }
-        });
+        self.update(account, |it| *it = Holding { reserved, charged: resident, evicted: !resident, ..*it });
     }
 
     pub(super) fn revised(&mut self, account: &mut Account, terms: &VramTerms) {
         account.terms.vram = terms.clone();
-        self.update(&mut account.holding, |it| it.reserved = terms.bytes);
+        self.update(account, |it| it.reserved = terms.bytes);
     }
 
     pub(super) fn observed(&mut self, account: &mut Account, bytes: Bytes) {
-        self.update(&mut account.holding, |it| it.observed = bytes);
+        self.update(account, |it| it.observed = bytes);
     }
 
     pub(super) fn freed(&mut self, account: &mut Account) {
-        self.update(&mut account.holding, |it| it.charged = false);
+        self.update(account, |it| it.charged = false);
     }
 
     pub(super) fn load_failed(&mut self, account: &mut Account, out_of_memory: bool, now: Nanos) {

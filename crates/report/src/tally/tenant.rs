@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use cotenant_core::{DropCause, GrantId, JobId, Losses, Nanos, PieceRun, Ratio, TenantId, Terms};
+use cotenant_core::{DropCause, GrantId, Ground, JobId, Losses, Nanos, PieceRun, Ratio, TenantId, Terms};
 
 use super::blame::{Blame, Case, Lane, Service, Split, Turn};
 use super::latency::Latencies;
 use super::memory::Holding;
+use super::story::{Happening, Stint, Story};
 use super::window::Windows;
 use crate::worth::PieceTable;
 use crate::{Cause, TenantResults};
@@ -23,8 +24,7 @@ pub(super) struct Flight {
     pub(super) granted: Nanos,
     pub(super) sum: PieceRun,
     pub(super) cause: Cause,
-    /// Whether its ground is a floor, whatever that costs.
-    pub(super) forced: bool,
+    pub(super) ground: Ground,
 }
 
 /// Dropped jobs whose deadlines have yet to pass, since the run may end before they do.
@@ -50,7 +50,7 @@ pub(super) struct Account {
     pub(super) blame: Blame,
     pub(super) flights: VecDeque<Flight>,
     /// Jobs that have not ended, in order, with their arrivals.
-    jobs: VecDeque<(JobId, Nanos)>,
+    pub(super) jobs: VecDeque<(JobId, Nanos)>,
     doomed: VecDeque<Doomed>,
     windows: Windows,
     service: Service,
@@ -126,19 +126,39 @@ impl Account {
         Turn { who, tenant, first_grant: flight.id, from, until: now, cause: flight.cause }
     }
 
-    /// Takes a grant off the card, whether or not it did its work.
+    /// Takes a grant off the card, finished with `losses` or else failed.
     #[inline]
-    pub(super) fn land(&mut self, flight: &Flight, lane: &mut Lane, now: Nanos) {
+    pub(super) fn land(
+        &mut self,
+        flight: &Flight,
+        losses: Option<&Losses>,
+        lane: &mut Lane,
+        story: &mut Story,
+        now: Nanos,
+    ) {
         lane.record(self.turn(flight, now));
-        if flight.forced {
+        if flight.ground == Ground::Floor {
             lane.floors_in_flight -= 1;
             lane.floor_ended = now;
         }
+        if let Some(losses) = losses {
+            self.credit(flight, losses, now);
+        }
+        story.tell(|| {
+            let PieceRun { worth: work, traffic, .. } =
+                losses.map_or(PieceRun::timed(0, Nanos::ZERO), |_| flight.sum);
+            Happening::Ran(Stint {
+                work,
+                traffic,
+                least_window: self.windows.take_recent(),
+                ..Stint::of(self, flight, now)
+            })
+        });
         self.free_at = now;
     }
 
     #[inline]
-    pub(super) fn credit(&mut self, flight: &Flight, losses: &Losses, now: Nanos) {
+    fn credit(&mut self, flight: &Flight, losses: &Losses, now: Nanos) {
         self.windows.credit(now, flight.sum.worth);
         if self.service.job != flight.job {
             self.service = Service { job: flight.job, ..Service::default() };

@@ -23,11 +23,20 @@ pub(super) struct Windows {
     /// When the tenant last stopped being resident with work, unless it is so now.
     paused: Option<Nanos>,
     least: Option<Nanos>,
+    /// The least since it was last taken.
+    recent: Option<Nanos>,
 }
 
 impl Windows {
     pub(super) fn new(length: Nanos) -> Self {
-        Self { length, done: Nanos::ZERO, starts: VecDeque::new(), paused: Some(Nanos::ZERO), least: None }
+        Self {
+            length,
+            done: Nanos::ZERO,
+            starts: VecDeque::new(),
+            paused: Some(Nanos::ZERO),
+            least: None,
+            recent: None,
+        }
     }
 
     pub(super) fn done(&self) -> Nanos {
@@ -72,9 +81,14 @@ impl Windows {
     #[inline]
     fn close_before(&mut self, now: Nanos) {
         while let Some(&(_, done)) = self.starts.front().filter(|(at, _)| *at + self.length < now) {
-            self.least = Some(self.least.unwrap_or(Nanos::MAX).min(self.done - done));
+            let lesser = |least: Option<Nanos>| Some(least.unwrap_or(Nanos::MAX).min(self.done - done));
+            (self.least, self.recent) = (lesser(self.least), lesser(self.recent));
             self.starts.pop_front();
         }
+    }
+
+    pub(super) fn take_recent(&mut self) -> Option<Nanos> {
+        self.recent.take()
     }
 
     /// The least work in a whole window, if the run ends at `now`.

@@ -1,0 +1,108 @@
+//! The sections of a page that show one run.
+
+use serde_json::{Value, json};
+
+use super::Page;
+use crate::{Decision, Delay, Results, TenantResults, Timeline};
+
+/// Tenants that get a chart of their own, and remarks that are listed.
+const MOST: usize = 12;
+/// Tenants whose floors and windows the script may need.
+const MOST_DRAWN: usize = 64;
+
+impl<'a> Page<'a> {
+    pub(super) fn run_body(mut self, results: &Results, timeline: Option<&'a Timeline>) -> Self {
+        let (heading, rows) = results.table();
+        self.body.table(&heading, &rows);
+        for (class, lines) in [
+            ("remark", &results.reasons()),
+            ("remark", &results.notes),
+            ("remark warning", &results.warnings),
+        ] {
+            lines.iter().take(MOST).for_each(|line| self.body.paragraph(class, line));
+        }
+        let index = timeline.map(|timeline| {
+            self.timelines.push(timeline);
+            self.timelines.len() - 1
+        });
+        if let Some(index) = index {
+            self.body.heading(2, "Timeline");
+            self.chart(json!({"kind": "timeline", "timeline": index, "worst": worst_miss(results)}));
+        }
+        self.explanations(results, index);
+        self.latency_charts(&[("", results)], index);
+        if let Some(index) = index {
+            let terms = |it: &TenantResults| json!({"name": it.name, "floor": it.floor_pct, "window": it.window_ms * 1e3});
+            let tenants: Value = results.tenants.iter().take(MOST_DRAWN).map(terms).collect();
+            self.body.heading(2, "Over time");
+            for kind in ["progress", "bandwidth", "memory"] {
+                self.chart(json!({"kind": kind, "timeline": index, "tenants": tenants}));
+            }
+        }
+        self.decisions(results)
+    }
+
+    fn explanations(&mut self, results: &Results, timeline: Option<usize>) {
+        let causes = |delays: &[Delay]| -> Value {
+            delays.iter().map(|delay| json!({"words": delay.to_string(), "ms": delay.ms})).collect()
+        };
+        let chart = |tenant: &TenantResults| {
+            let why = tenant.explanation.as_ref()?;
+            let job = |it: &crate::LateJob| json!({"job": it.job, "arrived": it.arrived_s * 1e6, "latency": it.latency_ms * 1e3, "causes": causes(&it.causes)});
+            let worst: Value = why.worst.iter().map(job).collect();
+            Some(
+                json!({"kind": "causes", "timeline": timeline, "name": tenant.name, "late": why.late_jobs, "causes": causes(&why.causes), "worst": worst}),
+            )
+        };
+        let charts: Vec<Value> = results.tenants.iter().filter_map(chart).take(MOST).collect();
+        if !charts.is_empty() {
+            self.body.heading(2, "Why jobs were late");
+            self.chart_grid(charts);
+        }
+    }
+
+    /// One chart for each tenant of the first run, foreground first, with a curve for each run.
+    pub(super) fn latency_charts(&mut self, runs: &[(&str, &Results)], timeline: Option<usize>) {
+        let chart = |tenant: &TenantResults| {
+            let curve = |(label, results): &(&str, &Results)| {
+                let found = results.tenant(&tenant.name).filter(|it| it.latency_ms.max.is_some())?;
+                let it = found.latency_ms;
+                let points = [(0, it.min), (50, it.p50), (90, it.p90), (99, it.p99), (100, it.max)];
+                let points: Vec<_> =
+                    points.into_iter().filter_map(|(share, ms)| Some((share, ms?))).collect();
+                Some(json!({"label": label, "jobs": found.completed, "points": points}))
+            };
+            let curves: Vec<Value> = runs.iter().filter_map(curve).collect();
+            (!curves.is_empty()).then(|| json!({"kind": "latency", "timeline": timeline, "name": tenant.name, "deadline": tenant.deadline_ms, "curves": curves}))
+        };
+        let mut tenants: Vec<_> = runs.iter().take(1).flat_map(|(_, results)| &results.tenants).collect();
+        tenants.sort_by_key(|it| (it.deadline_misses == 0, it.deadline_ms.is_none()));
+        let charts: Vec<Value> = tenants.into_iter().filter_map(chart).take(MOST).collect();
+        if !charts.is_empty() {
+            self.body.heading(2, "Latency");
+            self.chart_grid(charts);
+        }
+    }
+
+    fn decisions(self, results: &Results) -> Self {
+        if !results.memory_was_contended() {
+            return self;
+        }
+        let row = |it: &Decision| vec![format!("{:.3} s", it.at_s), it.tenant.clone(), it.reason.clone()];
+        let rows = results.vram.decisions.iter().map(row).collect();
+        let page = self.table("What happened to memory", &["when", "tenant", "what, and why"], rows);
+        match results.vram.decisions_omitted {
+            0 => page,
+            omitted => page.text(&format!("{omitted} more from the middle of the run are left out.")),
+        }
+    }
+}
+
+/// When the job came that overshot its deadline the most, and how long it took, in microseconds.
+fn worst_miss(results: &Results) -> Option<[f64; 2]> {
+    let worst = |tenant: &TenantResults| {
+        let job = tenant.explanation.as_ref()?.worst.first()?;
+        Some((job.latency_ms - tenant.deadline_ms?, [job.arrived_s * 1e6, job.latency_ms * 1e3]))
+    };
+    results.tenants.iter().filter_map(worst).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, job)| job)
+}

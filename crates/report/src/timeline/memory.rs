@@ -1,0 +1,93 @@
+//! Who held memory over time.
+
+use std::collections::BTreeMap;
+
+use cotenant_core::{Bytes, Nanos, TenantId, VramConfig};
+use serde_json::{Value, json};
+
+use super::micros;
+
+/// Past this many changes, those close together are told by the fullest of them.
+const MOST_POINTS: usize = 2048;
+
+#[derive(Clone, Debug, Default)]
+struct Point {
+    at: Nanos,
+    rows: Vec<Bytes>,
+    outsiders: Bytes,
+}
+
+impl Point {
+    fn total(&self) -> Bytes {
+        self.outsiders + self.rows.iter().copied().sum()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct MemoryCurve {
+    budget: Bytes,
+    contexts: Bytes,
+    held: BTreeMap<TenantId, Bytes>,
+    /// The state before `latest`, in order.
+    points: Vec<Point>,
+    latest: Point,
+    /// Changes closer together than this share a point.
+    spacing: Nanos,
+}
+
+impl MemoryCurve {
+    pub(super) fn new(config: &VramConfig) -> Self {
+        let (held, points, latest, spacing) = Default::default();
+        Self { budget: config.budget, contexts: config.contexts, held, points, latest, spacing }
+    }
+
+    pub(super) fn hold(&mut self, tenant: TenantId, row: usize, bytes: Bytes, now: Nanos) {
+        self.advance(now);
+        let (before, rows) = (self.held.insert(tenant, bytes).unwrap_or_default(), &mut self.latest.rows);
+        rows.resize(rows.len().max(row + 1), Bytes::ZERO);
+        rows[row] = rows[row] - before + bytes;
+    }
+
+    pub(super) fn outsiders(&mut self, bytes: Bytes, now: Nanos) {
+        self.advance(now);
+        self.latest.outsiders = bytes;
+    }
+
+    fn advance(&mut self, now: Nanos) {
+        if now > self.latest.at {
+            push_spaced(&mut self.points, self.latest.clone(), self.spacing);
+            self.latest.at = now;
+        }
+        if self.points.len() >= MOST_POINTS {
+            self.spacing = now / (MOST_POINTS as u64 / 2) + Nanos(1);
+            self.points = spaced(&self.points, self.spacing);
+        }
+    }
+
+    /// Each point is its time, each row's MiB, and then the outsiders'.
+    pub(super) fn to_json(&self, rows: usize, sharers: usize) -> Value {
+        let most = MOST_POINTS / sharers;
+        let spacing = if self.points.len() > most { self.latest.at / most as u64 } else { Nanos::ZERO };
+        let point = |point: &Point| -> Value {
+            let held = (0..rows).map(|row| point.rows.get(row).copied().unwrap_or_default());
+            [micros(point.at)].into_iter().chain(held.chain([point.outsiders]).map(Bytes::as_mib)).collect()
+        };
+        let points: Value = spaced(&self.points, spacing).iter().chain([&self.latest]).map(point).collect();
+        json!({"budget": self.budget.as_mib(), "contexts": self.contexts.as_mib(), "points": points})
+    }
+}
+
+fn push_spaced(points: &mut Vec<Point>, point: Point, spacing: Nanos) {
+    match points.last_mut() {
+        Some(last) if point.at - last.at >= spacing => points.push(point),
+        Some(last) if point.total() > last.total() => *last = Point { at: last.at, ..point },
+        Some(_) => {}
+        None => points.push(point),
+    }
+}
+
+fn spaced(points: &[Point], spacing: Nanos) -> Vec<Point> {
+    let mut fewer = Vec::new();
+    points.iter().for_each(|point| push_spaced(&mut fewer, point.clone(), spacing));
+    fewer
+}

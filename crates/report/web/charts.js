@@ -1,0 +1,184 @@
+// Every chart but the timeline.
+
+const fromZero = (least = 0) => ({ range: (_, __, max) => [0, Math.max(max ?? 0, least, 1e-9) * 1.15] });
+const valueAxis = (unit) => axis({ size: 78, values: (_, ticks) => ticks.map((tick) => (tick === null ? "" : `${number(tick, 6)}${unit}`)) });
+
+function drawCauses(figure, { timeline, name, late, causes, worst }) {
+  caption(figure, `${name}: the delay of ${late.toLocaleString("en")} late ${late === 1 ? "job" : "jobs"}`);
+  const total = (parts) => parts.reduce((sum, part) => sum + part.ms, 0);
+  const shade = (words) => PALETTE[(3 + causes.findIndex((cause) => cause.words === words)) % PALETTE.length];
+  const bar = (parts, whole) => element("div", "bar", ...parts.map(({ words, ms }) => {
+    const part = swatch(shade(words));
+    part.style.width = `${(100 * ms) / whole}%`;
+    part.title = `${words}: ${duration(ms * 1e3)}`;
+    return part;
+  }));
+  const span = (text) => element("span", "", text);
+  const causeRow = (cause) => [span(cause.words), bar([cause], causes[0].ms), span(`${number((100 * cause.ms) / total(causes), 2)}%`)];
+  const longest = Math.max(...worst.map((job) => total(job.causes)));
+  const jobRow = ({ job, arrived, latency, causes: parts }) => {
+    const label = `job ${job} at ${instant(arrived, 1e3)}`;
+    const link = timeline === null ? span(label) : button(label, () => jobViewers.get(timeline)(arrived, latency));
+    return [link, bar(parts, longest), span(`took ${duration(latency)}`)];
+  };
+  figure.append(
+    element("div", "bars", ...causes.slice(0, 8).flatMap(causeRow)),
+    element("p", "hint", "The latest jobs"),
+    element("div", "bars", ...worst.flatMap(jobRow)),
+  );
+}
+
+/** Latency by percentile, on an axis that gives each further nine the same room. */
+function drawLatency(figure, { timeline, name, deadline, curves }) {
+  const finer = DATA.timelines[timeline]?.rows.find((row) => !row.shared && row.name === name)?.latency;
+  const reach = Math.min(4, Math.max(1, Math.log10(Math.max(...curves.map((curve) => curve.jobs)))));
+  const nines = (percentile) => (percentile >= 100 ? reach + 0.3 : -Math.log10(1 - percentile / 100));
+  const table = ({ points }) => {
+    const kept = (finer?.length ? finer : points).filter(([share]) => share >= 100 || nines(share) <= reach + 1e-6);
+    return [kept.map(([share]) => nines(share)), kept.map(([, ms]) => ms)];
+  };
+  const data = uPlot.join(curves.map(table));
+  const percentile = (at) => (at > reach + 0.1 ? "max" : at === 0 ? "min" : `p${number(100 - 100 / 10 ** at, 6)}`);
+  const colour = (index) => (curves.length > 1 ? PALETTE[index % PALETTE.length] : colourOf(name));
+  caption(figure, name, curves.length > 1 ? curves.map((curve, index) => [curve.label, colour(index)]) : []);
+  const series = (_, index) => ({ stroke: colour(index), width: 2, spanGaps: true, fill: curves.length > 1 ? null : `${colour(0)}22`, points: { show: !finer } });
+  const splits = () => [...[0, 50, 90, 99, 99.9, 99.99].map(nines).filter((at) => at <= reach - 0.05), reach + 0.3];
+  const options = {
+    height: 200,
+    scales: { x: { time: false, range: [0, reach + 0.3] }, y: fromZero(deadline ?? 0) },
+    axes: [axis({ size: 28, splits, values: (_, ticks) => ticks.map(percentile) }), valueAxis(" ms")],
+    series: [{}, ...curves.map(series)],
+    hooks: { draw: [(chart) => deadline !== null && drawLimit(chart, deadline, `deadline ${duration(deadline * 1e3)}`, COLOURS.bad)] },
+  };
+  plot(figure, options, data, (chart, left) => {
+    const at = chart.posToIdx(left);
+    const line = (curve, index) => (data[index + 1][at] == null ? [] : [`${curve.label} ${number(data[index + 1][at], 4)} ms`.trim()]);
+    return [percentile(data[0][at]), ...curves.flatMap(line)].join("\n");
+  });
+}
+
+/** Lines over the whole run, each `{ name, values }`. The charts of one run zoom together. */
+function drawOverTime(figure, { timeline, title, unit, times, lines, limits = [], stacked = false, stepped = false }) {
+  const colour = (line) => line.colour ?? colourOf(line.name);
+  caption(figure, title, lines.map((line) => [line.name, colour(line)]));
+  let below = times.map(() => 0);
+  const heights = lines.map(({ values }) => (stacked ? (below = values.map((value, at) => value + below[at])) : values));
+  const paths = stepped ? { paths: uPlot.paths.stepped({ align: 1 }) } : {};
+  const series = (line) => ({ stroke: colour(line), width: stacked ? 0 : 1.5, fill: stacked ? colour(line) : null, points: { show: false }, ...paths });
+  const options = {
+    height: 190,
+    scales: { x: { time: false }, y: fromZero(Math.max(0, ...limits.map((limit) => limit.value))) },
+    axes: [timeAxis(), valueAxis(unit)],
+    // The top of a stack is drawn first, so that each layer below covers its own part.
+    series: [{}, ...lines.map(series).reverse()],
+    cursor: { drag: { x: true }, sync: { key: `run ${timeline}` } },
+    hooks: { draw: [(chart) => limits.forEach((limit) => drawLimit(chart, limit.value, limit.label, limit.colour))] },
+  };
+  plot(figure, options, [times, ...heights.reverse()], (chart, left) => {
+    const at = Math.max(0, times.findLastIndex((time) => time <= chart.posToVal(left, "x")));
+    const line = ({ name, values }) => (values[at] === null ? [] : [`${name}: ${number(values[at], 4)}${unit}`]);
+    return [instant(times[at], DATA.timelines[timeline].bucket), ...lines.flatMap(line)].join("\n");
+  });
+}
+
+/** The means of the `count` values up to each one; null until there are so many. */
+function trailingMeans(values, count) {
+  let sum = 0;
+  return values.map((value, at) => {
+    sum += value - (values[at - count] ?? 0);
+    return at + 1 < count ? null : sum / count;
+  });
+}
+
+const bucketEnds = ({ rows, bucket, end }) => [0, ...rows[0].work.map((_, index) => Math.min(end, (index + 1) * bucket))];
+
+function drawProgress(figure, { timeline, tenants }) {
+  const run = DATA.timelines[timeline];
+  if (!run.rows.length || !run.end) return;
+  const terms = (row) => tenants.find((tenant) => tenant.name === row.name) ?? { window: 1e6, floor: null };
+  const line = (row) => {
+    const { window } = terms(row);
+    const means = trailingMeans(row.work, Math.max(1, Math.round(Math.min(window, run.end / 4) / run.bucket)));
+    const worst = (mean, at) => (row.least[at] < 0 ? mean : Math.min(mean, (1000 * row.least[at]) / window));
+    return { name: row.name, values: [null, ...means.map((mean, at) => (mean === null ? null : worst(mean, at) / 10))] };
+  };
+  const floor = (row) => ({ value: terms(row).floor, label: `floor of ${row.name}, ${terms(row).floor}%`, colour: colourOf(row.name) });
+  const limits = run.rows.filter((row) => terms(row).floor !== null).map(floor);
+  const title = "Progress in each sliding window, as a share of running alone";
+  drawOverTime(figure, { timeline, title, unit: "%", times: bucketEnds(run), lines: run.rows.map(line), limits });
+}
+
+function drawBandwidth(figure, { timeline }) {
+  const run = DATA.timelines[timeline];
+  const rows = run.rows.filter((row) => row.traffic.some(Boolean));
+  if (!rows.length) return;
+  const count = Math.ceil(rows[0].traffic.length / 200);
+  const line = (row) => ({ name: row.name, values: [null, ...trailingMeans(row.traffic, count)] });
+  const title = `Memory traffic of finished work, over ${duration(count * run.bucket)} at a time`;
+  const lines = rows.map(line).map(({ name, values }) => ({ name, values: values.map((value) => value ?? values[count]) }));
+  drawOverTime(figure, { timeline, title, unit: " GB/s", times: bucketEnds(run), lines, stacked: true });
+}
+
+function drawMemory(figure, { timeline }) {
+  const { rows, end, memory } = DATA.timelines[timeline];
+  const points = [...memory.points, [end, ...memory.points.at(-1).slice(1)]];
+  const column = (index) => points.map((point) => point[index] / 1024);
+  const lines = [
+    { name: "process contexts", colour: COLOURS.line, values: points.map(() => memory.contexts / 1024) },
+    ...rows.map((row, index) => ({ name: row.name, values: column(index + 1) })),
+    { name: "other programs", colour: COLOURS.muted, values: column(rows.length + 1) },
+  ].filter((line) => line.values.some(Boolean));
+  if (!lines.length) return;
+  const limits = [{ value: memory.budget / 1024, label: `budget ${number(memory.budget / 1024)} GiB`, colour: COLOURS.ink }];
+  const times = points.map(([at]) => at);
+  drawOverTime(figure, { timeline, title: "VRAM", unit: " GiB", times, lines, limits, stacked: true, stepped: true });
+}
+
+/** One value against another, with a band around equality; logarithmic if they span decades. */
+function drawScatter(figure, { title, unit, axes, points: all, tolerance }) {
+  const points = all.filter((point) => point.measured !== null && point.simulated !== null);
+  if (!points.length) return;
+  const values = points.flatMap((point) => [point.measured, point.simulated]);
+  const [least, most] = [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
+  const logarithmic = least > 0 && most / least > 30;
+  const [min, max] = logarithmic ? [least / 1.5, most * 1.5] : [Math.min(0, least), most * 1.12 || 1];
+  const groups = [...new Set(points.map((point) => point.group))].filter(Boolean).slice(0, 16);
+  caption(figure, title ?? "", [...groups.map((group) => [group, colourOf(group)]), [`within ${tolerance}%`, `${COLOURS.good}44`]]);
+  const draw = (chart) => paint(chart, (ctx, x, y) => {
+    const trace = (...corners) => {
+      ctx.beginPath();
+      corners.forEach(([across, up]) => ctx.lineTo(x(across), y(up)));
+    };
+    trace([min, min], [max, min], [max, max], [min, max]);
+    ctx.clip();
+    const [over, under] = [1 + tolerance / 100, Math.max(0.01, 1 - tolerance / 100)];
+    Object.assign(ctx, { fillStyle: `${COLOURS.good}22`, strokeStyle: COLOURS.good });
+    trace([min, min * over], [max, max * over], [max, max * under], [min, min * under]);
+    ctx.fill();
+    trace([min, min], [max, max]);
+    ctx.stroke();
+    for (const point of points) {
+      Object.assign(ctx, { fillStyle: colourOf(point.group), strokeStyle: COLOURS.card });
+      ctx.beginPath();
+      ctx.arc(x(point.measured), y(point.simulated), 5, 0, 2 * Math.PI);
+      ctx.fill();
+      ctx.stroke();
+    }
+  });
+  const scale = () => ({ time: false, distr: logarithmic ? 3 : 1, range: () => [min, max] });
+  const decades = () => ROUND_STEPS.map((step) => step / 1e4).filter((it) => min <= it && it <= max && (max / min < 1e3 || /^[0.]*10*$/.test(it)));
+  const named = (index, size) => ({ ...valueAxis(""), size, label: unit ? `${axes[index]}, ${unit}` : axes[index], labelSize: 20, ...(logarithmic && { splits: decades, filter: (_, ticks) => ticks }) });
+  const options = {
+    height: title ? 320 : 460,
+    scales: { x: scale(), y: scale() },
+    axes: [named(0, 28), named(1, 56)],
+    series: [{}, { paths: () => null, points: { show: false } }],
+    cursor: { x: false },
+    hooks: { draw: [draw] },
+  };
+  plot(figure, options, [[min, max], [min, max]], (chart, left, top) => {
+    const near = (point) => Math.hypot(chart.valToPos(point.measured, "x") - left, chart.valToPos(point.simulated, "y") - top) < 9;
+    const line = (point) => `${point.group} ${point.label}: ${axes[0]} ${number(point.measured, 4)}, ${axes[1]} ${number(point.simulated, 4)} ${unit}`;
+    return points.filter(near).slice(0, 6).map(line).join("\n");
+  });
+}
