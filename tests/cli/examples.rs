@@ -2,6 +2,8 @@
 //!
 //! After a deliberate change: `INSTA_UPDATE=always cargo test --test cli snapshot`.
 
+use std::path::PathBuf;
+
 use serde_json::Value;
 
 use crate::support::{Sandbox, in_repository};
@@ -29,10 +31,13 @@ fn every_scenario_matches_its_snapshot() {
     settings.set_omit_expression(true);
     let _bound = settings.bind_to_scope();
     let paths = in_repository("scenarios").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    for path in paths.filter(|path| path.is_file()) {
+    let start = |path: PathBuf| {
+        std::thread::spawn(move || (Sandbox::new().run(&["run", path.to_str().unwrap()]).exits(0), path))
+    };
+    for run in paths.filter(|path| path.is_file()).map(start).collect::<Vec<_>>() {
+        let (outcome, path) = run.join().unwrap();
         let text = std::fs::read_to_string(&path).unwrap();
         let comment: Vec<_> = text.lines().take_while(|line| line.starts_with("//")).collect();
-        let outcome = Sandbox::new().run(&["run", path.to_str().unwrap()]).exits(0);
         let name = path.file_stem().unwrap().to_str().unwrap();
         insta::assert_snapshot!(name, format!("{}\n\n{}", comment.join("\n"), outcome.stdout));
     }

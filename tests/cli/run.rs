@@ -69,6 +69,30 @@ fn a_log_replays_and_reports_the_same_results() {
 }
 
 #[test]
+fn a_stored_log_gives_the_same_page_and_trace_as_its_run() {
+    let sandbox = Sandbox::new();
+    run(&sandbox, &["--log", "run.log", "--html", "run.html", "--trace", "run.trace"]).exits(0);
+    sandbox.run(&["report", "run.log", "--html", "report.html", "--trace", "report.trace"]).exits(0);
+    for kind in ["html", "trace"] {
+        let written = sandbox.read(&format!("run.{kind}"));
+        assert!(written.contains("detector") && written == sandbox.read(&format!("report.{kind}")), "{kind}");
+    }
+    sandbox.run(&["compare", "run.log", "run.log", "--html", "compare.html"]).exits(0);
+    assert!(sandbox.read("compare.html").contains("detector"));
+}
+
+#[test]
+fn a_log_that_breaks_a_promise_fails_its_report() {
+    let sandbox = Sandbox::new();
+    run(&sandbox, &["--log", "run.log"]).exits(0);
+    sandbox.write(
+        "run.log",
+        sandbox.read("run.log").replacen("\"budget\":7516192768", "\"budget\":5000000000", 1),
+    );
+    sandbox.run(&["report", "run.log"]).exits(1).complains("Budget");
+}
+
+#[test]
 fn replay_finds_a_changed_command() {
     let sandbox = Sandbox::new();
     run(&sandbox, &["--log", "run.log"]).exits(0);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cotenant_report::{Comparison, Results, compare};
+use cotenant_report::{Comparison, Page, Results, compare};
 
 use super::{Failure, output};
 
@@ -20,9 +20,13 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Write a page with charts, which works offline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
+    output::check_paths(&[&args.a, &args.b], &[args.html.as_deref()])?;
     let (a, b) = (Results::read(&args.a)?, Results::read(&args.b)?);
     for (path, results) in [(&args.a, &a), (&args.b, &b)] {
         results
@@ -31,6 +35,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
             .for_each(|warning| output::warn(format_args!("{}: {warning}", path.display())));
     }
     let comparison = compare(&a, &b, args.tolerance);
+    if let Some(path) = &args.html {
+        Page::of_comparison(&comparison, &a, &b).write(path).map_err(Failure::writing(path))?;
+    }
     if args.json { output::print_json(&comparison) } else { output::print(&comparison) }?;
     if comparison.agrees { Ok(()) } else { Err(Failure::VERDICT) }
 }

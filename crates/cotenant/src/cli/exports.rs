@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cotenant_core::{Ending, Header, Observer, Step};
-use cotenant_report::{AtomicFile, Checker, Results, Tally};
+use cotenant_report::{AtomicFile, Checker, Page, Recorder, Results, Tally, TraceWriter};
 
 use super::{Failure, output};
 
@@ -15,6 +15,12 @@ pub struct Exports {
     /// Also save the results as JSON, for `compare`
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Write a page with charts, which works offline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write a timeline that Perfetto opens; compressed if FILE ends in .gz
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
 }
 
 /// The observers that the options ask for.
@@ -22,15 +28,27 @@ pub struct Readers<'a> {
     exports: &'a Exports,
     tally: Tally,
     checker: Checker,
+    recorder: Option<Recorder>,
+    trace: Option<TraceWriter>,
 }
 
 impl Exports {
     pub fn check_paths(&self, input: &Path, log: Option<&Path>) -> Result<(), Failure> {
-        output::check_paths(&[input], &[self.output.as_deref(), log])
+        output::check_paths(
+            &[input],
+            &[self.output.as_deref(), self.html.as_deref(), self.trace.as_deref(), log],
+        )
     }
 
     pub fn start(&self, header: &Header) -> Result<Readers<'_>, Failure> {
-        Ok(Readers { exports: self, tally: Tally::new(header), checker: Checker::new(header) })
+        let start_trace = |path: &PathBuf| TraceWriter::create(path, header).map_err(Failure::writing(path));
+        Ok(Readers {
+            exports: self,
+            tally: Tally::new(header),
+            checker: Checker::new(header),
+            recorder: self.html.as_ref().map(|_| Recorder::new(header)),
+            trace: self.trace.as_ref().map(start_trace).transpose()?,
+        })
     }
 }
 
@@ -38,6 +56,8 @@ impl Observer for Readers<'_> {
     fn step(&mut self, step: &Step) {
         self.tally.step(step);
         self.checker.step(step);
+        self.recorder.step(step);
+        self.trace.step(step);
     }
 }
 
@@ -57,9 +77,16 @@ impl Readers<'_> {
         if let Some(path) = &self.exports.output {
             AtomicFile::write(path, results.to_json() + "\n").map_err(Failure::writing(path))?;
         }
+        if let Some((recorder, path)) = self.recorder.zip(self.exports.html.as_ref()) {
+            Page::of_run(&results, &recorder.finish(ending)).write(path).map_err(Failure::writing(path))?;
+        }
+        if let Some((trace, path)) = self.trace.zip(self.exports.trace.as_ref()) {
+            trace.finish(ending).map_err(Failure::writing(path))?;
+        }
         printed?;
-        let broken = self.checker.finish(ending).into_iter().map(|violation| format!("promise: {violation}"));
-        let unmet = unmet(&results).into_iter().map(|sentence| format!("expectation not met: {sentence}"));
+        let broken = self.checker.finish(ending).into_iter().map(|violation| format!("error: {violation}"));
+        let unmet =
+            unmet(&results).into_iter().map(|sentence| format!("error: expectation not met: {sentence}"));
         let failures: Vec<String> = broken.chain(unmet).collect();
         failures.iter().for_each(output::note);
         if failures.is_empty() { Ok(()) } else { Err(Failure::VERDICT) }

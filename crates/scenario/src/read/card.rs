@@ -42,7 +42,7 @@ impl Reader<'_> {
                 }
             }
             Err(error) => {
-                let remedy = "ask for fewer SMs; `cotenant devices` lists each card's legal splits";
+                let remedy = "`cotenant devices` lists each card's legal splits";
                 self.report(span_of(&nodes[error.tenant], "sms"), error.reason, remedy);
             }
         }
