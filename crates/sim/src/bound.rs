@@ -7,7 +7,7 @@ use crate::engine::SmSet;
 use crate::physics::micros;
 use crate::power::Draw;
 use crate::program::{Instruction, Task};
-use crate::stream::{BURST, Stream};
+use crate::stream::Stream;
 use crate::world::World;
 
 /// The most that the card can draw with these streams on it.
@@ -86,7 +86,7 @@ impl World {
             stream.program.instructions.iter().map(|each| u64::from(each.repeat)).sum::<u64>()
         };
         let mut waits = Nanos::ZERO;
-        let mut calls = Nanos::ZERO;
+
         for other in neighbours {
             let longest = |direction| {
                 copies(other).filter(|&(to_host, _)| to_host == direction).map(|(_, time)| time).max()
@@ -98,22 +98,20 @@ impl World {
                         longest[usize::from(to_host)].unwrap_or_default() * u64::from(instruction.repeat);
                 }
             }
-            if other.process == stream.process {
-                // A tenant has one job running and the next one queued.
-                calls += other
-                    .program
-                    .instructions
-                    .iter()
-                    .map(|each| each.call * u64::from(each.repeat))
-                    .sum::<Nanos>()
-                    * 2;
-            }
             if stream.alias.is_some() && other.alias == stream.alias {
                 let job = job_time(other, |instruction| instruction.solo.max(instruction.issue));
                 waits += job * self.worst_rate(other, &[stream]) * 2 * launches(stream);
             }
         }
-        // The host may be busy when the job comes, and again when it ends.
-        waits + calls.min(self.delays.call * BURST) * 2
+        // The host may be calling for each of them when the job comes, before each launch and when it ends.
+        let callers = neighbours.iter().filter(|other| other.process == stream.process).count() as u64;
+        let calls = self.delays.call * callers;
+        let starved = |each: &Instruction| {
+            let period = each.solo + each.gap;
+            ((each.issue + calls).max(period) - each.issue.max(period)) * u64::from(each.repeat)
+        };
+        waits
+            + calls * 2
+            + stream.program.instructions.iter().filter(|each| !each.call.is_zero()).map(starved).sum()
     }
 }

@@ -14,8 +14,6 @@ use crate::program::{Program, Task};
 use crate::vram::Holding;
 use crate::world::World;
 
-/// The most launch calls that the host makes in a row before it turns to another stream.
-pub(crate) const BURST: u64 = 32;
 /// No job is scaled by more than this, which keeps every time a finite number.
 const LARGEST_FACTOR: f64 = 1e12;
 
@@ -115,7 +113,7 @@ impl World {
             ends: None,
             fails: false,
         };
-        let mut calls = Nanos::ZERO;
+
         for launch in stream
             .pieces
             .launches(grant.pieces.clone())
@@ -125,7 +123,7 @@ impl World {
             let all = instruction.grid().map_or(0, |grid| grid.blocks);
             let (first, blocks) = launch.blocks.map_or((0, all), |range| (range.start, range.len() as u32));
             let issue = if first == 0 { instruction.issue } else { instruction.call };
-            calls += instruction.call * u64::from(launch.repeat);
+
             stream.orders.push_back(Order {
                 instruction: launch.op,
                 repeat: launch.repeat,
@@ -134,7 +132,12 @@ impl World {
                 ..empty
             });
         }
-        *host_free = (from + calls).min(self.now + self.delays.call * BURST).max(from);
+        // An idle stream gets its first launch at once; later ones are fitted in while the card works.
+        if before == 0
+            && let Some(first) = stream.orders.front()
+        {
+            *host_free = from + stream.program.instructions[first.instruction].call;
+        }
         if stream.orders.len() == before {
             stream.orders.push_back(Order { fails: slowdown.is_none(), ..empty });
         }

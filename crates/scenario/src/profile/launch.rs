@@ -31,9 +31,23 @@ impl Footprint {
     pub fn of(kernel: &Kernel) -> Self {
         let warps = kernel.threads.div_ceil(WARP).max(1);
         let per_warp = (kernel.registers.clamp(1, MAX_REGISTERS + 1) * WARP).next_multiple_of(REGISTER_UNIT);
-        let shared = kernel.shared_memory.0.min(1 << 30).next_multiple_of(SHARED_UNIT) + SHARED_RESERVED.0;
+        let shared =
+            shared_memory_of(kernel).0.min(1 << 30).next_multiple_of(SHARED_UNIT) + SHARED_RESERVED.0;
         Self { warps, registers: warps.saturating_mul(per_warp), shared_memory: shared as u32 }
     }
+}
+
+/// A tile kernel has room for two tiles, or for its part of two, and for multicast's two barriers.
+fn shared_memory_of(kernel: &Kernel) -> Bytes {
+    let tiles = match kernel.demand {
+        Demand::Tiles { sharing: TileSharing::Global, tile, .. } => tile * 2,
+        Demand::Tiles { sharing: TileSharing::Dsmem, tile, .. } => {
+            tile * 2 / u64::from(kernel.cluster.max(1))
+        }
+        Demand::Tiles { sharing: TileSharing::Multicast, tile, .. } => tile * 2 + Bytes(16),
+        _ => Bytes::ZERO,
+    };
+    kernel.shared_memory.max(tiles)
 }
 
 /// Why a kernel cannot launch.
@@ -115,7 +129,7 @@ impl Profile {
         } else if !(1..=MAX_THREADS).contains(&kernel.threads) {
             Err(LaunchError::Threads(kernel.threads))
         } else if u64::from(Footprint::of(kernel).shared_memory) > self.limits.shared_memory.0 {
-            Err(LaunchError::SharedMemory { asked: kernel.shared_memory, most })
+            Err(LaunchError::SharedMemory { asked: shared_memory_of(kernel), most })
         } else if kernel.registers > MAX_REGISTERS || self.occupancy(kernel) == 0 {
             Err(LaunchError::Registers { registers: kernel.registers, threads: kernel.threads })
         } else {

@@ -45,6 +45,9 @@ struct Launch {
     first_in_line: SmSet,
     /// The SMs that the stream's blocks have run on.
     visited: SmSet,
+    /// Whether it had a whole wave still to place at `judged`, before any of the blocks that ended then.
+    before_last_wave: bool,
+    judged: Nanos,
     /// While waves are skipped: the blocks that end in each nanosecond, and in one batch everywhere.
     flow: f64,
     batches: u32,
@@ -189,7 +192,7 @@ impl Engine {
         self.unmetered.energy += f64::from(grid.blocks) * grid.energy();
         self.unmetered.load += f64::from(grid.blocks) * grid.cost.load;
         let launch = &mut self.launches[stream as usize];
-        (launch.grid, launch.unplaced) = (*grid, grid.blocks);
+        (launch.grid, launch.unplaced, launch.judged) = (*grid, grid.blocks, Nanos::ZERO);
         let priority = launch.priority;
         let behind = self.queue.iter().rposition(|&other| self.launches[other as usize].priority >= priority);
         self.queue.insert(behind.map_or(0, |position| position + 1), stream);
@@ -284,7 +287,10 @@ impl Engine {
             return self.touched.set(first, true);
         }
         // Before its last wave, a launch that is first in line gets back the very room that it frees.
-        let refills = launch.unplaced >= launch.resident && launch.first_in_line.contains(first);
+        if launch.judged != self.now {
+            (launch.judged, launch.before_last_wave) = (self.now, launch.unplaced >= launch.resident);
+        }
+        let refills = launch.before_last_wave && launch.first_in_line.contains(first);
         if refills
             && self.shortcuts
             && youngest

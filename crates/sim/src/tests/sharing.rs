@@ -1,1 +1,185 @@
+//! What tenants do to each other, and what the losses say of it.
 
+use cotenant_core::Sms::{All, Count, Rest};
+use cotenant_core::{
+    Action, Bytes, Cut, Demand, Gpu, GpuError, Kernel, Losses, Math, Nanos, Op, Ratio, Setup, TenantId,
+    TenantSetup,
+};
+
+use super::rig::{Rig, alone_and_shared, assert_near, counted, launching, op, profile, tenant, timed};
+use crate::Simulator;
+
+fn copy(gib: u32) -> Kernel {
+    counted(gib << 13, 0.0, Bytes::gib(gib.into()))
+}
+
+/// The first tenant's milliseconds alone, and its milliseconds and losses 100 ms into the second one's job.
+fn beside(tenants: [TenantSetup; 2]) -> (f64, f64, Losses) {
+    let mut rig = Rig::new("h200", tenants.to_vec());
+    let alone = rig.latency(0);
+    rig.launch(1);
+    rig.run_until(rig.now + Nanos::millis(100));
+    let (start, grant) = (rig.now, rig.launch(0));
+    let (end, losses) = rig.finish(grant);
+    let shared = (end - start).as_millis();
+    let bound = rig.gpu.worst_slowdown(TenantId(0));
+    assert!(bound.is_one() || shared <= alone * bound.as_f64(), "{shared} is past {alone} times {bound:?}");
+    (alone, shared, losses)
+}
+
+#[test]
+fn a_long_block_delays_whatever_needs_its_sm() {
+    let (alone, shared, losses) =
+        beside([timed(All, Nanos::millis(1), 1, 0), timed(All, Nanos::millis(110), 1, 0)]);
+    assert_near(shared, 11.0, 5.0);
+    assert_near(losses.blocks.as_millis(), shared - alone, 1.0);
+}
+
+#[test]
+fn a_copy_is_slowed_across_partitions() {
+    let (alone, shared, losses) = beside([launching(Count(32), copy(2), 1), launching(Rest, copy(4), 200)]);
+    assert!(shared > 2.0 * alone);
+    assert_near(losses.bandwidth.as_millis(), shared - alone, 1.0);
+}
+
+#[test]
+fn matrix_products_lower_the_clock_of_other_partitions() {
+    let mut card = profile("h200");
+    *card.power.tensor_watts = 1200.0;
+    let demand = Demand::Counted { flops: 4e11, math: Math::Tensor, bytes: Bytes::ZERO, working_set: None };
+    let tenants = vec![
+        timed(Count(32), Nanos::millis(1), 4, 0),
+        launching(Rest, Kernel::plain(800, 256, demand), 1000),
+    ];
+    let mut rig = Rig::on(Simulator::new(card.into(), 1, &[]), tenants);
+    let alone = rig.latency(0);
+    rig.launch(1);
+    rig.run_until(Nanos::millis(300));
+    let (start, grant) = (rig.now, rig.launch(0));
+    let (end, losses) = rig.finish(grant);
+    let shared = (end - start).as_millis();
+    assert!(shared > 1.1 * alone && shared < alone * rig.gpu.worst_slowdown(TenantId(0)).as_f64());
+    assert_near(losses.power.as_millis(), shared - alone, 5.0);
+    rig.run_until(Nanos::seconds(5));
+    assert_near(rig.latency(0), alone, 0.01);
+}
+
+#[test]
+fn processes_take_turns_even_within_a_block() {
+    let other = TenantSetup { process: 1, ..timed(All, Nanos::seconds(1), 1, 0) };
+    let (alone, shared, losses) = beside([timed(All, Nanos::millis(100), 1, 0), other]);
+    assert_near(shared / alone, (2091.0 + 2396.0) / 2091.0, 2.0);
+    assert_near(losses.processes.as_millis(), shared - alone, 0.1);
+}
+
+#[test]
+fn a_ninth_stream_waits_for_the_first_across_partitions() {
+    let mut card = profile("h200");
+    *card.launch.queues = 8;
+    let mut rig =
+        Rig::on(Simulator::new(card.into(), 1, &[]), vec![timed(Count(8), Nanos::micros(400), 4, 0); 9]);
+    let alone = rig.latency(8);
+    rig.launch(0);
+    let unrelated = rig.launch(1);
+    let start = rig.now;
+    assert_near(rig.latency(8), 1.75 * alone, 1.0);
+    assert_near((rig.finish(unrelated).0 - start).as_millis(), alone, 1.0);
+}
+
+#[test]
+fn partitions_are_disjoint_and_all_overlaps_them() {
+    let tenants = [Count(16), Rest, All].map(|sms| timed(sms, Nanos::millis(1), 2, 0));
+    let mut rig = Rig::new("h200", tenants.to_vec());
+    let grants = [0, 1, 2].map(|tenant| rig.launch(tenant));
+    for grant in grants {
+        rig.finish(grant);
+    }
+    let ids = rig.gpu.finish().unwrap().sm_ids;
+    assert_eq!([ids[0].len(), ids[1].len()], [16, 116]);
+    assert!(ids[0].iter().all(|sm| !ids[1].contains(sm)) && ids[2].len() >= 116);
+}
+
+#[test]
+fn clusters_leave_sms_idle_that_no_gpc_can_use() {
+    let waves = |cluster: u32| {
+        let kernel = counted(32 * cluster, 1e8 * f64::from(32 * cluster), Bytes::ZERO);
+        let kernel = Kernel { cluster, non_portable_cluster: true, shared_memory: Bytes::kib(200), ..kernel };
+        Rig::new("h200", vec![launching(All, kernel, 1)]).card.tenants[0].pieces[0].worth.as_millis()
+    };
+    for (cluster, measured) in [(4, 2.0), (8, 3.0), (16, 5.0)] {
+        assert_near(waves(cluster) / waves(2), measured, 2.0);
+    }
+}
+
+#[test]
+fn a_cooperative_grid_waits_for_all_its_room() {
+    let grid = counted(1056, 1e10, Bytes::ZERO);
+    let shared = |cooperative| {
+        let tenants = vec![
+            launching(All, Kernel { cooperative, ..grid.clone() }, 1),
+            launching(All, counted(1, 4e9, Bytes::ZERO), 1),
+        ];
+        alone_and_shared("h200", tenants, Nanos::micros(50)).1
+    };
+    assert!(shared(true) > 8.0 && shared(false) < shared(true));
+}
+
+#[test]
+fn a_working_set_that_fits_runs_at_the_rate_of_l2() {
+    let time = |mib: Option<u64>| {
+        let demand = Demand::Counted {
+            flops: 0.0,
+            math: Math::Fp32,
+            bytes: Bytes::gib(4),
+            working_set: mib.map(Bytes::mib),
+        };
+        Rig::new("h200", vec![launching(All, Kernel::plain(1056, 256, demand), 1)]).latency(0)
+    };
+    assert!(time(Some(8)) < 0.8 * time(None));
+    assert_eq!(time(Some(512)), time(None));
+}
+
+#[test]
+fn copies_share_the_link_in_one_direction_only() {
+    let transfer = |to_host| tenant(All, vec![op(Action::Copy { bytes: Bytes::gib(1), to_host }, 1)]);
+    let (alone, same) = alone_and_shared("h200", vec![transfer(false), transfer(false)], Nanos::ZERO);
+    assert_near(same, 2.0 * alone, 1.0);
+    assert_near(alone_and_shared("h200", vec![transfer(false), transfer(true)], Nanos::ZERO).1, alone, 1.0);
+}
+
+#[test]
+fn host_gaps_count_only_where_the_card_waits_for_them() {
+    let wave = |us, gap| Op {
+        host_gap: Nanos::micros(gap),
+        ..op(Action::Wave { solo: Nanos::micros(us), memory: Ratio::ZERO }, 10)
+    };
+    for (ops, ms) in [(vec![wave(1000, 0), wave(100, 500)], 11.0), (vec![wave(100, 1000)], 10.15)] {
+        let mut rig = Rig::new("h200", vec![TenantSetup { cut: Cut::Never, ..tenant(All, ops) }]);
+        assert_near(rig.latency(0), ms, 0.5);
+        assert_near(rig.card.tenants[0].pieces[0].estimate.as_millis(), ms, 0.5);
+    }
+}
+
+#[test]
+fn a_job_scales_with_its_size() {
+    let mut rig = Rig::new("h200", vec![timed(All, Nanos::millis(10), 10, 30)]);
+    let grant = rig.grant(0, 0..10, Ratio::percent(250));
+    assert_near(rig.finish(grant).0.as_millis(), 25.0, 0.5);
+}
+
+#[test]
+fn tenants_on_the_same_sms_are_no_part_of_the_bound() {
+    let rig = Rig::new("h200", vec![launching(All, copy(1), 1), launching(Count(8), copy(1), 1)]);
+    assert_eq!([0, 1].map(|tenant| rig.gpu.worst_slowdown(TenantId(tenant))), [Ratio::ONE; 2]);
+}
+
+#[test]
+fn a_cluster_on_sm86_is_refused_before_anything_runs() {
+    let tenants =
+        vec![timed(All, Nanos::millis(1), 1, 0), launching(All, Kernel { cluster: 2, ..copy(1) }, 1)];
+    let refusal = Simulator::new(profile("rtx3070-laptop").into(), 1, &[])
+        .prepare(&Setup { tenants, ..Setup::default() });
+    assert!(
+        matches!(refusal, Err(GpuError::Unsupported { tenant: Some(TenantId(1)), reason }) if reason.contains("sm86"))
+    );
+}
