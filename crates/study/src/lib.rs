@@ -1,4 +1,5 @@
 //! Runs, checks, plans, sweeps and validations of scenarios.
 
+pub mod check;
 pub mod expect;
 pub mod run;

@@ -29,7 +29,7 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn open(plan: FloorPlan, now: Nanos) -> Self {
         let marks = VecDeque::from([Mark { at: now, done: Nanos::ZERO }]);
-        Self { plan, marks, done: Nanos::ZERO, in_flight: Nanos::ZERO, pace: now }
+        Self { plan, marks, done: Nanos::ZERO, in_flight: Nanos::ZERO, pace: now + plan.rest }
     }
 
     /// From when it is behind its pace.

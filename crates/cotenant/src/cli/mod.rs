@@ -1,5 +1,6 @@
 //! The command line: one file for each command, with its arguments and its `run`.
 
+mod check;
 mod compare;
 mod completions;
 mod devices;
@@ -37,6 +38,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Run(run::Args),
+    Check(check::Args),
     Compare(compare::Args),
     Replay(replay::Args),
     Report(report::Args),
@@ -52,6 +54,7 @@ enum Command {
 impl Command {
     fn run(self) -> Result<(), Failure> {
         match self {
+            Self::Check(args) => check::run(args),
             Self::Run(args) => run::run(args),
             Self::Compare(args) => compare::run(args),
             Self::Replay(args) => replay::run(args),

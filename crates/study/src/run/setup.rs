@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_core::{Cut, Policy, Setup, TenantSetup};
+use cotenant_core::{Cut, Policy, Setup, Sms, TenantSetup};
 use cotenant_scenario::{Spec, TenantSpec};
 
 /// Cards from sm80 on have six stream priorities.
@@ -11,14 +11,27 @@ const HIGHEST_STREAM_PRIORITY: usize = 5;
 /// The partitions, streams, processes and work that `spec` needs.
 pub fn setup(spec: &Spec) -> Setup {
     let ranks: BTreeSet<_> = spec.tenants.iter().map(rank).collect();
+    let (one_lane, sharing_the_rest) =
+        (is_one_lane(spec), spec.tenants.iter().filter(|it| it.sms == Sms::Rest).count());
+    let takes_turns = |tenant: &TenantSpec| {
+        let lane_mates = if one_lane {
+            spec.tenants.len()
+        } else if tenant.sms == Sms::Rest {
+            sharing_the_rest
+        } else {
+            1
+        };
+        spec.policy == Policy::Sliced && (lane_mates > 1 || tenant.cut == Cut::Blocks)
+    };
     let mut processes = BTreeMap::new();
     let tenant_setup = |tenant: &TenantSpec| {
         let next_process = processes.len() as u32;
         TenantSetup {
             name: tenant.name.clone(),
             work: (*tenant.work).clone(),
-            // Without slices a job is launched as its program would launch it.
-            cut: if spec.policy == Policy::Sliced { tenant.cut } else { Cut::Kernels },
+            // With nobody to take turns with, a job is launched as its program would launch it,
+            // and its progress is seen kernel by kernel.
+            cut: if takes_turns(tenant) { tenant.cut } else { Cut::Kernels },
             sms: tenant.sms,
             process: *processes.entry(tenant.process.clone()).or_insert(next_process),
             stream_priority: match spec.policy {
@@ -34,6 +47,11 @@ pub fn setup(spec: &Spec) -> Setup {
         }
     };
     Setup { tenants: spec.tenants.iter().map(tenant_setup).collect(), split: spec.split }
+}
+
+/// The whole card overlaps every partition, and the driver runs one process at a time.
+pub(super) fn is_one_lane(spec: &Spec) -> bool {
+    spec.tenants.iter().any(|tenant| tenant.sms == Sms::All || tenant.process != spec.tenants[0].process)
 }
 
 fn rank(tenant: &TenantSpec) -> (bool, i32) {

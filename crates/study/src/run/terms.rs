@@ -4,7 +4,7 @@ use cotenant_core::{Nanos, PieceRun, Policy, Ratio, Rhythm, Seat, Sms, Terms};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, seats: Vec<Seat>) -> Vec<Terms> {
-    let one_lane = spec.tenants.iter().any(|t| t.sms == Sms::All || t.process != spec.tenants[0].process);
+    let one_lane = super::setup::is_one_lane(spec);
     let tenant_terms = |(index, (tenant, (rhythm, seat))): (usize, (&TenantSpec, (Rhythm, Seat)))| Terms {
         name: tenant.name.clone(),
         priority: tenant.priority,
@@ -17,7 +17,6 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, seats: Vec<Seat>) -> Vec<
             .map(|run| PieceRun { estimate: run.estimate * tenant.estimate_factor, ..run })
             .collect(),
         open_ended: false,
-        // The whole card overlaps every partition, and the driver runs one process at a time.
         lane: if one_lane || tenant.sms == Sms::Rest { 0 } else { index as u32 + 1 },
         sms: seat.sms,
         vram: tenant.vram.clone(),

@@ -1,0 +1,23 @@
+//! `cotenant check`.
+
+use super::input::ScenarioArgs;
+use super::{Failure, output};
+
+/// Work out whether a scenario's deadlines, floors and VRAM can all hold, and what would fix it
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scenario: ScenarioArgs,
+    /// Print JSON instead of words
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let document = args.scenario.document()?;
+    let assessment =
+        cotenant_study::check::check(&document.validate()?).map_err(Failure::running(&document))?;
+    assessment.warnings.iter().for_each(output::warn);
+    if args.json { output::print_json(&assessment) } else { output::print(&assessment) }?;
+    if assessment.holds { Ok(()) } else { Err(Failure::VERDICT) }
+}

@@ -1,0 +1,142 @@
+//! What `check` concludes.
+
+use std::fmt;
+
+use cotenant_core::{Header, Nanos};
+use cotenant_scenario::Spec;
+use serde::Serialize;
+
+use super::lane::Verdict;
+
+/// Whether a scenario's promises can all hold. `Display` puts it in words.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Assessment {
+    /// The version of this format.
+    pub version: u32,
+    /// Whether there is no conflict.
+    pub holds: bool,
+    /// What stands in the way.
+    pub conflicts: Vec<Conflict>,
+    /// What each tenant can count on.
+    pub tenants: Vec<Outlook>,
+    /// What breaks no promise but is worth knowing.
+    pub notes: Vec<String>,
+    /// Reasons to doubt the figures.
+    pub warnings: Vec<String>,
+}
+
+/// Promises that cannot be kept together.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Conflict {
+    /// Which kind of promise gives way.
+    pub kind: ConflictKind,
+    /// Whose.
+    pub tenant: String,
+    /// Why, in words.
+    pub problem: String,
+    /// Changes of which any one would do.
+    pub remedies: Vec<String>,
+    /// The longest piece with which this tenant's lane has no conflict, if a finer cut is a remedy.
+    pub longest_safe_piece_ms: Option<f64>,
+    #[serde(skip)]
+    pub(super) index: usize,
+}
+
+/// A kind of promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ConflictKind {
+    /// A tenant may miss its deadline.
+    Deadline,
+    /// A tenant may fall below its floor.
+    Floor,
+    /// A tenant will be refused, kept waiting or evicted.
+    Vram,
+}
+
+/// What one tenant can count on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Outlook {
+    /// Its name.
+    pub name: String,
+    /// For a deadline that holds, the least time that is left over.
+    pub slack_ms: Option<f64>,
+    /// In words.
+    pub outlook: String,
+}
+
+impl Conflict {
+    pub(super) fn new(kind: ConflictKind, member: &super::Member, problem: String) -> Self {
+        let (tenant, index) = (member.name().to_owned(), member.index);
+        Self { kind, tenant, problem, remedies: Vec::new(), longest_safe_piece_ms: None, index }
+    }
+
+    pub(super) fn remedied_by(mut self, remedy: impl Into<String>) -> Self {
+        self.remedies.push(remedy.into());
+        self
+    }
+}
+
+impl Assessment {
+    /// The version that this release writes.
+    pub const VERSION: u32 = 1;
+
+    pub(super) fn new(spec: &Spec, header: &Header) -> Self {
+        let outlook =
+            |name: &String| Outlook { name: name.clone(), slack_ms: None, outlook: "no promise".to_owned() };
+        Self {
+            version: Self::VERSION,
+            holds: true,
+            conflicts: Vec::new(),
+            tenants: spec.tenants.iter().map(|tenant| outlook(&tenant.name)).collect(),
+            notes: Vec::new(),
+            warnings: header.warnings.clone(),
+        }
+    }
+
+    pub(super) fn take(&mut self, verdict: Verdict) {
+        for (index, slack, outlook) in verdict.outlooks {
+            (self.tenants[index].slack_ms, self.tenants[index].outlook) =
+                (slack.map(Nanos::as_millis), outlook);
+        }
+        self.conflicts.extend(verdict.conflicts);
+        self.notes.extend(verdict.notes);
+    }
+
+    pub(super) fn concluded(mut self) -> Self {
+        for conflict in &self.conflicts {
+            let tenant = &mut self.tenants[conflict.index];
+            (tenant.slack_ms, tenant.outlook) = (None, "in conflict".to_owned());
+        }
+        self.holds = self.conflicts.is_empty();
+        self
+    }
+}
+
+impl fmt::Display for Assessment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.conflicts.len() {
+            0 => writeln!(f, "OK: the deadlines, floors and VRAM can all hold.")?,
+            1 => writeln!(f, "FAILED: the promises cannot all be kept; there is one conflict.")?,
+            count => writeln!(f, "FAILED: the promises cannot all be kept; there are {count} conflicts.")?,
+        }
+        for conflict in &self.conflicts {
+            writeln!(f, "\n{}.", conflict.problem)?;
+            for (position, remedy) in conflict.remedies.iter().enumerate() {
+                writeln!(f, "  {} {remedy}", if position == 0 { "fix:" } else { " or:" })?;
+            }
+        }
+        writeln!(f)?;
+        let names: Vec<_> =
+            self.tenants.iter().map(|tenant| cotenant_report::printable(&tenant.name)).collect();
+        let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+        for (name, tenant) in names.iter().zip(&self.tenants) {
+            writeln!(f, "{name:width$}  {}", tenant.outlook)?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))
+    }
+}

@@ -1,0 +1,356 @@
+//! Whether the tenants of one lane all get their time.
+
+use cotenant_core::analysis::{Keeping, LanePlan, Load, Shape, Stream, tolerances};
+use cotenant_core::{Config, Nanos, Policy, Queue, Ratio, Rhythm};
+
+use super::{Conflict, ConflictKind, Member, is_unbounded, listed, percent};
+
+/// Tenants that run at once lose time to each other, by process switches above all.
+const OVERLAP_COST: Ratio = Ratio::percent(120);
+/// A wait for memory up to this part of the shortest window fits in a floor's margin.
+const HARMLESS_WAIT: u64 = 400;
+
+#[derive(Debug, Default)]
+pub(super) struct Verdict {
+    pub conflicts: Vec<Conflict>,
+    /// A tenant, its slack, and what it can count on.
+    pub outlooks: Vec<(usize, Option<Nanos>, String)>,
+    pub notes: Vec<String>,
+}
+
+pub(super) fn judge(members: &[Member], config: &Config) -> Verdict {
+    let mut verdict = Verdict::default();
+    for company in companies(members) {
+        let lane = Lane::new(&company, config);
+        if config.policy == Policy::Sliced || company.len() == 1 {
+            lane.judge_floors(&mut verdict);
+            lane.judge_deadlines(&mut verdict);
+            lane.note_starvation(&mut verdict);
+        } else {
+            lane.judge_unsliced(&mut verdict);
+        }
+    }
+    verdict.conflicts.sort_by_key(|conflict| conflict.index);
+    verdict.conflicts.dedup_by_key(|conflict| conflict.index);
+    // The outlook with the least slack comes last, and stands.
+    verdict.outlooks.sort_by_key(|&(_, slack, _)| std::cmp::Reverse(slack));
+    verdict.notes.sort();
+    verdict.notes.dedup();
+    verdict
+}
+
+/// The largest sets of tenants that are present together. Floors plan for all at once.
+fn companies(members: &[Member]) -> Vec<Vec<&Member>> {
+    if members.iter().any(|member| member.terms.floor.is_some()) {
+        return vec![members.iter().collect()];
+    }
+    let mut departures: Vec<_> = members.iter().map(|member| member.gone).collect();
+    departures.sort_unstable();
+    departures.dedup();
+    let before = |at: Nanos| members.iter().filter(|member| member.joins < at && at <= member.gone).collect();
+    let anyone_new = |position: usize| {
+        position == 0
+            || members.iter().any(|it| (departures[position - 1]..departures[position]).contains(&it.joins))
+    };
+    (0..departures.len()).filter(|&position| anyone_new(position)).map(|it| before(departures[it])).collect()
+}
+
+struct Lane<'a> {
+    members: &'a [&'a Member],
+    config: &'a Config,
+    loads: Vec<Load>,
+    plan: LanePlan,
+}
+
+impl<'a> Lane<'a> {
+    fn new(members: &'a [&'a Member], config: &'a Config) -> Self {
+        let loads: Vec<_> = members.iter().map(|member| member.load(config)).collect();
+        let mut plan = LanePlan::new(&loads, config);
+        // Jobs that pile up behind a load, or come without bound, are a drought that no pace allows for.
+        let windows = members.iter().filter(|it| it.terms.floor.is_some()).map(|it| it.terms.window);
+        let harmless = windows.min().map_or(Nanos::MAX, |window| window / HARMLESS_WAIT);
+        let surges =
+            |it: &&Member| it.terms.deadline.is_some() && (it.late > harmless || is_unbounded(&it.terms));
+        if harmless < Nanos::MAX && members.iter().any(surges) {
+            plan.keeping = plan.keeping.max(Keeping::Force);
+        }
+        Self { members, config, loads, plan }
+    }
+
+    fn all(&self) -> impl Iterator<Item = (usize, &'a Member, &Load)> {
+        self.members.iter().zip(&self.loads).enumerate().map(|(at, (member, load))| (at, *member, load))
+    }
+
+    /// The longest that a tenant can keep the lane from one that turns up more urgent.
+    fn hold(&self, load: &Load) -> Nanos {
+        load.longest.max(self.plan.short) + self.plan.short + self.config.handover * 2
+    }
+
+    fn judge_floors(&self, verdict: &mut Verdict) {
+        for (at, member, _) in self.all() {
+            let Some(floor) = member.terms.floor.filter(|&floor| floor > Ratio::ZERO) else { continue };
+            let promise = format!("floor of {} in every {}", percent(floor), member.terms.window);
+            match self.floor_problem(at) {
+                Some(why) => {
+                    let problem = format!("{:?} may fall below its {promise}: {why}", member.name());
+                    verdict.conflicts.push(Conflict::new(ConflictKind::Floor, member, problem));
+                }
+                None => {
+                    let how = match self.plan.keeping {
+                        Keeping::Gaps => "without delaying any foreground job",
+                        Keeping::Slack => "by using the foreground's slack",
+                        _ => "by going ahead of the foreground when it must",
+                    };
+                    verdict.outlooks.push((member.index, None, format!("keeps its {promise} {how}")));
+                }
+            }
+        }
+    }
+
+    fn floor_problem(&self, at: usize) -> Option<String> {
+        let (member, load) = (self.members[at], &self.loads[at]);
+        let window = member.terms.window;
+        if load.longest > window {
+            return Some(format!("one piece of it takes {}, longer than the window", load.longest));
+        }
+        let Some(floor) = self.plan.floors[at].filter(|_| self.plan.keeping != Keeping::Beyond) else {
+            return Some(self.lack_of_room(at));
+        };
+        let (_, blocker, longest) =
+            self.all().filter(|other| other.0 != at).max_by_key(|other| other.2.longest)?;
+        let room = floor.horizon - floor.quota * floor.forced_rate;
+        let hold = self.hold(longest).max(self.plan.long * 2) * OVERLAP_COST;
+        (hold > room && !longest.has_floor())
+            .then(|| format!("a piece of {:?} holds the card for {}", blocker.name(), longest.longest))
+    }
+
+    fn lack_of_room(&self, at: usize) -> String {
+        let floors: Vec<_> = self.all().filter(|it| it.2.has_floor()).map(|it| it.1.name()).collect();
+        if floors.len() > 1 {
+            return format!("the floors of {} together need more time than their SMs have", listed(floors));
+        }
+        let member = self.members[at];
+        let job = cotenant_core::PieceRun::joined(&member.terms.pieces);
+        let at_best = Ratio::of(job.worth, job.estimate * member.slowdown);
+        format!(
+            "even with its {} SMs to itself{} it makes {} of its whole-card progress, in steps of {}",
+            member.terms.sms,
+            if member.slowdown.is_one() { "" } else { ", slowed by the other partitions," },
+            percent(at_best),
+            Shape::of(&member.terms.pieces).longest,
+        )
+    }
+
+    fn judge_deadlines(&self, verdict: &mut Verdict) {
+        let forced = self.plan.floors.iter().flatten().filter(|_| self.plan.keeping >= Keeping::Force);
+        let forced: Vec<Stream> = forced.map(|floor| floor.forced).collect();
+        let released: Vec<_> = self.all().map(|(_, member, load)| once_loaded(member, load)).collect();
+        let (alone, with_floors) = (tolerances(&released, &[]), tolerances(&released, &forced));
+        for (at, member, _) in self.all() {
+            let Some(deadline) = member.terms.deadline else { continue };
+            let (blocking, blocker) = self.blocking(at, &released[at]);
+            let needed = blocking + queue_shortfall(member, self.config);
+            let slack = if member.terms.rhythm == Rhythm::Backlogged {
+                self.closed_loop(at)
+            } else {
+                with_floors[at]
+            };
+            let random = self.all().find(|(_, it, load)| is_unbounded(&it.terms) && self.can_delay(load, at));
+            let why = match slack {
+                _ if let Some((_, random, _)) = random => {
+                    format!(
+                        "the arrivals of {:?} are random, so any number of jobs can come at once",
+                        random.name()
+                    )
+                }
+                Some(slack) if slack >= needed => {
+                    let outlook = format!("meets its {deadline} deadline with {} to spare", slack - needed);
+                    verdict.outlooks.push((member.index, Some(slack - needed), outlook));
+                    continue;
+                }
+                _ => match (alone[at], blocker) {
+                    (None, _) => self.overload(at),
+                    (Some(slack), Some(blocker)) if slack < blocking => self.blocked_by(blocker, slack),
+                    (Some(slack), _) if slack < needed => {
+                        "its jobs can wait until its queue drops them".to_owned()
+                    }
+                    _ => self.floors_take_too_much(),
+                },
+            };
+            let problem = format!("{:?} may miss its {deadline} deadline: {why}", member.name());
+            verdict.conflicts.push(Conflict::new(ConflictKind::Deadline, member, problem));
+        }
+    }
+
+    fn can_delay(&self, load: &Load, at: usize) -> bool {
+        load.deadline.is_some() && load.priority >= self.loads[at].priority
+    }
+
+    /// A backlogged tenant has one job at a time, so only that job must fit before its deadline.
+    fn closed_loop(&self, at: usize) -> Option<Nanos> {
+        let rivals =
+            self.all().any(|(other, _, load)| other != at && (load.has_floor() || self.can_delay(load, at)));
+        let load = once_loaded(self.members[at], &self.loads[at]);
+        load.deadline?.0.checked_sub(load.stream.cost.0).map(Nanos).filter(|_| !rivals)
+    }
+
+    /// The longest that less urgent work can hold the card once a job of `at` waits, and whose work that is.
+    fn blocking(&self, at: usize, own: &Load) -> (Nanos, Option<usize>) {
+        let foreground = || self.all().filter(|it| it.2.deadline.is_some());
+        let surprises = foreground().any(|(_, member, load)| !load.periodic || member.waits_for_room);
+        // The scheduler measures the slack that it spends from a job's arrival, on undisturbed SMs.
+        let slack_is_known = self.plan.keeping == Keeping::Slack
+            && self.members.iter().all(|it| it.slowdown.is_one())
+            && foreground()
+                .all(|(_, it, _)| it.joins.is_zero() && queue_shortfall(it, self.config).is_zero());
+        let blocks = |(other, member, load): (usize, &Member, &Load)| {
+            let hold = self.hold(load);
+            // A neighbour that wakes up makes slices run past the end that was planned for them.
+            let overrun = (hold + self.plan.long * 2) * Ratio(member.slowdown.0 - Ratio::ONE.0);
+            let time = match load.deadline {
+                Some(_) if other == at || load.priority > own.priority => Nanos::ZERO,
+                Some(_) if load.priority == own.priority && load.deadline <= own.deadline => Nanos::ZERO,
+                Some(_) => hold + overrun,
+                None if surprises => hold * OVERLAP_COST + overrun,
+                None if load.has_floor() && self.plan.keeping != Keeping::Gaps && !slack_is_known => {
+                    hold + overrun
+                }
+                None => overrun,
+            };
+            (time, Some(other).filter(|_| !time.is_zero()))
+        };
+        self.all().map(blocks).max().unwrap_or_default()
+    }
+
+    fn overload(&self, at: usize) -> String {
+        let member = self.members[at];
+        let (job, deadline) =
+            (Shape::of(&member.terms.pieces).job, member.terms.deadline.unwrap_or_default());
+        let ahead: Vec<_> = self.all().filter(|(_, _, load)| self.can_delay(load, at)).collect();
+        let share = Ratio(ahead.iter().fold(0, |sum, it| it.2.stream.share().0.saturating_add(sum)));
+        let names = listed(ahead.iter().map(|it| it.1.name()));
+        let slowed = if member.slowdown.is_one() {
+            String::new()
+        } else {
+            format!(", and up to {} beside the other partitions", job * member.slowdown)
+        };
+        if self.loads[at].stream.cost > deadline {
+            format!(
+                "one job takes {job} on its {} SMs{slowed}, and needs a little time to spare",
+                member.terms.sms
+            )
+        } else if share > Ratio::ONE {
+            format!(
+                "the jobs of {names} can need {} of the time of their {} SMs",
+                percent(share),
+                member.terms.sms
+            )
+        } else if self.loads[at].stream.cost + member.late > deadline {
+            format!("its first jobs wait up to {} for its VRAM", member.late)
+        } else {
+            format!("jobs of {names} that come together take longer than that")
+        }
+    }
+
+    fn blocked_by(&self, blocker: usize, slack: Nanos) -> String {
+        let member = self.members[blocker];
+        let (name, piece) = (member.name(), Shape::of(&member.terms.pieces).longest);
+        let reason = if self.loads[blocker].has_floor() { ", whose floor makes it run," } else { "" };
+        format!(
+            "{name:?}{reason} holds the card for {piece} at a time and cannot be stopped, while the job can wait only {slack}"
+        )
+    }
+
+    fn floors_take_too_much(&self) -> String {
+        let floors = || self.all().filter(|it| it.2.has_floor());
+        let foreground = self.all().filter(|it| it.2.deadline.is_some());
+        let taken = foreground.fold(0, |sum, it| it.2.stream.share().0.saturating_add(sum));
+        let owed = self.plan.floors.iter().flatten().map(|floor| floor.share.0).sum();
+        match floors().map(|it| it.1.name()).collect::<Vec<_>>() {
+            names if names.is_empty() => "it always has work, and others go before it".to_owned(),
+            names => format!(
+                "the floor of {} needs {} of the time, which the gaps in the foreground's {} do not give in every window, and the floor wins",
+                listed(names),
+                percent(Ratio(owed)),
+                percent(Ratio(taken)),
+            ),
+        }
+    }
+
+    fn note_starvation(&self, verdict: &mut Verdict) {
+        let periodic = self.all().filter(|it| it.2.periodic && it.2.deadline.is_some()).map(|it| it.2.stream);
+        let Some(gap) = periodic.map(|stream| stream.period - stream.cost).min() else { return };
+        for (_, member, load) in self.all().filter(|it| it.2.deadline.is_none() && !it.2.has_floor()) {
+            if load.longest > gap {
+                verdict.notes.push(format!(
+                    "{:?} will starve: it has no floor, and its {} piece fits none of the foreground's gaps, of {gap} at most",
+                    member.name(),
+                    Shape::of(&member.terms.pieces).longest,
+                ));
+            }
+        }
+    }
+
+    /// Without slices, a job is sure to be done only once everything that came with it is.
+    fn judge_unsliced(&self, verdict: &mut Verdict) {
+        let pooled = |(_, member, load): (usize, &Member, &Load)| {
+            let Stream { cost, .. } = load.stream;
+            Stream { cost: cost * OVERLAP_COST, ..once_loaded(member, load).stream }
+        };
+        let random = self.members.iter().any(|member| is_unbounded(&member.terms));
+        let policy = self.config.policy.name();
+        for (at, member, load) in self.all().filter(|it| it.2.deadline.is_some() || it.2.has_floor()) {
+            let others: Vec<_> = self.all().filter(|other| other.0 != at).map(pooled).collect();
+            let mut own = once_loaded(member, load);
+            own.stream.cost = own.stream.cost * OVERLAP_COST;
+            let slack = tolerances(&[own], &others)[0].filter(|_| !random);
+            if let Some(slack) = slack.filter(|&slack| slack >= queue_shortfall(member, self.config)) {
+                verdict.outlooks.push((
+                    member.index,
+                    Some(slack),
+                    format!("meets its deadline with {slack} to spare"),
+                ));
+                continue;
+            }
+            let (kind, promise) = if load.has_floor() {
+                (ConflictKind::Floor, "floor")
+            } else {
+                (ConflictKind::Deadline, "deadline")
+            };
+            let rivals = listed(self.all().filter(|other| other.0 != at).map(|other| other.1.name()));
+            let problem = format!(
+                "Nothing keeps the {promise} of {:?}: under the {policy} policy, {rivals} can hold the card",
+                member.name()
+            );
+            verdict.conflicts.push(Conflict::new(kind, member, problem));
+        }
+    }
+}
+
+/// A tenant's load as the card sees it: jobs that wait for its memory come late, and bunched.
+fn once_loaded(member: &Member, load: &Load) -> Load {
+    let mut load = *load;
+    load.stream.jitter += member.late;
+    load.deadline = load.deadline.map(|deadline| deadline - member.late);
+    load
+}
+
+/// How long before its deadline a job must be done, so that it has started before later ones overflow its queue.
+fn queue_shortfall(member: &Member, config: &Config) -> Nanos {
+    let (Some(deadline), stream) = (member.terms.deadline, member.load(config).stream) else {
+        return Nanos::ZERO;
+    };
+    let places = match member.terms.queue {
+        Queue::Fifo(places) => places,
+        Queue::Latest => 1,
+    };
+    let overflows_after = stream.period * u64::from(places) - stream.jitter;
+    match member.terms.rhythm {
+        Rhythm::Backlogged => Nanos::ZERO,
+        _ if overflows_after <= member.late => Nanos::MAX,
+        Rhythm::Periodic { .. } => {
+            deadline - overflows_after - Shape::of(&member.terms.pieces).job * Ratio::percent(90)
+        }
+        _ => deadline - overflows_after,
+    }
+}

@@ -1,0 +1,108 @@
+//! Whether a scenario's deadlines, floors and memory can all hold, by analysis and without running it.
+//!
+//! The answer errs one way only: what it accepts holds in the simulator, and what it rejects might not.
+
+mod assessment;
+mod lane;
+mod memory;
+mod remedies;
+
+use std::collections::BTreeMap;
+
+use cotenant_core::analysis::{Load, Shape};
+use cotenant_core::{Config, GpuError, Nanos, Ratio, Rhythm, TenantId, Terms};
+use cotenant_scenario::Spec;
+use cotenant_sim::Simulator;
+
+pub use self::assessment::{Assessment, Conflict, ConflictKind, Outlook};
+use crate::run::Run;
+
+/// Work is taken to last this much longer than it is timed, to cover what the scheduler adds to its own estimates.
+const MARGIN: Ratio = Ratio(1_015_000);
+
+/// One tenant, with what its surroundings can do to it.
+#[derive(Clone, Debug)]
+struct Member {
+    index: usize,
+    terms: Terms,
+    /// The most that tenants in other partitions can slow it.
+    slowdown: Ratio,
+    /// From when it joins until it has certainly gone.
+    joins: Nanos,
+    gone: Nanos,
+    /// How long its first job may wait for its memory, and whether that is for another tenant to leave.
+    late: Nanos,
+    waits_for_room: bool,
+}
+
+impl Member {
+    fn load(&self, config: &Config) -> Load {
+        Load::new(&self.terms, &Shape::of(&self.terms.pieces), self.slowdown * MARGIN, config)
+    }
+
+    fn name(&self) -> &str {
+        &self.terms.name
+    }
+}
+
+/// Judges `spec` on its device profile. Faults and wrong estimates are left out.
+pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
+    let mut exact = spec.clone();
+    exact.tenants.iter_mut().for_each(|tenant| tenant.estimate_factor = Ratio::ONE);
+    let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &[]);
+    let run = Run::prepare(&exact, "sim", &mut gpu)?;
+    let config = &run.header().config;
+
+    let member = |(index, terms): (usize, &Terms)| Member {
+        index,
+        terms: terms.clone(),
+        slowdown: gpu.worst_slowdown(TenantId(index as u32)),
+        joins: spec.tenants[index].joins,
+        gone: Nanos::MAX,
+        late: Nanos::ZERO,
+        waits_for_room: false,
+    };
+    let mut members: Vec<_> = run.terms().iter().enumerate().map(member).collect();
+    members.retain(|member| member.joins < spec.duration);
+    let mut assessment = Assessment::new(spec, run.header());
+    memory::judge(spec, config, &mut gpu, &mut members, &mut assessment)?;
+
+    let mut lanes: BTreeMap<u32, Vec<Member>> = BTreeMap::new();
+    for member in members {
+        lanes.entry(member.terms.lane).or_default().push(member);
+    }
+    for members in lanes.values() {
+        let mut verdict = lane::judge(members, config);
+        remedies::suggest(members, config, &mut verdict.conflicts);
+        assessment.take(verdict);
+    }
+    if !spec.faults.is_empty() || exact != *spec {
+        assessment.notes.push("faults and wrong estimates are left out; `run` shows what they do".to_owned());
+    }
+    Ok(assessment.concluded())
+}
+
+/// Whether nothing limits how closely its jobs follow each other.
+fn is_unbounded(terms: &Terms) -> bool {
+    matches!(terms.rhythm, Rhythm::Random { .. })
+}
+
+/// Names in quotes, as in `"a", "b" and "c"`; a long list is cut short.
+fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 6;
+    let mut names: Vec<_> = names.into_iter().map(|name| format!("{name:?}")).collect();
+    if names.len() > SHOWN {
+        let more = names.len() - (SHOWN - 1);
+        names.truncate(SHOWN - 1);
+        names.push(format!("{more} others"));
+    }
+    match names.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => names.concat(),
+    }
+}
+
+/// A share as a percentage with at most one decimal.
+fn percent(share: Ratio) -> String {
+    format!("{}%", (share.as_f64() * 1e3).round() / 10.0)
+}

@@ -1,0 +1,162 @@
+//! Finds changes that would end a lane's conflicts, by judging the lane again with each.
+
+use cotenant_core::analysis::Shape;
+use cotenant_core::{Config, Nanos, PieceRun, Policy, Queue, Ratio};
+
+use super::{Conflict, ConflictKind, Member, is_unbounded, lane, listed, percent};
+
+/// Pieces shorter than this cost more to launch than a cut gains.
+const FINEST_PIECE: Nanos = Nanos::micros(100);
+const LONGEST_TIME: Nanos = Nanos::seconds(3600);
+/// Each remedy judges the lane some dozens of times, so large lanes get them for their first conflicts only.
+const MEMBERS_JUDGED: usize = 128;
+
+pub(super) fn suggest(members: &[Member], config: &Config, conflicts: &mut [Conflict]) {
+    if conflicts.is_empty() {
+        return;
+    }
+    let sliced = Config { policy: Policy::Sliced, ..config.clone() };
+    let trial = Trial { members, config: &sliced };
+    if config.policy != Policy::Sliced && trial.holds(|_| {}) {
+        conflicts.iter_mut().for_each(|conflict| conflict.remedies.push("set `policy: Sliced`".to_owned()));
+        return;
+    }
+    let piece = trial.longest_safe_piece();
+    let for_the_lane: Vec<_> =
+        piece.map(|piece| cut_finer(members, piece)).into_iter().chain(trial.lower_floors()).collect();
+    for (position, conflict) in conflicts.iter_mut().enumerate() {
+        conflict.longest_safe_piece_ms = piece.map(Nanos::as_millis);
+        conflict.remedies.extend(for_the_lane.iter().cloned());
+        let member = members.iter().find(|member| member.index == conflict.index);
+        if let Some(member) = member.filter(|_| position * members.len() < MEMBERS_JUDGED) {
+            conflict.remedies.extend(trial.for_tenant(member, conflict.kind));
+        }
+        if conflict.remedies.is_empty() {
+            conflict.remedies.push(last_resort(members).to_owned());
+        } else if config.policy != Policy::Sliced {
+            conflict.remedies.iter_mut().for_each(|remedy| remedy.insert_str(0, "set `policy: Sliced` and "));
+        }
+    }
+}
+
+fn last_resort(members: &[Member]) -> &'static str {
+    if members.iter().any(|member| member.terms.deadline.is_some() && is_unbounded(&member.terms)) {
+        "bound the arrivals with `Every`, `Bursts` or a file, or use `run` to see how often it misses"
+    } else {
+        "give these tenants more SMs or less work; no single finer cut, lower floor or later deadline is enough"
+    }
+}
+
+fn cut_finer(members: &[Member], piece: Nanos) -> String {
+    let coarse = |member: &&Member| Shape::of(&member.terms.pieces).longest > piece;
+    let background: Vec<_> = members.iter().filter(coarse).map(Member::name).collect();
+    format!("cut the work of {} into pieces of at most {piece}, the longest that is safe", listed(background))
+}
+
+struct Trial<'a> {
+    members: &'a [Member],
+    config: &'a Config,
+}
+
+impl Trial<'_> {
+    fn conflicts(&self, change: impl Fn(&mut Member)) -> Vec<Conflict> {
+        let mut members = self.members.to_vec();
+        members.iter_mut().for_each(change);
+        lane::judge(&members, self.config).conflicts
+    }
+
+    fn holds(&self, change: impl Fn(&mut Member)) -> bool {
+        self.conflicts(change).is_empty()
+    }
+
+    /// Safety does not fall steadily with length, as pieces may happen to fill a gap, so this climbs
+    /// from the finest piece and stops at the first length that fails.
+    fn longest_safe_piece(&self) -> Option<Nanos> {
+        let longest = self.members.iter().map(|member| Shape::of(&member.terms.pieces).longest).max()?;
+        let safe = |piece: &Nanos| self.holds(|member| cut(member, *piece));
+        let lengths =
+            std::iter::successors(Some(FINEST_PIECE), |&piece| Some(rounded_up(piece * Ratio::percent(104))));
+        let mut lengths = lengths
+            .take_while(|&piece| piece < longest)
+            .skip_while(|piece| *piece < Nanos::millis(1) && !safe(piece));
+        lengths.by_ref().take_while(safe).last()
+    }
+
+    fn lower_floors(&self) -> Option<String> {
+        let floors: Vec<_> =
+            self.members.iter().filter_map(|member| Some((member.name(), member.terms.floor?))).collect();
+        let highest = floors.iter().map(|&(_, floor)| floor).max()?;
+        let capped =
+            |cap: Ratio| self.holds(|member| member.terms.floor = member.terms.floor.map(|it| it.min(cap)));
+        match (1..=highest.0 / Ratio::percent(1).0).map(Ratio::percent).take_while(|&cap| capped(cap)).last()
+        {
+            Some(cap) => {
+                let names = floors.iter().filter(|&&(_, floor)| floor > cap).map(|&(name, _)| name);
+                Some(format!("lower the floor of {} to {}", listed(names), percent(cap)))
+            }
+            None => self.holds(|member| member.terms.floor = None).then(|| {
+                format!(
+                    "drop the floor of {}, and accept starvation",
+                    listed(floors.iter().map(|&(name, _)| name))
+                )
+            }),
+        }
+    }
+
+    /// Changes to the tenant itself that end its own conflict and start no other.
+    fn for_tenant(&self, member: &Member, kind: ConflictKind) -> Vec<String> {
+        let before: Vec<_> = self.conflicts(|_| {}).into_iter().map(|conflict| conflict.index).collect();
+        let cures = |change: &dyn Fn(&mut Member)| {
+            let after = self.conflicts(|other| {
+                if other.index == member.index {
+                    change(other)
+                }
+            });
+            after.iter().all(|conflict| conflict.index != member.index && before.contains(&conflict.index))
+        };
+        let (name, terms) = (member.name(), &member.terms);
+        let mut remedies = Vec::new();
+        if kind == ConflictKind::Floor {
+            let window = shortest(terms.window, |window| cures(&|it| it.terms.window = window));
+            remedies.extend(
+                window.map(|window| format!("lengthen the `progress_window` of {name:?} to {window}")),
+            );
+            return remedies;
+        }
+        let deadline =
+            shortest(terms.deadline.unwrap_or_default(), |time| cures(&|it| it.terms.deadline = Some(time)));
+        remedies.extend(deadline.map(|deadline| format!("give {name:?} a deadline of {deadline}")));
+        if terms.queue != Queue::default() && cures(&|it| it.terms.queue = Queue::default()) {
+            remedies.push(format!("give {name:?} `queue: Fifo`"));
+        }
+        remedies
+    }
+}
+
+/// Cuts a member's pieces to at most `piece` on its own SMs. Analysis then sees pieces of just that length.
+fn cut(member: &mut Member, piece: Nanos) {
+    if Shape::of(&member.terms.pieces).longest > piece {
+        let job = PieceRun::joined(&member.terms.pieces);
+        let worth = piece * Ratio::of(job.worth, job.estimate);
+        let (whole, rest) = (job.estimate.0 / piece.0, Nanos(job.estimate.0 % piece.0));
+        member.terms.pieces = vec![PieceRun { count: whole, estimate: piece, worth, ..job }];
+        if !rest.is_zero() {
+            member.terms.pieces.push(PieceRun { estimate: rest, worth: job.worth - worth * whole, ..job });
+        }
+    }
+}
+
+/// The shortest time above `from`, to two digits, that `works`.
+fn shortest(from: Nanos, works: impl Fn(Nanos) -> bool) -> Option<Nanos> {
+    let mut doublings = std::iter::successors(Some(from.max(Nanos(1)) * 2), |&time| Some(time * 2));
+    let enough =
+        doublings.find(|&time| time > LONGEST_TIME || works(time)).filter(|&time| time <= LONGEST_TIME)?;
+    let steps = std::iter::successors(Some(enough / 2), |&time| Some(rounded_up(time * Ratio::percent(102))));
+    Some(steps.take_while(|&time| time < enough).find(|&time| works(time)).unwrap_or(enough))
+}
+
+/// Up to two significant digits.
+fn rounded_up(time: Nanos) -> Nanos {
+    let unit = 10u64.pow(time.0.max(10).ilog10() - 1);
+    Nanos((time.0 / unit + 1) * unit)
+}
