@@ -206,3 +206,48 @@ impl fmt::Display for Comparison {
         writeln!(f, "{}", columns(&heading, rows, 2))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::script::{Script, foreground};
+
+    /// Whether two results agree whose one tenant `set` has given the values `a` and `b`.
+    fn agree<T>(set: fn(&mut TenantResults, T), a: T, b: T, tolerance_pct: f64) -> bool {
+        let [a, b] = [a, b].map(|value| {
+            let mut results = Script::resident([foreground("camera")]).at(1).results();
+            set(&mut results.tenants[0], value);
+            results
+        });
+        let agrees = compare(&a, &b, tolerance_pct).agrees;
+        assert_eq!(compare(&b, &a, tolerance_pct).agrees, agrees);
+        agrees
+    }
+
+    #[test]
+    fn figures_are_held_to_the_tolerance() {
+        let p99 = |it: &mut TenantResults, value| it.latency_ms.p99 = value;
+        assert!(agree(p99, Some(9.0), Some(10.0), 10.0));
+        assert!(!agree(p99, Some(8.9), Some(10.0), 10.0));
+        assert!(agree(p99, Some(0.01), Some(0.02), 10.0));
+        assert!(!agree(p99, Some(0.01), Some(0.02), 0.0));
+        assert!(agree(p99, None, None, 10.0));
+        assert!(!agree(p99, None, Some(0.0), 10.0));
+    }
+
+    #[test]
+    fn small_counts_may_differ_by_one_but_none_is_not_some() {
+        let misses = |it: &mut TenantResults, value| it.deadline_misses = value;
+        assert!(agree(misses, 2, 3, 10.0));
+        assert!(!agree(misses, 2, 4, 10.0));
+        assert!(!agree(misses, 0, 1, 10.0));
+    }
+
+    #[test]
+    fn tenants_are_matched_by_name() {
+        let results = |names: &[&str]| Script::resident(names.iter().map(|name| foreground(name))).results();
+        assert!(compare(&results(&["a", "b"]), &results(&["b", "a"]), 0.0).agrees);
+        let verdict = compare(&results(&["a", "b"]), &results(&["a", "c"]), 10.0).verdict();
+        assert_eq!(verdict.to_string(), "NOT OK: only A has b; only B has c.");
+    }
+}

@@ -1,6 +1,8 @@
 //! The log as a file: JSON Lines holding a header, the steps and an ending.
 
 mod reader;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use cotenant_core::{Ending, Header};

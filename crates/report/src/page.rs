@@ -179,3 +179,52 @@ impl<'a> Page<'a> {
         AtomicFile::write(path, self.to_html())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cotenant_core::Ground;
+
+    use super::*;
+    use crate::Recorder;
+    use crate::script::{Script, foreground};
+
+    /// A job every second; every third is late, and the one at `worst` seconds the latest.
+    fn run(name: &str, seconds: u64, worst: u64) -> (Results, Timeline) {
+        let mut script = Script::resident([foreground(name)]);
+        for job in 0..seconds {
+            let latency = if job == worst {
+                90
+            } else if job % 3 == 0 {
+                20
+            } else {
+                10
+            };
+            script.at(job * 1000).arrive(0).grant(0, job, 0..10, Ground::Deadline);
+            script.at(job * 1000 + latency).finish(0).complete(0, job);
+        }
+        let mut recorder = Recorder::new(&script.header);
+        let ending = script.play(&mut recorder);
+        (script.results(), recorder.finish(&ending))
+    }
+
+    #[test]
+    fn names_stay_text() {
+        let (results, timeline) = run("</script><!--<b id=x>", 3, 0);
+        let html = Page::of_run(&results, &timeline).to_html();
+        assert!(!html.contains("<b id=x>") && !html.contains("<!--"));
+        assert_eq!(html.matches("</script>").count(), 3);
+    }
+
+    #[test]
+    fn a_long_run_makes_a_small_page_that_keeps_its_worst_miss() {
+        let (results, timeline) = run("a", 90_000, 77_777);
+        let json = timeline.to_json(1);
+        let misses = json["rows"][0]["misses"].as_array().unwrap().iter().filter_map(Value::as_u64);
+        assert_eq!(misses.sum::<u64>(), results.deadline_misses());
+        let covers = |it: &Value| {
+            it["from"].as_u64() <= Some(77_777_000_000) && it["until"].as_u64() > Some(77_777_000_000)
+        };
+        assert!(json["excerpts"].as_array().unwrap().iter().any(covers));
+        assert!(Page::of_run(&results, &timeline).to_html().len() < 3 << 20);
+    }
+}

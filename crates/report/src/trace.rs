@@ -180,3 +180,30 @@ impl Sink for Trace {
         self.file.finish()?.commit()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cotenant_core::Ground;
+
+    use super::*;
+    use crate::script::{Script, foreground};
+
+    #[test]
+    fn grants_join_into_slices_and_a_late_job_is_explained() {
+        let mut script = Script::resident([foreground("\"a\"")]);
+        script.arrive(0).grant(0, 0, 0..5, Ground::Deadline).grant(0, 0, 5..10, Ground::Deadline);
+        script.at(5).finish(0).at(20).finish(0).complete(0, 0).arrive(0).at(21);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut writer = TraceWriter::create(file.path(), &script.header).unwrap();
+        let ending = script.play(&mut writer);
+        writer.finish(&ending).unwrap();
+
+        let trace: Value = serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
+        let events = trace["traceEvents"].as_array().unwrap();
+        let of = |phase: &str| events.iter().filter(|event| event["ph"] == phase).collect::<Vec<_>>();
+        assert_eq!([of("X").len(), of("b").len(), of("e").len(), of("i").len()], [1, 2, 2, 1]);
+        assert_eq!((&of("X")[0]["name"], &of("X")[0]["dur"]), (&json!("\"a\""), &json!(20_000.0)));
+        assert_eq!(of("i")[0]["ts"], 15_000.0);
+        assert_eq!(of("i")[0]["args"]["delay_ms"], json!({"unexplained time": 10.0}));
+    }
+}
