@@ -22,6 +22,8 @@ pub struct TracedCard {
     pub sms: Option<crate::SmCount>,
     /// Its datasheet rates, where known; they scale the traced times to another card.
     pub rates: Option<PeakRates>,
+    /// The part of the traced time for which it was busy, which tells how far its power cap lowered the clock.
+    pub busy: Ratio,
     /// The whole job's time alone on so many of its SMs, as the user measured it.
     pub timings: Vec<(crate::SmCount, Nanos)>,
 }
@@ -153,6 +155,12 @@ pub enum Demand {
         bytes: Bytes,
         /// Whether its blocks loop over the work, so that it sizes its grid to the SMs that it has.
         persistent: bool,
+        /// The equal parts of its work that persistent blocks take turns at; zero if that is not known.
+        tiles: u32,
+        /// The part of its time that waits on memory even where bandwidth is plentiful.
+        memory_wait: Ratio,
+        /// The time after it for which its stream uses no SM: small memsets, with their hand-overs.
+        pause: Nanos,
     },
 }
 

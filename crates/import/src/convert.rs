@@ -3,18 +3,20 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use cotenant_core::{Bytes, Kernel, Nanos, SmCount, Workload};
+use cotenant_core::{Bytes, Kernel, Nanos, SmCount, Workload, datasheet};
 
 use crate::demand::{self, Estimate, Name};
 use crate::job::{self, Step, Timeline, Typical};
-use crate::stored::{self, Stored, StoredCopy, StoredKernel, StoredMath, StoredOp};
+use crate::stored::{self, Stored, StoredCopy, StoredKernel, StoredMath, StoredMemset, StoredOp};
 use crate::summary::JobSummary;
 use crate::text::excerpt;
 use crate::trace::{Shape, Trace, UNPACKED_LIMIT, Work};
-use crate::{FoundBy, ImportError, Summary, Timing, WorkloadError, cards};
+use crate::{FoundBy, ImportError, Summary, Timing, WorkloadError};
 
 /// A job is cut off after so many operations, which bounds memory.
 const LONGEST_JOB: usize = 200_000;
+/// Libraries clear their counters with memsets below this size, which run even while every SM is full.
+const SMALL_MEMSET: Bytes = Bytes::kib(64);
 
 /// How to import a trace.
 #[derive(Clone, Debug, Default)]
@@ -79,7 +81,7 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, ImportEr
     let stored = Stored {
         version: stored::VERSION,
         source: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-        card: stored_card,
+        card: stored_card.map(|card| stored::Card { idle_pct: (typical.idle * 100.0).round(), ..card }),
         timings: options.timings.clone(),
         ops: ops.collect(),
     };
@@ -130,7 +132,7 @@ fn identify_card(
     let device = trace.devices.get(&gpu).cloned().unwrap_or_default();
     let name = options.card.as_deref().or(device.name.as_deref()).map(excerpt);
     let sms = device.sms.map(SmCount);
-    let listed = name.as_deref().and_then(|name| cards::look_up(name, sms));
+    let listed = name.as_deref().and_then(|name| datasheet(name, sms));
     if listed.is_none() {
         let cause = name.as_ref().map_or("the trace does not name its card".into(), |name| {
             format!("the rates of {name} are not known")
@@ -138,10 +140,13 @@ fn identify_card(
         warnings.push(format!("{cause}, so on another card its times are scaled by SMs at best; name it, or one like it, with --card"));
     }
     let (assumed_sms, rates) =
-        listed.or_else(|| cards::look_up(likely_card(trace), sms)).expect("every likely card is listed");
+        listed.or_else(|| datasheet(likely_card(trace), sms)).expect("every likely card is listed");
     let sms = sms.or(listed.map(|(sms, _)| sms)).map(|sms| sms.0);
-    let stored =
-        (name.is_some() || sms.is_some()).then(|| stored::Card { name: name.unwrap_or_default(), sms });
+    let stored = (name.is_some() || sms.is_some()).then(|| stored::Card {
+        name: name.unwrap_or_default(),
+        sms,
+        idle_pct: 0.0,
+    });
     (stored, demand::Card { sms: assumed_sms.0, rates })
 }
 
@@ -172,12 +177,16 @@ fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bo
             return StoredOp::Copy(StoredCopy { bytes, to_host, solo_us, stream, overlap_us, gap_us });
         }
         Work::Kernel { name, shape } => (trace.texts[name].as_str(), shape, estimate),
+        Work::Memset { bytes } if bytes <= SMALL_MEMSET.0 => {
+            return StoredOp::Memset(StoredMemset { solo_us, stream, overlap_us, gap_us });
+        }
         Work::Memset { bytes } => mover("memset", bytes, 1.0),
         Work::DeviceCopy { bytes } => mover("memcpy", bytes, 2.0),
     };
     let shape =
         if is_known(shape) { shape } else { Shape { blocks: sms.saturating_mul(32), threads: 256, ..shape } };
     let traits = Name::new(name);
+    let persistent = traits.is_persistent(shape, sms);
     StoredOp::Kernel(StoredKernel {
         name: demand::short_name(name),
         solo_us,
@@ -186,7 +195,9 @@ fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bo
         registers: if shape.registers == 0 { Kernel::DEFAULT_REGISTERS } else { shape.registers.min(255) },
         shared_memory: shape.shared_memory.into(),
         cluster: Some(traits.cluster(shape)).filter(|&cluster| cluster > 1),
-        persistent: traits.is_persistent(shape, sms),
+        persistent,
+        tiles: if persistent { estimate.tiles } else { 0 },
+        memory_wait_pct: traits.memory_wait_pct(),
         flops: estimate.flops.round(),
         math: if estimate.tensor { StoredMath::Tensor } else { StoredMath::Fp32 },
         bytes: estimate.bytes as u64,

@@ -2,7 +2,6 @@
 //!
 //! Nothing here knows a backend or a scenario.
 
-mod cards;
 mod convert;
 mod demand;
 mod error;
@@ -14,8 +13,8 @@ mod table;
 mod text;
 mod trace;
 
-pub use cards::same_card;
 pub use convert::{ImportOptions, Imported, import};
+pub use cotenant_core::same_card;
 pub use error::ImportError;
 pub use job::FoundBy;
 pub use requests::{LogError, LogOptions, LogTimes, Place, parse_requests, read_requests};

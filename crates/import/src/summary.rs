@@ -32,7 +32,7 @@ pub struct Summary {
     pub warnings: Vec<String>,
 }
 
-/// One job. Memsets and copies within the card count as kernels.
+/// One job. Large memsets and copies within the card count as kernels.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct JobSummary {
     /// Its kernels.
@@ -66,6 +66,7 @@ impl JobSummary {
         for op in &stored.ops {
             let (stream, gap_us) = match op {
                 StoredOp::Copy(copy) => (copy.stream, copy.gap_us),
+                StoredOp::Memset(memset) => (memset.stream, memset.gap_us),
                 StoredOp::Kernel(kernel) => (kernel.stream, kernel.gap_us),
             };
             streams.insert(stream);
@@ -85,7 +86,7 @@ impl JobSummary {
         guessed.sort_by(|one, other| other.1.total_cmp(&one.1));
         let guessed_us = guessed.iter().fold(0.0, |sum, entry| sum + entry.1);
         Self {
-            copies: stored.ops.len() - job.kernels,
+            copies: stored.ops.iter().filter(|op| matches!(op, StoredOp::Copy(_))).count(),
             streams: streams.len(),
             kernel_time_us: (job.kernel_time_us * 1e3).round() / 1e3,
             host_time_us: (job.host_time_us * 1e3).round() / 1e3,

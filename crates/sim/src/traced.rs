@@ -20,7 +20,7 @@ impl Reading {
     /// The launch that stands for `kernel` on `lane`, or nothing if it is not a traced one.
     /// On the whole card it takes its traced time.
     pub fn grid(&self, kernel: &Kernel, watch: &mut Stopwatch, lane: Lane) -> Option<Grid> {
-        let Demand::Traced { solo, flops, math, bytes, persistent } = kernel.demand else { return None };
+        let Demand::Traced { solo, flops, math, bytes, persistent, .. } = kernel.demand else { return None };
         let (profile, physics) = (watch.profile.clone(), watch.physics.clone());
         let mut shape =
             Kernel { cluster: 1, cooperative: false, blocks: kernel.blocks.max(1), ..kernel.clone() };

@@ -1,5 +1,6 @@
 //! What a kernel's name and launch shape tell about it.
 
+use super::operators::Matrices;
 use crate::trace::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +120,46 @@ impl Name {
             || self.nvjet_pair(0).is_some_and(|(one, two)| one.min(two) <= 32)
     }
 
+    /// The tiles of `result`, by the tile size in the name. Clusters work on groups of whole tiles.
+    pub fn tiles(&self, result: Matrices) -> Option<u32> {
+        let Matrices { count, rows, columns, images } = result;
+        let ((height, width), (down, across)) =
+            match (self.nvjet_pair(0), &self.numbers_after("tilesize")[..]) {
+                (Some(tile), _) => (tile, self.nvjet_pair(2)?),
+                (None, &[height, width, ..]) => ((height, width), (1, 1)),
+                _ => return None,
+            };
+        let (count, first, second) = match images {
+            true if self.has(&["implicit_gemm"]) => (1.0, count * rows, columns),
+            true => (count, rows, columns),
+            false => (count, columns, rows),
+        };
+        let along = |size: f64, tile: u32, group: u32| {
+            (size / f64::from(tile) / f64::from(group)).ceil() * f64::from(group)
+        };
+        let tiles = count * along(first, height, down) * along(second, width, across);
+        (!self.has(&["splitk"]) && (1.0..1e9).contains(&tiles)).then_some(tiles as u32)
+    }
+
+    /// How much of its time waits on memory's latency, from how such kernels slowed beside a bandwidth-bound
+    /// neighbour on an H200. Elementwise kernels need no figure: each block waits for one round trip.
+    pub fn memory_wait_pct(&self) -> f64 {
+        match self.kind() {
+            Kind::Elementwise | Kind::Communication => 0.0,
+            Kind::Matrix | Kind::Attention if self.is_thin() => 80.0,
+            Kind::Attention => 15.0,
+            Kind::Matrix => 45.0,
+            Kind::LayoutIn | Kind::LayoutOut => 65.0,
+            Kind::Other
+                if self.has(&["batch_norm", "bn_", "memcpy", "memset", "copy", "index", "gather"]) =>
+            {
+                90.0
+            }
+            Kind::Other if self.has(&["pool"]) => 25.0,
+            Kind::Other => 45.0,
+        }
+    }
+
     /// Blocks per cluster; PyTorch's traces have it in the name alone.
     pub fn cluster(&self, shape: Shape) -> u32 {
         let product = |numbers: Vec<u32>| numbers.into_iter().fold(1, u32::saturating_mul);
@@ -127,7 +168,7 @@ impl Name {
             None => product(self.numbers_after("cgasize")).max(product(self.numbers_after("_cga"))),
         };
         let cluster = if shape.cluster > 0 { shape.cluster } else { named };
-        if (1..=16).contains(&cluster) && shape.blocks % cluster == 0 { cluster } else { 1 }
+        if (1..=16).contains(&cluster) && shape.blocks.is_multiple_of(cluster) { cluster } else { 1 }
     }
 
     /// Whether its blocks stay on the card and loop over the work, their number set by the card and not by the problem.
@@ -142,11 +183,11 @@ impl Name {
         let nearly_full = per_sm == 1 && f64::from(shape.blocks) >= 0.85 * f64::from(sms);
         match self.kind() {
             Kind::Matrix | Kind::Attention => {
-                one_wave && (nearly_full || shape.blocks % sms == 0 || self.has(&["nvjet"]))
+                one_wave && (nearly_full || shape.blocks.is_multiple_of(sms) || self.has(&["nvjet"]))
             }
             Kind::Other => {
                 one_wave
-                    && shape.blocks % sms == 0
+                    && shape.blocks.is_multiple_of(sms)
                     && (per_sm == 1 || self.has(&["persistent", "grid_stride"]))
             }
             _ => false,

@@ -27,6 +27,8 @@ pub struct Estimate {
     pub flops: f64,
     pub tensor: bool,
     pub bytes: f64,
+    /// The parts of a product's result that blocks work on; zero if that is not known.
+    pub tiles: u32,
     /// Whether it comes from the kernel's kind and launch shape, for want of operator shapes.
     pub guessed: bool,
 }
@@ -97,6 +99,7 @@ impl Launched {
             flops: flops * tensor_cost.unwrap_or(1.0),
             tensor: tensor_cost.is_some(),
             bytes,
+            tiles: cost.result.and_then(|result| self.name.tiles(result)).unwrap_or(0),
             guessed: false,
         };
         Some(self.within_reach(estimate, card))
@@ -128,7 +131,7 @@ impl Launched {
             counted.unwrap_or(traffic * (2.0 * filled).min(1.0) * card.rates.bandwidth * self.seconds);
         let tensor = self.multiplies() && self.name.tensor_cost().is_some();
         let flops = arithmetic * filled.min(1.0) * card.peak(tensor) * self.seconds;
-        self.within_reach(Estimate { flops, tensor, bytes, guessed: true }, card)
+        self.within_reach(Estimate { flops, tensor, bytes, tiles: 0, guessed: true }, card)
     }
 
     /// Fast algorithms, views and the cache do less than the shapes say, and never more than the card can.

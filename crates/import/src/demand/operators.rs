@@ -9,6 +9,18 @@ pub struct Cost {
     pub flops: f64,
     pub read: f64,
     pub written: f64,
+    /// The result of a matrix product or a convolution, as matrices.
+    pub result: Option<Matrices>,
+}
+
+/// So many matrices, each with a row for each token or pixel and a column for each feature.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Matrices {
+    pub count: f64,
+    pub rows: f64,
+    pub columns: f64,
+    /// Whether they are a convolution's images, which libraries lay out the other way round.
+    pub images: bool,
 }
 
 /// Whether an operator may launch a kernel itself. Most operators in a trace only make views.
@@ -131,7 +143,10 @@ impl Inputs {
         let (left, right) = (self.tensors.get(first)?, self.tensors.get(first + 1)?);
         let columns = if right.dimensions.len() > 1 { right.last(1)? } else { 1.0 };
         let written = left.elements() / left.last(1)? * columns * left.element;
-        Some(Cost { flops: 2.0 * left.elements() * columns, read: self.read(), written })
+        let rows = left.last(2).unwrap_or(1.0);
+        let result =
+            Some(Matrices { count: left.elements() / left.last(1)? / rows, rows, columns, images: false });
+        Some(Cost { flops: 2.0 * left.elements() * columns, read: self.read(), written, result })
     }
 
     fn attention(&self, name: &str) -> Option<Cost> {
@@ -151,6 +166,7 @@ impl Inputs {
             flops: 4.0 * query.elements() * keys * passes,
             read,
             written: if backward { read } else { query.bytes() },
+            result: None,
         })
     }
 
@@ -170,6 +186,12 @@ impl Inputs {
             flops: 2.0 * outputs * weight.elements(),
             read: self.read(),
             written: outputs * channels * input.element,
+            result: Some(Matrices {
+                count: input.dimensions[0],
+                rows: outputs / input.dimensions[0],
+                columns: *channels,
+                images: true,
+            }),
         })
     }
 
@@ -181,13 +203,13 @@ impl Inputs {
             _ => return None,
         };
         let flops = gradients * 2.0 * gradient.elements() / gradient.dimensions.get(1)? * weight.elements();
-        Some(Cost { flops, read: self.read(), written: gradient.bytes() })
+        Some(Cost { flops, read: self.read(), written: gradient.bytes(), result: None })
     }
 
     fn look_up(&self) -> Option<Cost> {
         let [table, indices] = self.tensors.first_chunk()?;
         let rows = indices.elements() * table.bytes() / table.dimensions.first()?;
-        Some(Cost { flops: 0.0, read: rows + indices.bytes(), written: rows })
+        Some(Cost { flops: 0.0, read: rows + indices.bytes(), written: rows, result: None })
     }
 
     /// Operators that read their inputs once and write one result.
@@ -207,7 +229,7 @@ impl Inputs {
             _ if name.contains("pool") && !name.contains("backward") => (self.read(), largest / 4.0),
             _ => (self.read(), largest),
         };
-        Some(Cost { flops: 0.0, read, written })
+        Some(Cost { flops: 0.0, read, written, result: None })
     }
 }
 

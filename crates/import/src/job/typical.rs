@@ -27,6 +27,8 @@ pub struct Typical {
     pub steps: Vec<Step>,
     /// The jobs that launch exactly these operations.
     pub alike: usize,
+    /// The part of a job's time, up to the next one's start, for which the card had nothing to do.
+    pub idle: f64,
 }
 
 impl Typical {
@@ -46,7 +48,19 @@ impl Typical {
             let overlap = Nanos((solo.0 as f64 * (1.0 - shares[index])).round() as u64).min(solo);
             Step { activity, solo, overlap, host_gap: median(gaps.iter().map(|gaps| gaps[index])) }
         });
-        Self { steps: steps.collect(), alike: alike.len() }
+        let steps: Vec<_> = steps.collect();
+        let start = |job: &Job| timeline.activity(job.start + order[0]).span.start;
+        let length = |job: &&Job| timeline.activity(job.start + order[order.len() - 1]).span.end - start(job);
+        let first_start = |job: &Job| timeline.activity(job.start).span.start;
+        let period = match jobs {
+            [_] => median(samples.iter().map(length)),
+            _ => median(
+                jobs.windows(2).take(MOST_SAMPLES).map(|pair| first_start(&pair[1]) - first_start(&pair[0])),
+            ),
+        };
+        let busy: Nanos = steps.iter().map(|step| step.solo - step.overlap).sum();
+        let idle = (period - busy).as_seconds() / period.max(Nanos(1)).as_seconds();
+        Self { steps, alike: alike.len(), idle }
     }
 }
 

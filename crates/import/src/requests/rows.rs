@@ -249,7 +249,11 @@ fn first_data_row(rows: &[Row]) -> Option<usize> {
         let (row, next) = (&rows[index], &rows[index + 1]);
         let like_next = |title: &Row| title.width() == next.width() && title.values() == next.values();
         let as_wide = row.filled().count() >= next.filled().count();
-        row.values() == 0 && as_wide && is_data(next) && !rows[first..index].iter().any(like_next)
+        row.values() == 0
+            && !is_bad_value(row.cell(0), above(index))
+            && as_wide
+            && is_data(next)
+            && !rows[first..index].iter().any(like_next)
     });
     Some(late_header.map_or(first, |header| header + 1))
 }

@@ -2,23 +2,21 @@
 //!
 //! These types are the stored format. They are kept apart from core's so that those can change.
 
+mod reading;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 use std::path::Path;
 
-use cotenant_core::{Action, Bytes, Demand, Kernel, Math, Nanos, Op, SmCount, TracedCard, Workload};
+use cotenant_core::{Kernel, Workload};
 use ron::extensions::Extensions;
 use serde::{Deserialize, Serialize};
 
-use crate::{cards, text};
+use crate::text;
 
 /// The version that is written; every earlier one is read.
 pub const VERSION: u32 = 1;
-
-/// No time in a workload is longer than a day.
-const LONGEST_US: f64 = 86_400e6;
 
 /// Why a workload file cannot be used. The message does not name the file.
 #[derive(Debug, thiserror::Error)]
@@ -72,6 +70,8 @@ pub struct Card {
     pub name: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub sms: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub idle_pct: f64,
 }
 
 /// A job's time alone on a part of the card that it was traced on.
@@ -88,6 +88,7 @@ pub struct Timing {
 pub enum StoredOp {
     Kernel(StoredKernel),
     Copy(StoredCopy),
+    Memset(StoredMemset),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,11 +108,15 @@ pub struct StoredKernel {
     #[serde(default, skip_serializing_if = "is_default")]
     pub persistent: bool,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub tiles: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub flops: f64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub math: StoredMath,
     #[serde(default, skip_serializing_if = "is_default")]
     pub bytes: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory_wait_pct: f64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub guessed: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -129,6 +134,19 @@ pub struct StoredCopy {
     #[serde(default, skip_serializing_if = "is_default")]
     pub to_host: bool,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub solo_us: f64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stream: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overlap_us: f64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gap_us: f64,
+}
+
+/// A memset so small that it takes no SM.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoredMemset {
     pub solo_us: f64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stream: u32,
@@ -191,117 +209,6 @@ impl Stored {
             }),
         }
     }
-
-    pub fn to_workload(&self) -> Result<Workload, WorkloadError> {
-        let at = |place: String| move |problem| WorkloadError::Value { place, problem };
-        let ops = self.ops.iter().enumerate().map(|(index, op)| {
-            op.to_op()
-                .map_err(|problem| at(format!("entry {} of `ops` ({})", index + 1, op.label()))(problem))
-        });
-        let ops = ops.filter_map(Result::transpose).collect::<Result<Vec<_>, _>>()?;
-        require(!ops.is_empty(), "a job needs at least one kernel or copy").map_err(at("`ops`".into()))?;
-        Ok(Workload { ops, traced_on: self.traced_card().map_err(at("`card` and `timings`".into()))? })
-    }
-
-    fn traced_card(&self) -> Result<Option<TracedCard>, &'static str> {
-        let Some(card) = &self.card else {
-            return require(self.timings.is_empty(), "timings need the card's name and SMs").map(|()| None);
-        };
-        require(card.sms != Some(0), "`sms` must be at least 1")?;
-        let listed = cards::look_up(&card.name, card.sms.map(SmCount));
-        let sms = card.sms.map(SmCount).or(listed.map(|(sms, _)| sms));
-        let mut timings = Vec::new();
-        for timing in &self.timings {
-            let all = sms.ok_or("timings need the card's `sms`")?;
-            require((1..=all.0).contains(&timing.sms), "a timing's `sms` must be between 1 and the card's")?;
-            let solo = nanos(timing.solo_ms * 1e3).filter(|solo| !solo.is_zero());
-            timings
-                .push((SmCount(timing.sms), solo.ok_or("`solo_ms` must be above zero and at most a day")?));
-        }
-        timings.sort();
-        require(timings.windows(2).all(|pair| pair[0].0 != pair[1].0), "two timings have the same `sms`")?;
-        Ok(Some(TracedCard {
-            name: text::excerpt(&card.name),
-            sms,
-            rates: listed.map(|(_, rates)| rates),
-            timings,
-        }))
-    }
-}
-
-impl StoredOp {
-    fn label(&self) -> String {
-        match self {
-            Self::Kernel(kernel) if !kernel.name.is_empty() => text::excerpt(&kernel.name),
-            Self::Kernel(_) => "a kernel".into(),
-            Self::Copy(_) => "a copy".into(),
-        }
-    }
-
-    /// Nothing for a copy that other streams hid completely.
-    fn to_op(&self) -> Result<Option<Op>, &'static str> {
-        let (solo_us, overlap_us, gap_us) = match self {
-            Self::Kernel(kernel) => (kernel.solo_us, kernel.overlap_us, kernel.gap_us),
-            Self::Copy(copy) => (copy.solo_us, copy.overlap_us, copy.gap_us),
-        };
-        let solo = nanos(solo_us).ok_or("`solo_us` must be between zero and a day")?;
-        let overlap = nanos(overlap_us).filter(|&overlap| overlap <= solo);
-        let own = solo - overlap.ok_or("`overlap_us` must be between zero and `solo_us`")?;
-        let host_gap = nanos(gap_us).ok_or("`gap_us` must be between zero and a day")?;
-        let action = match self {
-            Self::Kernel(kernel) => Action::Kernel(kernel.to_kernel(own)?),
-            Self::Copy(_) if own.is_zero() && !solo.is_zero() && host_gap.is_zero() => return Ok(None),
-            Self::Copy(copy) => {
-                let exposed = if own == solo { 1.0 } else { own.as_seconds() / solo.as_seconds() };
-                Action::Copy {
-                    bytes: Bytes(((copy.bytes as f64 * exposed) as u64).max(1)),
-                    to_host: copy.to_host,
-                }
-            }
-        };
-        Ok(Some(Op { action, repeat: 1, host_gap }))
-    }
-}
-
-impl StoredKernel {
-    fn to_kernel(&self, solo: Nanos) -> Result<Kernel, &'static str> {
-        let cluster = self.cluster.unwrap_or(1);
-        require(self.blocks > 0, "`blocks` must be at least 1")?;
-        require((1..=1024).contains(&self.threads), "`threads` must be between 1 and 1024")?;
-        require((1..=255).contains(&self.registers), "`registers` must be between 1 and 255")?;
-        require(
-            Bytes(self.shared_memory) <= Bytes::mib(1),
-            "`shared_memory` is in bytes, and at most 1 MiB",
-        )?;
-        require((1..=16).contains(&cluster), "`cluster` must be between 1 and 16")?;
-        require(self.blocks % cluster == 0, "`blocks` must be a multiple of `cluster`")?;
-        require((0.0..1e24).contains(&self.flops), "`flops` must be between 0 and 1e24")?;
-        let demand = Demand::Traced {
-            solo: solo.max(Nanos(1)),
-            flops: self.flops,
-            math: match self.math {
-                StoredMath::Fp32 => Math::Fp32,
-                StoredMath::Tensor => Math::Tensor,
-            },
-            bytes: Bytes(self.bytes),
-            persistent: self.persistent,
-        };
-        Ok(Kernel {
-            registers: self.registers,
-            shared_memory: Bytes(self.shared_memory),
-            cluster,
-            non_portable_cluster: cluster > 8,
-            ..Kernel::plain(self.blocks, self.threads, demand)
-        })
-    }
-}
-
-fn require(holds: bool, problem: &'static str) -> Result<(), &'static str> {
-    if holds { Ok(()) } else { Err(problem) }
-}
-
-fn nanos(micros: f64) -> Option<Nanos> {
-    (0.0..=LONGEST_US).contains(&micros).then(|| Nanos((micros * 1e3).round() as u64))
 }
 
 /// One line an operation, so that the file can be searched and compared.

@@ -1,6 +1,6 @@
-//! Datasheet rates of the cards that traces come from.
+//! Datasheet rates of the cards that traces come from, and are scaled to.
 
-use cotenant_core::{PeakRates, SmCount};
+use crate::{PeakRates, SmCount};
 
 /// Words of a card's name; its SMs, GB/s, single-precision TFLOP/s and dense half-precision tensor TFLOP/s with
 /// single-precision sums. From NVIDIA's datasheets. The first match wins, so variants come before their family.
@@ -37,7 +37,7 @@ const CARDS: &[(&[&str], u32, f64, f64, f64)] = &[
 ];
 
 /// The SMs and rates of the card with this name. A variant with other `sms` gets its family's rates per SM.
-pub fn look_up(name: &str, sms: Option<SmCount>) -> Option<(SmCount, PeakRates)> {
+pub fn datasheet(name: &str, sms: Option<SmCount>) -> Option<(SmCount, PeakRates)> {
     let (_, listed, bandwidth, fp32, tensor) = CARDS[position(name)?];
     let sms = sms.unwrap_or(SmCount(listed));
     let part = f64::from(sms.0) / f64::from(listed);
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn names_match_by_whole_words() {
-        let sms = |name| look_up(name, None).map(|(sms, _)| sms.0);
+        let sms = |name| datasheet(name, None).map(|(sms, _)| sms.0);
         assert_eq!(sms("NVIDIA A100-PG509-200"), Some(108));
         assert_eq!(sms("NVIDIA A10"), Some(72));
         assert_eq!(sms("NVIDIA H100 PCIe"), Some(114));
