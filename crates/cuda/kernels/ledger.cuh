@@ -25,7 +25,7 @@ struct Arguments {
     u32 first_block; // The position of this launch's first block in the whole grid.
     // Memory is divided into `regions` of `span` 16-byte words, taken in turn from `first_region`.
     u32 first_region, regions, span;
-    u32 lead;         // Single-precision steps before the rounds.
+    u32 tail;         // Single-precision steps after the rounds.
     u32 rounds;       // Each round moves some words and does some bursts of arithmetic. Tiles: their number.
     u32 words;        // Words that a block copies in the last round; the others are full.
     u32 bursts;       // Bursts in every round. Tiles: reads of each.
@@ -34,7 +34,7 @@ struct Arguments {
     float one;        // 1.0, hidden from the compiler.
     u32 cluster;      // Blocks that share a tile.
     u32 moving;       // The rounds that copy words; they come last.
-    u32 unused;
+    u32 zero;         // 0, hidden from the compiler.
 };
 
 __device__ inline u64 nanoseconds() {

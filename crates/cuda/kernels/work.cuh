@@ -6,6 +6,10 @@
 // into an integer once they pass it.
 constexpr u32 EXACT = 1u << 20;
 
+// 1.0, in a form that may differ between threads as far as the compiler knows. Otherwise it keeps
+// the chains in the warp's uniform registers, and moves them out and back for every burst.
+__device__ inline float own_one(const Arguments& args) { return __uint_as_float(__float_as_uint(args.one) + threadIdx.x * args.zero); }
+
 // Four independent chains of fused multiply-adds: with two warps to a scheduler they fill its pipeline.
 struct Fp32 {
     static constexpr u32 LOADS = 4;
@@ -30,19 +34,19 @@ struct Fp32 {
     }
 };
 
-__device__ inline u32 lead(const Arguments& args) {
+__device__ inline u32 tail(const Arguments& args, float one) {
     Fp32 math;
     u32 counted = 0;
 #pragma unroll 1
-    for (u32 left = args.lead / 16; left;) {
+    for (u32 left = args.tail / 16; left;) {
         u32 bursts = min(left, EXACT / 16);
         left -= bursts;
 #pragma unroll 1
-        for (; bursts; bursts--) math.burst(args.one);
+        for (; bursts; bursts--) math.burst(one);
         counted += math.take();
     }
 #pragma unroll 1
-    for (u32 left = args.lead % 16; left; left--) math.step(args.one);
+    for (u32 left = args.tail % 16; left; left--) math.step(one);
     return counted + math.take();
 }
 
@@ -50,7 +54,8 @@ __device__ inline u32 lead(const Arguments& args) {
 // They bypass L1, so that a small working set is served by L2 whatever the grid's shape.
 template <class Math> __device__ inline void work(const Arguments& args) {
     if (!begin(args)) return;
-    u32 counted = lead(args);
+    const float one = own_one(args);
+    u32 counted = 0;
     if (args.rounds) {
         Math math;
         const u32 start = (args.first_region + blockIdx.x) % args.regions * args.span;
@@ -69,7 +74,7 @@ template <class Math> __device__ inline void work(const Arguments& args) {
             owed += args.extra_bursts;
             if (owed >= args.rounds) owed -= args.rounds, bursts++;
 #pragma unroll 1
-            for (; bursts; bursts--) math.burst(args.one);
+            for (; bursts; bursts--) math.burst(one);
             if (math.is_full()) counted += math.take();
 #pragma unroll
             for (u32 i = 0; i < Math::LOADS; i++)
@@ -78,5 +83,5 @@ template <class Math> __device__ inline void work(const Arguments& args) {
         }
         counted += math.take();
     }
-    account(args, counted);
+    account(args, counted + tail(args, one));
 }

@@ -1,0 +1,134 @@
+//! A tenant's work as recipes, before any is measured, and the check that the card can run it.
+
+use std::collections::BTreeMap;
+
+use cotenant_core::{Action, Bytes, Demand, GpuError, Kernel, Nanos, SmCount, TenantId, TenantSetup};
+use cotenant_scenario::Profile;
+use cotenant_scenario::profile::Partition;
+use serde::{Deserialize, Serialize};
+
+use crate::driver::Limits;
+use crate::kernels::LEAST_REGISTERS;
+use crate::kernels::abi::WORD;
+use crate::recipe::{Recipe, Work};
+use crate::sizing::Aim;
+
+/// The longest that one launch may take. Nothing can stop a kernel, not even the end of the run.
+const LONGEST_LAUNCH: Nanos = Nanos::seconds(100);
+
+/// What one operation of a job does.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Task {
+    /// Launches the recipe at this position.
+    Kernel(usize),
+    Copy {
+        bytes: Bytes,
+        to_host: bool,
+    },
+}
+
+/// A job's operations, and the distinct kernels among them.
+pub struct Draft {
+    pub tasks: Vec<Task>,
+    pub recipes: Vec<Recipe>,
+    pub aims: Vec<Option<Aim>>,
+    /// Whether each sizes its grid to the SMs that it has.
+    pub persistent: Vec<bool>,
+}
+
+impl Draft {
+    /// Fails with [`GpuError::Unsupported`] if the tenant cannot run in `partition`, or on the whole card.
+    pub fn new(
+        id: TenantId,
+        tenant: &TenantSetup,
+        (limits, profile): (&Limits, &Profile),
+        partition: Option<&Partition>,
+    ) -> Result<Self, GpuError> {
+        let unsupported = |reason: String| GpuError::Unsupported { tenant: Some(id), reason };
+        let mut draft =
+            Self { tasks: Vec::new(), recipes: Vec::new(), aims: Vec::new(), persistent: Vec::new() };
+        let mut known = BTreeMap::new();
+        for op in &tenant.work.ops {
+            let (recipe, aim, persistent) = match &op.action {
+                &Action::Copy { bytes, to_host } => {
+                    draft.tasks.push(Task::Copy { bytes, to_host });
+                    continue;
+                }
+                &Action::Wave { solo, memory } => wave(limits, solo, memory.as_f64().min(1.0)),
+                Action::Kernel(kernel) => {
+                    self::kernel(kernel, limits, profile, partition).map_err(unsupported)?
+                }
+            };
+            let time = match aim {
+                Some(Aim::Wave { solo, .. } | Aim::StandIn { solo }) => solo,
+                None => recipe.guess(limits, limits.sms),
+            };
+            if time > LONGEST_LAUNCH {
+                return Err(unsupported(format!(
+                    "one launch would hold the card for {time}, and nothing can stop it; cut the work into launches of under {LONGEST_LAUNCH}"
+                )));
+            }
+            let position = *known.entry(format!("{:?}", op.action)).or_insert(draft.recipes.len());
+            if position == draft.recipes.len() {
+                draft.recipes.push(recipe);
+                draft.aims.push(aim);
+                draft.persistent.push(persistent);
+            }
+            draft.tasks.push(Task::Kernel(position));
+        }
+        Ok(draft)
+    }
+}
+
+fn wave(limits: &Limits, solo: Nanos, memory: f64) -> (Recipe, Option<Aim>, bool) {
+    let blocks = f64::from(Recipe::wave(limits, limits.sms, Work::default()).geometry.blocks);
+    let words = memory * solo.as_seconds() * 0.85 * limits.peak_bandwidth / (2 * WORD) as f64 / blocks;
+    (
+        Recipe::wave(limits, limits.sms, Work { words, ..Work::default() }),
+        Some(Aim::Wave { solo, memory }),
+        false,
+    )
+}
+
+fn kernel(
+    kernel: &Kernel,
+    limits: &Limits,
+    profile: &Profile,
+    partition: Option<&Partition>,
+) -> Result<(Recipe, Option<Aim>, bool), String> {
+    let mut kernel = kernel.clone();
+    let mut sized = kernel.clone();
+    let (aim, persistent) = match kernel.demand {
+        Demand::Traced { solo, persistent, .. } => {
+            adapt(&mut kernel, profile, partition);
+            sized = kernel.clone();
+            if let Some(partition) = partition.filter(|_| persistent) {
+                sized.blocks = resized(kernel.blocks, kernel.cluster, limits.sms, partition.sms);
+            }
+            (Some(Aim::StandIn { solo }), persistent)
+        }
+        _ => (None, false),
+    };
+    profile.check_launch(&sized, partition).map_err(|error| error.to_string())?;
+    let recipe = Recipe::of(&kernel);
+    // The kernels here may need more than the scenario states: room for tiles, and their own registers.
+    sized.shared_memory = recipe.geometry.shared_memory;
+    sized.registers = sized.registers.max(LEAST_REGISTERS);
+    profile.check_launch(&sized, partition).map_err(|error| error.to_string())?;
+    Ok((recipe, aim, persistent))
+}
+
+/// A real program's libraries pick kernels that the card and the partition can run, so its stand-ins do too.
+fn adapt(kernel: &mut Kernel, profile: &Profile, partition: Option<&Partition>) {
+    kernel.shared_memory = kernel.shared_memory.min(*profile.limits.shared_memory - Bytes::kib(1));
+    if profile.check_launch(kernel, partition).is_err() {
+        (kernel.cluster, kernel.cooperative) = (1, false);
+    }
+}
+
+/// The grid that a persistent kernel launches on `here`, given the one that it launches on `whole`.
+pub fn resized(blocks: u32, cluster: u32, whole: SmCount, here: SmCount) -> u32 {
+    let cluster = cluster.max(1);
+    let per_sm = blocks.div_ceil(whole.0);
+    blocks.min((per_sm * here.0 / cluster).max(1) * cluster)
+}

@@ -1,0 +1,220 @@
+//! Measures a tenant's drafted work into what its lane launches and what the scheduler is told.
+
+use std::sync::Arc;
+
+use cotenant_core::{Bytes, GpuError, Nanos, PieceMap, PieceRun, Seat, SmCount, TenantId, TenantSetup};
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Clock;
+use crate::draft::{Draft, Task, resized};
+use crate::driver::{DriverError, Stream};
+use crate::hardware::Hardware;
+use crate::link::{CHUNK, Link};
+use crate::recipe::Recipe;
+use crate::sizing::{Aim, Sizer};
+use crate::stopwatch::{Stopwatch, typical};
+use crate::workspace::{Loaded, Workspace, scratch_for};
+
+/// All that a process needs to run a tenant.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub id: TenantId,
+    pub setup: TenantSetup,
+    /// For each operation, what it does and what one launch of it takes on the tenant's SMs.
+    pub tasks: Vec<(Task, Nanos)>,
+    pub recipes: Vec<Recipe>,
+    pub scratch: Option<Bytes>,
+}
+
+/// What measuring needs.
+pub struct Planner<'a> {
+    pub hardware: &'a Arc<Hardware>,
+    pub stopwatch: &'a Stopwatch,
+    /// The most that one tenant's source, or its target, may take.
+    pub most_scratch: Bytes,
+    /// The host's time in one launch.
+    pub call: Nanos,
+    pub warnings: Vec<String>,
+}
+
+impl Planner<'_> {
+    /// Sizes the work on the whole card, and times it on `stream`, which has the tenant's SMs.
+    pub fn plan(
+        &mut self,
+        id: TenantId,
+        setup: &TenantSetup,
+        draft: Draft,
+        stream: &Stream,
+    ) -> Result<(Plan, Seat), GpuError> {
+        let (hardware, stopwatch) = (self.hardware, self.stopwatch);
+        let scratch = scratch_for(hardware.limits().l2, self.most_scratch, &draft.recipes);
+        let workspace = &mut Workspace::new(hardware, scratch)?;
+        let load = |recipe: &Recipe| Loaded::new(hardware, *recipe);
+        let mut kernels = draft.recipes.iter().map(load).collect::<Result<Vec<_>, _>>()?;
+        self.confirm(id, &kernels, stream)?;
+        let whole = Sizer { hardware, stopwatch, workspace }.size(&mut kernels, &draft.aims)?;
+        let mut here = whole.clone();
+        if stream.sms() != hardware.limits().sms {
+            for (kernel, _) in
+                kernels.iter_mut().zip(&draft.persistent).filter(|(_, persistent)| **persistent)
+            {
+                kernel.recipe = shrink_grid(kernel.recipe, hardware.limits().sms, stream.sms());
+            }
+            here = stopwatch.time(stream, workspace, &kernels)?;
+        }
+        workspace.audit(&setup.name)?;
+        self.warn(setup, &draft, &kernels, &whole)?;
+
+        let recipes: Vec<Recipe> = kernels.iter().map(|kernel| kernel.recipe).collect();
+        let copies = CopyTimes::measure(hardware, &draft.tasks)?;
+        let times = |kernels: &[f64]| -> Vec<Nanos> {
+            let time = |task: &Task| match *task {
+                Task::Kernel(position) => Nanos(kernels[position].round() as u64),
+                Task::Copy { bytes, to_host } => copies.of(bytes, to_host),
+            };
+            draft.tasks.iter().map(time).collect()
+        };
+        let (whole, here) = (times(&whole), times(&here));
+        let (worths, estimates) = (paced(setup, &whole, self.call), paced(setup, &here, self.call));
+        let pieces = PieceMap::new(&setup.work, setup.cut, stream.sms()).pieces(|op| {
+            let (blocks, traffic) = match draft.tasks[op] {
+                Task::Kernel(position) => {
+                    (recipes[position].geometry.blocks.into(), recipes[position].traffic())
+                }
+                Task::Copy { .. } => (0, Bytes::ZERO),
+            };
+            PieceRun { count: 1, estimate: estimates[op], worth: worths[op], blocks, traffic }
+        });
+        let plan = Plan {
+            id,
+            setup: setup.clone(),
+            tasks: draft.tasks.into_iter().zip(here).collect(),
+            recipes,
+            scratch,
+        };
+        Ok((plan, Seat { sms: stream.sms(), pieces }))
+    }
+
+    /// The profile's rules have passed these kernels, but the driver has the last word on clusters.
+    fn confirm(&self, id: TenantId, kernels: &[Loaded], stream: &Stream) -> Result<(), GpuError> {
+        for Loaded { recipe: Recipe { geometry, .. }, function, .. } in kernels {
+            let needed = if geometry.cooperative { geometry.blocks / geometry.cluster } else { 1 };
+            if geometry.cluster > 1 && function.clusters_at_once(geometry, stream)? < needed {
+                let reason = format!(
+                    "{needed} clusters of {} such blocks do not fit on these {} SMs at once; use smaller clusters or more SMs",
+                    geometry.cluster,
+                    stream.sms()
+                );
+                return Err(GpuError::Unsupported { tenant: Some(id), reason });
+            }
+        }
+        Ok(())
+    }
+
+    fn warn(
+        &mut self,
+        setup: &TenantSetup,
+        draft: &Draft,
+        kernels: &[Loaded],
+        times: &[f64],
+    ) -> Result<(), DriverError> {
+        let (name, card) = (&setup.name, &self.hardware.limits().name);
+        let (mut asked, mut found) = (Nanos::ZERO, Nanos::ZERO);
+        for (op, task) in setup.work.ops.iter().zip(&draft.tasks) {
+            let &Task::Kernel(position) = task else { continue };
+            if let Some(Aim::Wave { solo, .. } | Aim::StandIn { solo }) = draft.aims[position] {
+                asked += solo * u64::from(op.repeat);
+                found += Nanos(times[position] as u64).max(self.call) * u64::from(op.repeat);
+            }
+        }
+        let tolerance = if setup.work.traced_on.is_some() { 10 } else { 50 };
+        if (found - asked).max(asked - found) > asked / tolerance {
+            self.warnings.push(format!(
+                "the kernels of {name:?} take {found} here instead of {asked}: a launch takes at least {}, and a busy card cannot be timed",
+                self.call.max(Nanos(self.stopwatch.gap as u64))
+            ));
+        }
+        if let Some(traced) = setup.work.traced_on.as_ref().filter(|traced| traced.name != *card) {
+            let traced = &traced.name;
+            self.warnings.push(format!(
+                "{name:?} was traced on {traced:?}; its stand-ins keep those times on the {card}"
+            ));
+        }
+        for Loaded { recipe, function, .. } in kernels {
+            let (asked, found) = (recipe.registers, function.registers()?);
+            if crate::kernels::allotted(asked) != crate::kernels::allotted(found) {
+                self.warnings
+                    .push(format!("a kernel of {name:?} has {found} registers here instead of {asked}"));
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The same work in the grid that a persistent kernel would launch on fewer SMs.
+fn shrink_grid(recipe: Recipe, whole: SmCount, here: SmCount) -> Recipe {
+    let blocks = resized(recipe.geometry.blocks, recipe.geometry.cluster, whole, here);
+    let mut shrunk = recipe.scaled(f64::from(recipe.geometry.blocks) / f64::from(blocks));
+    shrunk.geometry.blocks = blocks;
+    shrunk
+}
+
+/// What each launch adds to a job's time, given what it takes of the card: more, where the card
+/// has to wait for the host to issue it.
+fn paced(setup: &TenantSetup, times: &[Nanos], call: Nanos) -> Vec<Nanos> {
+    let (mut issued, mut ended) = (Nanos::ZERO, Nanos::ZERO);
+    let pace = |(op, &time): (&cotenant_core::Op, &Nanos)| {
+        let (repeat, before) = (u64::from(op.repeat), ended);
+        let first_issued = issued + op.host_gap;
+        issued += op.host_gap.max(call) * repeat;
+        let last_issued = issued - op.host_gap.max(call) + op.host_gap;
+        ended = (ended.max(first_issued) + time * repeat).max(last_issued + time);
+        ((ended - before) / repeat).max(Nanos(1))
+    };
+    setup.work.ops.iter().zip(times).map(pace).collect()
+}
+
+/// What copies take of their stream, in each direction: the smallest, and each further byte.
+#[derive(Default)]
+pub struct CopyTimes(pub [(f64, f64); 2]);
+
+impl CopyTimes {
+    /// Measures the directions that `tasks` use.
+    pub fn measure(hardware: &Arc<Hardware>, tasks: &[Task]) -> Result<Self, DriverError> {
+        let mut times = Self::default();
+        for (direction, longest) in
+            [false, true].into_iter().filter_map(|way| Some((way, longest_copy(tasks, way)?)))
+        {
+            let size = longest.clamp(Bytes::mib(1), CHUNK);
+            let mut link = Link::new(hardware, size, direction)?;
+            let mut chain = |bytes: Bytes, count: u32| {
+                let clock = Clock::start();
+                (0..count).try_for_each(|_| link.copy(&hardware.stream, bytes).map(drop))?;
+                hardware.stream.drain(Nanos::millis(10)).map(|()| clock.now().0 as f64)
+            };
+            // The difference between two lengths leaves out the wait for the first and the last.
+            let mut each = |bytes: Bytes, count: u32| {
+                let sample = |_| Ok((chain(bytes, 2 * count)? - chain(bytes, count)?) / f64::from(count));
+                (0..3).map(sample).collect::<Result<_, DriverError>>().map(typical)
+            };
+            let least = each(Bytes(8), 16)?.max(1.0);
+            times.0[usize::from(direction)] = (least, (each(size, 2)? - least).max(1.0) / size.0 as f64);
+        }
+        Ok(times)
+    }
+
+    fn of(&self, bytes: Bytes, to_host: bool) -> Nanos {
+        let (least, per_byte) = self.0[usize::from(to_host)];
+        Nanos((least * bytes.0.div_ceil(CHUNK.0).max(1) as f64 + per_byte * bytes.0 as f64) as u64)
+    }
+}
+
+/// The longest of the copies in one direction, if there are any.
+pub fn longest_copy<'a>(tasks: impl IntoIterator<Item = &'a Task>, direction: bool) -> Option<Bytes> {
+    let length = |task: &Task| match *task {
+        Task::Copy { bytes, to_host } if to_host == direction => Some(bytes),
+        _ => None,
+    };
+    tasks.into_iter().filter_map(length).max()
+}
