@@ -15,7 +15,7 @@ __device__ inline u32 noise(u32 salt, u32 limit, bool opposed) {
 // Constant operands would draw far less power than real ones. These are noise whose neighbouring
 // products cancel exactly, but for one that adds 1 to every element of the result.
 struct Tensor {
-    static constexpr u32 LOADS = 2;
+    static constexpr u32 LOADS = 1;
     static constexpr u32 ONE_AND_ZERO = 0x3c00;
     float sums[2][4] = {};
     u32 a0, a1, b0, b1;

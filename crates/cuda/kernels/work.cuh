@@ -12,7 +12,7 @@ __device__ inline float own_one(const Arguments& args) { return __uint_as_float(
 
 // Four independent chains of fused multiply-adds: with two warps to a scheduler they fill its pipeline.
 struct Fp32 {
-    static constexpr u32 LOADS = 4;
+    static constexpr u32 LOADS = 1;
     float a = 0, b = 0, c = 0, d = 0;
 
     __device__ void step(float one) {

@@ -55,6 +55,11 @@ impl CudaGpu {
         &self.layout
     }
 
+    /// Makes partitions' streams as CUDA 12.4 must, whatever the driver has, or stops doing so.
+    pub fn act_as_cuda_12_4(&mut self, on: bool) {
+        self.hardware.device.act_as_12_4(on);
+    }
+
     fn run(&mut self) -> Result<&mut Run, GpuError> {
         self.run.as_mut().ok_or_else(unprepared)
     }

@@ -5,6 +5,7 @@
 //! process then feeds the lanes. Nothing here knows the simulator.
 
 mod backend;
+mod calibrate;
 mod clock;
 mod draft;
 mod driver;
@@ -25,4 +26,5 @@ mod worker;
 mod workspace;
 
 pub use backend::CudaGpu;
+pub use calibrate::Calibration;
 pub use worker::worker_entry;

@@ -199,13 +199,17 @@ impl Recipe {
 }
 
 impl Work {
+    pub fn flops_per_step(math: Math, threads: u32) -> f64 {
+        f64::from(threads) * if math == Math::Fp32 { 8.0 } else { 4096.0 / 32.0 }
+    }
+
     fn of(geometry: &mut Geometry, flops: f64, math: Math, bytes: Bytes, working_set: Option<Bytes>) -> Self {
         let math = if flops > 0.0 { math } else { Math::Fp32 };
         if math == Math::Tensor {
             // A matrix instruction needs its whole warp, which the block occupies in any case.
             geometry.threads = geometry.threads.saturating_add(WARP - 1) / WARP * WARP;
         }
-        let per_step = f64::from(geometry.threads) * if math == Math::Fp32 { 8.0 } else { 4096.0 / 32.0 };
+        let per_step = Self::flops_per_step(math, geometry.threads);
         let blocks = f64::from(geometry.blocks);
         Self {
             tail: 0.0,
@@ -217,7 +221,7 @@ impl Work {
     }
 
     fn arguments(&self, threads: u32, room: u32, at_once: u32) -> Arguments {
-        let (loads, burst) = if self.math == Math::Fp32 { (4, 16) } else { (2, 8) };
+        let (loads, burst) = if self.math == Math::Fp32 { (1, 16) } else { (1, 8) };
         let full = u64::from(loads * threads);
         // Regions start on a cache line wherever that changes the amount by under 1%.
         let line = if self.words < 400.0 { 1.0 } else { 8.0 };
@@ -295,7 +299,7 @@ mod tests {
                 let bursts =
                     u64::from(found.rounds) * u64::from(found.bursts) + u64::from(found.extra_bursts);
                 let steps = u64::from(found.tail) + 16 * bursts;
-                let words = u64::from(found.moving.saturating_sub(1)) * u64::from(4 * threads)
+                let words = u64::from(found.moving.saturating_sub(1)) * u64::from(threads)
                     + u64::from(found.words);
                 let close = |found: u64, due: f64| (found as f64 - due).abs() <= due * 0.01;
                 assert!(close(steps * 8 * u64::from(blocks * threads), flops), "{recipe:?} {found:?}");

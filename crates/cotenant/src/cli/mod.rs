@@ -1,5 +1,6 @@
 //! The command line: one file for each command, with its arguments and its `run`.
 
+mod calibrate;
 mod check;
 mod compare;
 mod completions;
@@ -48,6 +49,7 @@ enum Command {
     Exec(exec::Args),
     Status(status::Args),
     Devices(devices::Args),
+    Calibrate(calibrate::Args),
     Completions(completions::Args),
 }
 
@@ -65,6 +67,7 @@ impl Command {
             Self::Exec(args) => exec::run(args),
             Self::Status(args) => status::run(args),
             Self::Devices(args) => devices::run(args),
+            Self::Calibrate(args) => calibrate::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

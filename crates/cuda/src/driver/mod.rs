@@ -6,6 +6,7 @@
 mod checked;
 mod device;
 mod memory;
+mod meter;
 mod module;
 mod partition;
 mod raw;
@@ -14,6 +15,7 @@ mod stream;
 pub use checked::DriverError;
 pub use device::{Device, Limits};
 pub use memory::{Buffer, HostBuffer};
+pub use meter::Meter;
 pub use module::{Function, Geometry};
 pub use partition::{GreenContext, Split};
 pub use stream::{Marker, Stream};

@@ -78,6 +78,7 @@ api! {
     }
     optional {
         cuGetErrorName(c_int, *mut *const c_char);
+        cuDeviceGetPCIBusId(*mut c_char, c_int, c_int);
         cuOccupancyMaxActiveClusters(*mut c_int, Handle, *const CUlaunchConfig);
         cuDeviceGetDevResource(c_int, *mut CUdevResource, c_uint);
         cuDevSmResourceSplitByCount(*mut CUdevResource, *mut c_uint, *const CUdevResource, *mut CUdevResource, c_uint, c_uint);

@@ -1,0 +1,44 @@
+//! `cotenant calibrate`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use cotenant_cuda::CudaGpu;
+use cotenant_report::{AtomicFile, printable};
+
+use super::{Failure, output};
+
+/// Measure this machine's card into a device profile
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Write the profile here, and not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    // A path that cannot be written is reported before the card is measured.
+    let create = |path| AtomicFile::create(path).map(|file| (path, file)).map_err(Failure::writing(path));
+    let file = args.output.as_deref().map(create).transpose()?;
+    let mut gpu = CudaGpu::open()?;
+    let bar = output::progress_bar(CudaGpu::PROBES as u64, "calibrating");
+    let calibration = gpu.calibrate(|subject| {
+        bar.set_message(format!("measuring {subject:17}"));
+        bar.inc(1);
+    })?;
+    bar.finish_and_clear();
+    calibration.warnings.iter().for_each(output::warn);
+    let profile = calibration.profile;
+    let Some((path, mut file)) = file else { return output::print(profile.to_ron()) };
+    file.write_all(profile.to_ron().as_bytes()).and_then(|()| file.commit()).map_err(Failure::writing(path))?;
+    let path = path.display();
+    output::print(format_args!(
+        "{}: {} SMs, {:.1} TFLOP/s, {:.0} GB/s, {:.1} us from launch to completion\n\
+         Wrote {path}. Name it as a scenario's `device`, and see its error with `cotenant validate --device {path}`.",
+        printable(&profile.name),
+        profile.sms(),
+        *profile.compute.fp32_gflops_per_sm * f64::from(profile.sms().0) / 1e3,
+        profile.peak_gb_s(),
+        *profile.launch.round_trip_us,
+    ))
+}

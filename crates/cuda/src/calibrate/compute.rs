@@ -1,0 +1,74 @@
+//! The SMs' arithmetic, and what kernels and blocks cost beside it.
+
+use cotenant_core::{Bytes, GpuError, Math, Nanos};
+use cotenant_scenario::Profile;
+
+use super::bench::{Bench, measured, shares, with_warps};
+use crate::driver::{Buffer, DriverError, Geometry};
+use crate::recipe::{Recipe, Work};
+
+pub fn rates(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
+    let (compute, warp_counts) = (&mut profile.compute, bench.warp_counts());
+    compute.clock_mhz = measured(clock_mhz(bench)?);
+    for (math, full, by_warps) in [
+        (Math::Fp32, &mut compute.fp32_gflops_per_sm, &mut compute.fp32_by_warps),
+        (Math::Tensor, &mut compute.tensor_gflops_per_sm, &mut compute.tensor_by_warps),
+    ] {
+        let rate = |warps| gflops_per_sm(bench, math, warps).map(|rate| (warps, rate));
+        let rates = warp_counts.iter().copied().map(rate).collect::<Result<Vec<_>, _>>()?;
+        *full = measured(rates[rates.len() - 1].1);
+        *by_warps = shares(&rates);
+    }
+    let (block, gap) = overheads(bench)?;
+    compute.block_ns = measured(block);
+    profile.launch.gap_us = measured(gap / 1e3);
+    Ok(())
+}
+
+/// Warns if the card's speed has moved since `rates` measured it.
+pub fn steadiness(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
+    let warps = *profile.limits.threads / 32;
+    let mut worst: f64 = 0.0;
+    for _ in 0..5 {
+        worst = worst.max((gflops_per_sm(bench, Math::Fp32, warps)? / *profile.compute.fp32_gflops_per_sm - 1.0).abs());
+    }
+    if worst > 0.02 {
+        bench.warnings.push(format!(
+            "the card is unsteady: its speed moved by {:.0}% while it was measured, and predictions can be off by as much; let it cool, and keep a laptop on mains power",
+            100.0 * worst
+        ));
+    }
+    Ok(())
+}
+
+/// The SM clock, from a kernel's own counters.
+fn clock_mhz(bench: &Bench) -> Result<f64, DriverError> {
+    let (hardware, stay) = (&bench.hardware, Nanos::millis(5));
+    let report = Buffer::new(&hardware.device, Bytes(32))?;
+    hardware.kernels.linger(&hardware.stream, &Geometry::plain(1, 32), stay, Some(&report))?;
+    hardware.stream.drain(stay)?;
+    let report = report.read(4)?;
+    Ok(1e3 * report[3] as f64 / report[2] as f64)
+}
+
+fn gflops_per_sm(bench: &mut Bench, math: Math, warps: u32) -> Result<f64, DriverError> {
+    let hardware = bench.hardware.clone();
+    let recipe = with_warps(hardware.limits().sms, warps, Work { math, steps: 1.0, ..Work::default() });
+    Ok(f64::from(warps) * Work::flops_per_step(math, 32) / bench.work_time(&hardware.stream, recipe)?)
+}
+
+/// The nanoseconds of an SM that a block takes beyond its work, and of its stream that a kernel does.
+fn overheads(bench: &mut Bench) -> Result<(f64, f64), DriverError> {
+    let hardware = bench.hardware.clone();
+    let (limits, stream) = (hardware.limits(), &hardware.stream);
+    let waves = |waves: u32, steps: f64| {
+        let mut recipe = Recipe::wave(limits, limits.sms, Work { steps, ..Work::default() });
+        recipe.geometry.blocks *= waves;
+        recipe
+    };
+    let per_sm = f64::from(waves(1, 0.0).geometry.blocks / limits.sms.0);
+    let (few, many) = (bench.time(stream, waves(25, 2560.0))?, bench.time(stream, waves(250, 256.0))?);
+    let block = ((many - few) / (225.0 * per_sm)).max(0.0);
+    let work = bench.work_time(stream, waves(1, 1600.0))?;
+    Ok((block, (bench.time(stream, waves(1, 1600.0))? - work - block * per_sm).max(0.0)))
+}

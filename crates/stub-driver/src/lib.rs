@@ -1,0 +1,27 @@
+//! A stand-in for libcuda, so that the CUDA backend can be tested without a card.
+//!
+//! Work takes real time, but streams never slow each other. Kernels are not run: each known entry
+//! point's effects are worked out from its arguments. Misuse that a real driver would refuse or
+//! crash on (no current context, a dead handle, an address out of bounds) is an error here too.
+//!
+//! The environment sets its behaviour:
+//!
+//! | variable | value |
+//! | --- | --- |
+//! | `STUB_CARD` | `sm90` (default), `sm86` or `sm75` |
+//! | `STUB_VERSION` | the CUDA version, as in `12040` |
+//! | `STUB_FAIL` | `FUNCTION:CODE:N`: that function's Nth call returns the code; `N+` for all from there on |
+//! | `STUB_FAULT` | `KIND:N`, from the Nth tenant kernel that is not being timed: `wrong`, `skip`, `crash`, `hang` or `abort` |
+//! | `STUB_BUSY` | if set, another process seems to have the card half the time |
+//! | `STUB_LEAKS` | if set, what is still allocated when the context is released is printed |
+//!
+//! To take a symbol away, change its name in a copy of the built library.
+
+#![allow(unsafe_code, non_snake_case, missing_docs, reason = "these are libcuda's functions")]
+#![allow(clippy::undocumented_unsafe_blocks, reason = "each pointer is one that cuda.h makes the caller vouch for")]
+#![allow(clippy::disallowed_methods, reason = "work takes real time")]
+
+mod api;
+mod card;
+mod kernels;
+mod state;
