@@ -40,6 +40,9 @@ pub(crate) struct Example {
 }
 
 impl Example {
+    /// The files that the examples name.
+    pub const FOLDER: Folder = Folder::Embedded(WORKLOADS);
+
     pub fn all() -> impl Iterator<Item = Self> {
         SCENARIOS.iter().map(|&(file, text)| Self { name: file.trim_end_matches(".ron"), text })
     }
@@ -59,6 +62,6 @@ impl Example {
     }
 
     pub fn document(self) -> Result<Document, ScenarioError> {
-        Document::parse(self.text, self.name, Folder::Embedded(WORKLOADS))
+        Document::parse(self.text, self.name, Self::FOLDER)
     }
 }

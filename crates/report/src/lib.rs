@@ -17,7 +17,7 @@ mod spool;
 mod tally;
 mod timeline;
 mod trace;
-mod wording;
+pub mod wording;
 mod worth;
 
 pub use atomic::AtomicFile;

@@ -16,12 +16,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// `1 job`, `2 jobs`.
-pub(crate) fn count(number: u64, noun: &str) -> String {
+pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// A figure with two decimals, or three significant digits if it is small; a dash if there is none.
-pub(crate) fn figure(value: Option<f64>) -> String {
+pub fn figure(value: Option<f64>) -> String {
     match value {
         None => "-".to_owned(),
         Some(value) if value != 0.0 && value.abs() < 0.1 => format!("{value:.4}"),
@@ -31,12 +31,12 @@ pub(crate) fn figure(value: Option<f64>) -> String {
 }
 
 /// A percentage rounded down to a tenth, so that a floor just missed never looks met.
-pub(crate) fn percent(value: Option<f64>) -> String {
+pub fn percent(value: Option<f64>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| format!("{:.1}%", (value * 10.0 + 1e-9).floor() / 10.0))
 }
 
 /// `a`, `a and b`, `a, b and c`; past `most`, the rest are only counted.
-pub(crate) fn list(items: &[String], most: usize) -> String {
+pub fn list(items: &[String], most: usize) -> String {
     match items {
         [] => String::new(),
         [only] => only.clone(),
@@ -75,7 +75,7 @@ pub(crate) fn partition(sms: SmCount, all: SmCount) -> String {
 }
 
 /// Rows under a heading, with the first `text_columns` aligned left and the others right.
-pub(crate) fn columns(heading: &[&str], rows: Vec<Vec<String>>, text_columns: usize) -> String {
+pub fn columns(heading: &[&str], rows: Vec<Vec<String>>, text_columns: usize) -> String {
     let mut table = comfy_table::Table::new();
     table.load_preset(comfy_table::presets::NOTHING).set_header(heading);
     table.add_rows(rows.iter().map(|row| row.iter().map(|cell| printable(cell))));

@@ -17,6 +17,7 @@ mod report;
 mod run;
 mod serve;
 mod status;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -48,6 +49,7 @@ enum Command {
     Serve(serve::Args),
     Exec(exec::Args),
     Status(status::Args),
+    Validate(validate::Args),
     Devices(devices::Args),
     Calibrate(calibrate::Args),
     Completions(completions::Args),
@@ -66,6 +68,7 @@ impl Command {
             Self::Serve(args) => serve::run(args),
             Self::Exec(args) => exec::run(args),
             Self::Status(args) => status::run(args),
+            Self::Validate(args) => validate::run(args),
             Self::Devices(args) => devices::run(args),
             Self::Calibrate(args) => calibrate::run(args),
             Self::Completions(args) => completions::run(args),
