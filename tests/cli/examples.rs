@@ -17,6 +17,14 @@ fn milliseconds(args: &[&str]) -> f64 {
     tenants(args)[0]["latency_ms"]["p50"].as_f64().unwrap()
 }
 
+/// The listings in `language` of a Markdown page.
+fn fenced<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    page.split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(move |listing| listing.strip_prefix(language)?.strip_prefix('\n'))
+}
+
 #[track_caller]
 fn assert_near(simulated: f64, published: f64, percent: f64) {
     assert!((simulated / published - 1.0).abs() * 100.0 <= percent, "{simulated} against {published}");
@@ -40,6 +48,35 @@ fn every_scenario_matches_its_snapshot() {
         let comment: Vec<_> = text.lines().take_while(|line| line.starts_with("//")).collect();
         let name = path.file_stem().unwrap().to_str().unwrap();
         insta::assert_snapshot!(name, format!("{}\n\n{}", comment.join("\n"), outcome.stdout));
+    }
+}
+
+#[test]
+fn the_readme_shows_what_the_first_example_prints() {
+    let readme = std::fs::read_to_string(in_repository("README.md")).unwrap();
+    Sandbox::new().run(&["run", "detector"]).exits(0).prints(fenced(&readme, "text").next().unwrap());
+}
+
+#[test]
+fn the_scenario_reference_shows_valid_scenarios() {
+    let page = std::fs::read_to_string(in_repository("docs/scenarios.md")).unwrap();
+    let [whole, expect, faults] = fenced(&page, "ron").collect::<Vec<_>>()[..] else {
+        panic!("three listings")
+    };
+    let text = whole
+        .replacen("work:", &format!("{expect} work:"), 1)
+        .replace("tenants:", &format!("{faults} tenants:"));
+    let scenario = cotenant::Scenario::parse(&text).unwrap();
+    let forms = |heading: &str| {
+        let section = page.split(heading).nth(1).unwrap().split("\n## ").next().unwrap();
+        let cells = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+        cells.filter(|form| form.starts_with(char::is_uppercase) && !form.starts_with("File"))
+    };
+    for (heading, path) in
+        [("## Arrivals", "vlm.arrivals"), ("## Work", "vlm.work"), ("## Faults", "faults.0.kind")]
+    {
+        let tried = forms(heading).map(|form| scenario.with(&[&format!("{path}={form}")]).unwrap());
+        assert!(tried.count() >= 2, "{heading}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! The limits on a scenario, and an estimate of the work that it asks of the simulator.
 
-use cotenant_core::{Action, Bytes, Demand, Math, Nanos, Op};
+use cotenant_core::{Action, Bytes, Config, Cut, Demand, Math, Nanos, Op};
 
 use crate::{Arrivals, Profile, Spec, TenantSpec};
 
@@ -57,7 +57,10 @@ fn demand(spec: &Spec, tenant: &TenantSpec) -> (Effort, f64) {
         Arrivals::Backlogged => seconds / job_seconds,
     };
     let done = jobs.min(seconds / job_seconds);
-    (Effort { jobs, launches: done * job_launches }, done * job_seconds)
+    let busy = done * job_seconds;
+    let block_ranges =
+        if tenant.cut == Cut::Blocks { busy / spec.slice.max(Config::SLICE).as_seconds() } else { 0.0 };
+    (Effort { jobs, launches: (done * job_launches).max(block_ranges) }, busy)
 }
 
 fn least_seconds(op: &Op, profile: &Profile) -> f64 {
