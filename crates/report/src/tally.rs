@@ -13,8 +13,8 @@ mod window;
 use std::collections::{BTreeMap, VecDeque};
 
 use cotenant_core::{
-    Bytes, Command, Ending, Event, Grant, GrantId, Ground, Header, JobId, Losses, Nanos, Note, Observer,
-    Policy, Ratio, ReleaseCause, Step, TenantId, Terms,
+    Bytes, Command, DropCause, Ending, Event, Grant, GrantId, Ground, Header, JobId, Losses, Nanos, Note,
+    Observer, Policy, Ratio, ReleaseCause, Step, TenantId, Terms,
 };
 
 use crate::{Cause, Results, TenantResults};
@@ -134,7 +134,9 @@ impl Tally {
         }
         let lane = *self.lane_numbers.entry(terms.lane).or_insert(self.lanes.len());
         self.lanes.resize_with(self.lane_numbers.len(), Lane::default);
-        self.lanes[lane].has_foreground |= terms.deadline.is_some();
+        let Lane { top_foreground, top_background, .. } = &mut self.lanes[lane];
+        let top = if terms.deadline.is_some() { top_foreground } else { top_background };
+        *top = Some(terms.priority).max(*top);
         self.accounts.resize_with(self.accounts.len().max(tenant.index() + 1), || None);
         self.accounts[tenant.index()] =
             Some(Box::new(Account::new(tenant, self.declared, terms, lane, self.now)));
@@ -175,7 +177,7 @@ impl Tally {
         match *event {
             Event::Finished { tenant, grant, ref losses } => self.end_grant(tenant, grant, Some(losses))?,
             Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, None)?,
-            Event::Arrived { tenant, at, .. } => find(accounts, tenant)?.arrive(at.min(now)),
+            Event::Arrived { tenant, at, .. } => find(accounts, tenant)?.arrive(at.min(now), now),
             Event::JobEnded { tenant } => self.end_open_job(tenant)?,
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
             Event::Crashed { tenant } => {
@@ -239,14 +241,9 @@ impl Tally {
     fn note(&mut self, tenant: TenantId, note: &Note) -> Option<()> {
         let now = self.now;
         match *note {
-            Note::Renewed { .. } => find(&mut self.accounts, tenant)?.arrive(now),
+            Note::Renewed { .. } => find(&mut self.accounts, tenant)?.arrive(now, now),
             Note::Completed { job, arrived } => self.complete(tenant, job, arrived)?,
-            Note::Dropped { job, arrived, cause } => {
-                let account = find(&mut self.accounts, tenant)?;
-                account.drop_job(job, arrived, cause, &self.lanes[account.lane], now);
-                let outcome = Outcome::Dropped(cause);
-                self.story.tell(|| Happening::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
-            }
+            Note::Dropped { job, arrived, cause } => self.drop_job(tenant, job, arrived, cause)?,
             Note::Departed => self.depart(tenant),
             _ => {
                 let other = self.describe(memory::named_in(note));
@@ -315,6 +312,22 @@ impl Tally {
         }
     }
 
+    fn drop_job(&mut self, tenant: TenantId, job: JobId, arrived: Nanos, cause: DropCause) -> Option<()> {
+        let (now, account) = (self.now, self.account(tenant)?);
+        let waited = account.terms.deadline.is_some()
+            && matches!(cause, DropCause::Replaced | DropCause::Shed | DropCause::Evicted);
+        let case = waited.then(|| self.case(account, job, arrived, now));
+        let account = find(&mut self.accounts, tenant)?;
+        if let Some(case) = case {
+            let ahead = account.jobs.front().filter(|front| front.id != job);
+            account.blame.add_dropped(&case, ahead.map(|front| front.arrived));
+        }
+        account.drop_job(job, arrived, cause, &self.lanes[account.lane], now);
+        let outcome = Outcome::Dropped(cause);
+        self.story.tell(|| Happening::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
+        Some(())
+    }
+
     fn complete(&mut self, tenant: TenantId, job: JobId, arrived: Nanos) -> Option<()> {
         let (now, account) = (self.now, self.account(tenant)?);
         let late = account.terms.deadline.is_some_and(|deadline| now > arrived + deadline);
@@ -331,21 +344,23 @@ impl Tally {
         Some(())
     }
 
-    /// What the log shows of a late job that is first in its tenant's line.
+    /// What the log shows of a job that is late or dropped.
     fn case(&self, account: &Account, job: JobId, arrived: Nanos, now: Nanos) -> Case {
         let mut case = account.case(job, arrived, now);
         if account.terms.sms >= self.header.sms {
             case.service.estimate = case.service.worth;
         }
+        let (lane, sliced) = (&self.lanes[account.lane], self.header.config.policy == Policy::Sliced);
+        let may_be_held =
+            sliced && lane.top_foreground > Some(account.terms.priority) && lane.remembers(case.first);
+        if case.waited.1 == Cause::Held && !may_be_held {
+            case.waited.1 = Cause::Unexplained;
+        }
         // Slices granted after the job's last one were queued behind it.
-        let last = if self.header.config.policy == Policy::Sliced {
-            case.service.last_grant
-        } else {
-            GrantId(u64::MAX)
-        };
+        let last = if sliced { case.service.last_grant } else { GrantId(u64::MAX) };
         let neighbours = self.accounts.iter().flatten().filter(|other| other.lane == account.lane);
         let running = neighbours.filter_map(|other| Some(other.turn(other.flights.front()?, now)));
-        for turn in self.lanes[account.lane].turns_after(case.first).chain(running) {
+        for turn in lane.turns_after(case.first).chain(running) {
             if turn.who != account.serial && turn.first_grant <= last {
                 let rival = self.account(turn.tenant).filter(|rival| rival.serial == turn.who);
                 case.add_rival(turn, rival.map(|rival| rival.name.clone()));

@@ -23,6 +23,11 @@ impl PieceTable {
         Self { runs: pieces.iter().map(with_total_before).collect(), job }
     }
 
+    /// The estimate of the longest piece.
+    pub(crate) fn longest(&self) -> Nanos {
+        self.runs.iter().map(|(_, run)| run.estimate).max().unwrap_or_default()
+    }
+
     pub(crate) fn whole_job(&self) -> PieceRun {
         self.job
     }

@@ -3,8 +3,9 @@
 const fromZero = (least = 0) => ({ range: (_, __, max) => [0, Math.max(max ?? 0, least, 1e-9) * 1.15] });
 const valueAxis = (unit) => axis({ size: 78, values: (_, ticks) => ticks.map((tick) => (tick === null ? "" : `${number(tick, 6)}${unit}`)) });
 
-function drawCauses(figure, { timeline, name, late, causes, worst }) {
-  caption(figure, `${name}: the delay of ${late.toLocaleString("en")} late ${late === 1 ? "job" : "jobs"}`);
+function drawCauses(figure, { timeline, name, late, dropped, causes, worst }) {
+  const counts = Object.entries({ late, dropped }).filter(([, count]) => count).map(([kind, count]) => `${number(count, 15)} ${kind}`);
+  caption(figure, `${name}: the delay of ${counts.join(" and ")} ${late + dropped === 1 ? "job" : "jobs"}`);
   const total = (parts) => parts.reduce((sum, part) => sum + part.ms, 0);
   const shade = (words) => PALETTE[(3 + causes.findIndex((cause) => cause.words === words)) % PALETTE.length];
   const bar = (parts, whole) => element("div", "bar", ...parts.map(({ words, ms }) => {
@@ -21,11 +22,8 @@ function drawCauses(figure, { timeline, name, late, causes, worst }) {
     const link = timeline === null ? span(label) : button(label, () => jobViewers.get(timeline)(arrived, latency));
     return [link, bar(parts, longest), span(`took ${duration(latency)}`)];
   };
-  figure.append(
-    element("div", "bars", ...causes.slice(0, 8).flatMap(causeRow)),
-    element("p", "hint", "The latest jobs"),
-    element("div", "bars", ...worst.flatMap(jobRow)),
-  );
+  figure.append(element("div", "bars", ...causes.slice(0, 8).flatMap(causeRow)));
+  if (worst.length) figure.append(element("p", "hint", "The jobs that took longest"), element("div", "bars", ...worst.flatMap(jobRow)));
 }
 
 /** Latency by percentile, on an axis that gives each further nine the same room. */

@@ -51,7 +51,7 @@ impl<'a> Page<'a> {
             let job = |it: &crate::LateJob| json!({"job": it.job, "arrived": it.arrived_s * 1e6, "latency": it.latency_ms * 1e3, "causes": causes(&it.causes)});
             let worst: Value = why.worst.iter().map(job).collect();
             Some(
-                json!({"kind": "causes", "timeline": timeline, "name": tenant.name, "late": why.late_jobs, "causes": causes(&why.causes), "worst": worst}),
+                json!({"kind": "causes", "timeline": timeline, "name": tenant.name, "late": why.late_jobs, "dropped": why.dropped_jobs, "causes": causes(&why.causes), "worst": worst}),
             )
         };
         let charts: Vec<Value> = results.tenants.iter().filter_map(chart).take(MOST).collect();

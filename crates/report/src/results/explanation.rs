@@ -13,11 +13,13 @@ use serde::{Deserialize, Serialize};
 pub struct Explanation {
     /// Jobs that completed after their deadline, or were under way past it when the run ended.
     pub late_jobs: u64,
-    /// Their delays together.
+    /// Jobs that were dropped after a wait: replaced, shed, or overdue when their tenant came back.
+    pub dropped_jobs: u64,
+    /// The delays of both kinds together.
     pub delay_ms: f64,
     /// That time by cause, largest first.
     pub causes: Vec<Delay>,
-    /// The few latest of them, latest first.
+    /// The few late jobs that took the longest, longest first.
     pub worst: Vec<LateJob>,
 }
 
@@ -60,6 +62,8 @@ pub enum Cause {
     UncutBlock,
     /// Another tenant ran for its floor.
     Floor,
+    /// The card was left idle, since the job's next piece would have made a higher priority late.
+    Held,
     /// The tenant's own earlier jobs were running.
     OwnBacklog,
     /// Others used the memory bandwidth.
@@ -85,6 +89,7 @@ impl fmt::Display for Delay {
             Cause::Queued => write!(f, "queueing behind {other}"),
             Cause::UncutBlock => write!(f, "work of {other} that could not be cut"),
             Cause::Floor => write!(f, "the floor of {other}"),
+            Cause::Held => f.write_str("being held back so as not to make a higher priority late"),
             Cause::OwnBacklog => f.write_str("queueing behind its own earlier jobs"),
             Cause::Bandwidth => f.write_str("shared memory bandwidth"),
             Cause::Power => f.write_str("the power cap"),

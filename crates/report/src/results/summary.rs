@@ -157,9 +157,8 @@ impl TenantResults {
         let (largest, share) = shares.next()?;
         let next = shares.next().filter(|&(_, share)| share >= 5.0);
         Some(format!(
-            "{} was late {}. Largest cause: {largest} ({share:.0}% of the delay){}.",
+            "Largest cause of delay for {}: {largest} ({share:.0}%){}.",
             self.name,
-            count(why.late_jobs, "time"),
             next.map_or_else(String::new, |(delay, share)| format!(", then {delay} ({share:.0}%)")),
         ))
     }
@@ -178,8 +177,7 @@ impl TenantResults {
             .filter(|it| it.0 > 0)
             .map(|&(n, cause)| format!("{n} {}", drop_cause(cause)))
             .collect();
-        (!causes.is_empty())
-            .then(|| format!("{} lost {}: {}.", self.name, count(self.dropped, "job"), list(&causes, 6)))
+        (!causes.is_empty()).then(|| format!("Dropped jobs of {}: {}.", self.name, list(&causes, 6)))
     }
 }
 

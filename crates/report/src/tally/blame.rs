@@ -85,7 +85,9 @@ pub(super) struct Lane {
     pub(super) floors_in_flight: u32,
     /// When the last such grant ended.
     pub(super) floor_ended: Nanos,
-    pub(super) has_foreground: bool,
+    /// The highest priorities that have been on it.
+    pub(super) top_foreground: Option<i32>,
+    pub(super) top_background: Option<i32>,
 }
 
 impl Lane {
@@ -107,6 +109,10 @@ impl Lane {
         self.turns.iter().rev().take_while(move |turn| turn.until > instant).copied()
     }
 
+    pub(super) fn remembers(&self, instant: Nanos) -> bool {
+        self.turns.len() < MOST_TURNS || self.turns[0].until <= instant
+    }
+
     pub(super) fn floor_ran_after(&self, instant: Nanos) -> bool {
         self.floors_in_flight > 0 || self.floor_ended > instant
     }
@@ -117,6 +123,8 @@ impl Lane {
 pub(super) struct Service {
     pub(super) job: JobId,
     pub(super) last_grant: GrantId,
+    /// How long they had the tenant's stream.
+    pub(super) took: Nanos,
     /// Their time alone on the whole card.
     pub(super) worth: Nanos,
     /// Their time alone on the tenant's SMs.
@@ -137,6 +145,8 @@ pub(super) struct Case {
     pub(super) service: Service,
     /// How long since `first` the tenant was without its memory.
     pub(super) absent: Nanos,
+    /// How long since `first` the scheduler knew of the job and gave it nothing, and why if no rival was the reason.
+    pub(super) waited: (Nanos, Cause),
     /// How long since `first` each other tenant had work on the lane.
     pub(super) rivals: Split,
 }
@@ -169,6 +179,7 @@ impl Case {
         }
         split.share(take(self.rivals.total()), &self.rivals);
         split.add((Cause::Queued, None), take(losses.blocks - self.rivals.total()));
+        split.add((self.waited.1, None), take(self.waited.0 - self.absent - self.rivals.total()));
         split.add((Cause::Unexplained, None), take(Nanos::MAX));
         split
     }
@@ -178,6 +189,7 @@ impl Case {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Blame {
     late_jobs: u64,
+    dropped_jobs: u64,
     total: Split,
     worst: Vec<(Nanos, LateJob)>,
     /// What has delayed the present backlog's late jobs while each was first in line.
@@ -205,6 +217,17 @@ impl Blame {
         split
     }
 
+    /// Takes in a job that was dropped after a wait. One that waited behind a late job shares that job's causes.
+    pub(super) fn add_dropped(&mut self, case: &Case, front_arrived: Option<Nanos>) {
+        self.dropped_jobs += 1;
+        match front_arrived.filter(|&arrived| arrived < self.backlog_until && case.absent.is_zero()) {
+            Some(_) => self.total.share(case.ended - case.arrived, &self.backlog),
+            None => {
+                case.at_the_front().0.into_iter().for_each(|(culprit, time)| self.total.add(culprit, time))
+            }
+        }
+    }
+
     fn rank(&mut self, case: &Case, split: &Split) {
         let latency = case.ended - case.arrived;
         let place = self.worst.partition_point(|&(longer, _)| longer >= latency);
@@ -219,8 +242,9 @@ impl Blame {
     }
 
     pub(super) fn explanation(&self) -> Option<Explanation> {
-        (self.late_jobs > 0).then(|| Explanation {
+        (self.late_jobs + self.dropped_jobs > 0).then(|| Explanation {
             late_jobs: self.late_jobs,
+            dropped_jobs: self.dropped_jobs,
             delay_ms: self.total.total().as_millis(),
             causes: self.total.delays(),
             worst: self.worst.iter().map(|(_, job)| job.clone()).collect(),

@@ -19,11 +19,18 @@ pub(super) fn about(
         let deadlines = count(results.misses_for_floors, "deadline");
         return Some(format!("The floor won over {deadlines} of {name}: the two could not both hold."));
     }
-    let stalled = results.min_window_progress_pct == Some(0.0) && account.flights.is_empty();
+    // A piece about as long as the window leaves windows with no progress, however well it is served.
+    let stalled = results.min_window_progress_pct == Some(0.0) && account.pieces.longest() * 2 < window;
     let unprotected = results.deadline_ms.is_none() && results.floor_pct.is_none();
     if unprotected && policy == Policy::Sliced && (stalled || account.never_ran()) {
-        let whose = if lane.has_foreground { "to keep deadlines" } else { "by higher priorities" };
-        return Some(format!("{name} was starved {whose}. Give it a floor, or cut its work finer."));
+        let how_long =
+            if account.work_done().is_zero() { String::new() } else { format!(" for at least {window}") };
+        let why = match (lane.top_foreground.is_some(), lane.top_background > Some(results.priority)) {
+            (true, false) => "to keep deadlines. Give it a floor, or cut its work finer",
+            (true, true) => "to keep deadlines or by higher priorities. Give it a floor",
+            (false, _) => "by other background work. Give it a floor",
+        };
+        return Some(format!("{name} was starved{how_long} {why}."));
     }
     (results.floor_pct.is_some() && results.floor_held.is_none()).then(|| {
         format!(

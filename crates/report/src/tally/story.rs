@@ -7,7 +7,7 @@ use cotenant_core::{Bytes, DropCause, Ground, Header, JobId, Nanos, Observer, Sm
 
 use super::Tally;
 use super::blame::Split;
-use super::tenant::{Account, Flight};
+use super::tenant::{Account, Flight, Job};
 use crate::{Decision, Delay};
 
 /// Grants are joined into one stint up to this long, so that a picture of an endless job still moves.
@@ -190,7 +190,7 @@ impl Narrator {
     pub(crate) fn finish(&self, now: Nanos, out: &mut Vec<Happening>) {
         out.extend(self.untold(now).map(Happening::Ran));
         for account in self.tally.accounts.iter().flatten() {
-            let unfinished = |&(job, arrived)| JobEnd {
+            let unfinished = |&Job { id: job, arrived, .. }| JobEnd {
                 tenant: account.id,
                 job,
                 arrived,

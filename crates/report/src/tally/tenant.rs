@@ -27,6 +27,15 @@ pub(super) struct Flight {
     pub(super) ground: Ground,
 }
 
+/// A job that has not ended.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Job {
+    pub(super) id: JobId,
+    pub(super) arrived: Nanos,
+    /// The step that told of it.
+    heard: Nanos,
+}
+
 /// Dropped jobs whose deadlines have yet to pass, since the run may end before they do.
 #[derive(Clone, Debug)]
 struct Doomed {
@@ -49,8 +58,8 @@ pub(super) struct Account {
     pub(super) latencies: Latencies,
     pub(super) blame: Blame,
     pub(super) flights: VecDeque<Flight>,
-    /// Jobs that have not ended, in order, with their arrivals.
-    pub(super) jobs: VecDeque<(JobId, Nanos)>,
+    /// In order.
+    pub(super) jobs: VecDeque<Job>,
     doomed: VecDeque<Doomed>,
     windows: Windows,
     service: Service,
@@ -111,8 +120,8 @@ impl Account {
         self.resident && self.windows.done().is_zero() && self.flights.is_empty() && !self.jobs.is_empty()
     }
 
-    pub(super) fn arrive(&mut self, at: Nanos) {
-        self.jobs.push_back((JobId(self.counts.arrived), at));
+    pub(super) fn arrive(&mut self, at: Nanos, now: Nanos) {
+        self.jobs.push_back(Job { id: JobId(self.counts.arrived), arrived: at, heard: now });
         self.counts.arrived += 1;
         if self.resident {
             self.windows.resume(at.max(self.absence.1));
@@ -164,6 +173,7 @@ impl Account {
             self.service = Service { job: flight.job, ..Service::default() };
         }
         self.service.last_grant = flight.id;
+        self.service.took += now - flight.granted.max(self.free_at);
         self.service.worth += flight.sum.worth;
         self.service.estimate += flight.sum.estimate;
         self.service.losses.bandwidth += losses.bandwidth;
@@ -174,18 +184,23 @@ impl Account {
 
     /// The oldest job, if its deadline has passed by `now`.
     pub(super) fn overdue(&self, now: Nanos) -> Option<(JobId, Nanos)> {
-        self.jobs
-            .front()
-            .copied()
-            .filter(|&(_, arrived)| self.terms.deadline.is_some_and(|it| arrived + it <= now))
+        let front = self.jobs.front()?;
+        (front.arrived + self.terms.deadline? <= now).then_some((front.id, front.arrived))
     }
 
     /// What the tenant itself knows of a late job that has not yet been ended.
     pub(super) fn case(&self, job: JobId, arrived: Nanos, now: Nanos) -> Case {
-        let first = arrived.max(self.served_at).min(now);
+        let front = self.jobs.front().filter(|front| front.id == job);
+        let first = if front.is_some() { arrived.max(self.served_at).min(now) } else { arrived };
         let unserved = Service { last_grant: GrantId(u64::MAX), ..Service::default() };
         let served = self.service.job == job && !self.service.worth.is_zero();
-        let newest = self.jobs.back().map_or(arrived, |&(_, at)| at);
+        let service = if served { self.service } else { unserved };
+        let running = self.flights.front().map_or(Nanos::ZERO, |flight| now - self.turn(flight, now).from);
+        let waited = match front {
+            Some(front) => (now - first.max(front.heard) - service.took - running, Cause::Held),
+            None => (now - first, Cause::OwnBacklog),
+        };
+        let newest = self.jobs.back().map_or(arrived, |job| job.arrived);
         Case {
             job,
             arrived,
@@ -193,7 +208,8 @@ impl Account {
             ended: now,
             deadline: self.terms.deadline.unwrap_or(Nanos::MAX),
             gap: (newest - arrived) / (self.jobs.len() as u64).saturating_sub(1),
-            service: if served { self.service } else { unserved },
+            service,
+            waited,
             absent: self.absence.1.min(now) - self.absence.0.max(first),
             rivals: Split::default(),
         }
@@ -255,9 +271,9 @@ impl Account {
     }
 
     fn end(&mut self, job: JobId, now: Nanos) {
-        if self.jobs.front().is_some_and(|&(first, _)| first == job) {
+        if self.jobs.front().is_some_and(|first| first.id == job) {
             self.jobs.pop_front();
-        } else if let Ok(position) = self.jobs.binary_search_by_key(&job, |&(id, _)| id) {
+        } else if let Ok(position) = self.jobs.binary_search_by_key(&job, |it| it.id) {
             self.jobs.remove(position);
         }
         if self.jobs.is_empty() {
@@ -273,7 +289,7 @@ impl Account {
             results.misses_for_floors += passed.for_floors;
         }
         if let Some(deadline) = self.terms.deadline {
-            for &(_, arrived) in self.jobs.iter().filter(|&&(_, arrived)| arrived + deadline <= now) {
+            for &Job { arrived, .. } in self.jobs.iter().filter(|job| job.arrived + deadline <= now) {
                 results.deadline_misses += 1;
                 results.misses_for_floors += u64::from(self.resident && lane.floor_ran_after(arrived));
             }

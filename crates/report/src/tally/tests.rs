@@ -105,7 +105,7 @@ fn a_delay_is_split_whole_among_its_causes() {
     ];
     assert_eq!(causes(&results, 0), expected);
     assert!(
-        results.to_string().contains("Largest cause: work of big that could not be cut (66% of the delay)")
+        results.to_string().contains("Largest cause of delay for a: work of big that could not be cut (66%)")
     );
 }
 
@@ -144,6 +144,22 @@ fn reloads_partitions_and_long_jobs_are_named() {
     let expected =
         [(Cause::Partition, None, 22.0), (Cause::Reload, None, 7.0), (Cause::OwnLength, None, 3.0)];
     assert_eq!(causes(&script.results(), 0), expected);
+}
+
+#[test]
+fn a_job_dropped_after_a_wait_is_explained_too() {
+    let mut script = Script::new();
+    script.join(foreground("a")).load(0).arrive(0).at(30).arrive(0).drop_job(0, 0, DropCause::Replaced);
+    assert_eq!(causes(&script.results(), 0), [(Cause::Reload, None, 30.0)]);
+}
+
+#[test]
+fn an_idle_wait_is_a_hold_only_below_a_higher_priority() {
+    for (priority, cause) in [(1, Cause::Held), (0, Cause::Unexplained)] {
+        let mut script = Script::resident([foreground("a"), Terms { priority, ..periodic("camera", 5) }]);
+        script.arrive(0).at(8).grant(0, 0, 0..10, Deadline).at(18).finish(0).complete(0, 0);
+        assert_eq!(causes(&script.results(), 0), [(cause, None, 8.0)]);
+    }
 }
 
 #[test]
