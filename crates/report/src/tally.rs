@@ -95,6 +95,7 @@ impl Tally {
             results.progress_pct = tenant::progress(*work, now);
             results.sm_ids = ending.findings.sm_ids.get(id.index()).cloned().unwrap_or_default();
         }
+        let floor_won = remarks::floor_won(all.iter().map(|tenant| &tenant.results));
         Results {
             version: Results::VERSION,
             backend: self.header.backend.clone(),
@@ -106,7 +107,10 @@ impl Tally {
             blocks: self.blocks,
             vram: self.ledger.results(),
             tenants_omitted: self.declared - all.len() as u64,
-            notes: all.iter_mut().filter_map(|tenant| tenant.remark.take()).collect(),
+            notes: floor_won
+                .into_iter()
+                .chain(all.iter_mut().filter_map(|tenant| tenant.remark.take()))
+                .collect(),
             tenants: all.into_iter().map(|tenant| tenant.results).collect(),
             warnings: self.header.warnings.clone(),
         }

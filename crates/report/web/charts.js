@@ -7,27 +7,26 @@ function drawCauses(figure, { timeline, name, late, dropped, causes, worst }) {
   const counts = Object.entries({ late, dropped }).filter(([, count]) => count).map(([kind, count]) => `${number(count, 15)} ${kind}`);
   caption(figure, `${name}: the delay of ${counts.join(" and ")} ${late + dropped === 1 ? "job" : "jobs"}`);
   const total = (parts) => parts.reduce((sum, part) => sum + part.ms, 0);
-  const shade = (words) => PALETTE[(3 + causes.findIndex((cause) => cause.words === words)) % PALETTE.length];
-  const bar = (parts, whole) => element("div", "bar", ...parts.map(({ words, ms }) => {
-    const part = swatch(shade(words));
+  const bar = (parts, whole) => element("div", "bar", ...parts.map(({ words, behind, ms }) => {
+    const part = swatch(colourOf(behind ?? words));
     part.style.width = `${(100 * ms) / whole}%`;
     part.title = `${words}: ${duration(ms * 1e3)}`;
     return part;
   }));
   const span = (text) => element("span", "", text);
-  const causeRow = (cause) => [span(cause.words), bar([cause], causes[0].ms), span(`${number((100 * cause.ms) / total(causes), 2)}%`)];
+  const causeRow = (cause) => [span(cause.words), bar([cause], causes[0].ms), span(`${((100 * cause.ms) / total(causes)).toFixed(1)}%`)];
   const longest = Math.max(...worst.map((job) => total(job.causes)));
   const jobRow = ({ job, arrived, latency, causes: parts }) => {
     const label = `job ${job} at ${instant(arrived, 1e3)}`;
     const link = timeline === null ? span(label) : button(label, () => jobViewers.get(timeline)(arrived, latency));
     return [link, bar(parts, longest), span(`took ${duration(latency)}`)];
   };
-  figure.append(element("div", "bars", ...causes.slice(0, 8).flatMap(causeRow)));
+  figure.append(element("div", "bars", ...causes.filter((cause) => cause.ms >= total(causes) / 2000).slice(0, 8).flatMap(causeRow)));
   if (worst.length) figure.append(element("p", "hint", "The jobs that took longest"), element("div", "bars", ...worst.flatMap(jobRow)));
 }
 
 /** Latency by percentile, on an axis that gives each further nine the same room. */
-function drawLatency(figure, { timeline, name, deadline, curves }) {
+function drawLatency(figure, { timeline, name, deadline, dropped, curves }) {
   const finer = DATA.timelines[timeline]?.rows.find((row) => !row.shared && row.name === name)?.latency;
   const reach = Math.min(4, Math.max(1, Math.log10(Math.max(...curves.map((curve) => curve.jobs)))));
   const nines = (percentile) => (percentile >= 100 ? reach + 0.3 : -Math.log10(1 - percentile / 100));
@@ -38,7 +37,8 @@ function drawLatency(figure, { timeline, name, deadline, curves }) {
   const data = uPlot.join(curves.map(table));
   const percentile = (at) => (at > reach + 0.1 ? "max" : at === 0 ? "min" : `p${number(100 - 100 / 10 ** at, 6)}`);
   const colour = (index) => (curves.length > 1 ? PALETTE[index % PALETTE.length] : colourOf(name));
-  caption(figure, name, curves.length > 1 ? curves.map((curve, index) => [curve.label, colour(index)]) : []);
+  const head = caption(figure, name, curves.length > 1 ? curves.map((curve, index) => [curve.label, colour(index)]) : []);
+  if (dropped && curves.length === 1) head.append(element("span", "key", `without its ${number(dropped, 15)} dropped`));
   const series = (_, index) => ({ stroke: colour(index), width: 2, spanGaps: true, fill: curves.length > 1 ? null : `${colour(0)}22`, points: { show: !finer } });
   const splits = () => [...[0, 50, 90, 99, 99.9, 99.99].map(nines).filter((at) => at <= reach - 0.05), reach + 0.3];
   const options = {
@@ -62,7 +62,7 @@ function drawOverTime(figure, { timeline, title, unit, times, lines, limits = []
   let below = times.map(() => 0);
   const heights = lines.map(({ values }) => (stacked ? (below = values.map((value, at) => value + below[at])) : values));
   const paths = stepped ? { paths: uPlot.paths.stepped({ align: 1 }) } : {};
-  const series = (line) => ({ stroke: colour(line), width: stacked ? 0 : 1.5, fill: stacked ? colour(line) : null, points: { show: false }, ...paths });
+  const series = (line) => ({ stroke: colour(line), width: stacked ? 0 : (line.width ?? 1.5), fill: stacked ? colour(line) : null, points: { show: false }, ...paths });
   const options = {
     height: 190,
     scales: { x: { time: false }, y: fromZero(Math.max(0, ...limits.map((limit) => limit.value))) },
@@ -90,29 +90,41 @@ function trailingMeans(values, count) {
 
 const bucketEnds = ({ rows, bucket, end }) => [0, ...rows[0].work.map((_, index) => Math.min(end, (index + 1) * bucket))];
 
+/** The least progress of the windows that were judged about then; null where none was. */
+function judgedWindows(row, window, bucket) {
+  let [last, age] = [null, 0];
+  return row.least.map((least) => {
+    [last, age] = least < 0 ? [last, age + bucket] : [(100 * least) / window, 0];
+    return age <= window / 4 ? last : null;
+  });
+}
+
 function drawProgress(figure, { timeline, tenants }) {
   const run = DATA.timelines[timeline];
   if (!run.rows.length || !run.end) return;
   const terms = (row) => tenants.find((tenant) => tenant.name === row.name) ?? { window: 1e6, floor: null };
-  const line = (row) => {
-    const { window } = terms(row);
-    const means = trailingMeans(row.work, Math.max(1, Math.round(Math.min(window, run.end / 4) / run.bucket)));
-    const worst = (mean, at) => (row.least[at] < 0 ? mean : Math.min(mean, (1000 * row.least[at]) / window));
-    return { name: row.name, values: [null, ...means.map((mean, at) => (mean === null ? null : worst(mean, at) / 10))] };
+  const floored = run.rows.filter((row) => terms(row).floor !== null);
+  const sliding = (row) => {
+    const means = trailingMeans(row.work, Math.max(1, Math.round(Math.min(terms(row).window, run.end / 4) / run.bucket)));
+    const colour = `${colourOf(row.name)}${floored.length ? "66" : ""}`;
+    return { name: row.name, colour, values: [null, ...means.map((mean) => (mean === null ? null : mean / 10))] };
+  };
+  const judged = (row) => {
+    const values = [null, ...judgedWindows(row, terms(row).window, run.bucket)];
+    return { name: `${row.name}, while its floor applies`, colour: colourOf(row.name), width: 2.5, values };
   };
   const floor = (row) => ({ value: terms(row).floor, label: `floor of ${row.name}, ${terms(row).floor}%`, colour: colourOf(row.name) });
-  const limits = run.rows.filter((row) => terms(row).floor !== null).map(floor);
-  const title = "Progress in each sliding window, as a share of running alone";
-  drawOverTime(figure, { timeline, title, unit: "%", times: bucketEnds(run), lines: run.rows.map(line), limits });
+  const lines = [...floored.map(judged), ...run.rows.map(sliding)];
+  drawOverTime(figure, { timeline, title: "Progress in a sliding window", unit: "%", times: bucketEnds(run), lines, limits: floored.map(floor) });
 }
 
 function drawBandwidth(figure, { timeline }) {
   const run = DATA.timelines[timeline];
   const rows = run.rows.filter((row) => row.traffic.some(Boolean));
-  if (!rows.length) return;
+  if (!rows.length) return leaveBlank(figure, "Memory bandwidth", "No traffic is known for this work.");
   const count = Math.ceil(rows[0].traffic.length / 200);
   const line = (row) => ({ name: row.name, values: [null, ...trailingMeans(row.traffic, count)] });
-  const title = `Memory traffic of finished work, over ${duration(count * run.bucket)} at a time`;
+  const title = `Memory bandwidth, over ${duration(count * run.bucket)} at a time`;
   const lines = rows.map(line).map(({ name, values }) => ({ name, values: values.map((value) => value ?? values[count]) }));
   drawOverTime(figure, { timeline, title, unit: " GB/s", times: bucketEnds(run), lines, stacked: true });
 }
@@ -126,7 +138,7 @@ function drawMemory(figure, { timeline }) {
     ...rows.map((row, index) => ({ name: row.name, values: column(index + 1) })),
     { name: "other programs", colour: COLOURS.muted, values: column(rows.length + 1) },
   ].filter((line) => line.values.some(Boolean));
-  if (!lines.length) return;
+  if (!lines.length) return leaveBlank(figure, "VRAM", "No tenant held any.");
   const limits = [{ value: memory.budget / 1024, label: `budget ${number(memory.budget / 1024)} GiB`, colour: COLOURS.ink }];
   const times = points.map(([at]) => at);
   drawOverTime(figure, { timeline, title: "VRAM", unit: " GiB", times, lines, limits, stacked: true, stepped: true });

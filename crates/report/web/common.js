@@ -39,6 +39,11 @@ function caption(figure, title, keys = []) {
   return figure.appendChild(element("figcaption", "", element("b", "", title), ...keys.map(key)));
 }
 
+/** Says why a figure has no chart. */
+function leaveBlank(figure, title, why) {
+  caption(figure, title).append(element("span", "key", why));
+}
+
 const number = (value, digits = 3) => Number(value.toPrecision(digits)).toLocaleString("en", { maximumFractionDigits: 9 });
 
 /** A length of time given in microseconds. */
@@ -110,6 +115,9 @@ function drawLimit(chart, value, label, colour) {
     ctx.moveTo(left, y(value));
     ctx.lineTo(right, y(value));
     ctx.stroke();
-    ctx.fillText(label, left + 6, y(value) - 9);
+    Object.assign(ctx, { strokeStyle: COLOURS.card, lineWidth: 4, lineJoin: "round" });
+    ctx.setLineDash([]);
+    ctx.strokeText(label, left + 6, y(value) - 10);
+    ctx.fillText(label, left + 6, y(value) - 10);
   });
 }

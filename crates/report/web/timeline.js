@@ -204,7 +204,7 @@ class TimelineView {
   }
 
   showJob(arrived, latency) {
-    const margin = Math.max(latency, this.shortestDeadline() ?? 0) * 2;
+    const margin = Math.max(latency * 1.5, (this.shortestDeadline() ?? 0) * 4);
     this.show(arrived - margin, latency + 2 * margin);
   }
 

@@ -44,7 +44,10 @@ impl<'a> Page<'a> {
 
     fn explanations(&mut self, results: &Results, timeline: Option<usize>) {
         let causes = |delays: &[Delay]| -> Value {
-            delays.iter().map(|delay| json!({"words": delay.to_string(), "ms": delay.ms})).collect()
+            delays
+                .iter()
+                .map(|delay| json!({"words": delay.to_string(), "behind": delay.behind, "ms": delay.ms}))
+                .collect()
         };
         let chart = |tenant: &TenantResults| {
             let why = tenant.explanation.as_ref()?;
@@ -73,7 +76,7 @@ impl<'a> Page<'a> {
                 Some(json!({"label": label, "jobs": found.completed, "points": points}))
             };
             let curves: Vec<Value> = runs.iter().filter_map(curve).collect();
-            (!curves.is_empty()).then(|| json!({"kind": "latency", "timeline": timeline, "name": tenant.name, "deadline": tenant.deadline_ms, "curves": curves}))
+            (!curves.is_empty()).then(|| json!({"kind": "latency", "timeline": timeline, "name": tenant.name, "deadline": tenant.deadline_ms, "dropped": tenant.dropped, "curves": curves}))
         };
         let mut tenants: Vec<_> = runs.iter().take(1).flat_map(|(_, results)| &results.tenants).collect();
         tenants.sort_by_key(|it| (it.deadline_misses == 0, it.deadline_ms.is_none()));

@@ -71,7 +71,11 @@ impl Results {
 
     /// For each tenant with late or dropped jobs, the largest causes.
     pub(crate) fn reasons(&self) -> Vec<String> {
-        self.tenants.iter().flat_map(|tenant| [tenant.why_late(), tenant.why_dropped()]).flatten().collect()
+        let reason = |tenant: &TenantResults| {
+            let sentences: Vec<String> = tenant.why_late().into_iter().chain(tenant.why_dropped()).collect();
+            (!sentences.is_empty()).then(|| format!("{}: {}.", tenant.name, sentences.join("; ")))
+        };
+        self.tenants.iter().filter_map(reason).collect()
     }
 
     /// Whether memory was ever contended, so that the governor's decisions are worth reading.
@@ -157,8 +161,7 @@ impl TenantResults {
         let (largest, share) = shares.next()?;
         let next = shares.next().filter(|&(_, share)| share >= 5.0);
         Some(format!(
-            "Largest cause of delay for {}: {largest} ({share:.0}%){}.",
-            self.name,
+            "the largest cause of delay is {largest} ({share:.0}%){}",
             next.map_or_else(String::new, |(delay, share)| format!(", then {delay} ({share:.0}%)")),
         ))
     }
@@ -177,7 +180,7 @@ impl TenantResults {
             .filter(|it| it.0 > 0)
             .map(|&(n, cause)| format!("{n} {}", drop_cause(cause)))
             .collect();
-        (!causes.is_empty()).then(|| format!("Dropped jobs of {}: {}.", self.name, list(&causes, 6)))
+        (!causes.is_empty()).then(|| format!("jobs dropped: {}", list(&causes, 6)))
     }
 }
 

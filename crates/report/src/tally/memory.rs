@@ -167,7 +167,9 @@ impl Ledger {
             }
             Note::Draining { .. } => (
                 VramAction::Draining,
-                format!("(priority {priority}) must give up {bytes} to {other} after its present job"),
+                format!(
+                    "has priority {priority}, so it must give up {bytes} to {other} after its present job"
+                ),
             ),
             Note::Spared => (VramAction::Spared, "is spared: its memory is no longer needed".into()),
             Note::ReleaseOverdue => {

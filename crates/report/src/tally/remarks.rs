@@ -5,9 +5,9 @@ use cotenant_core::Policy;
 use super::blame::Lane;
 use super::tenant::Account;
 use crate::TenantResults;
-use crate::wording::count;
+use crate::wording::{count, list};
 
-/// The one thing most worth knowing about a tenant's results, beyond the figures.
+/// Whether a tenant was starved, or has a floor that nothing tested.
 pub(super) fn about(
     account: &Account,
     results: &TenantResults,
@@ -15,10 +15,6 @@ pub(super) fn about(
     policy: Policy,
 ) -> Option<String> {
     let (name, window) = (&results.name, account.terms.window);
-    if results.misses_for_floors > 0 {
-        let deadlines = count(results.misses_for_floors, "deadline");
-        return Some(format!("The floor won over {deadlines} of {name}: the two could not both hold."));
-    }
     // A piece about as long as the window leaves windows with no progress, however well it is served.
     let stalled = results.min_window_progress_pct == Some(0.0) && account.pieces.longest() * 2 < window;
     let unprotected = results.deadline_ms.is_none() && results.floor_pct.is_none();
@@ -37,4 +33,11 @@ pub(super) fn about(
             "The floor of {name} was not judged: it never had work waiting for a whole window of {window}."
         )
     })
+}
+
+/// Whose deadlines gave way to a floor, if any did.
+pub(super) fn floor_won<'a>(tenants: impl Iterator<Item = &'a TenantResults>) -> Option<String> {
+    let lost = |it: &TenantResults| format!("{} of {}", count(it.misses_for_floors, "deadline"), it.name);
+    let losers: Vec<String> = tenants.filter(|it| it.misses_for_floors > 0).map(lost).collect();
+    (!losers.is_empty()).then(|| format!("The floor won over {}: they could not all hold.", list(&losers, 4)))
 }

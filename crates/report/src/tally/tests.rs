@@ -105,7 +105,9 @@ fn a_delay_is_split_whole_among_its_causes() {
     ];
     assert_eq!(causes(&results, 0), expected);
     assert!(
-        results.to_string().contains("Largest cause of delay for a: work of big that could not be cut (66%)")
+        results
+            .to_string()
+            .contains("a: the largest cause of delay is work of big that could not be cut (66%)")
     );
 }
 
