@@ -114,9 +114,9 @@ impl Claim {
 
     /// Whether its memory can be counted on to come free.
     pub fn is_returning_memory(&self) -> bool {
-        matches!(self.residency, Residency::Draining(_) | Residency::Releasing(_))
-            && self.timeout < Nanos::MAX
-            && self.failures == 0
+        let (Residency::Draining(cause) | Residency::Releasing(cause)) = self.residency else { return false };
+        // A victim that failed before was chosen again by counting on it; otherwise it would be spared at once.
+        self.timeout < Nanos::MAX && (self.failures == 0 || matches!(cause, ReleaseCause::EvictedFor(_)))
     }
 
     /// The tenant that it is draining for.
