@@ -47,9 +47,9 @@ pub struct Record {
 /// What it takes to resume a tenant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Frozen {
-    /// The processes that may have been handed to the driver; the others were stopped by a signal.
-    pub on_card: Vec<Process>,
-    /// What they held.
+    /// Processes that somebody else had stopped, and that are not the daemon's to continue.
+    pub stopped_before: Vec<Process>,
+    /// What the tenant held.
     pub bytes: Bytes,
 }
 
@@ -128,7 +128,7 @@ mod tests {
         let text = r#"{"version":1,"world":"w","gpu":0,"budget":8,"tenants":[{"name":"a","tree":{"root":{"pid":2,
             "started":3},"user":0,"mark":"m","members":[{"pid":2,"started":3}]},"supervised":true,"priority":1,
             "eviction":"suspend","may_evict":true,"min_residency":0,"requested":4,"reserved":false,"observed":1,
-            "frozen":{"on_card":[{"pid":5,"started":6}],"bytes":4}}]}"#;
+            "frozen":{"stopped_before":[{"pid":5,"started":6}],"bytes":4}}]}"#;
         assert_eq!(serde_json::from_str::<Books>(text).unwrap().tenants[0].charge(), Bytes(1));
     }
 

@@ -64,10 +64,10 @@ fn take_room(place: &Place, name: &str) -> Option<()> {
     record.reserved = true;
     let record = record.clone();
     books.write(place, &lock).ok()?;
-    if let Some(frozen) = &record.frozen {
+    if record.frozen.is_some() {
         let suspender =
             Suspender { checkpoints: Checkpoints::open().ok()?, nvml: Nvml::open(books.gpu?).ok()? };
-        suspender.resume(&record, frozen).ok()?;
+        suspender.resume(&record).ok()?;
         books.tenants[index].frozen = None;
         books.write(place, &lock).ok()?;
     }

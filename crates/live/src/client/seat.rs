@@ -124,12 +124,18 @@ impl Seat {
     }
 
     /// Gives up the claim. A daemon that does not hear it finds out when the processes have gone.
-    pub fn leave(&mut self) {
+    pub fn leave(&mut self, say: fn(&str)) {
         let deadline = Some(Instant::now() + FAREWELL);
         self.retry = Instant::now();
         let is_reachable = self.link.is_some() || (self.is_running() && self.reconnect());
         if is_reachable && self.send(&Request::Leave) {
-            while self.receive(deadline).is_ok_and(|reply| reply.is_some_and(|reply| reply != Reply::Left)) {}
+            while let Ok(Some(reply)) = self.receive(deadline) {
+                match reply {
+                    Reply::Left => break,
+                    Reply::Notice { text } => say(&text),
+                    _ => {}
+                }
+            }
         }
         self.hang_up();
     }

@@ -160,7 +160,7 @@ impl Tenant {
 impl Drop for Tenant {
     fn drop(&mut self) {
         if self.joined {
-            self.seat.leave();
+            self.seat.leave(|_| {});
         }
     }
 }

@@ -63,11 +63,10 @@ impl Daemon {
     pub(super) fn resume(&mut self, id: TenantId) {
         let tenant = &mut self.tenants[id];
         let (serial, record, suspender) = (tenant.serial, tenant.record.clone(), self.suspender.clone());
-        let Some(frozen) = record.frozen.clone() else { return };
+
         tenant.busy = true;
         self.errands.queue(move || {
-            let result =
-                suspender.map_err(Setback::Failed).and_then(|suspender| suspender.resume(&record, &frozen));
+            let result = suspender.map_err(Setback::Failed).and_then(|suspender| suspender.resume(&record));
             Outcome::Resumed(id, serial, result)
         });
     }
@@ -104,7 +103,7 @@ impl Daemon {
             Note::Waiting { cause } => self.keep_waiting(id, cause),
             Note::Refused { cause } => self.refuse(id, cause),
             Note::Draining { by } => self.tenants[id].draining = Some(by),
-            Note::Spared => self.tenants[id].draining = None,
+            Note::Spared => self.spare(id),
             Note::Dropped { job, .. } => self.job_dropped(id, job),
             Note::ReleaseOverdue => {
                 self.announce(id, "has not freed its memory in time, and stays charged for it")

@@ -44,12 +44,26 @@ impl Daemon {
         let jobs = &mut self.tenants[grant.tenant].jobs;
         jobs.queued = None;
         jobs.grants.push(grant.id);
+        self.serve_waiters(grant.tenant);
+        let tenant = &self.tenants[grant.tenant];
+        if tenant.jobs.holders.is_empty() || tenant.leaving {
+            self.finish_grants(grant.tenant);
+        }
+    }
+
+    /// The job in flight takes on leases again.
+    pub(super) fn spare(&mut self, id: TenantId) {
+        self.tenants[id].draining = None;
+        if !self.tenants[id].jobs.grants.is_empty() {
+            self.serve_waiters(id);
+        }
+    }
+
+    fn serve_waiters(&mut self, id: TenantId) {
+        let jobs = &mut self.tenants[id].jobs;
         for client in jobs.waiters.drain(..) {
             jobs.holders.push(client);
             self.clients.send(client, &Reply::Granted);
-        }
-        if jobs.holders.is_empty() || self.tenants[grant.tenant].leaving {
-            self.finish_grants(grant.tenant);
         }
     }
 

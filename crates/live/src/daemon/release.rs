@@ -159,32 +159,20 @@ impl Daemon {
             return self.release_failed(id, "it has become pinned");
         };
         let watch = self.watch(id);
-        let listed = watch.figures == Figures::PerProcess;
         let others = self.tenants.all().filter(|other| other.busy && other.is_releasing());
         let inbound = watch.held + others.filter_map(|other| Some(other.record.frozen.as_ref()?.bytes)).sum();
         let tenant = &mut self.tenants[id];
-        let workers: Vec<_> = tenant.record.workers().collect();
-        let frozen = tenant.record.frozen.get_or_insert(Frozen { on_card: Vec::new(), bytes: Bytes::ZERO });
         let Phase::Releasing(release) = &mut tenant.phase else { return };
-        // Processes that an earlier round stopped cannot answer the driver, and hold nothing.
-        let is_candidate = |worker: &Process| {
-            if listed { tenant.on_card.contains(worker) } else { !release.handled.contains(worker) }
-        };
-        let fresh: Vec<_> = workers.iter().copied().filter(is_candidate).collect();
-        frozen.on_card.retain(|process| !fresh.contains(process));
-        let round = Frozen { on_card: fresh.clone(), bytes: watch.held };
-        let spared = frozen.on_card.clone();
-        frozen.on_card.extend(fresh);
+        release.handled.extend(tenant.record.workers());
+        let stopped_before = tenant.record.workers().filter(|worker| worker.is_stopped()).collect();
+        let frozen = tenant.record.frozen.get_or_insert(Frozen { stopped_before, bytes: Bytes::ZERO });
         frozen.bytes = frozen.bytes.max(watch.held);
-        release.handled.extend(workers);
-        let (serial, mut record) = (tenant.serial, tenant.record.clone());
-        record.tree.members.retain(|member| !spared.contains(member));
+        let (serial, record, listed) = (tenant.serial, tenant.record.clone(), tenant.on_card.clone());
         tenant.busy = true;
         self.unsaved = true;
         self.enter(id, Stage::Acting(watch));
-        self.errands.queue(move || {
-            Outcome::Suspended(id, serial, suspender.suspend(&record, &round, listed, inbound))
-        });
+        self.errands
+            .queue(move || Outcome::Suspended(id, serial, suspender.suspend(&record, &listed, inbound)));
     }
 
     pub(super) fn suspended(&mut self, id: TenantId, result: Result<(), Setback>) {

@@ -124,7 +124,7 @@ impl Daemon {
         let requested = ask.vram.unwrap_or(vram.bytes);
         // The books that would say whether it was suspended are lost, so it is resumed to be sure.
         let doubt = (join.running && self.suspender.is_ok())
-            .then(|| Frozen { on_card: Vec::new(), bytes: requested });
+            .then(|| Frozen { stopped_before: Vec::new(), bytes: requested });
         Record {
             name: ask.name.clone(),
             tree,

@@ -244,11 +244,6 @@ impl Daemon {
         if !tenant.record.observed.is_zero() {
             self.events.push(Event::Observed { tenant: id, bytes: tenant.record.observed });
         }
-        // One that came back by itself, unknown to the books, could have any process in the driver's hands.
-        let workers = tenant.record.workers().collect();
-        if let Some(frozen) = tenant.record.frozen.as_mut().filter(|_| !tenant.clients.is_empty()) {
-            frozen.on_card = workers;
-        }
         self.journal.say(format!("{} is recovered ({})", tenant.record.name, tenant.state()));
         self.tell(id, &Reply::Admitted);
         self.unsaved = true;

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use super::checkpoint::{CallError, Checkpoints, State};
 use super::nvml::Nvml;
-use crate::books::{Frozen, Record};
+use crate::books::Record;
 use crate::system::host_memory;
 use crate::system::process::Process;
 
@@ -55,79 +55,82 @@ impl fmt::Display for Setback {
 }
 
 impl Suspender {
-    /// Moves the memory of `frozen.on_card` to the host, and stops the tenant's other processes, which could
-    /// otherwise start CUDA in memory that is no longer theirs. `listed` says that all of `on_card` are known
-    /// to hold memory; `inbound` is what suspensions under way will take of the host's, this one included.
-    pub fn suspend(
-        &self,
-        record: &Record,
-        frozen: &Frozen,
-        listed: bool,
-        inbound: Bytes,
-    ) -> Result<(), Setback> {
+    /// Moves the memory of the tenant's processes to the host, and stops those that have not started CUDA, which
+    /// could otherwise take memory that is no longer theirs. `listed` are known to hold some; `inbound` is what
+    /// the suspensions under way will take of the host's, this one included.
+    pub fn suspend(&self, record: &Record, listed: &[Process], inbound: Bytes) -> Result<(), Setback> {
         let mut held = Vec::new();
-        for &process in &frozen.on_card {
-            if let Some(state) = self.examine(process, record.tree.user, listed)? {
-                held.push((process, state));
+        // The daemon may have been started by a tenant.
+        for process in record.workers().filter(|process| process.pid != Pid::this().as_raw()) {
+            match self.secure(process, record)? {
+                Some(state) => held.push((process, state)),
+                // One that is ending has unloaded the driver.
+                None if listed.contains(&process)
+                    && process.has_driver() != Some(false)
+                    && process.is_alive() =>
+                {
+                    let why = format!("the driver cannot checkpoint process {}", process.pid);
+                    return Err(Setback::Unsupported(process, why));
+                }
+                None => {}
             }
         }
-        if let Some(&(process, _)) = held.iter().find(|&&(_, state)| state != State::Checkpointed) {
-            check_host(process, inbound)?;
-        }
-        // A root that speaks for itself runs on: it asks for a lease before it works, and resumes itself if
-        // the daemon dies.
-        let is_held = |process| held.iter().any(|&(other, _)| other == process);
-        for process in others(record).filter(|&process| !is_held(process)) {
-            process.signal(Signal::SIGSTOP, record.tree.user);
-        }
+        held.retain(|&(_, state)| state != State::Checkpointed);
+        held.iter().try_for_each(|&(process, _)| check_host(process, inbound))?;
         // All are locked before any is moved, since they may be waiting for each other's work.
         for &(process, _) in held.iter().filter(|&&(_, state)| state == State::Running) {
             self.checkpoints.lock(process, LOCK_PATIENCE)?;
         }
-        for &(process, _) in held.iter().filter(|&&(_, state)| state != State::Checkpointed) {
-            self.checkpoints.checkpoint(process)?;
-        }
-        Ok(())
+        held.iter().try_for_each(|&(process, _)| Ok(self.checkpoints.checkpoint(process)?))
     }
 
-    /// The state of a process that the driver can suspend.
-    fn examine(&self, process: Process, user: u32, listed: bool) -> Result<Option<State>, Setback> {
-        let pid = process.pid;
-        if !process.answers_to(user) {
-            let foreign = listed && process.is_alive();
-            return if foreign {
-                Err(Setback::Unsupported(process, format!("process {pid} is another user's")))
-            } else {
-                Ok(None)
-            };
-        }
-        // The driver does the work on a thread of the process itself.
-        if process.stat().is_some_and(|stat| stat.stopped) && process.has_driver() == Some(true) {
-            return Err(Setback::Failed(format!("process {pid} is stopped")));
-        }
-        match self.checkpoints.state(process) {
-            None if listed && process.has_driver() != Some(false) && process.is_alive() => {
-                Err(Setback::Unsupported(process, format!("the driver cannot checkpoint process {pid}")))
-            }
-            state => Ok(state),
-        }
-    }
-
-    pub fn resume(&self, record: &Record, frozen: &Frozen) -> Result<(), Setback> {
+    /// The state of a process that the driver can suspend. Any other is stopped.
+    fn secure(&self, process: Process, record: &Record) -> Result<Option<State>, Setback> {
         let user = record.tree.user;
-        let on_card: Vec<_> =
-            frozen.on_card.iter().copied().filter(|process| process.answers_to(user)).collect();
-        let is_stopped = |process: &Process| process.stat().is_some_and(|stat| stat.stopped);
-        let (stopped, running): (Vec<_>, Vec<_>) = on_card.into_iter().partition(is_stopped);
-        self.restore(&running, frozen.bytes, record.observed)?;
-        for process in record.workers() {
+        // The driver does the work on a thread of the process itself, so a stopped one cannot answer.
+        if was_stopped_before(record, process) && process.is_stopped() {
+            let stuck = Setback::Failed(format!("process {} is stopped", process.pid));
+            return if process.has_device_open() { Err(stuck) } else { Ok(None) };
+        }
+        if !process.answers_to(user) {
+            return Ok(None);
+        }
+        let state = if process.is_stopped() { None } else { self.checkpoints.state(process) };
+        // A root that speaks for itself runs on: it asks for a lease before it works, and resumes itself if
+        // the daemon dies.
+        if state.is_some() || process == record.tree.root {
+            return Ok(state);
+        }
+        process.signal(Signal::SIGSTOP, user);
+        if !process.has_device_open() {
+            return Ok(None);
+        }
+        // It may have started CUDA just before it stopped.
+        process.signal(Signal::SIGCONT, user);
+        let state = self.checkpoints.state(process);
+        if state.is_none() {
+            process.signal(Signal::SIGSTOP, user);
+        }
+        Ok(state)
+    }
+
+    pub fn resume(&self, record: &Record) -> Result<(), Setback> {
+        let user = record.tree.user;
+        let own = record.workers().filter(|process| process.answers_to(user));
+        let own: Vec<_> =
+            own.filter(|&process| !(was_stopped_before(record, process) && process.is_stopped())).collect();
+        let (stopped, running): (Vec<_>, Vec<_>) = own.iter().partition(|process| process.is_stopped());
+        let needed = record.frozen.as_ref().map_or(Bytes::ZERO, |frozen| frozen.bytes) - record.observed;
+        self.restore(&running, needed)?;
+        // A stop that is still pending does not show, so all are continued.
+        for process in own {
             process.signal(Signal::SIGCONT, user);
         }
         // Somebody else may have stopped a process after the driver took it.
-        self.restore(&stopped, frozen.bytes, record.observed)
+        self.restore(&stopped, needed)
     }
 
-    fn restore(&self, processes: &[Process], bytes: Bytes, present: Bytes) -> Result<(), Setback> {
+    fn restore(&self, processes: &[Process], needed: Bytes) -> Result<(), Setback> {
         let states: Vec<_> = processes
             .iter()
             .filter_map(|&process| Some((process, self.checkpoints.state(process)?)))
@@ -135,7 +138,7 @@ impl Suspender {
         let away: Vec<_> = states.iter().filter(|&&(_, state)| state == State::Checkpointed).collect();
         if !away.is_empty() {
             // A restore that runs out of memory leaves the process beyond any later one.
-            let (free, needed) = (self.nvml.usage().map_err(Setback::Failed)?.free, bytes - present);
+            let free = self.nvml.usage().map_err(Setback::Failed)?.free;
             if free < needed {
                 return Err(Setback::NoRoom { free, needed });
             }
@@ -150,9 +153,8 @@ impl Suspender {
     }
 }
 
-/// The tenant's processes but for its root, and for this one, which a tenant may have started.
-fn others(record: &Record) -> impl Iterator<Item = Process> {
-    record.workers().filter(|&process| process != record.tree.root && process.pid != Pid::this().as_raw())
+fn was_stopped_before(record: &Record, process: Process) -> bool {
+    record.frozen.as_ref().is_some_and(|frozen| frozen.stopped_before.contains(&process))
 }
 
 fn check_host(process: Process, inbound: Bytes) -> Result<(), Setback> {

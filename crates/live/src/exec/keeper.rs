@@ -64,7 +64,7 @@ pub fn run(
     let seat = Seat::take(place, exec.ask.name.clone(), Request::Join(Box::new(join)))?;
     let mut keeper = Keeper { exec, seat, signals, front, mask, mark, say, command: None, helper: None };
     let code = keeper.await_admission().transpose().unwrap_or_else(|| keeper.supervise());
-    keeper.seat.leave();
+    keeper.seat.leave(say);
     code
 }
 
@@ -164,10 +164,7 @@ impl Keeper<'_> {
             }
             // Processes that a suspension has stopped could not act on it.
             if matches!(signal, Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTERM) {
-                for process in census::descendants()
-                    .into_iter()
-                    .filter(|process| process.stat().is_some_and(|stat| stat.stopped))
-                {
+                for process in census::descendants().into_iter().filter(|process| process.is_stopped()) {
                     process.signal(Signal::SIGCONT, geteuid().as_raw());
                 }
             }

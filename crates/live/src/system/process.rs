@@ -72,6 +72,10 @@ impl Process {
         self.stat().is_some()
     }
 
+    pub fn is_stopped(self) -> bool {
+        self.stat().is_some_and(|stat| stat.stopped)
+    }
+
     /// Whether the process is alive and wholly `user`'s, so that acting on it for that user lends no rights.
     pub fn answers_to(self, user: u32) -> bool {
         let owned = || {
@@ -117,6 +121,13 @@ impl Process {
         let maps = fs::read(format!("/proc/{}/maps", self.pid)).ok()?;
         let maps = String::from_utf8_lossy(&maps);
         Some(maps.contains("/libcuda.so") || maps.contains("/dev/nvidia"))
+    }
+
+    pub fn has_device_open(self) -> bool {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten().flatten();
+        descriptors
+            .filter_map(|entry| entry.path().read_link().ok())
+            .any(|file| file.to_string_lossy().contains("/dev/nvidia"))
     }
 
     /// Whether it started with `entry` (NAME=VALUE) in its environment; nothing if that reads as empty, as it
