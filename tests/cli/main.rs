@@ -4,5 +4,6 @@ mod devices;
 mod examples;
 mod import;
 mod init;
+mod live;
 mod run;
 mod support;

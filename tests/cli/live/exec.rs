@@ -1,0 +1,201 @@
+//! `exec` stands for its command: codes, signals, streams and terminals.
+
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use super::rig::{Program, Rig, eventually, signal};
+use crate::support::Outcome;
+
+const BOOKS_ONLY: &str = "--no-device --vram-budget 10GiB";
+
+#[test]
+fn the_commands_code_output_and_arguments_pass_through() {
+    let rig = Rig::new(BOOKS_ONLY);
+    let outcome = rig.run(r#"exec --name a --vram 9GiB --priority -5 -- sh -c 'echo "$1|$COTENANT_TENANT"; exit 7' sh '--x $y'"#);
+    assert_eq!((outcome.code, outcome.stdout.as_str(), outcome.stderr.as_str()), (Some(7), "--x $y|a\n", ""));
+    rig.run("exec --name a --vram 9GiB --no-wait -- sh -c 'kill -9 $$'").exits(137);
+    rig.run("exec --name a --vram 9GiB --no-wait -- no-such-program").exits(127).complains("no-such-program");
+    rig.run("exec --name a --vram 9GiB --no-wait -- /").exits(126);
+    assert_eq!(rig.status().tenants, []);
+}
+
+#[test]
+fn the_command_inherits_no_blocked_signal_and_no_descriptor() {
+    let rig = Rig::new(BOOKS_ONLY);
+    for probe in ["grep -E ^Sig(Blk|Ign) /proc/self/status", "ls /proc/self/fd"] {
+        let words: Vec<_> = probe.split(' ').collect();
+        let bare = Outcome::of(Command::new(words[0]).args(&words[1..])).exits(0);
+        assert_eq!(rig.run(&format!("exec -- {probe}")).exits(0).stdout, bare.stdout);
+    }
+}
+
+#[test]
+fn a_request_waits_in_order_of_priority_or_says_who_holds_the_memory() {
+    let rig = Rig::new(BOOKS_ONLY);
+    let holder = rig.tenant("holder", 9, "");
+    for impatience in ["--no-wait", "--timeout 50ms"] {
+        let outcome = rig.run(&format!("exec --name llm --vram 9GiB --priority 5 {impatience} -- echo ran"));
+        assert_eq!(outcome.exits(1).complains("holder holds 9 GiB").stdout, "");
+    }
+    let mut low = rig.ask("low", 9, "");
+    low.await_text("low waits");
+    let mut high = rig.ask("high", 9, "--priority 1");
+    high.await_text("high waits");
+    rig.run("status").prints("9 GiB of 10 GiB used").prints("high waits: there is no room");
+    let status = rig.run("status --json").json();
+    assert_eq!((&status["budget_mib"], &status["used_mib"]), (&10240.into(), &9216.into()));
+    let row = |index: usize| {
+        ["name", "state", "reserved_mib"].map(|field| status["tenants"][index][field].to_string())
+    };
+    assert_eq!([row(0), row(1)], [["\"holder\"", "\"resident\"", "9216"], ["\"low\"", "\"waiting\"", "0"]]);
+    holder.finish();
+    high.await_holding();
+    high.finish();
+    low.await_holding();
+}
+
+#[test]
+fn what_can_never_be_admitted_is_refused_with_the_reason() {
+    let rig = Rig::new(&format!("{BOOKS_ONLY} --max-tenants 2"));
+    let _a = rig.tenant("a", 1, "");
+    rig.run("exec --name a -- true").exits(1).complains("already present");
+    let _b = rig.tenant("b", 1, "");
+    rig.run("exec --name c -- true").exits(1).complains("limit of 2 tenants");
+    assert_eq!((rig.status().used_mib, rig.status().refusals), (2048, 2));
+}
+
+#[test]
+fn bad_options_and_a_missing_daemon_run_nothing() {
+    let rig = Rig::idle();
+    for options in [
+        "--vram 9",
+        "--vram -1GiB",
+        "--vram 99999999999TiB",
+        "--name ''",
+        "--name '\x1b[2J'",
+        "--unload '\"'",
+        "--pinned --terminate",
+    ] {
+        assert_eq!(rig.run(&format!("exec {options} -- echo ran")).exits(2).stdout, "", "{options}");
+    }
+    assert_eq!(rig.run("exec -- echo ran").exits(3).complains("cotenant serve").stdout, "");
+    rig.run("status").exits(3).complains("no daemon answers");
+}
+
+#[test]
+fn signals_reach_the_command() {
+    let rig = Rig::new(BOOKS_ONLY);
+    let script = "trap 'echo got USR1' USR1; trap 'exit 42' TERM; echo ready; while :; do sleep 0.01; done";
+    let mut program = rig.exec(&format!("-- sh -c \"{script}\""));
+    program.await_text("ready");
+    signal(program.pid(), Signal::SIGUSR1);
+    program.await_text("got USR1");
+    signal(program.pid(), Signal::SIGTERM);
+    assert_eq!(program.wait().code(), Some(42));
+}
+
+#[test]
+fn a_signal_ends_a_wait_for_admission() {
+    let rig = Rig::new(BOOKS_ONLY);
+    let _holder = rig.tenant("holder", 9, "");
+    for (ending, code) in [(Signal::SIGTERM, Some(143)), (Signal::SIGKILL, None)] {
+        let mut waiter = rig.ask("waiter", 9, "");
+        waiter.await_text("waits");
+        signal(waiter.pid(), ending);
+        assert_eq!(waiter.wait().code(), code);
+        rig.await_state("waiter", "absent");
+    }
+}
+
+#[test]
+fn a_signal_ends_a_command_that_a_suspension_has_stopped() {
+    let rig = Rig::new("");
+    let mut low = rig.exec("--name low --vram 8GiB -- sh -c 'echo ready; read never'");
+    low.await_text("ready");
+    let _high = rig.tenant("high", 8, "--priority 1");
+    signal(low.pid(), Signal::SIGTERM);
+    assert_eq!(low.wait().code(), Some(143));
+}
+
+#[test]
+fn the_reservation_outlasts_either_process_of_exec() {
+    let rig = Rig::new(BOOKS_ONLY);
+    for (front, keeper) in [(true, false), (false, true), (true, true)] {
+        let mut tenant = rig.tenant("a", 8, "");
+        let victims = [keeper.then(|| tenant.keeper().unwrap()), front.then_some(tenant.pid())];
+        victims.into_iter().flatten().for_each(|pid| signal(pid, Signal::SIGKILL));
+        rig.stays("a", "resident");
+        assert_eq!(rig.entry("a").unwrap().pids, [tenant.worker().unwrap()]);
+        tenant.end_input();
+        assert_eq!(tenant.wait().success(), !front);
+        rig.await_state("a", "absent");
+    }
+}
+
+#[test]
+fn exec_returns_with_its_command_while_a_daemonised_child_keeps_the_memory() {
+    let rig = Rig::new(BOOKS_ONLY);
+    let line =
+        "exec --name a --vram 8GiB -- sh -c 'env -i setsid sleep 60 >/dev/null 2>&1 & echo $!; exit 5'";
+    let orphan: i32 = rig.run(line).exits(5).stdout.trim().parse().unwrap();
+    let entry = rig.entry("a");
+    signal(orphan, Signal::SIGKILL);
+    assert_eq!(entry.map(|entry| (entry.reserved_mib, entry.pids)), Some((8192, vec![orphan])));
+    rig.await_state("a", "absent");
+}
+
+#[test]
+fn a_tenant_started_by_a_tenant_is_charged_once() {
+    let rig = Rig::new("");
+    let inner = format!("'{}' exec --name inner --vram 4GiB -- program 4096", env!("CARGO_BIN_EXE_cotenant"));
+    let mut outer = rig.exec(&format!("--name outer --vram 1GiB -- {inner}"));
+    outer.await_holding();
+    assert_eq!(rig.status().used_mib, 5120);
+    outer.finish();
+}
+
+/// Runs `exec` as the leader of a session on a terminal, types `keys` once the command is ready, and hangs up.
+fn on_a_terminal(rig: &Rig, script: &str, keys: &[u8]) -> Program {
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    nix::fcntl::fcntl(&terminal.master, nix::fcntl::FcntlArg::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC))
+        .unwrap();
+    let name = nix::unistd::ttyname(&terminal.slave).unwrap();
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", r#"exec setsid --wait --ctty "$@" <"$0""#])
+        .arg(name)
+        .arg(env!("CARGO_BIN_EXE_cotenant"));
+    command.args(["exec", "--socket"]).arg(rig.socket()).args(["--", "sh", "-c", script]);
+    let mut program = Program::start(command);
+    program.await_text("ready");
+    let mut master = std::fs::File::from(terminal.master);
+    master.write_all(keys).unwrap();
+    if !keys.is_empty() {
+        program.wait();
+    }
+    program
+}
+
+#[test]
+fn the_command_has_the_terminal() {
+    let rig = Rig::new(BOOKS_ONLY);
+    on_a_terminal(&rig, "echo ready; read line; test -t 0 && echo typed $line", b"hello\n")
+        .await_text("typed hello");
+    let counting = "trap 'echo INT' INT; echo ready; sleep 5; sleep 0.3; echo over";
+    let mut program = on_a_terminal(&rig, counting, b"\x03");
+    program.await_text("over");
+    assert_eq!(program.said.matches("INT").count(), 1, "Ctrl-C must come once");
+    let status = on_a_terminal(&rig, "echo ready; exec sleep 20", b"\x03").wait();
+    assert!(
+        !status.success() && status.code() != Some(130),
+        "exec must die of Ctrl-C: {:?}",
+        status.signal()
+    );
+    let mut program =
+        on_a_terminal(&rig, "trap 'echo hung up; exit' HUP; echo ready; while :; do sleep 0.01; done", b"");
+    program.await_text("hung up");
+    eventually("all have left", || rig.status().tenants.is_empty().then_some(()));
+}

@@ -1,0 +1,12 @@
+//! The daemon and its clients, with real processes and a stub driver.
+#![allow(clippy::disallowed_methods, reason = "real processes run on the real clock")]
+
+mod bug_reports;
+mod clients;
+mod eviction;
+mod exec;
+mod leases;
+mod random;
+mod restarts;
+mod rig;
+mod serve;
