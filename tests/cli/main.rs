@@ -7,3 +7,5 @@ mod init;
 mod live;
 mod run;
 mod support;
+mod cuda;
+mod stub_driver;

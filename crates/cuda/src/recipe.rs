@@ -299,8 +299,8 @@ mod tests {
                 let bursts =
                     u64::from(found.rounds) * u64::from(found.bursts) + u64::from(found.extra_bursts);
                 let steps = u64::from(found.tail) + 16 * bursts;
-                let words = u64::from(found.moving.saturating_sub(1)) * u64::from(threads)
-                    + u64::from(found.words);
+                let words =
+                    u64::from(found.moving.saturating_sub(1)) * u64::from(threads) + u64::from(found.words);
                 let close = |found: u64, due: f64| (found as f64 - due).abs() <= due * 0.01;
                 assert!(close(steps * 8 * u64::from(blocks * threads), flops), "{recipe:?} {found:?}");
                 assert!(

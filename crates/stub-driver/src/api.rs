@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use crate::kernels::{self, Launch, gpcs_for};
 use crate::state::{
-    CURRENT, Function, ILLEGAL_ADDRESS, INVALID_CLUSTER_SIZE, INVALID_HANDLE, INVALID_VALUE, Object, Outcome, PRIMARY, Place,
-    State, current, ready, serve,
+    CURRENT, Function, ILLEGAL_ADDRESS, INVALID_CLUSTER_SIZE, INVALID_HANDLE, INVALID_VALUE, Object, Outcome,
+    PRIMARY, Place, State, current, ready, serve,
 };
 
 macro_rules! export {
@@ -56,7 +56,15 @@ impl Config {
         let attributes = unsafe { std::slice::from_raw_parts(self.attributes, self.count as usize) };
         let value = |id| attributes.iter().find(|attribute| attribute[0] == id).map(|attribute| attribute[2]);
         let (cluster, cooperative) = (value(4).unwrap_or(1), value(2) == Some(1));
-        Launch { function, blocks: self.grid[0], threads: self.block[0], shared: self.shared, cluster, cooperative, stream: self.stream }
+        Launch {
+            function,
+            blocks: self.grid[0],
+            threads: self.block[0],
+            shared: self.shared,
+            cluster,
+            cooperative,
+            stream: self.stream,
+        }
     }
 }
 
@@ -66,7 +74,10 @@ fn clusters_at_once(state: &mut State, launch: &Launch) -> Outcome<u32> {
         return Ok(0);
     }
     let each = state.card.occupancy(launch.threads, launch.function.registers, launch.shared);
-    Ok(gpcs_for(&state.card, &place, launch.cluster).iter().map(|sms| sms.len() as u32 * each / launch.cluster).sum())
+    Ok(gpcs_for(&state.card, &place, launch.cluster)
+        .iter()
+        .map(|sms| sms.len() as u32 * each / launch.cluster)
+        .sum())
 }
 
 fn check(state: &mut State, launch: &Launch) -> Outcome {
@@ -88,7 +99,10 @@ fn number_after(ptx: &str, label: &str) -> Option<u32> {
 }
 
 fn report_leaks(state: &State) {
-    let owned = state.objects.values().filter(|object| !matches!(object, Object::Function(_) | Object::Description(_)));
+    let owned = state
+        .objects
+        .values()
+        .filter(|object| !matches!(object, Object::Function(_) | Object::Description(_)));
     if std::env::var_os("STUB_LEAKS").is_some() {
         eprintln!("stub driver: {} leaks", owned.count() + state.allocations.len());
     }

@@ -66,7 +66,9 @@ pub unsafe fn run(state: &mut State, launch: &Launch, parameters: *mut *mut c_vo
     let count = || u64::from(unsafe { parameter::<u32>(parameters, 1) });
     let wide = |index| unsafe { parameter::<u64>(parameters, index) };
     let nanoseconds = match launch.function.name.as_str() {
-        "fill" => state.allocation(first, 16 * count()).map(|source| source.patterned = count()).map(|()| GAP_NS)?,
+        "fill" => {
+            state.allocation(first, 16 * count()).map(|source| source.patterned = count()).map(|()| GAP_NS)?
+        }
         "verify" => {
             let wrong = count().saturating_sub(state.allocation(first, 16 * count())?.patterned);
             state.update(wide(2), 0, |sum| sum + wrong).map(|()| GAP_NS)?
@@ -104,12 +106,17 @@ fn absences(state: &mut State, reports: u64, capacity: u64, duration: u64) -> Ou
 }
 
 fn work(state: &mut State, launch: &Launch, args: &Arguments) -> Outcome<Effort> {
-    let (loads, burst, step_cycles) = if launch.function.name == "fp32" { (1, 16.0, 1.0) } else { (1, 8.0, 2.0) };
+    let (loads, burst, step_cycles) =
+        if launch.function.name == "fp32" { (1, 16.0, 1.0) } else { (1, 8.0, 2.0) };
     let steps = burst * (f64::from(args.rounds) * f64::from(args.bursts) + f64::from(args.extra_bursts));
-    let words = args.moving.checked_sub(1).map_or(0, |full| u64::from(full) * loads * u64::from(launch.threads) + u64::from(args.words));
+    let words = args
+        .moving
+        .checked_sub(1)
+        .map_or(0, |full| u64::from(full) * loads * u64::from(launch.threads) + u64::from(args.words));
     if words > 0 {
         let regions = u64::from(args.regions).min(u64::from(args.first_region) + u64::from(launch.blocks));
-        let (start, end) = (u64::from(args.first_region) * u64::from(args.span), regions * u64::from(args.span));
+        let (start, end) =
+            (u64::from(args.first_region) * u64::from(args.span), regions * u64::from(args.span));
         let readable = state.allocation(args.source, 16 * end)?.patterned >= end;
         let target = state.allocation(args.target, 16 * end)?;
         let wraps = args.first_region + launch.blocks >= args.regions + args.first_region;
@@ -130,10 +137,17 @@ fn tiles(state: &mut State, launch: &Launch, args: &Arguments) -> Outcome<Effort
     if launch.shared < needed || args.cluster != launch.cluster || !args.span.is_multiple_of(args.cluster) {
         return Err(ILLEGAL_ADDRESS);
     }
-    state.allocation(args.source, 16 * u64::from(args.regions) * u64::from(args.words) * u64::from(args.span))?;
+    state.allocation(
+        args.source,
+        16 * u64::from(args.regions) * u64::from(args.words) * u64::from(args.span),
+    )?;
     let bytes = 16.0 * f64::from(args.span) * f64::from(args.rounds);
     let cycles = bytes * f64::from(args.bursts) / 128.0 / f64::from(launch.threads.div_ceil(32));
-    Ok(Effort { counted: args.rounds.wrapping_mul(args.bursts), cycles, bytes: bytes / f64::from(args.cluster) })
+    Ok(Effort {
+        counted: args.rounds.wrapping_mul(args.bursts),
+        cycles,
+        bytes: bytes / f64::from(args.cluster),
+    })
 }
 
 fn tenant(state: &mut State, launch: &Launch, args: Arguments) -> Outcome {
@@ -141,7 +155,11 @@ fn tenant(state: &mut State, launch: &Launch, args: Arguments) -> Outcome {
     if args.one != 1.0 || args.zero != 0 || (args.arrivals != 0) != launch.cooperative {
         return Err(INVALID_VALUE);
     }
-    let effort = if launch.function.name.ends_with("tiles") { tiles(state, launch, &args) } else { work(state, launch, &args) }?;
+    let effort = if launch.function.name.ends_with("tiles") {
+        tiles(state, launch, &args)
+    } else {
+        work(state, launch, &args)
+    }?;
     state.tenant_kernels += u64::from(args.stamp == 0 && effort.counted > 0);
     let fault = FAULT.split_once(':').filter(|(_, nth)| state.tenant_kernels >= nth.parse().unwrap());
     let fault = fault.map_or("", |(kind, _)| kind);
@@ -153,7 +171,8 @@ fn tenant(state: &mut State, launch: &Launch, args: Arguments) -> Outcome {
 
     let sms = state.stream(launch.stream)?.place.sms.clone();
     let rows = f64::from(launch.blocks.div_ceil(sms.len() as u32));
-    let on_sm = rows * (effort.cycles * f64::from(launch.threads.div_ceil(32))).max(effort.bytes / 48.0) / Card::CLOCK;
+    let on_sm = rows * (effort.cycles * f64::from(launch.threads.div_ceil(32))).max(effort.bytes / 48.0)
+        / Card::CLOCK;
     let mut time = GAP_NS + on_sm.max(f64::from(launch.blocks) * effort.bytes / state.card.bandwidth);
     let mut arrived = 0;
     state.update(args.ledger, 1, |before| {
@@ -180,7 +199,9 @@ fn account(state: &mut State, args: &Arguments, sms: &[u32], blocks: u32, counte
         let positions = count * (u64::from(args.first_block) + first + 1) + stride * count * (count - 1) / 2;
         let slot = 4 + 4 * u64::from(sm);
         state.update(args.ledger, slot, |sum| sum + count)?;
-        state.update(args.ledger, slot + 1, |sum| sum.wrapping_add(positions.wrapping_mul(u64::from(counted) + 1)))?;
+        state.update(args.ledger, slot + 1, |sum| {
+            sum.wrapping_add(positions.wrapping_mul(u64::from(counted) + 1))
+        })?;
     }
     Ok(())
 }

@@ -18,7 +18,10 @@
 //! To take a symbol away, change its name in a copy of the built library.
 
 #![allow(unsafe_code, non_snake_case, missing_docs, reason = "these are libcuda's functions")]
-#![allow(clippy::undocumented_unsafe_blocks, reason = "each pointer is one that cuda.h makes the caller vouch for")]
+#![allow(
+    clippy::undocumented_unsafe_blocks,
+    reason = "each pointer is one that cuda.h makes the caller vouch for"
+)]
 #![allow(clippy::disallowed_methods, reason = "work takes real time")]
 
 mod api;

@@ -104,7 +104,8 @@ pub fn serve(name: &'static str, body: impl FnOnce(&mut State) -> Outcome) -> i3
             return code.parse().unwrap();
         }
     }
-    let needs_context = !["cuInit", "cuDriver", "cuDevice", "cuCtxSet"].iter().any(|start| name.starts_with(start));
+    let needs_context =
+        !["cuInit", "cuDriver", "cuDevice", "cuCtxSet"].iter().any(|start| name.starts_with(start));
     if needs_context && (current().is_none() || state.retains == 0) {
         return INVALID_CONTEXT;
     }
@@ -164,7 +165,13 @@ impl State {
     }
 
     pub fn free_memory(&self) -> u64 {
-        let used: u64 = self.allocations.values().map(|held| held.size).filter(|&size| size >= PAGE / 2).map(|size| size.next_multiple_of(PAGE)).sum();
+        let used: u64 = self
+            .allocations
+            .values()
+            .map(|held| held.size)
+            .filter(|&size| size >= PAGE / 2)
+            .map(|size| size.next_multiple_of(PAGE))
+            .sum();
         self.card.memory - CONTEXT_BYTES - used
     }
 
@@ -176,7 +183,8 @@ impl State {
             return Err(OUT_OF_MEMORY);
         }
         self.next += 1;
-        let (address, bytes) = ((self.next as u64) << 40, vec![0; if size <= BACKED { size as usize } else { 0 }]);
+        let (address, bytes) =
+            ((self.next as u64) << 40, vec![0; if size <= BACKED { size as usize } else { 0 }]);
         self.allocations.insert(address, Allocation { size, bytes, patterned: 0 });
         Ok(address)
     }
@@ -184,7 +192,10 @@ impl State {
     /// The allocation that holds so many bytes from `address`.
     pub fn allocation(&mut self, address: u64, size: u64) -> Outcome<&mut Allocation> {
         let offset = address % (1 << 40);
-        self.allocations.get_mut(&(address - offset)).filter(|held| offset + size <= held.size).ok_or(ILLEGAL_ADDRESS)
+        self.allocations
+            .get_mut(&(address - offset))
+            .filter(|held| offset + size <= held.size)
+            .ok_or(ILLEGAL_ADDRESS)
     }
 
     pub fn bytes(&mut self, address: u64, size: usize) -> Outcome<&mut [u8]> {

@@ -4,3 +4,4 @@ pub mod check;
 pub mod expect;
 pub mod run;
 pub mod validate;
+pub mod selftest;

@@ -30,7 +30,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
     calibration.warnings.iter().for_each(output::warn);
     let profile = calibration.profile;
     let Some((path, mut file)) = file else { return output::print(profile.to_ron()) };
-    file.write_all(profile.to_ron().as_bytes()).and_then(|()| file.commit()).map_err(Failure::writing(path))?;
+    file.write_all(profile.to_ron().as_bytes())
+        .and_then(|()| file.commit())
+        .map_err(Failure::writing(path))?;
     let path = path.display();
     output::print(format_args!(
         "{}: {} SMs, {:.1} TFLOP/s, {:.0} GB/s, {:.1} us from launch to completion\n\

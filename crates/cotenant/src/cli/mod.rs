@@ -15,6 +15,7 @@ mod output;
 mod replay;
 mod report;
 mod run;
+mod selftest;
 mod serve;
 mod status;
 mod validate;
@@ -52,6 +53,7 @@ enum Command {
     Validate(validate::Args),
     Devices(devices::Args),
     Calibrate(calibrate::Args),
+    Selftest(selftest::Args),
     Completions(completions::Args),
 }
 
@@ -71,6 +73,7 @@ impl Command {
             Self::Validate(args) => validate::run(args),
             Self::Devices(args) => devices::run(args),
             Self::Calibrate(args) => calibrate::run(args),
+            Self::Selftest(args) => selftest::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

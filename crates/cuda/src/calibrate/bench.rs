@@ -46,7 +46,9 @@ impl Bench {
     /// A stream on at least so many SMs, unless the driver makes no partitions.
     pub fn partition(&self, profile: &Profile, sms: u32) -> Result<Option<Stream>, GpuError> {
         let cut = profile.partition(SplitMode::default(), &[Sms::Count(sms)]).map_err(GpuError::from);
-        match cut.and_then(|cut| Partitions::new(&self.hardware, cut, SplitMode::default()).stream(TenantId(0), 0)) {
+        match cut
+            .and_then(|cut| Partitions::new(&self.hardware, cut, SplitMode::default()).stream(TenantId(0), 0))
+        {
             Err(GpuError::Unsupported { .. }) => Ok(None),
             other => other.map(Some),
         }

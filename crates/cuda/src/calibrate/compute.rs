@@ -30,7 +30,9 @@ pub fn steadiness(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuErr
     let warps = *profile.limits.threads / 32;
     let mut worst: f64 = 0.0;
     for _ in 0..5 {
-        worst = worst.max((gflops_per_sm(bench, Math::Fp32, warps)? / *profile.compute.fp32_gflops_per_sm - 1.0).abs());
+        worst = worst.max(
+            (gflops_per_sm(bench, Math::Fp32, warps)? / *profile.compute.fp32_gflops_per_sm - 1.0).abs(),
+        );
     }
     if worst > 0.02 {
         bench.warnings.push(format!(

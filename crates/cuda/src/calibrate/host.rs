@@ -25,7 +25,11 @@ fn absences(bench: &Bench) -> Result<Vec<(f64, f64)>, DriverError> {
     hardware.kernels.absences(&hardware.stream, WATCH, &reports)?;
     hardware.stream.drain(WATCH)?;
     let fields = reports.read(usize::MAX)?;
-    Ok(fields[1..].chunks_exact(2).take(fields[0] as usize).map(|pair| (pair[0] as f64, pair[1] as f64)).collect())
+    Ok(fields[1..]
+        .chunks_exact(2)
+        .take(fields[0] as usize)
+        .map(|pair| (pair[0] as f64, pair[1] as f64))
+        .collect())
 }
 
 /// Warns if other programs are using the card.
@@ -61,7 +65,8 @@ const CHAIN: usize = 100;
 fn chain(bench: &mut Bench, marked: bool) -> Result<f64, DriverError> {
     let Bench { hardware, workspace, .. } = bench;
     let (limits, stream) = (hardware.limits(), &hardware.stream);
-    let kernel = Loaded::new(hardware, Recipe::wave(limits, limits.sms, Work { steps: 800.0, ..Work::default() }))?;
+    let kernel =
+        Loaded::new(hardware, Recipe::wave(limits, limits.sms, Work { steps: 800.0, ..Work::default() }))?;
     let markers = (0..CHAIN).map(|_| stream.marker()).collect::<Result<Vec<_>, _>>()?;
     let clock = Clock::start();
     hardware.kernels.linger(stream, &Geometry::plain(1, 32), Nanos::micros(200), None)?;
@@ -85,13 +90,15 @@ pub fn memory(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> 
     let asked = Bytes::mib(64);
     let (before, held) = (device.memory()?.0, Buffer::new(device, asked + Bytes(1))?);
     let page = before - device.memory()?.0 - asked;
-    profile.memory.page = if page.0.is_power_of_two() { Figure::Measured(page) } else { profile.memory.page.assumed() };
+    profile.memory.page =
+        if page.0.is_power_of_two() { Figure::Measured(page) } else { profile.memory.page.assumed() };
     drop(held);
 
     let large = Bytes::gib(8).min(free / 2);
     let (small_times, large_times) = (allocation_us(bench, asked)?, allocation_us(bench, large)?);
     let gib = ((large - asked).0 as f64 / Bytes::gib(1).0 as f64).max(0.01);
-    let line = |small: f64, large: f64| Figure::Measured((rounded(small), rounded((large - small).max(0.0) / gib)));
+    let line =
+        |small: f64, large: f64| Figure::Measured((rounded(small), rounded((large - small).max(0.0) / gib)));
     profile.memory.allocate_us = line(small_times.0, large_times.0);
     profile.memory.free_us = line(small_times.1, large_times.1);
 
@@ -120,7 +127,9 @@ fn allocation_us(bench: &Bench, size: Bytes) -> Result<(f64, f64), DriverError> 
 /// Starts a second process, to see what its context takes and how the driver shares time with it.
 pub fn processes(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
     if !worker::has_entry() {
-        bench.warnings.push("this program cannot start workers, so the figures for processes are another card's".into());
+        bench.warnings.push(
+            "this program cannot start workers, so the figures for processes are another card's".into(),
+        );
         return Ok(());
     }
     let (before, mut rival) = (bench.hardware.device.memory()?.0, Worker::start()?);

@@ -44,8 +44,11 @@ impl CudaGpu {
     pub fn calibrate(&mut self, mut starting: impl FnMut(&str)) -> Result<Calibration, GpuError> {
         let version = self.hardware.limits().cuda_version;
         let mut profile = carried_over(self.layout.clone());
-        profile.origin =
-            format!("Measured by `cotenant calibrate`, with a driver for CUDA {}.{}.", version / 1000, version % 1000 / 10);
+        profile.origin = format!(
+            "Measured by `cotenant calibrate`, with a driver for CUDA {}.{}.",
+            version / 1000,
+            version % 1000 / 10
+        );
         let mut bench = Bench::new(&self.hardware)?;
         for (subject, probe) in PROBES {
             starting(subject);
@@ -53,7 +56,10 @@ impl CudaGpu {
         }
         let warnings = bench.finish()?;
         profile.validate().map_err(|error| {
-            GpuError::Failed(format!("the measurements make no sense ({}); is another program using the card?", error.message))
+            GpuError::Failed(format!(
+                "the measurements make no sense ({}); is another program using the card?",
+                error.message
+            ))
         })?;
         Ok(Calibration { profile, warnings })
     }

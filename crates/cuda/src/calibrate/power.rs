@@ -29,7 +29,9 @@ struct Sustained {
 pub fn draws(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
     let hardware = bench.hardware.clone();
     let Some(meter) = Meter::open(&hardware.device) else {
-        bench.warnings.push("NVML gives no power readings for this card, so the figures for power are another card's".into());
+        bench.warnings.push(
+            "NVML gives no power readings for this card, so the figures for power are another card's".into(),
+        );
         return Ok(());
     };
     let (limits, full_clock) = (hardware.limits(), *profile.compute.clock_mhz);
@@ -44,18 +46,22 @@ pub fn draws(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
         Ok(())
     })?;
     let power = &mut profile.power;
-    (power.cap_watts, power.idle_watts) = (measured(meter.cap_watts), measured(idle.watts.min(meter.cap_watts)));
+    (power.cap_watts, power.idle_watts) =
+        (measured(meter.cap_watts), measured(idle.watts.min(meter.cap_watts)));
     // Where the cap has lowered the clock, this gives the draw that the full clock would have had.
     let exponent = *power.exponent;
-    let added = |load: &Sustained| (load.watts - idle.watts).max(0.0) / libm::pow(load.clock.min(1.0), exponent);
+    let added =
+        |load: &Sustained| (load.watts - idle.watts).max(0.0) / libm::pow(load.clock.min(1.0), exponent);
     power.fp32_watts = measured(added(&wave(bench, Work { steps: 1.0, ..Work::default() })?));
-    power.dram_watts = measured((wave(bench, Work { words: 1.0, ..Work::default() })?.watts - idle.watts).max(0.0));
+    power.dram_watts =
+        measured((wave(bench, Work { words: 1.0, ..Work::default() })?.watts - idle.watts).max(0.0));
     let tensor = wave(bench, Work { math: Math::Tensor, steps: 1.0, ..Work::default() })?;
     eprintln!("DEBUG idle {idle:?} tensor {tensor:?}");
     power.tensor_watts = measured(added(&tensor));
     if limits.architecture == 90 {
         let mut flops = 0.0;
-        let heavy = sustain(bench, &mut |_, stream| hardware.kernels.heavy(stream, 2000).map(|done| flops = done))?;
+        let heavy =
+            sustain(bench, &mut |_, stream| hardware.kernels.heavy(stream, 2000).map(|done| flops = done))?;
         eprintln!("DEBUG heavy {heavy:?} {} TF added {}", heavy.pace * flops / 1e12, added(&heavy));
     }
     Ok(())
@@ -75,7 +81,8 @@ fn sustain(bench: &mut Bench, meter: &Meter, full_clock: f64, load: Load) -> Res
     }
     stream.drain(Nanos::millis(20))?;
     let count = samples.len().max(1) as f64;
-    let (watts, megahertz) = samples.iter().fold((0.0, 0.0), |sum, sample| (sum.0 + sample.0, sum.1 + sample.1));
+    let (watts, megahertz) =
+        samples.iter().fold((0.0, 0.0), |sum, sample| (sum.0 + sample.0, sum.1 + sample.1));
     let clock = if megahertz > 0.0 { megahertz / count / full_clock } else { 1.0 };
     Ok(Sustained { watts: watts / count, clock, pace: count / SAMPLE.as_seconds() })
 }

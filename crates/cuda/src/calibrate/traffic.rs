@@ -13,7 +13,8 @@ const BLOCK_WORDS: f64 = 4096.0;
 
 /// The rate of a copy by many small blocks, in GB/s. The cost of a launch cancels between two grids.
 fn streaming(bench: &mut Bench, stream: &Stream, working_set: Option<Bytes>) -> Result<f64, DriverError> {
-    let work = Work { words: BLOCK_WORDS, working_set: working_set.map(|bytes| bytes.0 / 32), ..Work::default() };
+    let work =
+        Work { words: BLOCK_WORDS, working_set: working_set.map(|bytes| bytes.0 / 32), ..Work::default() };
     let mut recipe = Recipe::wave(bench.hardware.limits(), stream.sms(), work);
     recipe.geometry.blocks *= 4;
     let (short, bytes) = (bench.time(stream, recipe)?, recipe.traffic());
@@ -27,12 +28,17 @@ pub fn bandwidth(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuErro
     let Some(smallest) = bench.partition(profile, 1)? else {
         let factor = whole / profile.peak_gb_s();
         profile.bandwidth.gb_s_by_sms.iter_mut().for_each(|(_, rate)| *rate = rounded(*rate * factor));
-        bench.warnings.push("this driver makes no partitions, so the bandwidth curve's shape is another card's".into());
+        bench
+            .warnings
+            .push("this driver makes no partitions, so the bandwidth curve's shape is another card's".into());
         return Ok(());
     };
     // The knee lies in the first half, so most points go there.
     let sizes = [1, 2, 3, 4, 5, 6, 8, 10, 12, 14].map(|sixteenths| (sms * sixteenths / 17).max(1));
-    let mut sizes: Vec<u32> = sizes.iter().filter_map(|&size| Some(profile.split(SplitMode::default(), size)?.sms_each.0)).collect();
+    let mut sizes: Vec<u32> = sizes
+        .iter()
+        .filter_map(|&size| Some(profile.split(SplitMode::default(), size)?.sms_each.0))
+        .collect();
     sizes.dedup();
     let mut curve = Vec::new();
     for size in sizes.into_iter().filter(|&size| size < sms) {
@@ -56,7 +62,9 @@ pub fn bandwidth(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuErro
 /// How much of the shorter of a kernel's arithmetic and traffic hides behind the longer, where they are equal.
 fn overlap(bench: &mut Bench, stream: &Stream) -> Result<f64, DriverError> {
     let hardware = bench.hardware.clone();
-    let wave = |steps, words| Recipe::wave(hardware.limits(), stream.sms(), Work { steps, words, ..Work::default() });
+    let wave = |steps, words| {
+        Recipe::wave(hardware.limits(), stream.sms(), Work { steps, words, ..Work::default() })
+    };
     let traffic = bench.work_time(stream, wave(0.0, BLOCK_WORDS))?;
     let steps = traffic / bench.work_time(stream, wave(1.0, 0.0))?;
     Ok((2.0 - bench.work_time(stream, wave(steps, BLOCK_WORDS))? / traffic).clamp(0.0, 1.0))
@@ -73,11 +81,15 @@ pub fn l2(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
     let (dram, cached) = (profile.peak_gb_s(), rates[1].1);
     let gain = |rate: f64| (rate - dram) / (cached - dram).max(0.01 * dram);
     let fits = rates[1..].iter().take_while(|&&(_, rate)| gain(rate) > 0.85).last().unwrap_or(&rates[1]).0;
-    let spills = rates.iter().find(|&&(bytes, rate)| bytes > fits && gain(rate) < 0.15).map_or(size * 4, |found| found.0);
+    let spills = rates
+        .iter()
+        .find(|&&(bytes, rate)| bytes > fits && gain(rate) < 0.15)
+        .map_or(size * 4, |found| found.0);
     (profile.l2.fits, profile.l2.spills) = (Figure::Measured(fits), Figure::Measured(spills));
     profile.l2.gb_s = measured(cached);
     if let Some(stream) = bench.partition(profile, 1)? {
-        profile.l2.gb_s_per_sm = measured(streaming(bench, &stream, Some(size / 8))? / f64::from(stream.sms().0));
+        profile.l2.gb_s_per_sm =
+            measured(streaming(bench, &stream, Some(size / 8))? / f64::from(stream.sms().0));
     }
     Ok(())
 }
