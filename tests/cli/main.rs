@@ -1,11 +1,11 @@
 //! The program, run as a user runs it. One module for each topic.
 
+mod cuda;
 mod devices;
 mod examples;
 mod import;
 mod init;
 mod live;
 mod run;
-mod support;
-mod cuda;
 mod stub_driver;
+mod support;

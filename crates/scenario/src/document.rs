@@ -94,6 +94,14 @@ impl Document {
         read::read(&self.root, &self.files, fit).map_err(|flaws| ScenarioError::located(flaws, &self.sources))
     }
 
+    /// Whether the tenant at that position gives `field` a value, at any depth, or leaves it to its default.
+    pub fn states(&self, tenant: usize, field: &str) -> bool {
+        self.root
+            .field("tenants")
+            .and_then(|list| list.items().get(tenant))
+            .is_some_and(|it| it.mentions(field))
+    }
+
     /// Gives a problem found later, such as a backend's refusal, a place: the tenant, or the list of them.
     pub fn blame(&self, tenant: Option<TenantId>, reason: &str) -> ScenarioError {
         let list = self.root.field("tenants").unwrap_or(&self.root);

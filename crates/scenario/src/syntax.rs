@@ -39,6 +39,14 @@ impl Node {
         entries.iter().find(|entry| entry.is(name)).map(|entry| &entry.value)
     }
 
+    /// Whether this or any value within it has a field of that name that is not `None`.
+    pub fn mentions(&self, name: &str) -> bool {
+        let within = |entries: &[Entry]| entries.iter().any(|entry| entry.value.mentions(name));
+        self.field(name).is_some_and(|value| value.spelling() != Some("None"))
+            || matches!(&self.shape, Shape::Group(_, entries) if within(entries))
+            || self.items().iter().any(|item| item.mentions(name))
+    }
+
     /// The items of this list.
     pub fn items(&self) -> &[Self] {
         if let Shape::List(items) = &self.shape { items } else { &[] }

@@ -2,6 +2,8 @@
 
 pub mod check;
 pub mod expect;
+pub mod plan;
 pub mod run;
-pub mod validate;
 pub mod selftest;
+pub mod sweep;
+pub mod validate;

@@ -12,12 +12,15 @@ mod import;
 mod init;
 mod input;
 mod output;
+mod plan;
 mod replay;
 mod report;
 mod run;
 mod selftest;
 mod serve;
 mod status;
+mod sweep;
+mod threads;
 mod validate;
 
 use std::process::ExitCode;
@@ -42,6 +45,8 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Check(check::Args),
+    Plan(plan::Args),
+    Sweep(sweep::Args),
     Compare(compare::Args),
     Replay(replay::Args),
     Report(report::Args),
@@ -62,6 +67,8 @@ impl Command {
         match self {
             Self::Check(args) => check::run(args),
             Self::Run(args) => run::run(args),
+            Self::Plan(args) => plan::run(args),
+            Self::Sweep(args) => sweep::run(args),
             Self::Compare(args) => compare::run(args),
             Self::Replay(args) => replay::run(args),
             Self::Report(args) => report::run(args),

@@ -1,0 +1,130 @@
+//! Simulating ways: briefly to screen many, and in full to report a few.
+
+use std::sync::Arc;
+
+use cotenant_core::{Action, GpuError, Nanos, PieceRun, Ratio};
+use cotenant_scenario::{Arrivals, Spec, TenantSpec};
+use cotenant_sim::Simulator;
+use rayon::prelude::*;
+
+use super::Brief;
+use super::outcome::{Outcome, Trial, is_random};
+use super::way::{Kind, Way};
+use crate::run::Run;
+
+/// A screening run has room for this many arrivals of each periodic tenant, and of each random one.
+const PERIODS: u64 = 30;
+const RANDOM_ARRIVALS: f64 = 100.0;
+/// And for this many of the longest job alone, so that a small share of the card still finishes some.
+const LONGEST_JOBS: u64 = 20;
+/// A full run ends after this many screening runs' time or a minute, whichever is longer.
+const SCREENINGS: u64 = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Depth {
+    /// One seed, for as long as the scenario takes to show its behaviour.
+    Screening,
+    Full,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Judge<'a> {
+    pub brief: &'a Brief,
+    pub on_run: &'a (dyn Fn() + Sync),
+}
+
+impl Judge<'_> {
+    /// The outcomes of those `ways` that the card can run, in their order.
+    pub fn all(&self, spec: &Spec, ways: Vec<Way>, depth: Depth) -> Vec<Outcome> {
+        ways.into_par_iter().filter_map(|way| self.one(spec, way, depth).ok()).collect()
+    }
+
+    pub fn one(&self, spec: &Spec, way: Way, depth: Depth) -> Result<Outcome, GpuError> {
+        let stated = Spec { duration: length(spec, depth)?, ..way.applied_to(spec) };
+        let seeds = if depth == Depth::Full { self.seeds(spec) } else { 1 };
+        let trials = |spec: &Spec| {
+            let trial = |offset: u32| {
+                let spec = Spec { seed: spec.seed.wrapping_add(offset.into()), ..spec.clone() };
+                Trial::run(&spec, self.brief.allowed_misses).inspect(|_| (self.on_run)())
+            };
+            (0..seeds)
+                .into_par_iter()
+                .map(trial)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .collect::<Result<Vec<_>, _>>()
+        };
+        let hungry = self.hungry(&stated);
+        let (stated, hungry) =
+            rayon::join(|| trials(&stated), || hungry.as_ref().map_or(Ok(Vec::new()), trials));
+        Ok(Outcome { way, stated: stated?, hungry: hungry? })
+    }
+
+    /// Whether `way` works with the work as stated, which takes half the runs of an outcome.
+    pub fn works(&self, spec: &Spec, way: &Way, depth: Depth) -> bool {
+        let brief = Brief { states_bandwidth: vec![true; spec.tenants.len()], ..self.brief.clone() };
+        Judge { brief: &brief, ..*self }.one(spec, way.clone(), depth).is_ok_and(|it| it.works())
+    }
+
+    fn seeds(&self, spec: &Spec) -> u32 {
+        if is_random(spec) { self.brief.seeds.max(1) } else { 1 }
+    }
+
+    /// `spec` with all work of unknown bandwidth use bound by bandwidth, if it has any.
+    fn hungry(&self, spec: &Spec) -> Option<Spec> {
+        let mut hungry = spec.clone();
+        for index in unknown_bandwidth(spec, self.brief) {
+            for op in &mut Arc::make_mut(&mut hungry.tenants[index].work).ops {
+                if let Action::Wave { memory, .. } = &mut op.action {
+                    *memory = Ratio::ONE;
+                }
+            }
+        }
+        unknown_bandwidth(spec, self.brief).next().map(|_| hungry)
+    }
+}
+
+/// The positions of the tenants whose `Timed` work does not say how much bandwidth it needs.
+pub(super) fn unknown_bandwidth(spec: &Spec, brief: &Brief) -> impl Iterator<Item = usize> {
+    let is_timed =
+        |tenant: &TenantSpec| tenant.work.ops.iter().any(|op| matches!(op.action, Action::Wave { .. }));
+    let tenants = spec.tenants.iter().zip(&brief.states_bandwidth).enumerate();
+    tenants.filter(move |(_, (tenant, states))| !**states && is_timed(tenant)).map(|(index, _)| index)
+}
+
+/// Each tenant's pieces under time slices on the whole card.
+pub(super) fn pieces(spec: &Spec) -> Result<Vec<Vec<PieceRun>>, GpuError> {
+    let spec = Way::whole_card(Kind::Slices, spec).applied_to(spec);
+    let run = Run::prepare(&spec, "sim", &mut Simulator::new(spec.profile.clone(), 0, &[]))?;
+    Ok(run.terms().iter().map(|terms| terms.pieces.clone()).collect())
+}
+
+/// How much of the scenario a run of that depth simulates: past its last one-off event, it only repeats itself.
+fn length(spec: &Spec, depth: Depth) -> Result<Nanos, GpuError> {
+    let within = |at: &Nanos| *at < spec.duration;
+    let events = spec.tenants.iter().flat_map(|tenant| {
+        let listed =
+            if let Arrivals::At(jobs) = &tenant.arrivals { jobs.last().map(|job| job.0) } else { None };
+        let last_job = listed.map(|at| (tenant.joins + at).min(spec.duration - Nanos(1)));
+        [Some(tenant.joins + tenant.vram.load_time), tenant.leaves, last_job]
+    });
+    let faults = spec.faults.iter().flat_map(|fault| [fault.from, fault.until]);
+    let settled = events.flatten().chain(faults).filter(within).max().unwrap_or_default();
+
+    let cycle = |(tenant, pieces): (&TenantSpec, Vec<PieceRun>)| {
+        let arrivals = match tenant.arrivals {
+            Arrivals::Every { period, .. } | Arrivals::Bursts { every: period, .. } => period * PERIODS,
+            Arrivals::Poisson { per_second } => Nanos((RANDOM_ARRIVALS / per_second * 1e9) as u64),
+            Arrivals::At(_) | Arrivals::Backlogged => Nanos::ZERO,
+        };
+        let windows = tenant.floor.map_or(Nanos::ZERO, |_| tenant.progress_window * 2);
+        let deadlines = tenant.deadline.unwrap_or_default() * 10;
+        arrivals.max(windows).max(deadlines).max(PieceRun::joined(&pieces).worth * LONGEST_JOBS)
+    };
+    let cycle = spec.tenants.iter().zip(pieces(spec)?).map(cycle).max().unwrap_or_default();
+    let span = match depth {
+        Depth::Screening => cycle,
+        Depth::Full => (cycle * SCREENINGS).max(Nanos::seconds(60)),
+    };
+    Ok((settled + span).min(spec.duration))
+}

@@ -1,0 +1,43 @@
+//! The best way to share a card, found by simulating the ways that there are.
+
+mod answer;
+mod cuts;
+mod judge;
+mod outcome;
+mod partitions;
+mod remedies;
+mod search;
+mod sketch;
+mod summary;
+mod way;
+
+use cotenant_core::{GpuError, Ratio};
+use cotenant_scenario::Spec;
+
+pub use answer::Plan;
+use judge::Judge;
+use search::Search;
+pub use sketch::Sketch;
+
+/// What a plan is asked for, beyond the scenario.
+#[derive(Clone, Debug)]
+pub struct Brief {
+    /// How many seeds to try, from the scenario's own on, if anything in it is random.
+    pub seeds: u32,
+    /// The share of a tenant's jobs that may be late, unless its `expect` gives a number.
+    pub allowed_misses: Ratio,
+    /// For each tenant, whether it says how much of its `Timed` work is bound by bandwidth.
+    pub states_bandwidth: Vec<bool>,
+}
+
+/// Searches the ways to share the card among the tenants of `spec`, on the current thread pool.
+/// `on_run` is called after each simulation.
+pub fn plan(spec: &Spec, brief: &Brief, on_run: &(dyn Fn() + Sync)) -> Result<Plan, GpuError> {
+    let judge = Judge { brief, on_run };
+    let search = Search::run(spec, &judge)?;
+    let (finer_cut, changes) = match search.choice() {
+        Some(choice) => (cuts::gain(&search, choice, &judge), Vec::new()),
+        None => (None, remedies::find(&search, &judge)),
+    };
+    Ok(Plan::new(&search, brief, finer_cut, changes))
+}

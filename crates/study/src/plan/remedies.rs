@@ -1,0 +1,275 @@
+//! The smallest changes to a scenario that let some way work. Each is confirmed by full runs.
+
+use cotenant_core::{Bytes, Nanos, Ratio};
+use cotenant_report::wording::list;
+use cotenant_scenario::quantity::{exact_bytes, exact_nanos};
+use cotenant_scenario::{Arrivals, Spec, TenantSpec};
+use rayon::prelude::*;
+
+use super::answer::{Change, ChangeKind};
+use super::cuts::{self, Recut};
+use super::judge::{Depth, Judge};
+use super::outcome::{Outcome, Trial, of_kind};
+use super::search::Search;
+use super::way::{Kind, Memory, Way, budget, is_foreground};
+
+/// Deadlines and periods grow in steps of 2%, to about fifty times their length.
+const STRETCH: f64 = 1.02;
+const STRETCHES: usize = 200;
+/// Memory changes in steps of this size.
+const MEMORY_STEP: Bytes = Bytes::mib(64);
+
+/// A changed scenario, and the change in words.
+type Turn = Option<(Spec, Change)>;
+
+/// One thing that could change, in steps that go ever further from the scenario.
+struct Dial<'a> {
+    steps: usize,
+    /// Steps count from one.
+    turn: Box<dyn Fn(usize) -> Turn + Sync + 'a>,
+    /// The partition most likely to work with it.
+    partition: Option<&'a Way>,
+}
+
+/// The changes that work, smallest first. A finer cut leads, since it gives up no promise.
+pub(super) fn find(search: &Search, judge: &Judge) -> Vec<Change> {
+    let spec = search.spec;
+    let late = |name: &str| {
+        let trials = search.screened.iter().chain(&search.finalists).filter(|it| it.way.kind >= Kind::Slices);
+        trials
+            .flat_map(|it| &it.stated)
+            .any(|it| it.results.tenant(name).is_some_and(|got| got.deadline_misses > 0))
+    };
+    let late: Vec<bool> = spec.tenants.iter().map(|tenant| late(&tenant.name)).collect();
+    let fastest =
+        closest_partition(search, |it| (it.fails_otherwise, it.tightness(|got| got.latency_ms.max)));
+    let fullest = closest_partition(search, |it| (it.miss_rate() > 0.0, it.floor_deficit()));
+    let limits = cuts::limits(spec);
+    let dials = [
+        Dial::new(limits.len(), None, |step| {
+            Recut::to(limits[step - 1], spec).map(|it| (it.spec.clone(), it.into_change()))
+        }),
+        Dial::new(STRETCHES, fastest, |step| later_deadlines(spec, &late, step)),
+        Dial::new(STRETCHES, fastest, |step| rarer_arrivals(spec, step)),
+        Dial::new(99, fullest, |step| lower_floors(spec, step)),
+        Dial::new(memory_steps(spec.profile.free_memory() - budget(spec)), fastest, |step| {
+            larger_budget(spec, step)
+        }),
+        Dial::new(memory_steps(largest(spec).vram.bytes), fastest, |step| smaller_footprint(spec, step)),
+    ];
+    let sliced = search.finalist(Kind::Slices).map(|it| &it.way);
+    let smallest = |dial: &Dial| {
+        let found =
+            sliced.into_iter().chain(dial.partition).filter_map(|way| dial.least_that_works(way, judge));
+        found.min_by_key(|&(step, _)| step).map(|(_, change)| change)
+    };
+    let mut changes: Vec<Change> = dials.par_iter().filter_map(smallest).collect();
+    changes.sort_by(|a, b| a.size_pct.unwrap_or(0.0).total_cmp(&b.size_pct.unwrap_or(0.0)));
+    changes.extend(tolerated_misses(search));
+    if changes.is_empty() {
+        changes.extend(fewer_tenants(search, judge));
+    }
+    changes
+}
+
+impl<'a> Dial<'a> {
+    fn new(steps: usize, partition: Option<&'a Way>, turn: impl Fn(usize) -> Turn + Sync + 'a) -> Self {
+        Self { steps, turn: Box::new(turn), partition }
+    }
+
+    fn least_that_works(&self, way: &Way, judge: &Judge) -> Option<(usize, Change)> {
+        let works = |step, depth| (self.turn)(step).is_some_and(|(spec, _)| judge.works(&spec, way, depth));
+        let screened = first_from(1, self.steps, |step| works(step, Depth::Screening))?;
+        let step = first_from(screened, self.steps, |step| works(step, Depth::Full))?;
+        let (spec, change) = (self.turn)(step)?;
+        Some((step, change.with(way, &spec)))
+    }
+}
+
+/// The first step in `start..=last` that `works`, by doubling strides and then halving. It always works,
+/// and is the least that does if all further steps work too.
+fn first_from(start: usize, last: usize, works: impl Fn(usize) -> bool) -> Option<usize> {
+    if start > last {
+        return None;
+    }
+    let (mut low, mut high, mut stride) = (start, start, 1);
+    while !works(high) {
+        if high == last {
+            return None;
+        }
+        (low, high, stride) = (high + 1, (high + stride).min(last), stride * 2);
+    }
+    while low < high {
+        let middle = low.midpoint(high);
+        if works(middle) { high = middle } else { low = middle + 1 }
+    }
+    Some(high)
+}
+
+fn closest_partition<'a>(search: &'a Search, distance: impl Fn(&Trial) -> (bool, f64)) -> Option<&'a Way> {
+    let order = |a: &&Outcome, b: &&Outcome| {
+        let (a, b) = (distance(&a.stated[0]), distance(&b.stated[0]));
+        a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))
+    };
+    of_kind(&search.screened, Kind::Partition).min_by(order).map(|it| &it.way)
+}
+
+/// Changes each tenant for which `edit` gives a phrase and settings.
+fn edited(
+    spec: &Spec,
+    (kind, verb, size): (ChangeKind, &str, f64),
+    edit: impl Fn(usize, &mut TenantSpec) -> Option<(String, Vec<String>)>,
+) -> Turn {
+    let mut spec = spec.clone();
+    let (mut phrases, mut settings) = (Vec::new(), Vec::new());
+    for (index, tenant) in spec.tenants.iter_mut().enumerate() {
+        if let Some((phrase, fields)) = edit(index, tenant) {
+            phrases.push(format!("{:?} {phrase}", tenant.name));
+            settings.extend(fields.iter().map(|field| format!("{}.{field}", tenant.name)));
+        }
+    }
+    let change = Change::new(kind, format!("{verb} {}", list(&phrases, 4)), settings).sized(size);
+    (!phrases.is_empty()).then_some((spec, change))
+}
+
+fn stretch(step: usize) -> f64 {
+    (0..step).fold(1.0, |factor, _| factor * STRETCH)
+}
+
+/// `time` times `factor`, rounded up to three digits.
+fn stretched(time: Nanos, factor: f64) -> Nanos {
+    let exact = (time * Ratio::from_f64(factor)).0.max(1);
+    Nanos(exact.checked_next_multiple_of(10u64.pow(exact.ilog10().saturating_sub(2))).unwrap_or(exact))
+}
+
+fn later_deadlines(spec: &Spec, late: &[bool], step: usize) -> Turn {
+    edited(spec, (ChangeKind::Deadline, "give", stretch(step) - 1.0), |index, tenant| {
+        let deadline = tenant.deadline.as_mut().filter(|_| late[index])?;
+        *deadline = stretched(*deadline, stretch(step));
+        Some((format!("a deadline of {deadline}"), vec![format!("deadline={}", exact_nanos(*deadline))]))
+    })
+}
+
+/// A deadline that was a whole period stays one.
+fn rarer_arrivals(spec: &Spec, step: usize) -> Turn {
+    let factor = stretch(step);
+    edited(spec, (ChangeKind::Rate, "run", factor - 1.0), |_, tenant| {
+        match (&mut tenant.arrivals, &mut tenant.deadline) {
+            (Arrivals::Every { period, .. }, Some(deadline)) => {
+                let follows = deadline == period;
+                *period = stretched(*period, factor);
+                let mut fields = vec![format!("arrivals.period={}", exact_nanos(*period))];
+                if follows {
+                    *deadline = *period;
+                    fields.push(format!("deadline={}", exact_nanos(*period)));
+                }
+                Some((
+                    format!("every {period}{}", if follows { " with that as its deadline" } else { "" }),
+                    fields,
+                ))
+            }
+            (Arrivals::Poisson { per_second }, Some(_)) => {
+                *per_second = format!("{:.2e}", *per_second / factor).parse().ok()?;
+                Some((
+                    format!("{per_second} times a second"),
+                    vec![format!("arrivals.per_second={per_second}")],
+                ))
+            }
+            _ => None,
+        }
+    })
+}
+
+fn lower_floors(spec: &Spec, step: usize) -> Turn {
+    edited(spec, (ChangeKind::Floor, "lower the floor of", step as f64 / 100.0), |_, tenant| {
+        let floor = tenant.floor.as_mut()?;
+        let tenths = (floor.0 * (100 - step as u64) / 100_000).max(1);
+        *floor = Ratio(tenths * 1000);
+        let pct = tenths as f64 / 10.0;
+        Some((format!("to {pct}%"), vec![format!("minimum_background_progress_pct={pct}")]))
+    })
+}
+
+fn memory_steps(room: Bytes) -> usize {
+    (room.0 / MEMORY_STEP.0) as usize
+}
+
+fn is_crowded(spec: &Spec) -> bool {
+    Memory::choices(spec).len() > 1
+}
+
+fn larger_budget(spec: &Spec, step: usize) -> Turn {
+    let more = MEMORY_STEP * step as u64;
+    let new = spec.vram_budget.filter(|_| is_crowded(spec))? + more;
+    let (what, setting) =
+        (format!("raise the VRAM budget to {new}"), format!("vram_budget={}", exact_bytes(new)));
+    let change = Change::new(ChangeKind::Vram, what, vec![setting])
+        .sized(more.0 as f64 / budget(spec).0.max(1) as f64);
+    Some((Spec { vram_budget: Some(new), ..spec.clone() }, change))
+}
+
+fn largest(spec: &Spec) -> &TenantSpec {
+    spec.tenants.iter().max_by_key(|tenant| tenant.vram.bytes).expect("a scenario has a tenant")
+}
+
+fn smaller_footprint(spec: &Spec, step: usize) -> Turn {
+    let (largest, less) = (largest(spec), MEMORY_STEP * step as u64);
+    edited(spec, (ChangeKind::Vram, "fit", less.0 as f64 / largest.vram.bytes.0 as f64), |_, tenant| {
+        let bytes = (tenant.name == largest.name && is_crowded(spec)).then_some(&mut tenant.vram.bytes)?;
+        *bytes = *bytes - less;
+        Some((format!("in {bytes} of VRAM"), vec![format!("vram={}", exact_bytes(*bytes))]))
+    })
+}
+
+/// If a way fails only by a few late jobs, living with those.
+fn tolerated_misses(search: &Search) -> Option<Change> {
+    const FEW: f64 = 0.2;
+    let only_late = search.finalists.iter().filter(|it| it.stated.iter().all(|trial| !trial.fails_otherwise));
+    let rated = only_late.map(|it| (it.most(Trial::miss_rate), &it.way)).filter(|&(rate, _)| rate <= FEW);
+    let (rate, way) = rated.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let pct = ((rate * 1000.0).floor() + 1.0) / 10.0;
+    let what = format!("accept that up to {pct}% of jobs are late (--allow-misses {pct})");
+    Some(Change::new(ChangeKind::Misses, what, Vec::new()).with(way, search.spec))
+}
+
+/// The last resort: the fewest of the least urgent tenants to leave out.
+fn fewer_tenants(search: &Search, judge: &Judge) -> Option<Change> {
+    let spec = search.spec;
+    let mut order: Vec<usize> = (0..spec.tenants.len()).rev().collect();
+    order.sort_by_key(|&it| (is_foreground(&spec.tenants[it]), spec.tenants[it].priority));
+    let without = |count: usize| {
+        let kept = (0..spec.tenants.len()).filter(|it| !order[..count].contains(it));
+        Spec {
+            tenants: kept.map(|it| spec.tenants[it].clone()).collect(),
+            faults: Vec::new(),
+            ..spec.clone()
+        }
+    };
+    let sliced = |spec: &Spec| Way::whole_card(Kind::Slices, spec);
+    let count = first_from(1, order.len() - 1, |count| {
+        let spec = without(count);
+        judge.works(&spec, &sliced(&spec), Depth::Full)
+    })?;
+    let names: Vec<_> = order[..count].iter().map(|&it| format!("{:?}", spec.tenants[it].name)).collect();
+    let what = format!("move {} to another card", list(&names, 4));
+    Some(Change::new(ChangeKind::Tenants, what, Vec::new()).with(&sliced(spec), spec))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_working_step_is_found_wherever_it_lies() {
+        for first in 1..=21 {
+            assert_eq!(first_from(1, 20, |step| step >= first), (first <= 20).then_some(first));
+        }
+        assert_eq!(first_from(1, 0, |_| true), None);
+    }
+
+    #[test]
+    fn stretched_times_round_up_to_three_digits() {
+        assert_eq!(stretched(Nanos::millis(15), 1.1717), Nanos::micros(17_600));
+        assert_eq!(stretched(Nanos::MAX, 2.0), Nanos::MAX);
+    }
+}

@@ -1,0 +1,136 @@
+//! A plan as text and as a page.
+
+use std::fmt;
+
+use cotenant_core::GpuError;
+use cotenant_report::wording::{columns, count, list, percent};
+use cotenant_report::{Page, Recorder, Results, Tally, Timeline, Verdict, printable};
+use cotenant_scenario::Spec;
+use cotenant_sim::Simulator;
+use rayon::prelude::*;
+
+use super::Plan;
+use super::answer::{Candidate, Share, Span, millis};
+use crate::run::Run;
+
+/// The most tenants in the table; the JSON has them all.
+const MOST_TENANTS: usize = 16;
+
+impl Plan {
+    /// One page with the advice, the table and a run of each way. `scenario` is the recommended one's text.
+    pub fn html(&self, scenario: Option<&str>) -> Result<String, GpuError> {
+        let duration = cotenant_core::Nanos((self.duration_s * 1e9).round() as u64);
+        let runs: Vec<_> =
+            self.options.par_iter().map(|it| record(&Spec { duration, ..it.spec.clone() })).collect();
+        let runs = runs.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let page = Page::new(self.caption(), Verdict::new(self.works, &self.advice));
+        let page = page.table("The ways side by side", &self.heading(), self.rows());
+        let mut page = self.remarks().concat().iter().fold(page, |page, line| page.text(line));
+        let named: Vec<_> =
+            self.options.iter().zip(&runs).map(|(it, (results, _))| (it.kind.label(), results)).collect();
+        page = page.latencies(&named);
+        if let Some(text) = scenario {
+            page = page.listing("The recommended scenario", text);
+        }
+        let mut ways: Vec<_> = self.options.iter().zip(&runs).collect();
+        ways.sort_by_key(|(it, _)| Some(it.kind) != self.recommended);
+        for (option, (results, timeline)) in ways {
+            page = page.run(&format!("With {}", option.setup), results, Some(timeline));
+        }
+        Ok(page.to_html())
+    }
+
+    fn caption(&self) -> String {
+        let seeds = match self.seeds.len() {
+            1 => "one seed".to_owned(),
+            seeds => format!("the worst of {seeds} seeds"),
+        };
+        format!(
+            "{}, {} s, {seeds}, {} simulated",
+            self.device,
+            self.duration_s,
+            count(self.ways_tried as u64, "way")
+        )
+    }
+
+    fn heading(&self) -> Vec<&'static str> {
+        [""].into_iter().chain(self.options.iter().map(|it| it.kind.label())).collect()
+    }
+
+    fn rows(&self) -> Vec<Vec<String>> {
+        let row = |title: String, cell: &dyn Fn(&Candidate) -> String| {
+            [title].into_iter().chain(self.options.iter().map(cell)).collect::<Vec<_>>()
+        };
+        let whole = |span: Span<u64>| span.in_words(|it| it.to_string());
+        let or_dash = |span: Option<Span<f64>>, show: fn(f64) -> String| {
+            span.map_or("-".to_owned(), |it| it.in_words(show))
+        };
+        let pct = |it| percent(Some(it));
+        let mut rows = vec![row("works".to_owned(), &|it| self.judgement(it).to_owned())];
+        for (index, tenant) in self.options[0].tenants.iter().enumerate().take(MOST_TENANTS) {
+            let mut add = |title: &str, cell: &dyn Fn(&Share) -> String| {
+                rows.push(row(format!("{}: {title}", tenant.name), &|it| cell(&it.tenants[index])));
+            };
+            add("SMs", &|it| it.granted_sms.to_string());
+            if let Some(deadline) = tenant.deadline_ms {
+                add("misses", &|it| whole(it.deadline_misses));
+                add(&format!("p99 ms (deadline {deadline})"), &|it| or_dash(it.p99_ms, millis));
+            } else {
+                add("progress", &|it| or_dash(it.progress_pct, pct));
+            }
+            if let Some(floor) = tenant.floor_pct {
+                add(&format!("worst window (floor {floor}%)"), &|it| {
+                    or_dash(it.min_window_progress_pct, pct)
+                });
+            }
+        }
+        if self.options[0].tenants.len() > MOST_TENANTS {
+            rows.push(row("misses of all tenants".to_owned(), &|it| whole(it.deadline_misses)));
+        }
+        rows.push(row("stranded SMs".to_owned(), &|it| it.stranded_sms.in_words(|sms| format!("{sms:.0}"))));
+        rows.push(row("evictions".to_owned(), &|it| whole(it.evictions)));
+        rows
+    }
+
+    fn judgement(&self, option: &Candidate) -> &'static str {
+        match option {
+            Candidate { works: false, .. } => "no",
+            Candidate { works_at_any_bandwidth: false, .. } => "if bandwidth allows",
+            Candidate { has_margin: false, .. } => "narrowly",
+            _ if Some(option.kind) == self.recommended => "yes, best",
+            _ => "yes",
+        }
+    }
+
+    /// Paragraphs of lines for under the table.
+    fn remarks(&self) -> [Vec<String>; 3] {
+        let failures = self.options.iter().filter(|it| !it.works);
+        let failures = failures.map(|it| format!("With {}, {}.", it.setup, list(&it.failures, 3)));
+        let changes = self.changes.iter().skip(1).map(|change| format!("Or {}.", change.sentence()));
+        let changes = changes.chain(self.finer_cut.iter().map(|it| it.gain.clone()));
+        [changes.collect(), failures.collect(), self.notes.clone()]
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [changes, failures, notes] = self.remarks();
+        for line in [&self.advice].into_iter().chain(&changes) {
+            writeln!(f, "{}", printable(line))?;
+        }
+        writeln!(f, "\n{}\n{}", printable(&self.caption()), columns(&self.heading(), self.rows(), 1))?;
+        for paragraph in [failures, notes].iter().filter(|it| !it.is_empty()) {
+            writeln!(f)?;
+            paragraph.iter().try_for_each(|line| writeln!(f, "{}", printable(line)))?;
+        }
+        Ok(())
+    }
+}
+
+fn record(spec: &Spec) -> Result<(Results, Timeline), GpuError> {
+    let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
+    let run = Run::prepare(spec, "sim", &mut gpu)?;
+    let mut observers = (Tally::new(run.header()), Recorder::new(run.header()));
+    let ending = run.drive(&mut gpu, &mut observers)?;
+    Ok((observers.0.finish(&ending), observers.1.finish(&ending)))
+}
