@@ -1,0 +1,30 @@
+//! Compiles this crate a second time, as the shared library that is preloaded.
+//!
+//! `cargo install` installs programs only, so the library has to travel inside one.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+fn main() {
+    println!("cargo::rerun-if-changed=src");
+    println!("cargo::rustc-check-cfg=cfg(preloaded)");
+    let variable = |name| env::var(name).unwrap_or_default();
+    let library = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("gate.so");
+    let is_supported = variable("CARGO_CFG_TARGET_ENV") == "gnu"
+        && ["x86_64", "aarch64"].contains(&variable("CARGO_CFG_TARGET_ARCH").as_str());
+    if !is_supported {
+        return std::fs::write(library, []).expect("OUT_DIR is writable");
+    }
+    let mut rustc = Command::new(env::var_os("RUSTC").expect("cargo sets RUSTC"));
+    rustc.args(["src/lib.rs", "--crate-name=cotenant_gate", "--crate-type=cdylib", "--edition=2024"]);
+    rustc.args(["--cfg=preloaded", "--cap-lints=allow", "--target", &variable("TARGET")]);
+    // Optimised in every profile: it runs on each launch of somebody else's program.
+    rustc.args(["-Copt-level=3", "-Clto", "-Ccodegen-units=1", "-Cpanic=abort", "-Cstrip=symbols"]);
+    rustc.arg("-Clink-arg=-Wl,-Bsymbolic-functions");
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    let status = rustc.arg("-o").arg(library).status().expect("rustc can be run");
+    assert!(status.success(), "the launch gate does not compile");
+}

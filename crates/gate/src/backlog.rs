@@ -1,0 +1,190 @@
+//! The work that a process has in flight, measured in time.
+//!
+//! Each stream's work is projected from its launches' estimates. Events recorded now and then show how far
+//! the card has really got, and move the projection.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::costs::Key;
+use crate::driver::{self, Handle, PER_THREAD_STREAM};
+use crate::recorder::Call;
+use crate::{MICROSECOND, os};
+
+/// An event follows this much work, or this many launches. Each costs the host and the card about 2 us.
+const MARK_AFTER: u64 = 400 * MICROSECOND;
+const MARK_AFTER_LAUNCHES: u32 = 96;
+const IDLE_TRACKS: usize = 16;
+
+/// Tells apart the streams that share a handle: the default ones of each context and thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stream {
+    pub handle: Handle,
+    context: Handle,
+    thread: usize,
+}
+
+impl Stream {
+    pub fn of(handle: Handle) -> Self {
+        let thread = if handle == PER_THREAD_STREAM { os::pthread_self() } else { 0 };
+        let context = if handle <= PER_THREAD_STREAM { driver::current_context() } else { driver::context_of(handle) };
+        Self { handle, context, thread }
+    }
+}
+
+#[derive(Debug)]
+pub struct Event {
+    handle: Handle,
+    context: Handle,
+    timed: bool,
+}
+
+/// A launch with an event on each side.
+#[derive(Debug)]
+pub struct Timing {
+    pub start: Event,
+    pub key: Key,
+    /// Whether its estimate is a guess.
+    pub is_first: bool,
+    /// How long the stream stood idle during the launch call, which may have had to load the kernel.
+    pub idle: u64,
+    pub call: Option<Call>,
+}
+
+#[derive(Debug)]
+struct Mark {
+    event: Event,
+    /// When the card should get there.
+    due: u64,
+    timing: Option<Timing>,
+}
+
+#[derive(Debug)]
+struct Track {
+    stream: Stream,
+    marks: VecDeque<Mark>,
+    /// When all its work should have ended.
+    free: u64,
+    /// The work and the launches since the last mark.
+    unmarked: (u64, u32),
+}
+
+impl Track {
+    /// The first mark turns out to be passed at `actual`, and everything behind it moves along.
+    fn correct(&mut self, actual: u64) {
+        let Some(due) = self.marks.front().map(|mark| mark.due) else { return };
+        for time in self.marks.iter_mut().map(|mark| &mut mark.due).chain([&mut self.free]) {
+            *time = (*time + actual).saturating_sub(due);
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Backlog {
+    tracks: Vec<Track>,
+    /// Events to use again, by context and by whether they tell the time.
+    spare: BTreeMap<(Handle, bool), Vec<Handle>>,
+    /// Launches in flight whose estimates are guesses.
+    pub guesses: u32,
+}
+
+impl Backlog {
+    /// When all the work should have ended, if its streams have to take turns; `now` if it has.
+    pub fn end(&self, now: u64) -> u64 {
+        now + self.tracks.iter().map(|track| track.free.saturating_sub(now)).sum::<u64>()
+    }
+
+    /// When the last of the work ended, if it has.
+    pub fn drained(&self, now: u64) -> Option<u64> {
+        let ended = |track: &Track| (track.marks.is_empty() && track.free <= now).then_some(track.free);
+        self.tracks.iter().try_fold(0, |last, track| Some(ended(track)?.max(last)))
+    }
+
+    /// When `stream` should be free for more work.
+    pub fn free(&mut self, stream: Stream, now: u64) -> u64 {
+        self.track(stream, now).free.max(now)
+    }
+
+    /// Counts a launch, and says whether a [`mark`](Self::mark) should follow it.
+    pub fn add(&mut self, stream: Stream, cost: u64, now: u64) -> bool {
+        let track = self.track(stream, now);
+        track.free = track.free.max(now) + cost;
+        track.unmarked = (track.unmarked.0 + cost, track.unmarked.1 + 1);
+        track.unmarked.0 >= MARK_AFTER || track.unmarked.1 >= MARK_AFTER_LAUNCHES
+    }
+
+    /// Records an event on a stream that the calling thread is launching on.
+    pub fn record(&mut self, stream: Stream, timed: bool) -> Option<Event> {
+        let spare = self.spare.get_mut(&(stream.context, timed)).and_then(Vec::pop);
+        let handle = spare.or_else(|| driver::create_event(stream.context, timed))?;
+        let event = Event { handle, context: stream.context, timed };
+        if driver::record(handle, stream.handle) {
+            return Some(event);
+        }
+        self.recycle(event);
+        None
+    }
+
+    pub fn mark(&mut self, stream: Stream, timing: Option<Timing>, now: u64) {
+        let Some(event) = self.record(stream, timing.is_some()) else {
+            return timing.into_iter().for_each(|timing| self.recycle(timing.start));
+        };
+        self.guesses += u32::from(timing.as_ref().is_some_and(|timing| timing.is_first));
+        let track = self.track(stream, now);
+        (track.free, track.unmarked) = (track.free.max(now), (0, 0));
+        track.marks.push_back(Mark { event, due: track.free, timing });
+    }
+
+    pub fn recycle(&mut self, event: Event) {
+        self.spare.entry((event.context, event.timed)).or_default().push(event.handle);
+    }
+
+    /// Asks the card how far it has got, gives `timed` each timed launch that has ended, and says whether any
+    /// mark was passed.
+    pub fn poll(&mut self, now: u64, mut timed: impl FnMut(Key, Option<Call>, u64)) -> bool {
+        let mut moved = false;
+        for index in 0..self.tracks.len() {
+            while let Some(Mark { event, timing, .. }) = self.take_passed(index, now) {
+                if let Some(Timing { start, key, is_first, idle, call }) = timing {
+                    if let Some(took) = driver::elapsed(start.handle, event.handle) {
+                        // A graph starts to run long before its launch call returns.
+                        timed(key, call, if idle > took / 2 { took.saturating_sub(idle) } else { took });
+                    }
+                    self.guesses -= u32::from(is_first);
+                    self.recycle(start);
+                }
+                self.recycle(event);
+                moved = true;
+            }
+        }
+        moved
+    }
+
+    fn take_passed(&mut self, index: usize, now: u64) -> Option<Mark> {
+        let track = &mut self.tracks[index];
+        let first = track.marks.front()?;
+        let is_pending = driver::is_pending(first.event.handle);
+        if is_pending == (first.due < now) {
+            track.correct(now);
+        }
+        if is_pending { None } else { track.marks.pop_front() }
+    }
+
+    /// Destroys every event, since a context is about to take its own with it.
+    pub fn clear(&mut self) {
+        let Self { tracks, spare, .. } = std::mem::take(self);
+        let marks = tracks.into_iter().flat_map(|track| track.marks);
+        let events = marks.flat_map(|mark| [Some(mark.event), mark.timing.map(|timing| timing.start)]).flatten();
+        events.map(|event| event.handle).chain(spare.into_values().flatten()).for_each(driver::destroy_event);
+    }
+
+    fn track(&mut self, stream: Stream, now: u64) -> &mut Track {
+        let index = self.tracks.iter().position(|track| track.stream == stream).unwrap_or_else(|| {
+            if self.tracks.len() >= IDLE_TRACKS {
+                self.tracks.retain(|track| !track.marks.is_empty() || track.free > now);
+            }
+            self.tracks.push(Track { stream, marks: VecDeque::new(), free: now, unmarked: (0, 0) });
+            self.tracks.len() - 1
+        });
+        &mut self.tracks[index]
+    }
+}

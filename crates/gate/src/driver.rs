@@ -1,0 +1,252 @@
+//! The calls that the gate makes to the program's own driver. None waits for the card.
+
+use std::ffi::{CStr, c_char};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::lookup;
+
+/// A `CUresult`.
+pub type Code = i32;
+/// One of the driver's opaque pointers. Those given to this module come from the driver, or from a program
+/// that is giving them to the driver.
+pub type Handle = usize;
+
+pub const SUCCESS: Code = 0;
+pub const NOT_FOUND: Code = 500;
+const NOT_READY: Code = 600;
+const LEGACY_STREAM: Handle = 1;
+pub const PER_THREAD_STREAM: Handle = 2;
+const RELAXED_CAPTURE: i32 = 2;
+const UNTIMED_EVENT: u32 = 2;
+const STATIC_SHARED_MEMORY: i32 = 1;
+const REGISTERS: i32 = 4;
+const SM_COUNT: i32 = 16;
+const KERNEL_NODE: i32 = 0;
+const GRAPH_NODE: i32 = 4;
+
+/// Captures that may be under way.
+static CAPTURES: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
+pub struct Shape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared: u32,
+}
+
+impl Shape {
+    pub fn threads(&self) -> u64 {
+        self.grid.iter().chain(&self.block).fold(1, |product, &side| product.saturating_mul(side.into()))
+    }
+}
+
+/// The start of a `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig {
+    pub shape: Shape,
+    pub stream: Handle,
+}
+
+/// A `CUDA_KERNEL_NODE_PARAMS_v2`.
+#[derive(Default)]
+#[repr(C)]
+struct NodeParameters {
+    function: Handle,
+    shape: Shape,
+    arguments: [usize; 2],
+    kernel: Handle,
+    context: Handle,
+}
+
+/// What the compiler made of a kernel.
+#[derive(Clone, Debug, Default)]
+pub struct Compiled {
+    pub name: String,
+    pub registers: i32,
+    pub shared: i32,
+}
+
+/// Calls the driver's `name` with arguments of the types given, and is `NOT_FOUND` if it has none.
+macro_rules! call {
+    ($name:literal, $($argument:expr => $type:ty),*) => {{
+        static ADDRESS: OnceLock<Option<usize>> = OnceLock::new();
+        match *ADDRESS.get_or_init(|| lookup::next($name)) {
+            Some(address) => {
+                // SAFETY: the types are those in cuda.h, and pointers among them are references.
+                let function = unsafe { std::mem::transmute::<usize, extern "C" fn($($type),*) -> Code>(address) };
+                function($($argument),*)
+            }
+            None => NOT_FOUND,
+        }
+    }};
+}
+
+/// The name of `stream` that means the same to every entry point.
+pub fn explicit(stream: Handle, per_thread: bool) -> Handle {
+    match stream {
+        0 if per_thread => PER_THREAD_STREAM,
+        0 => LEGACY_STREAM,
+        stream => stream,
+    }
+}
+
+pub fn begin_capture() {
+    CAPTURES.fetch_add(1, SeqCst);
+}
+
+pub fn end_capture() {
+    let _ = CAPTURES.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+}
+
+/// Whether a launch on `stream` would go into a graph, or be refused because of a capture.
+pub fn is_capturing(stream: Handle) -> bool {
+    let mut status = 0;
+    CAPTURES.load(SeqCst) > 0
+        && (call!(c"cuStreamIsCapturing", stream => Handle, &mut status => &mut i32) != SUCCESS || status != 0)
+}
+
+/// Runs `queries` so that they break no capture: by default, one query from any thread breaks them all.
+pub fn beside_captures<T>(queries: impl FnOnce() -> T) -> T {
+    if CAPTURES.load(SeqCst) == 0 {
+        return queries();
+    }
+    let mut mode = RELAXED_CAPTURE;
+    let mut exchange = || call!(c"cuThreadExchangeStreamCaptureMode", &mut mode => &mut i32);
+    exchange();
+    let result = queries();
+    exchange();
+    result
+}
+
+/// The context that work on `stream` runs in.
+pub fn context_of(stream: Handle) -> Handle {
+    let mut context = 0;
+    call!(c"cuStreamGetCtx", stream => Handle, &mut context => &mut Handle);
+    context
+}
+
+pub fn current_context() -> Handle {
+    let mut context = 0;
+    call!(c"cuCtxGetCurrent", &mut context => &mut Handle);
+    context
+}
+
+pub fn create_event(context: Handle, timed: bool) -> Option<Handle> {
+    let (mut event, mut popped) = (0, 0);
+    let is_foreign = context != current_context();
+    if is_foreign && call!(c"cuCtxPushCurrent_v2", context => Handle) != SUCCESS {
+        return None;
+    }
+    let code = call!(c"cuEventCreate", &mut event => &mut Handle, if timed { 0 } else { UNTIMED_EVENT } => u32);
+    if is_foreign {
+        call!(c"cuCtxPopCurrent_v2", &mut popped => &mut Handle);
+    }
+    (code == SUCCESS).then_some(event)
+}
+
+pub fn destroy_event(event: Handle) {
+    call!(c"cuEventDestroy_v2", event => Handle);
+}
+
+pub fn record(event: Handle, stream: Handle) -> bool {
+    call!(c"cuEventRecord", event => Handle, stream => Handle) == SUCCESS
+}
+
+/// After a fault nothing is pending any more.
+pub fn is_pending(event: Handle) -> bool {
+    call!(c"cuEventQuery", event => Handle) == NOT_READY
+}
+
+pub fn elapsed(start: Handle, end: Handle) -> Option<u64> {
+    let mut millis = 0.0;
+    let code = call!(c"cuEventElapsedTime", &mut millis => &mut f32, start => Handle, end => Handle);
+    (code == SUCCESS).then_some((f64::from(millis) * 1e6) as u64)
+}
+
+/// Calls `visit` with each kernel node of `graph`, and of the graphs within it.
+pub fn visit_kernels(graph: Handle, visit: &mut impl FnMut(Handle)) {
+    let list = |nodes, count: &mut usize| {
+        call!(c"cuGraphGetNodes", graph => Handle, nodes => *mut Handle, count => &mut usize)
+    };
+    let mut count = 0;
+    list(std::ptr::null_mut(), &mut count);
+    let mut nodes = vec![0; count];
+    if count > 0 {
+        list(nodes.as_mut_ptr(), &mut count);
+    }
+    for node in nodes.into_iter().filter(|&node| node != 0) {
+        let (mut kind, mut child) = (-1, 0);
+        call!(c"cuGraphNodeGetType", node => Handle, &mut kind => &mut i32);
+        if kind == KERNEL_NODE {
+            visit(node);
+        } else if kind == GRAPH_NODE
+            && call!(c"cuGraphChildGraphNodeGetGraph", node => Handle, &mut child => &mut Handle) == SUCCESS
+        {
+            visit_kernels(child, visit);
+        }
+    }
+}
+
+/// What a kernel node launches.
+pub fn kernel_of(node: Handle) -> (Handle, Shape) {
+    let mut found = NodeParameters::default();
+    call!(c"cuGraphKernelNodeGetParams_v2", node => Handle, &mut found => &mut NodeParameters);
+    (if found.function == 0 { found.kernel } else { found.function }, found.shape)
+}
+
+/// Launch calls take a `CUfunction` or a `CUkernel`, and each kind has calls of its own that refuse the other.
+pub fn describe(function: Handle) -> Compiled {
+    let mut name = std::ptr::null();
+    if function == 0 {
+        return Compiled::default();
+    }
+    let is_kernel = call!(c"cuFuncGetName", &mut name => &mut *const c_char, function => Handle) != SUCCESS
+        && call!(c"cuKernelGetName", &mut name => &mut *const c_char, function => Handle) == SUCCESS;
+    let attribute = |which| {
+        let mut value = 0;
+        if is_kernel {
+            call!(c"cuKernelGetAttribute", &mut value => &mut i32, which => i32, function => Handle, device() => i32);
+        } else {
+            call!(c"cuFuncGetAttribute", &mut value => &mut i32, which => i32, function => Handle);
+        }
+        value
+    };
+    // SAFETY: the driver's string lasts as long as the kernel.
+    let name = if name.is_null() { String::new() } else { demangled(unsafe { CStr::from_ptr(name) }) };
+    Compiled { name, registers: attribute(REGISTERS), shared: attribute(STATIC_SHARED_MEMORY) }
+}
+
+/// Uses the program's C++ library, if it has one.
+fn demangled(name: &CStr) -> String {
+    type Demangle = unsafe extern "C" fn(*const c_char, usize, usize, &mut i32) -> *mut c_char;
+    let demangle = lookup::loaded(c"libstdc++.so.6", c"__cxa_demangle");
+    if let Some(address) = demangle.filter(|_| name.to_bytes().starts_with(b"_Z")) {
+        // SAFETY: that is its type in the C++ ABI, and it returns null or a string from `malloc`.
+        unsafe {
+            let plain = std::mem::transmute::<usize, Demangle>(address)(name.as_ptr(), 0, 0, &mut 0);
+            if !plain.is_null() {
+                let copy = CStr::from_ptr(plain).to_string_lossy().into_owned();
+                crate::os::free(plain.cast());
+                return copy;
+            }
+        }
+    }
+    name.to_string_lossy().into_owned()
+}
+
+fn device() -> i32 {
+    let mut device = 0;
+    call!(c"cuCtxGetDevice", &mut device => &mut i32);
+    device
+}
+
+/// The name and the SMs of the current context's card.
+pub fn card() -> (String, i32) {
+    let (mut name, mut sms) = ([0; 256], 0);
+    call!(c"cuDeviceGetName", &mut name => &mut [u8; 256], 255 => i32, device() => i32);
+    call!(c"cuDeviceGetAttribute", &mut sms => &mut i32, SM_COUNT => i32, device() => i32);
+    (CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(), sms)
+}

@@ -1,0 +1,311 @@
+//! One process's gate, and what each hook does with it.
+
+use std::ptr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::backlog::{Backlog, Stream, Timing};
+use crate::costs::{Costs, Key};
+use crate::driver::{self, Code, Handle, SUCCESS, Shape};
+use crate::graphs::{Graph, Graphs};
+use crate::jobs::Jobs;
+use crate::link::Link;
+use crate::page::Page;
+use crate::recorder::Recorder;
+use crate::{MICROSECOND, MILLISECOND, os, turn, watcher};
+
+/// How long the program's first call waits for the daemon's page.
+const FIRST_CONTACT: u64 = 200 * MILLISECOND;
+/// A call that takes longer has waited for something.
+const PROMPT_CALL: u64 = 30 * MICROSECOND;
+
+static GATE: AtomicPtr<Gate> = AtomicPtr::new(ptr::null_mut());
+
+pub enum Work {
+    Kernel(Handle, Shape),
+    Graph(Arc<Graph>),
+}
+
+pub struct Launch {
+    pub stream: Handle,
+    pub work: Work,
+}
+
+pub struct Gate {
+    pub link: Link,
+    pub graphs: Graphs,
+    /// The watcher sleeps on this.
+    pub alarm: AtomicU32,
+    /// Not zero once the watcher has tried the daemon.
+    pub dialled: AtomicU32,
+    records: bool,
+    state: Mutex<State>,
+}
+
+/// Never locked during a launch, which can wait for another thread's.
+#[derive(Default)]
+pub struct State {
+    pub costs: Costs,
+    pub backlog: Backlog,
+    pub jobs: Jobs,
+    pub recorder: Option<Recorder>,
+    /// Launch calls under way, and those among them that are held.
+    pub calls: u32,
+    pub held: u32,
+    /// When the program was last seen at work on the card.
+    pub worked: u64,
+    /// How often a long estimate has been doubted.
+    pub doubts: u32,
+    /// Whether the driver may no longer be called, or nothing would see work end.
+    pub is_shut: bool,
+    previous: Handle,
+}
+
+impl State {
+    /// Catches up with the card.
+    pub fn poll(&mut self, page: &Page, now: u64) {
+        let Self { backlog, costs, recorder, .. } = self;
+        let moved = driver::beside_captures(|| {
+            backlog.poll(now, |key, call, took| {
+                costs.learn(key, took);
+                if let Some((recorder, call)) = recorder.as_mut().zip(call) {
+                    recorder.launched(call, took);
+                }
+            })
+        });
+        if moved {
+            page.reports.active.store(now, Relaxed);
+        }
+        page.reports.backlog.store(if backlog.drained(now).is_some() { 0 } else { backlog.end(now) }, Relaxed);
+    }
+
+    fn key(&mut self, work: &Work) -> Key {
+        match work {
+            Work::Kernel(function, shape) => {
+                Key::kernel(*function, shape, std::mem::replace(&mut self.previous, *function))
+            }
+            Work::Graph(graph) => Key::graph(graph.serial),
+        }
+    }
+
+    fn work(&mut self, page: &Page, now: u64) {
+        self.worked = now;
+        page.reports.active.store(now, Relaxed);
+    }
+}
+
+impl Gate {
+    /// Made at the program's first use of the driver: until then the gate has no thread, file or socket.
+    pub fn get() -> &'static Self {
+        Self::current().unwrap_or_else(Self::start)
+    }
+
+    fn current() -> Option<&'static Self> {
+        // SAFETY: a gate that has been published is never freed.
+        unsafe { GATE.load(Acquire).as_ref() }
+    }
+
+    #[cold]
+    fn start() -> &'static Self {
+        static HANDLES_FORKS: AtomicBool = AtomicBool::new(false);
+        let recorder = Recorder::from_environment();
+        let gate: &'static Self = Box::leak(Box::new(Self {
+            link: Link::new(),
+            graphs: Graphs::default(),
+            alarm: AtomicU32::new(0),
+            dialled: AtomicU32::new(0),
+            records: recorder.is_some(),
+            state: Mutex::new(State { recorder, ..State::default() }),
+        }));
+        if GATE.compare_exchange(ptr::null_mut(), ptr::from_ref(gate).cast_mut(), AcqRel, Acquire).is_err() {
+            return Self::get();
+        }
+        if !HANDLES_FORKS.swap(true, Relaxed) {
+            os::pthread_atfork(None, None, Some(start_afresh));
+        }
+        os::atexit(shut);
+        if os::spawn(|| watcher::watch(gate)) {
+            os::sleep(&gate.dialled, 0, FIRST_CONTACT);
+        } else {
+            gate.lock().is_shut = true;
+        }
+        gate
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn meters(&self, page: &Page) -> bool {
+        self.records || page.orders.metered.load(Relaxed) != 0
+    }
+
+    /// Tells the daemon and the watcher that a job has begun. The lock keeps the socket open meanwhile.
+    pub fn announce(&self, _: &mut State) {
+        self.link.ring();
+        os::wake(&self.alarm);
+    }
+
+    #[inline]
+    pub fn launch(&self, launch: Launch, call: impl FnOnce() -> Code) -> Code {
+        if driver::is_capturing(launch.stream) {
+            return call();
+        }
+        let page = self.link.page();
+        let code = if self.meters(page) { self.meter(page, &launch, call) } else { call() };
+        if code == SUCCESS {
+            let kernels = if let Work::Graph(graph) = &launch.work { graph.kernels } else { 1 };
+            page.reports.launches.fetch_add(1, Relaxed);
+            page.reports.kernels.fetch_add(kernels, Relaxed);
+        }
+        code
+    }
+
+    fn meter(&self, page: &'static Page, launch: &Launch, call: impl FnOnce() -> Code) -> Code {
+        let (stream, mut state, mut now) = (Stream::of(launch.stream), self.lock(), os::now());
+        if state.is_shut || !(self.records || page.orders.is_fresh(now)) {
+            drop(state);
+            return call();
+        }
+        let key = state.key(&launch.work);
+        let mut estimate = state.costs.launching(key);
+        if estimate.samples > 1 && estimate.cost > page.reports.longest.load(Relaxed) {
+            page.reports.longest.store(estimate.cost, Relaxed);
+        }
+        let State { jobs, backlog, worked, .. } = &mut *state;
+        let mut is_news = jobs.launching(page, now, || backlog.drained(now).map(|at| at.max(*worked)));
+        state.calls += 1;
+        if !turn::is_open(&state, page, estimate, now) {
+            if std::mem::take(&mut is_news) {
+                self.announce(&mut state);
+            }
+            state = turn::wait(self, state, page, key, &mut estimate);
+            now = os::now();
+        }
+        let is_timed = (estimate.wants_timing || self.records) && !state.is_shut;
+        let noted = state.recorder.as_mut().and_then(|recorder| recorder.note(launch));
+        let start = if is_timed { state.backlog.record(stream, true) } else { None };
+        let free = if is_timed { state.backlog.free(stream, os::now()) } else { now };
+        let wants_mark = state.backlog.add(stream, estimate.cost, now);
+        page.reports.backlog.store(state.backlog.end(now), Relaxed);
+        drop(state);
+
+        let code = call();
+
+        let (mut state, now) = (self.lock(), os::now());
+        state.calls -= 1;
+        state.work(page, now);
+        if is_news {
+            self.announce(&mut state);
+        }
+        if (wants_mark || start.is_some()) && !state.is_shut {
+            let (is_first, idle) = (estimate.samples == 0, now.saturating_sub(free));
+            let timing = start.map(|start| Timing { start, key, is_first, idle, call: noted });
+            match timing {
+                Some(timing) if code != SUCCESS => state.backlog.recycle(timing.start),
+                timing => state.backlog.mark(stream, timing, now),
+            }
+            state.poll(page, now);
+        }
+        code
+    }
+
+    /// A program that waits for the card sees its work end sooner than the watcher can.
+    pub fn synchronize(&self, call: impl FnOnce() -> Code) -> Code {
+        let page = self.link.page();
+        if !self.meters(page) {
+            return call();
+        }
+        let (began, code) = (os::now(), call());
+        let (mut state, now) = (self.lock(), os::now());
+        if code == SUCCESS && !state.is_shut && state.jobs.is_open() {
+            state.poll(page, now);
+            if let Some(recorder) = &mut state.recorder {
+                recorder.waited(began, now);
+            }
+            state.jobs.waited();
+            if now - began > PROMPT_CALL {
+                state.work(page, now);
+                os::wake(&self.alarm);
+            }
+        }
+        code
+    }
+
+    pub fn instantiated(&self, executable: Handle, source: Handle) {
+        self.graphs.add(executable, source, self.records);
+    }
+
+    /// Under the lock, so that no query is under way that does not know of the capture.
+    pub fn begin_capture(&self) {
+        let _state = self.lock();
+        driver::begin_capture();
+    }
+
+    pub fn end_context(&self, call: impl FnOnce() -> Code) -> Code {
+        let mut state = self.lock();
+        if !state.is_shut {
+            state.poll(self.link.page(), os::now());
+            state.backlog.clear();
+        }
+        drop(state);
+        call()
+    }
+
+    pub fn begin_job(&self) {
+        let (mut state, page, now) = (self.lock(), self.link.page(), os::now());
+        if self.meters(page) && !state.is_shut {
+            state.poll(page, now);
+        }
+        let before = state.backlog.drained(now).map_or(state.backlog.end(now), |at| at.max(state.worked));
+        if state.jobs.begin(page, now, before) {
+            if let Some(recorder) = &mut state.recorder {
+                recorder.begin_job(now);
+            }
+            if self.meters(page) {
+                self.announce(&mut state);
+            }
+        }
+    }
+
+    pub fn end_job(&self) {
+        let (mut state, page, now) = (self.lock(), self.link.page(), os::now());
+        state.jobs.end();
+        state.work(page, now);
+        if state.jobs.linger(page).is_some() {
+            if let Some(recorder) = &mut state.recorder {
+                recorder.end_job(now);
+            }
+            if self.meters(page) {
+                os::wake(&self.alarm);
+            }
+        }
+    }
+}
+
+/// A forked child has neither the watcher nor its parent's contexts, and may have been born with the lock taken.
+extern "C" fn start_afresh() {
+    if let Some(parents) = Gate::current() {
+        GATE.store(ptr::null_mut(), Release);
+        parents.link.hang_up();
+    }
+}
+
+/// Runs before the driver's own exit handlers, after which a query could crash.
+extern "C" fn shut() {
+    let Some(gate) = Gate::current() else { return };
+    // A signal handler may call `exit` on a thread that has the lock.
+    let began = os::now();
+    while os::now() - began < FIRST_CONTACT {
+        if let Ok(mut state) = gate.state.try_lock() {
+            if !std::mem::replace(&mut state.is_shut, true) {
+                let ended = state.worked;
+                state.jobs.close(gate.link.page(), ended);
+                state.recorder.iter_mut().for_each(Recorder::flush);
+            }
+            return;
+        }
+        std::thread::yield_now();
+    }
+}

@@ -1,0 +1,92 @@
+//! The connection to the daemon. It brings the page, carries a doorbell, and tells the daemon of the process's death.
+
+use std::env;
+use std::fs::File;
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicI32, AtomicPtr};
+use std::time::Duration;
+
+use crate::page::Page;
+use crate::{GREETING_VARIABLE, SOCKET_VARIABLE, os};
+
+const ANSWER: Duration = Duration::from_millis(500);
+const RING: &[u8] = b"{\"op\":\"ring\"}\n";
+const NONE: i32 = -1;
+
+#[derive(Debug)]
+pub struct Link {
+    /// The socket's path and the greeting.
+    address: Option<(PathBuf, String)>,
+    socket: AtomicI32,
+    /// Pages are never unmapped, since a thread may still be asleep on an old one.
+    page: AtomicPtr<Page>,
+}
+
+/// A connection that is not in use yet.
+pub struct Offer(UnixStream, *mut Page);
+
+impl Link {
+    pub fn new() -> Self {
+        let address = env::var_os(SOCKET_VARIABLE).zip(env::var(GREETING_VARIABLE).ok());
+        Self {
+            address: address.map(|(socket, greeting)| (socket.into(), greeting + "\n")),
+            socket: AtomicI32::new(NONE),
+            page: AtomicPtr::new(Box::into_raw(Page::blank())),
+        }
+    }
+
+    pub fn page(&self) -> &'static Page {
+        // SAFETY: it points to a page that is never freed, and is shared only through atomics.
+        unsafe { &*self.page.load(Acquire) }
+    }
+
+    /// Has the daemon look at the page now.
+    pub fn ring(&self) {
+        let socket = self.socket.load(SeqCst);
+        if socket != NONE {
+            os::offer(socket, RING);
+        }
+    }
+
+    /// Asks for a new page, unless the daemon that gave the present one is still there.
+    pub fn dial(&self, now: u64) -> Option<Offer> {
+        let ((path, greeting), socket) = (self.address.as_ref()?, self.socket.load(SeqCst));
+        if socket != NONE && (self.page().orders.is_fresh(now) || !os::has_ended(socket)) {
+            return None;
+        }
+        let stream = UnixStream::connect(path).ok()?;
+        stream.set_read_timeout(Some(ANSWER)).ok()?;
+        os::offer(stream.as_raw_fd(), greeting.as_bytes()).then_some(())?;
+        let file = File::from(os::receive_descriptor(stream.as_raw_fd())?);
+        file.metadata().ok().filter(|found| found.len() >= size_of::<Page>() as u64)?;
+        Some(Offer(stream, os::map(&file, size_of::<Page>())?.cast()))
+    }
+
+    /// Moves to the new page, and takes the counts along.
+    pub fn accept(&self, Offer(stream, page): Offer) {
+        let old = &self.page().reports;
+        self.page.swap(page, AcqRel);
+        let new = &self.page().reports;
+        for (new, old) in [(&new.launches, &old.launches), (&new.kernels, &old.kernels), (&new.held, &old.held)] {
+            new.fetch_add(old.load(Relaxed), Relaxed);
+        }
+        self.replace_socket(stream.into_raw_fd());
+    }
+
+    /// For a forked child, which must not keep its parent's connection alive.
+    pub fn hang_up(&self) {
+        self.replace_socket(NONE);
+    }
+
+    fn replace_socket(&self, socket: i32) {
+        let old = self.socket.swap(socket, SeqCst);
+        if old != NONE {
+            // SAFETY: the descriptor was this link's. The bell is rung only under the gate's lock, which is
+            // held here too, or else this is a child with one thread.
+            unsafe { os::close(old) };
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What the gate needs of the C library, with the numbers that x86-64 and AArch64 Linux use.
+
+use std::ffi::{c_char, c_int, c_long, c_void};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+
+const CLOCK_MONOTONIC: c_int = 1;
+const SYS_FUTEX: c_long = if cfg!(target_arch = "x86_64") { 202 } else { 98 };
+const FUTEX_WAIT: c_long = 0;
+const FUTEX_WAKE: c_long = 1;
+const SIG_SETMASK: c_int = 2;
+const READ_WRITE: c_int = 3;
+const MAP_SHARED: c_int = 1;
+const MSG_PEEK: c_int = 0x2;
+const MSG_DONTWAIT: c_int = 0x40;
+const MSG_NOSIGNAL: c_int = 0x4000;
+const MSG_CMSG_CLOEXEC: c_int = 0x4000_0000;
+/// `SOL_SOCKET` and `SCM_RIGHTS`.
+const DESCRIPTORS: [c_int; 2] = [1, 1];
+
+#[derive(Default)]
+#[repr(C)]
+struct Timespec {
+    seconds: i64,
+    nanos: i64,
+}
+
+#[repr(C)]
+struct Message {
+    name: *mut c_void,
+    name_length: u32,
+    buffers: *mut Buffer,
+    buffer_count: usize,
+    control: *mut Control,
+    control_length: usize,
+    flags: c_int,
+}
+
+#[repr(C)]
+struct Buffer(*mut u8, usize);
+
+#[derive(Default)]
+#[repr(C)]
+struct Control {
+    length: usize,
+    kind: [c_int; 2],
+    descriptor: c_int,
+}
+
+type SignalSet = [u64; 16];
+
+unsafe extern "C" {
+    pub fn dlopen(file: *const c_char, flags: c_int) -> *mut c_void;
+    pub fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
+    pub safe fn dlerror() -> *const c_char;
+    pub fn free(memory: *mut c_void);
+    pub fn close(descriptor: c_int) -> c_int;
+    pub safe fn atexit(handler: extern "C" fn()) -> c_int;
+    pub safe fn pthread_self() -> usize;
+    pub safe fn pthread_atfork(
+        before: Option<extern "C" fn()>,
+        parent: Option<extern "C" fn()>,
+        child: Option<extern "C" fn()>,
+    ) -> c_int;
+    safe fn pthread_sigmask(how: c_int, set: &SignalSet, earlier: Option<&mut SignalSet>) -> c_int;
+    safe fn clock_gettime(clock: c_int, time: &mut Timespec) -> c_int;
+    fn syscall(number: c_long, ...) -> c_long;
+    fn mmap(at: *mut c_void, size: usize, access: c_int, flags: c_int, file: c_int, offset: i64) -> *mut c_void;
+    fn send(socket: c_int, bytes: *const c_void, size: usize, flags: c_int) -> isize;
+    fn recv(socket: c_int, bytes: *mut c_void, size: usize, flags: c_int) -> isize;
+    fn recvmsg(socket: c_int, message: *mut Message, flags: c_int) -> isize;
+}
+
+/// The clock that the page's times are on. Reading it takes no system call.
+pub fn now() -> u64 {
+    let mut time = Timespec::default();
+    clock_gettime(CLOCK_MONOTONIC, &mut time);
+    time.seconds as u64 * 1_000_000_000 + time.nanos as u64
+}
+
+/// Sleeps for at most `limit`, unless `word` is no longer `seen` or any process [`wake`]s it.
+pub fn sleep(word: &AtomicU32, seen: u32, limit: u64) {
+    let limit = Timespec { seconds: (limit / 1_000_000_000) as i64, nanos: (limit % 1_000_000_000) as i64 };
+    // SAFETY: the kernel only reads through the two pointers, which outlive the call.
+    unsafe { syscall(SYS_FUTEX, word.as_ptr(), FUTEX_WAIT, seen as c_long, &raw const limit) };
+}
+
+/// Changes `word` and wakes all who sleep on it.
+pub fn wake(word: &AtomicU32) {
+    word.fetch_add(1, SeqCst);
+    // SAFETY: the pointer is only used as a key.
+    unsafe { syscall(SYS_FUTEX, word.as_ptr(), FUTEX_WAKE, c_int::MAX as c_long) };
+}
+
+/// Starts a thread that takes none of the program's signals, and says whether it could.
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> bool {
+    let mut earlier = [0; 16];
+    pthread_sigmask(SIG_SETMASK, &[u64::MAX; 16], Some(&mut earlier));
+    let started = std::thread::Builder::new().name("cotenant-gate".into()).spawn(work).is_ok();
+    pthread_sigmask(SIG_SETMASK, &earlier, None);
+    started
+}
+
+/// Sends what fits at once, and raises no SIGPIPE.
+pub fn offer(socket: RawFd, bytes: &[u8]) -> bool {
+    // SAFETY: the pointer and the size are one slice's.
+    unsafe { send(socket, bytes.as_ptr().cast(), bytes.len(), MSG_DONTWAIT | MSG_NOSIGNAL) == bytes.len() as isize }
+}
+
+/// Whether the other end has closed the connection, or spoken, which the daemon does only to close it.
+pub fn has_ended(socket: RawFd) -> bool {
+    let mut byte = 0u8;
+    // SAFETY: one byte is asked for.
+    let count = unsafe { recv(socket, (&raw mut byte).cast(), 1, MSG_DONTWAIT | MSG_PEEK) };
+    count >= 0 || std::io::Error::last_os_error().kind() == std::io::ErrorKind::ConnectionReset
+}
+
+/// Reads one short reply, and returns the descriptor that came with it.
+pub fn receive_descriptor(socket: RawFd) -> Option<OwnedFd> {
+    let (mut bytes, mut control) = ([0u8; 256], Control::default());
+    let mut buffer = Buffer(bytes.as_mut_ptr(), bytes.len());
+    let mut message = Message {
+        name: ptr::null_mut(),
+        name_length: 0,
+        buffers: &raw mut buffer,
+        buffer_count: 1,
+        control: &raw mut control,
+        control_length: size_of::<Control>(),
+        flags: 0,
+    };
+    // SAFETY: every pointer in the message is to a local of the size given.
+    let count = unsafe { recvmsg(socket, &raw mut message, MSG_CMSG_CLOEXEC) };
+    // SAFETY: the kernel has just made the descriptor for this process.
+    (count > 0 && control.kind == DESCRIPTORS).then(|| unsafe { OwnedFd::from_raw_fd(control.descriptor) })
+}
+
+/// Maps the start of `file` for good.
+pub fn map(file: &impl AsRawFd, size: usize) -> Option<*mut c_void> {
+    // SAFETY: the kernel chooses the address, so no memory in use is replaced.
+    let address = unsafe { mmap(ptr::null_mut(), size, READ_WRITE, MAP_SHARED, file.as_raw_fd(), 0) };
+    (address as isize != -1).then_some(address)
+}

@@ -1,0 +1,70 @@
+//! The gate's own thread. It sees a job end when the program makes no more calls, and finds a restarted daemon.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use crate::gate::Gate;
+use crate::recorder::Recorder;
+use crate::{MICROSECOND, MILLISECOND, os};
+
+/// Between looks at the connection, and between writes of a recording.
+const CHORES: u64 = 200 * MILLISECOND;
+/// Between looks at work that is due to end, and at work that is not.
+const SHORTEST_SLEEP: u64 = 50 * MICROSECOND;
+const LONGEST_SLEEP: u64 = 2 * MILLISECOND;
+
+pub fn watch(gate: &Gate) {
+    let mut chores = 0;
+    loop {
+        let (alarm, now) = (gate.alarm.load(SeqCst), os::now());
+        if now >= chores {
+            do_chores(gate, now);
+            chores = now + CHORES;
+        }
+        os::sleep(&gate.alarm, alarm, look(gate).unwrap_or(CHORES));
+    }
+}
+
+fn do_chores(gate: &Gate, now: u64) {
+    let offer = gate.link.dial(now);
+    let mut state = gate.lock();
+    if let Some(offer) = offer {
+        gate.link.accept(offer);
+        state.jobs.publish(gate.link.page());
+    }
+    state.recorder.iter_mut().for_each(Recorder::flush);
+    if gate.dialled.load(SeqCst) == 0 {
+        os::wake(&gate.dialled);
+    }
+}
+
+/// Ends the job if it is over, or else says when to look again.
+fn look(gate: &Gate) -> Option<u64> {
+    let page = gate.link.page();
+    let (mut state, now) = (gate.lock(), os::now());
+    if state.is_shut || !state.jobs.is_open() {
+        return None;
+    }
+    let quiet = now.saturating_sub(state.worked);
+    let linger = state.jobs.linger(page);
+    // While launches keep coming they do the polling, and the driver's lock is better left to them.
+    let patience = linger.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP);
+    if state.calls > 0 || quiet < patience {
+        let is_held = state.held > 0 || page.reports.need.load(Relaxed) > 0;
+        let sleep = if is_held { LONGEST_SLEEP * 4 } else { patience.saturating_sub(quiet).max(quiet / 8) };
+        return Some(sleep.clamp(SHORTEST_SLEEP, CHORES));
+    }
+    state.poll(page, now);
+    let Some(ended) = state.backlog.drained(now).map(|at| at.max(state.worked)) else {
+        let overdue = now.saturating_sub(page.reports.active.load(Relaxed)) / 128;
+        return Some((state.backlog.end(now) - now).clamp(SHORTEST_SLEEP + overdue.min(LONGEST_SLEEP / 2), LONGEST_SLEEP));
+    };
+    let Some(over) = linger.map(|linger| ended.saturating_add(linger)) else {
+        return Some((quiet / 8).clamp(LONGEST_SLEEP, CHORES));
+    };
+    if now < over {
+        return Some((over - now).min(CHORES));
+    }
+    state.jobs.close(page, ended);
+    gate.link.ring();
+    None
+}
