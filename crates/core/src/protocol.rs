@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, GrantId, JobId, Nanos, Ratio, TenantId, Terms, VramTerms};
+use crate::{Bytes, GrantId, JobId, Nanos, PieceRun, Ratio, TenantId, Terms, VramTerms};
 
 /// One turn of the drive loop: the time, what had happened by then, and what the scheduler said to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +54,13 @@ pub enum Event {
     GrantFailed { tenant: TenantId, grant: GrantId },
     /// An open-ended job is over, and the tenant's grants with it.
     JobEnded { tenant: TenantId },
+    /// In place of `Finished`, for an open-ended tenant: the grant is over, and made `worth` of progress.
+    Spent { tenant: TenantId, grant: GrantId, worth: Nanos },
+    /// An open-ended tenant can do nothing with a next grant that is shorter than `span`.
+    Needs { tenant: TenantId, span: Nanos },
+    /// An open-ended tenant's jobs have turned out to be like `pieces`. Plans follow that; grants are still
+    /// counted in the pieces of its terms. Background is to end `lead` before each job that is anticipated.
+    Retimed { tenant: TenantId, pieces: Vec<PieceRun>, lead: Nanos },
     /// The answer to [`Command::Load`]: the memory is there.
     Loaded { tenant: TenantId },
     /// The answer to [`Command::Load`]: the tenant holds nothing.
@@ -170,6 +177,8 @@ pub enum Note {
     Completed { job: JobId, arrived: Nanos },
     /// A job will never be done.
     Dropped { job: JobId, arrived: Nanos, cause: DropCause },
+    /// An open-ended foreground tenant needs no grant for work that ends by `until`. Said at each change.
+    Standing { until: Nanos },
     /// The tenant's request for memory waits. Said once for each change of cause, and not of an evicted tenant.
     Waiting { cause: WaitCause },
     /// The tenant is turned away for good; `Departed` follows once it has left.

@@ -26,7 +26,8 @@ pub struct Stream {
 impl Stream {
     pub fn of(handle: Handle) -> Self {
         let thread = if handle == PER_THREAD_STREAM { os::pthread_self() } else { 0 };
-        let context = if handle <= PER_THREAD_STREAM { driver::current_context() } else { driver::context_of(handle) };
+        let context =
+            if handle <= PER_THREAD_STREAM { driver::current_context() } else { driver::context_of(handle) };
         Self { handle, context, thread }
     }
 }
@@ -173,7 +174,8 @@ impl Backlog {
     pub fn clear(&mut self) {
         let Self { tracks, spare, .. } = std::mem::take(self);
         let marks = tracks.into_iter().flat_map(|track| track.marks);
-        let events = marks.flat_map(|mark| [Some(mark.event), mark.timing.map(|timing| timing.start)]).flatten();
+        let events =
+            marks.flat_map(|mark| [Some(mark.event), mark.timing.map(|timing| timing.start)]).flatten();
         events.map(|event| event.handle).chain(spare.into_values().flatten()).for_each(driver::destroy_event);
     }
 

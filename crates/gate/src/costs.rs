@@ -25,7 +25,11 @@ impl Key {
         let threads = shape.threads();
         let dropped = (u64::BITS - threads.leading_zeros()).saturating_sub(4);
         let words = [function as u64, threads >> dropped << dropped, previous as u64];
-        Self(words.into_iter().fold(0, |hash, word| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)))
+        Self(
+            words
+                .into_iter()
+                .fold(0, |hash, word| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)),
+        )
     }
 
     pub fn graph(serial: u64) -> Self {
@@ -126,7 +130,9 @@ mod tests {
 
     #[test]
     fn near_sizes_share_a_key() {
-        let key = |blocks, previous| Key::kernel(8, &Shape { grid: [blocks, 1, 1], block: [256, 1, 1], shared: 0 }, previous);
+        let key = |blocks, previous| {
+            Key::kernel(8, &Shape { grid: [blocks, 1, 1], block: [256, 1, 1], shared: 0 }, previous)
+        };
         assert_eq!(key(1030, 16), key(1100, 16));
         assert_ne!(key(1030, 16), key(1300, 16));
         assert_ne!(key(1030, 16), key(1030, 24));

@@ -105,7 +105,8 @@ pub fn end_capture() {
 pub fn is_capturing(stream: Handle) -> bool {
     let mut status = 0;
     CAPTURES.load(SeqCst) > 0
-        && (call!(c"cuStreamIsCapturing", stream => Handle, &mut status => &mut i32) != SUCCESS || status != 0)
+        && (call!(c"cuStreamIsCapturing", stream => Handle, &mut status => &mut i32) != SUCCESS
+            || status != 0)
 }
 
 /// Runs `queries` so that they break no capture: by default, one query from any thread breaks them all.
@@ -140,7 +141,8 @@ pub fn create_event(context: Handle, timed: bool) -> Option<Handle> {
     if is_foreign && call!(c"cuCtxPushCurrent_v2", context => Handle) != SUCCESS {
         return None;
     }
-    let code = call!(c"cuEventCreate", &mut event => &mut Handle, if timed { 0 } else { UNTIMED_EVENT } => u32);
+    let code =
+        call!(c"cuEventCreate", &mut event => &mut Handle, if timed { 0 } else { UNTIMED_EVENT } => u32);
     if is_foreign {
         call!(c"cuCtxPopCurrent_v2", &mut popped => &mut Handle);
     }
@@ -168,9 +170,7 @@ pub fn elapsed(start: Handle, end: Handle) -> Option<u64> {
 
 /// Calls `visit` with each kernel node of `graph`, and of the graphs within it.
 pub fn visit_kernels(graph: Handle, visit: &mut impl FnMut(Handle)) {
-    let list = |nodes, count: &mut usize| {
-        call!(c"cuGraphGetNodes", graph => Handle, nodes => *mut Handle, count => &mut usize)
-    };
+    let list = |nodes, count: &mut usize| call!(c"cuGraphGetNodes", graph => Handle, nodes => *mut Handle, count => &mut usize);
     let mut count = 0;
     list(std::ptr::null_mut(), &mut count);
     let mut nodes = vec![0; count];

@@ -77,7 +77,9 @@ impl State {
         if moved {
             page.reports.active.store(now, Relaxed);
         }
-        page.reports.backlog.store(if backlog.drained(now).is_some() { 0 } else { backlog.end(now) }, Relaxed);
+        page.reports
+            .backlog
+            .store(if backlog.drained(now).is_some() { 0 } else { backlog.end(now) }, Relaxed);
     }
 
     fn key(&mut self, work: &Work) -> Key {

@@ -74,7 +74,8 @@ impl Jobs {
     /// For how long the card must be left alone for the job to be over; nothing while the program says it is not.
     pub fn linger(&self, page: &Page) -> Option<u64> {
         let is_foreground = page.orders.period.load(Relaxed) > 0;
-        let linger = if self.is_exact && is_foreground { 0 } else { page.orders.linger.load(Relaxed).max(self.pause) };
+        let linger =
+            if self.is_exact && is_foreground { 0 } else { page.orders.linger.load(Relaxed).max(self.pause) };
         (self.declared == 0).then_some(linger)
     }
 

@@ -70,7 +70,9 @@ impl Link {
         let old = &self.page().reports;
         self.page.swap(page, AcqRel);
         let new = &self.page().reports;
-        for (new, old) in [(&new.launches, &old.launches), (&new.kernels, &old.kernels), (&new.held, &old.held)] {
+        for (new, old) in
+            [(&new.launches, &old.launches), (&new.kernels, &old.kernels), (&new.held, &old.held)]
+        {
             new.fetch_add(old.load(Relaxed), Relaxed);
         }
         self.replace_socket(stream.into_raw_fd());

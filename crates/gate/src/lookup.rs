@@ -40,7 +40,9 @@ impl Slots {
 
     fn claim(&self, entry: Entry) -> Option<usize> {
         let word = entry.address << 1 | usize::from(entry.per_thread);
-        let takes = |slot: &AtomicUsize| slot.compare_exchange(0, word, AcqRel, Acquire).err().is_none_or(|it| it == word);
+        let takes = |slot: &AtomicUsize| {
+            slot.compare_exchange(0, word, AcqRel, Acquire).err().is_none_or(|it| it == word)
+        };
         self.0.iter().position(takes)
     }
 }
@@ -48,7 +50,8 @@ impl Slots {
 /// What to hand out in place of the driver's `found`, which was asked for as `name`.
 pub fn substitute(name: &CStr, found: *mut c_void, per_thread: bool) -> *mut c_void {
     let Some(family) = family(name).filter(|_| !found.is_null()) else { return found };
-    let entry = Entry { address: found as usize, per_thread: per_thread || name.to_bytes().ends_with(b"_ptsz") };
+    let entry =
+        Entry { address: found as usize, per_thread: per_thread || name.to_bytes().ends_with(b"_ptsz") };
     family.slots.claim(entry).map_or(found, |slot| (family.hook)(slot))
 }
 
@@ -103,9 +106,10 @@ fn find(handle: *mut c_void, name: &CStr) -> Option<usize> {
 /// The function that a call of `dlsym` goes on to.
 unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: `dlsym` is given a string.
-    let hooked = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }).filter(|name| family(name).is_some());
+    let hooked =
+        (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }).filter(|name| family(name).is_some());
     match hooked {
-        // These two search the gate too, and find its exports; but without a driver they must find nothing.
+        // These two search the gate too, and find its exports; but with no driver there is nothing to find.
         Some(name) if handle == RTLD_DEFAULT && next(name).is_none() => find_beyond_gate,
         Some(_) if handle != RTLD_DEFAULT && handle != RTLD_NEXT => find_hook,
         _ => real_dlsym(),
@@ -119,7 +123,14 @@ unsafe extern "C" fn find_beyond_gate(_: *mut c_void, name: *const c_char) -> *m
 
 unsafe extern "C" fn find_hook(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     // SAFETY: the caller's handle and string.
-    unsafe { substitute(CStr::from_ptr(name), real_dlsym()(handle, name), false) }
+    unsafe {
+        let (found, symbol) = (real_dlsym()(handle, name), CStr::from_ptr(name));
+        // The program's own handle searches the gate as well.
+        if !found.is_null() && find(RTLD_DEFAULT, symbol) == Some(found as usize) && next(symbol).is_none() {
+            return find_beyond_gate(handle, name);
+        }
+        substitute(symbol, found, false)
+    }
 }
 
 /// `dlsym` searches from wherever its return address lies, so it must be jumped to and not called.

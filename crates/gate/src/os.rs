@@ -67,7 +67,14 @@ unsafe extern "C" {
     safe fn pthread_sigmask(how: c_int, set: &SignalSet, earlier: Option<&mut SignalSet>) -> c_int;
     safe fn clock_gettime(clock: c_int, time: &mut Timespec) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
-    fn mmap(at: *mut c_void, size: usize, access: c_int, flags: c_int, file: c_int, offset: i64) -> *mut c_void;
+    fn mmap(
+        at: *mut c_void,
+        size: usize,
+        access: c_int,
+        flags: c_int,
+        file: c_int,
+        offset: i64,
+    ) -> *mut c_void;
     fn send(socket: c_int, bytes: *const c_void, size: usize, flags: c_int) -> isize;
     fn recv(socket: c_int, bytes: *mut c_void, size: usize, flags: c_int) -> isize;
     fn recvmsg(socket: c_int, message: *mut Message, flags: c_int) -> isize;
@@ -106,7 +113,9 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> bool {
 /// Sends what fits at once, and raises no SIGPIPE.
 pub fn offer(socket: RawFd, bytes: &[u8]) -> bool {
     // SAFETY: the pointer and the size are one slice's.
-    unsafe { send(socket, bytes.as_ptr().cast(), bytes.len(), MSG_DONTWAIT | MSG_NOSIGNAL) == bytes.len() as isize }
+    unsafe {
+        send(socket, bytes.as_ptr().cast(), bytes.len(), MSG_DONTWAIT | MSG_NOSIGNAL) == bytes.len() as isize
+    }
 }
 
 /// Whether the other end has closed the connection, or spoken, which the daemon does only to close it.

@@ -122,7 +122,8 @@ impl Reports {
     pub(crate) fn set_starved(&self, starved: bool, at: u64) {
         if starved != self.is_starved() {
             let reading = self.starved(at);
-            self.starved.store(if starved { at.saturating_sub(reading) << 1 | 1 } else { reading << 1 }, Relaxed);
+            self.starved
+                .store(if starved { at.saturating_sub(reading) << 1 | 1 } else { reading << 1 }, Relaxed);
         }
     }
 

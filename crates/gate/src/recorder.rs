@@ -50,7 +50,11 @@ pub struct Recorder {
 impl Recorder {
     pub fn from_environment() -> Option<Self> {
         let (folder, origin) = (PathBuf::from(std::env::var_os(RECORD_VARIABLE)?), os::now());
-        Some(Self { path: folder.join(format!("{}.{origin}", std::process::id())), origin, ..Self::default() })
+        Some(Self {
+            path: folder.join(format!("{}.{origin}", std::process::id())),
+            origin,
+            ..Self::default()
+        })
     }
 
     fn is_full(&self) -> bool {
@@ -64,13 +68,15 @@ impl Recorder {
         }
         if self.streams.is_empty() {
             let (name, sms) = driver::card();
-            self.text.insert_str(0, &format!("{{\"id\":0,\"name\":\"{}\",\"numSms\":{sms}}}\n", plain(&name)));
+            self.text
+                .insert_str(0, &format!("{{\"id\":0,\"name\":\"{}\",\"numSms\":{sms}}}\n", plain(&name)));
         }
         let number = self.streams.len();
         self.streams.entry(launch.stream).or_insert((number, 0));
         let launched = match &launch.work {
             &Work::Kernel(function, shape) => {
-                let compiled = self.compiled.entry(function).or_insert_with(|| Arc::new(driver::describe(function)));
+                let compiled =
+                    self.compiled.entry(function).or_insert_with(|| Arc::new(driver::describe(function)));
                 Launched::Kernel(compiled.clone(), shape)
             }
             Work::Graph(graph) => Launched::Graph(graph.clone()),
@@ -98,11 +104,15 @@ impl Recorder {
     /// Only a whole graph can be timed. Its kernels share that time as they did when they were launched one by
     /// one, which frameworks do before a capture; failing that, by their threads.
     fn share_out(&self, graph: &Graph, took: u64) -> Vec<u64> {
-        let seen = |(compiled, shape): &(Arc<Compiled>, Shape)| self.times.get(&(*shape, compiled.name.clone())).copied();
+        let seen = |(compiled, shape): &(Arc<Compiled>, Shape)| {
+            self.times.get(&(*shape, compiled.name.clone())).copied()
+        };
         let times: Vec<_> = graph.nodes.iter().map(seen).collect();
         let known = times.iter().flatten().count() as u64;
         let mean = times.iter().flatten().sum::<u64>().checked_div(known);
-        let weigh = |(time, (_, shape)): (&Option<u64>, &(_, Shape))| time.or(mean).unwrap_or(shape.threads()).max(1) as f64;
+        let weigh = |(time, (_, shape)): (&Option<u64>, &(_, Shape))| {
+            time.or(mean).unwrap_or(shape.threads()).max(1) as f64
+        };
         let weights: Vec<_> = times.iter().zip(&graph.nodes).map(weigh).collect();
         let total: f64 = weights.iter().sum();
         weights.iter().map(|weight| (took as f64 * weight / total) as u64).collect()

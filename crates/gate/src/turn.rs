@@ -48,7 +48,8 @@ pub fn wait<'a>(
         state.poll(page, now);
         let (end, drained) = (state.backlog.end(now), state.backlog.drained(now));
         // A grant made to measure must not be lost to the time that it takes to wake.
-        let start = if has_slept && end == now && now < until { orders.written.load(SeqCst).min(now) } else { end };
+        let start =
+            if has_slept && end == now && now < until { orders.written.load(SeqCst).min(now) } else { end };
         let fits = start + estimate.cost <= until;
         if fits && (has_room(&state, page, end - now) || now - began > STUCK) {
             break;
@@ -61,7 +62,9 @@ pub fn wait<'a>(
         reports.active.store(now, Relaxed);
         reports.need.store(if fits { 0 } else { estimate.cost }, SeqCst);
         reports.set_starved(drained.is_some(), drained.map_or(now, |at| at.max(began)));
-        if !fits && told.replace((drained.is_some(), estimate.cost)) != Some((drained.is_some(), estimate.cost)) {
+        if !fits
+            && told.replace((drained.is_some(), estimate.cost)) != Some((drained.is_some(), estimate.cost))
+        {
             gate.link.ring();
         }
         let sleep = match drained {
@@ -83,7 +86,8 @@ pub fn wait<'a>(
 }
 
 fn doubts(state: &mut State, estimate: &Estimate, waited: u64) -> bool {
-    let is_due = estimate.cost > DOUBTFUL && DOUBTS.get(state.doubts as usize).is_some_and(|&wait| waited > wait);
+    let is_due =
+        estimate.cost > DOUBTFUL && DOUBTS.get(state.doubts as usize).is_some_and(|&wait| waited > wait);
     state.doubts += u32::from(is_due);
     is_due
 }

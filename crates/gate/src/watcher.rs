@@ -56,7 +56,10 @@ fn look(gate: &Gate) -> Option<u64> {
     state.poll(page, now);
     let Some(ended) = state.backlog.drained(now).map(|at| at.max(state.worked)) else {
         let overdue = now.saturating_sub(page.reports.active.load(Relaxed)) / 128;
-        return Some((state.backlog.end(now) - now).clamp(SHORTEST_SLEEP + overdue.min(LONGEST_SLEEP / 2), LONGEST_SLEEP));
+        return Some(
+            (state.backlog.end(now) - now)
+                .clamp(SHORTEST_SLEEP + overdue.min(LONGEST_SLEEP / 2), LONGEST_SLEEP),
+        );
     };
     let Some(over) = linger.map(|linger| ended.saturating_add(linger)) else {
         return Some((quiet / 8).clamp(LONGEST_SLEEP, CHORES));

@@ -183,6 +183,11 @@ impl Tally {
             Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, None)?,
             Event::Arrived { tenant, at, .. } => find(accounts, tenant)?.arrive(at.min(now), now),
             Event::JobEnded { tenant } => self.end_open_job(tenant)?,
+            Event::Spent { tenant, grant, worth } => {
+                find(accounts, tenant)?.flights.iter_mut().find(|flight| flight.id == grant)?.sum.worth =
+                    worth;
+                self.end_grant(tenant, grant, Some(&Losses::default()))?;
+            }
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
             Event::Crashed { tenant } => {
                 find(accounts, tenant)?.counts.crashed = true;
@@ -217,7 +222,7 @@ impl Tally {
             }
             Event::Observed { tenant, bytes } => self.ledger.observed(find(accounts, tenant)?, bytes),
             Event::Outsiders { bytes } => self.story.tell(|| Happening::Outsiders(bytes)),
-            Event::Joined { .. } | Event::Left { .. } => {}
+            Event::Joined { .. } | Event::Left { .. } | Event::Needs { .. } | Event::Retimed { .. } => {}
         }
         Some(())
     }
@@ -249,6 +254,7 @@ impl Tally {
             Note::Completed { job, arrived } => self.complete(tenant, job, arrived)?,
             Note::Dropped { job, arrived, cause } => self.drop_job(tenant, job, arrived, cause)?,
             Note::Departed => self.depart(tenant),
+            Note::Standing { .. } => {}
             _ => {
                 let other = self.describe(memory::named_in(note));
                 self.ledger.note(find(&mut self.accounts, tenant)?, note, &other, now);

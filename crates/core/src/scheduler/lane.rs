@@ -55,6 +55,8 @@ pub(super) struct Lane {
     pub sudden: usize,
     /// Without slices: tenants that may have a job to launch.
     pub launchable: Vec<usize>,
+    /// Open-ended foreground tenants, each with the standing that it was last told.
+    pub standings: Vec<(usize, Nanos)>,
     seats: Vec<Option<Tenant>>,
     vacant: Vec<usize>,
     /// For each background priority, the most that any of its tenants has been served.
@@ -80,6 +82,7 @@ impl Lane {
             timers: Tournament::default(),
             sudden: 0,
             launchable: Vec::new(),
+            standings: Vec::new(),
             seats: Vec::new(),
             vacant: Vec::new(),
             turn_clocks: BTreeMap::new(),
@@ -112,6 +115,9 @@ impl Lane {
             self.seats.push(None);
             self.seats.len() - 1
         });
+        if tenant.terms.open_ended && tenant.is_foreground() {
+            self.standings.push((slot, Nanos::ZERO));
+        }
         self.seats[slot] = Some(tenant);
         self.replan_at = now;
         self.index(slot, now);
@@ -128,6 +134,7 @@ impl Lane {
         self.void_grants(slot, now);
         self.timers.remove(slot);
         self.launchable.retain(|&other| other != slot);
+        self.standings.retain(|&(other, _)| other != slot);
         self.seats[slot] = None;
         self.vacant.push(slot);
     }
@@ -192,6 +199,18 @@ impl Lane {
     /// When a grant made at `now` would get the card.
     pub fn start(&self, now: Nanos) -> Nanos {
         if self.flights.is_empty() { now + self.config.handover } else { self.busy_until.max(now) }
+    }
+
+    /// A grant in flight turns out to be worth `worth`.
+    pub fn revalue(&mut self, slot: usize, id: GrantId, worth: Nanos) {
+        let Some(flight) = self.flights.iter_mut().find(|flight| flight.id == id && flight.slot == slot)
+        else {
+            return;
+        };
+        let planned = std::mem::replace(&mut flight.worth, worth);
+        if let Some(ledger) = &mut self.tenant_mut(slot).ledger {
+            ledger.revalue(planned, worth);
+        }
     }
 
     pub fn grant_ended(&mut self, slot: usize, id: GrantId, ok: bool, now: Nanos, out: &mut Vec<Command>) {

@@ -51,6 +51,12 @@ impl Ledger {
         self.close_met_windows();
     }
 
+    /// A grant in flight is worth `actual`, and not what was `planned`.
+    pub fn revalue(&mut self, planned: Nanos, actual: Nanos) {
+        self.in_flight = self.in_flight - planned + actual;
+        self.pace = self.pace + actual * self.plan.pace_rate - planned * self.plan.pace_rate;
+    }
+
     /// A grant of `worth` has ended; if it failed, it is owed again.
     pub fn settle(&mut self, worth: Nanos, completed: bool, now: Nanos) {
         let worth = worth.min(self.in_flight);

@@ -6,6 +6,7 @@ mod lane;
 mod ledger;
 mod pieces;
 mod slicing;
+mod standing;
 mod tenant;
 mod tournament;
 mod unsliced;
@@ -114,6 +115,17 @@ impl Scheduler {
                 lane.void_grants(slot, now);
                 lane.update(slot, now, |it| it.end_job(None, now, out));
             }),
+            Event::Spent { tenant, grant, worth } => self.in_lane(tenant, |lane, slot| {
+                lane.revalue(slot, grant, worth);
+                lane.grant_ended(slot, grant, true, now, out);
+            }),
+            Event::Needs { tenant, span } => {
+                self.in_lane(tenant, |lane, slot| lane.update(slot, now, |it| it.needs(span)));
+            }
+            Event::Retimed { tenant, ref pieces, lead } => self.in_lane(tenant, |lane, slot| {
+                lane.update(slot, now, |it| it.retime(pieces, lead));
+                lane.replan_soon();
+            }),
             Event::Crashed { tenant } => {
                 self.governor.handle(event, now, out);
                 self.in_lane(tenant, |lane, slot| lane.void_grants(slot, now));
@@ -170,7 +182,9 @@ impl Scheduler {
             lane.replan_soon();
         }
         let wake = if self.config.policy == Policy::Sliced {
-            slicing::dispatch(lane, now, &mut self.grant_ids, out)
+            let wake = slicing::dispatch(lane, now, &mut self.grant_ids, out);
+            standing::review(lane, out);
+            wake
         } else {
             unsliced::dispatch(lane, now, &mut self.grant_ids, out);
             Nanos::MAX

@@ -199,7 +199,8 @@ impl Outlook<'_> {
     /// Slices run up to the next anticipated arrival, and are short whenever a surprise is possible.
     fn slice(&self, slot: usize) -> Nanos {
         let plan = &self.lane.plan;
-        let wary = self.lane.sudden > 0 || !self.lane.tenant(slot).estimator.is_tried();
+        let tenant = self.lane.tenant(slot);
+        let wary = self.lane.sudden > 0 || !(tenant.estimator.is_tried() || tenant.terms.open_ended);
         if wary { plan.short } else { self.gap().clamp(plan.short, plan.long) }
     }
 

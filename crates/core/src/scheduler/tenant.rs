@@ -9,7 +9,7 @@ use super::ledger::Ledger;
 use super::pieces::Pieces;
 use crate::analysis::{FloorPlan, Shape};
 use crate::governor::Access;
-use crate::{Command, DropCause, JobId, Nanos, Note, Queue, Ratio, Rhythm, TenantId, Terms};
+use crate::{Command, DropCause, JobId, Nanos, Note, PieceRun, Queue, Ratio, Rhythm, TenantId, Terms};
 
 /// A tenant whose launch failed rests this long, so that a broken one cannot spin the host.
 const PAUSE_AFTER_FAILURE: Nanos = Nanos::millis(1);
@@ -50,6 +50,10 @@ pub(super) struct Tenant {
     arrivals: u64,
     /// Pieces of the first job that have been granted.
     granted: u64,
+    /// For an open-ended tenant: the fewest pieces that its next grant may have, and how long before an
+    /// anticipated job the card is cleared.
+    least: u64,
+    lead: Nanos,
     failed: bool,
     paused_until: Option<Nanos>,
     unserved_since: Nanos,
@@ -72,11 +76,13 @@ impl Tenant {
             harmless: Nanos::MAX,
             counted_sudden: false,
             in_flight: 0,
-            forecast: Forecast::new(terms.rhythm).filter(|_| terms.deadline.is_some()),
+            forecast: Forecast::new(&terms).filter(|_| terms.deadline.is_some()),
             pieces: Pieces::new(&terms.pieces),
             jobs: VecDeque::new(),
             arrivals: 0,
             granted: 0,
+            least: 1,
+            lead: Nanos::ZERO,
             failed: false,
             paused_until: None,
             unserved_since: Nanos::ZERO,
@@ -109,7 +115,7 @@ impl Tenant {
     /// How long the next piece of the current job should take; `None` if none is left to grant.
     pub fn next_piece(&self) -> Option<Nanos> {
         let job = self.current().filter(|_| !self.failed && self.granted < self.last_piece())?;
-        Some(self.expected(self.pieces.estimate(self.granted), job.size))
+        Some(self.expected(self.pieces.estimate(self.granted) * self.least, job.size))
     }
 
     /// How long the rest of the first job should take.
@@ -133,6 +139,7 @@ impl Tenant {
     /// Returns them with their estimate and their worth.
     pub fn take(&mut self, size: Ratio, budget: Nanos) -> (Range<u64>, Nanos, Nanos) {
         let end = self.pieces.reach(self.granted, budget / (size * self.estimator.factor()));
+        let end = end.max(self.granted.saturating_add(std::mem::replace(&mut self.least, 1)));
         let pieces = self.granted..end.min(self.last_piece());
         self.granted = pieces.end;
         self.in_flight += 1;
@@ -144,6 +151,18 @@ impl Tenant {
         (pieces, sized(estimate, size), worth)
     }
 
+    pub fn needs(&mut self, span: Nanos) {
+        if self.terms.open_ended {
+            self.least = span.0.div_ceil(self.pieces.estimate(self.granted).0).max(1);
+        }
+    }
+
+    pub fn retime(&mut self, pieces: &[PieceRun], lead: Nanos) {
+        if self.terms.open_ended {
+            (self.shape, self.lead) = (Shape::of(pieces), lead);
+        }
+    }
+
     fn last_piece(&self) -> u64 {
         if self.terms.open_ended { u64::MAX } else { self.pieces.count() }
     }
@@ -151,7 +170,7 @@ impl Tenant {
     /// From when it will need the card for a job that it cannot run yet, and when to stop waiting for that.
     pub fn needs_card(&self) -> Option<(Nanos, Nanos)> {
         let forecast = self.forecast.as_ref();
-        let expected = || forecast.and_then(|it| it.next().map(|at| (at, at + it.patience())));
+        let expected = || forecast.and_then(|it| it.next().map(|at| (at - self.lead, at + it.patience())));
         match self.access {
             Access::Future | Access::Resident => expected(),
             Access::Loading(ready) if self.is_foreground() => {
@@ -242,7 +261,7 @@ impl Tenant {
     /// Completes the first job, or drops it for `cause`.
     pub fn end_job(&mut self, cause: Option<DropCause>, now: Nanos, out: &mut Vec<Command>) {
         let Some(job) = self.jobs.pop_front() else { return };
-        (self.granted, self.failed) = (0, false);
+        (self.granted, self.least, self.failed) = (0, 1, false);
         match cause {
             Some(cause) => self.note_drop(job, cause, out),
             None => self.note(Note::Completed { job: job.id, arrived: job.arrived }, out),

@@ -114,7 +114,7 @@ impl Daemon {
                 }
                 self.forget(id);
             }
-            Note::Renewed { .. } | Note::Completed { .. } => {}
+            Note::Renewed { .. } | Note::Completed { .. } | Note::Standing { .. } => {}
         }
     }
 

@@ -70,6 +70,11 @@ impl Books {
             Event::Arrived { tenant, at, size } => self.arrive(tenant, at.min(self.now), size)?,
             Event::Finished { tenant, grant, .. } => self.end_grant(tenant, grant, true, charges)?,
             Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, false, charges)?,
+            Event::Spent { tenant, grant, worth } => {
+                self.seat(tenant)?.1.flights.iter_mut().find(|flight| flight.id == grant)?.worth = worth;
+                self.end_grant(tenant, grant, true, charges)?;
+            }
+            Event::Needs { .. } | Event::Retimed { .. } => {}
             Event::JobEnded { tenant } => {
                 self.void_grants(tenant)?;
                 self.tenants.get_mut(&tenant)?.jobs.front_mut()?.over = true;

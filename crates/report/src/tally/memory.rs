@@ -179,7 +179,11 @@ impl Ledger {
                     format!("has not freed its memory in {limit}; no request counts on it now"),
                 )
             }
-            Note::Renewed { .. } | Note::Completed { .. } | Note::Dropped { .. } | Note::Departed => return,
+            Note::Renewed { .. }
+            | Note::Completed { .. }
+            | Note::Dropped { .. }
+            | Note::Standing { .. }
+            | Note::Departed => return,
         };
         let no_room = matches!(note, Note::Waiting { cause: WaitCause::NoRoom { .. } });
         if no_room || action == VramAction::Refused {
