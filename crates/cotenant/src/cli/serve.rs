@@ -72,6 +72,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if args.print_unit {
         return output::print(unit()?);
     }
+    output::check_paths(args.scenario.as_deref().as_slice(), &[args.log.as_deref()])?;
     let mut daemon = Daemon::open(args.settings(spec.as_ref()), |line| output::note(line))?;
     daemon.prepare(&Setup::default())?;
     let header = daemon.header();

@@ -67,7 +67,8 @@ impl Daemon {
     ///
     /// Call it before starting any thread: it blocks SIGTERM, SIGINT and SIGHUP, each of which closes the daemon.
     pub fn open(settings: Settings, journal: impl FnMut(&str) + Send + 'static) -> Result<Self, Error> {
-        let stops: SigSet = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP].into_iter().collect();
+        let hangup = Some(Signal::SIGHUP).filter(|&signal| !process::is_ignored(signal));
+        let stops: SigSet = [Signal::SIGTERM, Signal::SIGINT].into_iter().chain(hangup).collect();
         if !process::proc_is_ours() {
             return Err(Error::Invalid("/proc must be mounted for the daemon's own PID namespace".into()));
         }

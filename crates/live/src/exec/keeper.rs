@@ -12,11 +12,12 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, geteuid};
 
-use super::{Channel, Exec, Reaped, Word, is_ignored, reap};
+use super::{Channel, Exec, Reaped, Word, reap};
 use crate::Error;
 use crate::client::{Patience, Seat, Standing, TENANT_VARIABLE};
 use crate::error::Doing;
 use crate::system::census::{self, MARK_VARIABLE};
+use crate::system::process::is_ignored;
 use crate::system::socket::{Place, SOCKET_VARIABLE};
 use crate::wire::{Join, Reply, Request, VERSION};
 

@@ -147,13 +147,3 @@ fn reap() -> Reaped {
         pid => Reaped::Child(pid, libc::WEXITSTATUS(status) as u8),
     }
 }
-
-/// Whether this process was started with `signal` ignored, as by nohup.
-fn is_ignored(signal: Signal) -> bool {
-    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
-    // SAFETY: with no new action the call only fills in the old one, for which zeros are valid too.
-    unsafe {
-        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
-        action.assume_init().sa_sigaction == libc::SIG_IGN
-    }
-}

@@ -1,5 +1,5 @@
 //! A process, named so that a later one with the same pid is never taken for it.
-#![allow(unsafe_code, reason = "pidfds have no wrapper in nix")]
+#![allow(unsafe_code, reason = "nix wraps neither pidfds nor the reading of a signal's action")]
 
 use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -138,6 +138,16 @@ impl Process {
             Ok(block) => Some(block.split(|&byte| byte == 0).any(|found| found == entry.as_bytes())),
             Err(_) => Some(false),
         }
+    }
+}
+
+/// Whether this process was started with `signal` ignored, as by nohup.
+pub fn is_ignored(signal: Signal) -> bool {
+    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action the call only fills in the old one, for which zeros are valid too.
+    unsafe {
+        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
     }
 }
 

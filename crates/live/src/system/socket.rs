@@ -22,7 +22,7 @@ use crate::error::Doing;
 /// Names the socket where no option does.
 pub const SOCKET_VARIABLE: &str = "COTENANT_SOCKET";
 /// A client that resumes itself holds the lock for as long as that takes.
-const LOCK_PATIENCE: Duration = Duration::from_secs(120);
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Where a daemon listens. Its lock and its books lie beside the socket.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,7 +93,10 @@ impl Place {
                 }
                 (Err(error), Some(_)) => return Err(error).doing(format_args!("use {}", self.0.display())),
                 (Err(_), None) if start.elapsed() > LOCK_PATIENCE => {
-                    return Err(taken("stays locked by another process"));
+                    let held = std::io::Error::other(
+                        "a daemon whose socket was removed, or a tenant that is resuming itself, holds it",
+                    );
+                    return Err(held).doing(format_args!("lock {}", self.beside(".lock").display()));
                 }
                 (Err(_), None) => thread::sleep(Duration::from_millis(10)),
             }
