@@ -1,5 +1,6 @@
 //! The program, run as a user runs it. One module for each topic.
 
+mod check;
 mod cuda;
 mod devices;
 mod examples;

@@ -27,12 +27,10 @@ impl Governor {
             wanting.map(|(&id, claim)| (Reverse(claim.priority), claim.ticket, id)).collect();
         requests.sort_unstable();
         let mut pass = self.open_pass(now);
-        let mut counting_on_victims = Vec::new();
+        let mut awaited = false;
         for (_, _, id) in requests {
             let cause = self.serve(id, &mut pass, now, out);
-            if matches!(cause, Some(WaitCause::Releases | WaitCause::Protected { .. })) {
-                counting_on_victims.push(id);
-            }
+            awaited |= matches!(cause, Some(WaitCause::Releases | WaitCause::Protected { .. }));
             let Some(claim) = self.claims.get_mut(&id) else { continue };
             let changed = cause.as_ref().map(discriminant) != claim.said.as_ref().map(discriminant);
             claim.said = cause;
@@ -40,7 +38,8 @@ impl Governor {
                 out.push(Command::Note { tenant: id, note: Note::Waiting { cause } });
             }
         }
-        let needless = |by: TenantId| !counting_on_victims.contains(&by);
+        // A request that has lost its room to a higher one leaves its victims to that one.
+        let needless = |by: TenantId| !awaited || self.claims.get(&by).is_none_or(|claim| !claim.wants_room());
         for id in self.select(|claim| claim.draining_for().is_some_and(needless)) {
             out.push(Command::Note { tenant: id, note: Note::Spared });
             self.enter(id, Residency::Resident, Nanos::MAX);

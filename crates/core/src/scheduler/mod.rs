@@ -8,6 +8,8 @@ mod pieces;
 mod slicing;
 mod standing;
 mod tenant;
+#[cfg(test)]
+mod tests;
 mod tournament;
 mod unsliced;
 

@@ -17,19 +17,20 @@ pub(super) fn suggest(members: &[Member], config: &Config, conflicts: &mut [Conf
     }
     let sliced = Config { policy: Policy::Sliced, ..config.clone() };
     let trial = Trial { members, config: &sliced };
-    if config.policy != Policy::Sliced && trial.holds(|_| {}) {
-        conflicts.iter_mut().for_each(|conflict| conflict.remedies.push("set `policy: Sliced`".to_owned()));
-        return;
-    }
+    let under_slices: Vec<_> = trial.conflicts(|_| {}).into_iter().map(|conflict| conflict.index).collect();
     let piece = trial.longest_safe_piece();
     let for_the_lane: Vec<_> =
         piece.map(|piece| cut_finer(members, piece)).into_iter().chain(trial.lower_floors()).collect();
     for (position, conflict) in conflicts.iter_mut().enumerate() {
+        if !under_slices.contains(&conflict.index) {
+            conflict.remedies.push("set `policy: Sliced`".to_owned());
+            continue;
+        }
         conflict.longest_safe_piece_ms = piece.map(Nanos::as_millis);
         conflict.remedies.extend(for_the_lane.iter().cloned());
         let member = members.iter().find(|member| member.index == conflict.index);
         if let Some(member) = member.filter(|_| position * members.len() < MEMBERS_JUDGED) {
-            conflict.remedies.extend(trial.for_tenant(member, conflict.kind));
+            conflict.remedies.extend(trial.for_tenant(member, conflict.kind, &under_slices));
         }
         if conflict.remedies.is_empty() {
             conflict.remedies.push(last_resort(members).to_owned());
@@ -49,8 +50,8 @@ fn last_resort(members: &[Member]) -> &'static str {
 
 fn cut_finer(members: &[Member], piece: Nanos) -> String {
     let coarse = |member: &&Member| Shape::of(&member.terms.pieces).longest > piece;
-    let background: Vec<_> = members.iter().filter(coarse).map(Member::name).collect();
-    format!("cut the work of {} into pieces of at most {piece}, the longest that is safe", listed(background))
+    let names: Vec<_> = members.iter().filter(coarse).map(Member::name).collect();
+    format!("cut the work of {} into pieces of at most {piece}, the longest that is safe", listed(names))
 }
 
 struct Trial<'a> {
@@ -104,8 +105,7 @@ impl Trial<'_> {
     }
 
     /// Changes to the tenant itself that end its own conflict and start no other.
-    fn for_tenant(&self, member: &Member, kind: ConflictKind) -> Vec<String> {
-        let before: Vec<_> = self.conflicts(|_| {}).into_iter().map(|conflict| conflict.index).collect();
+    fn for_tenant(&self, member: &Member, kind: ConflictKind, before: &[usize]) -> Vec<String> {
         let cures = |change: &dyn Fn(&mut Member)| {
             let after = self.conflicts(|other| {
                 if other.index == member.index {
@@ -126,6 +126,9 @@ impl Trial<'_> {
         let deadline =
             shortest(terms.deadline.unwrap_or_default(), |time| cures(&|it| it.terms.deadline = Some(time)));
         remedies.extend(deadline.map(|deadline| format!("give {name:?} a deadline of {deadline}")));
+        if cures(&|it| (it.late, it.waits_for_room) = (Nanos::ZERO, false)) {
+            remedies.push(format!("let the jobs of {name:?} start once it has loaded, or shorten its `load_time`"));
+        }
         if terms.queue != Queue::default() && cures(&|it| it.terms.queue = Queue::default()) {
             remedies.push(format!("give {name:?} `queue: Fifo`"));
         }

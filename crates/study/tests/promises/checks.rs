@@ -1,0 +1,63 @@
+//! What `check` says of particular scenarios, and that its remedies work.
+
+use cotenant_study::check::{Assessment, ConflictKind, check};
+
+use crate::slices::{DETECTOR, background, floor};
+use crate::{run, scenario};
+
+const RUN: &str = r#"duration: "5s""#;
+
+fn checked(fields: &str, tenants: &[&str]) -> Assessment {
+    check(&scenario(fields, tenants)).unwrap()
+}
+
+fn kinds(assessment: &Assessment) -> Vec<ConflictKind> {
+    assessment.conflicts.iter().map(|conflict| conflict.kind).collect()
+}
+
+#[test]
+fn the_longest_safe_piece_is_safe_and_not_far_from_the_limit() {
+    let uncut = checked(RUN, &[DETECTOR, &background("vlm", 90.0, &floor(20))]);
+    let piece = uncut.conflicts[0].longest_safe_piece_ms.unwrap();
+    // A piece can fill the 20 ms gap and the next frame's 20 ms of slack.
+    assert!((20.0..40.0).contains(&piece), "{uncut}");
+    let cut = background("vlm", piece, &floor(20));
+    assert!(checked(RUN, &[DETECTOR, &cut]).holds);
+    assert_eq!(run(RUN, &[DETECTOR, &cut]).deadline_misses(), 0);
+}
+
+#[test]
+fn a_floor_above_what_is_left_is_lowered() {
+    let assessment = checked(RUN, &[DETECTOR, &background("vlm", 0.5, &floor(70))]);
+    assert!(assessment.conflicts[0].remedies.iter().any(|it| it.contains(r#"floor of "vlm" to 5"#)), "{assessment}");
+}
+
+#[test]
+fn partitions_are_judged_as_written() {
+    let within = |sms: u32| checked(RUN, &[&format!("{DETECTOR}, sms: Count({sms})")]);
+    assert_eq!((kinds(&within(10)), kinds(&within(20))), (vec![ConflictKind::Deadline], vec![]));
+
+    let small = background("vlm", 0.5, &format!("sms: Count(4), {}", floor(20)));
+    assert_eq!(kinds(&checked(RUN, &[&format!("{DETECTOR}, sms: Rest"), &small])), [ConflictKind::Floor]);
+}
+
+#[test]
+fn without_slices_nothing_is_promised_beside_a_backlog() {
+    let assessment = checked(&format!("{RUN}, policy: Priority"), &[DETECTOR, &background("vlm", 0.5, "")]);
+    assert_eq!(assessment.conflicts[0].remedies, ["set `policy: Sliced`"]);
+}
+
+#[test]
+fn tenants_that_follow_each_other_do_not_conflict() {
+    let heavy = DETECTOR.replace("13ms", "25ms") + r#", vram: "5GiB""#;
+    let second = |joins: &str| heavy.replace("detector", "second") + &format!(r#", joins: "{joins}""#);
+    let first = heavy.clone() + r#", leaves: "2s""#;
+    assert!(checked(RUN, &[&first, &second("2100ms")]).holds);
+    assert_eq!(kinds(&checked(RUN, &[&first, &second("1s")]))[0], ConflictKind::Vram);
+}
+
+#[test]
+fn starvation_without_a_floor_is_a_note() {
+    let assessment = checked(RUN, &[DETECTOR, &background("vlm", 90.0, "")]);
+    assert!(assessment.holds && assessment.notes[0].contains("will starve"), "{assessment}");
+}

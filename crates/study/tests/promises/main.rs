@@ -1,0 +1,187 @@
+//! The scheduler's, the governor's and `check`'s promises, over random scenarios.
+//!
+//! `COTENANT_SEEDS=100000 cargo test --release -p cotenant-study --test promises -- --nocapture` runs a long
+//! batch, and `COTENANT_SEEDS=17..18` one seed. A failure is shrunk and written out as a scenario file.
+
+mod checks;
+mod generate;
+mod memory;
+mod shrink;
+mod slices;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+
+use cotenant_core::{Command, Nanos, Observer, Step};
+use cotenant_report::{Checker, Results, Tally};
+use cotenant_scenario::{Spec, to_text};
+use cotenant_sim::Simulator;
+use cotenant_study::check::check;
+use cotenant_study::run::Run;
+use rayon::prelude::*;
+
+/// Failures that are shrunk and written out, for each kind.
+const SHOWN: usize = 2;
+
+fn seeds(default: u64) -> Range<u64> {
+    let Ok(text) = std::env::var("COTENANT_SEEDS") else { return 0..default };
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    first.parse().expect("COTENANT_SEEDS is N or A..B")..end.parse().expect("COTENANT_SEEDS is N or A..B")
+}
+
+fn simulate(spec: &Spec, observer: impl Observer) -> (Results, Vec<cotenant_report::Violation>) {
+    let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
+    let run = Run::prepare(spec, "sim", &mut gpu).expect("generated scenarios are legal");
+    let mut observers = ((Tally::new(run.header()), Checker::new(run.header())), observer);
+    let ending = run.drive(&mut gpu, &mut observers).expect("the simulator does not fail");
+    let ((tally, checker), _) = observers;
+    (tally.finish(&ending), checker.finish(&ending))
+}
+
+/// A scenario on the RTX 3070 with these further `fields` and `tenants`.
+fn scenario(fields: &str, tenants: &[&str]) -> Spec {
+    let text = format!("Scenario(device: \"rtx3070-laptop\", {fields}, tenants: [({})])", tenants.join("), ("));
+    cotenant_scenario::parse(&text, "test.ron", Path::new(".")).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// The results of a run that broke no invariant.
+#[track_caller]
+fn run(fields: &str, tenants: &[&str]) -> Results {
+    let (results, violations) = simulate(&scenario(fields, tenants), ());
+    assert_eq!(violations, []);
+    results
+}
+
+/// The kind of a failure, which shrinking must keep, and its description.
+type Failure = (String, String);
+
+/// Fails the test if any seed's scenario does, with the smallest scenarios that fail in each way.
+fn assert_none_fails(
+    name: &str,
+    failures: Vec<(u64, Failure)>,
+    make: fn(u64) -> Spec,
+    judge: fn(&Spec) -> Option<Failure>,
+) {
+    let mut kinds: BTreeMap<&str, Vec<u64>> = BTreeMap::new();
+    failures.iter().for_each(|(seed, (kind, _))| kinds.entry(kind).or_default().push(*seed));
+    for (kind, seeds) in &kinds {
+        println!("{kind}: {} seeds, first {:?}", seeds.len(), &seeds[..seeds.len().min(8)]);
+        for &seed in seeds.iter().take(SHOWN) {
+            let small =
+                shrink::shrink(make(seed), |spec| judge(spec).is_some_and(|failure| failure.0 == *kind));
+            let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{seed}.ron"));
+            std::fs::write(&path, to_text(&small).unwrap()).unwrap();
+            println!("  {}: {}", path.display(), judge(&small).unwrap().1);
+        }
+    }
+    assert!(failures.is_empty(), "{} scenarios failed", failures.len());
+}
+
+fn broken_invariant(spec: &Spec) -> Option<Failure> {
+    let first = simulate(spec, ()).1.into_iter().next()?;
+    Some((format!("{:?}", first.promise), first.to_string()))
+}
+
+#[test]
+fn random_scenarios_with_faults_break_no_invariant() {
+    let judged = |seed| Some((seed, broken_invariant(&generate::with_faults(seed))?));
+    let failures: Vec<_> = seeds(150).into_par_iter().filter_map(judged).collect();
+    println!("{} of {} scenarios with faults broke an invariant", failures.len(), seeds(150).count());
+    assert_none_fails("invariants", failures, generate::with_faults, broken_invariant);
+}
+
+/// The card time granted to each tenant in the last part of a run.
+struct LateGrants {
+    from: Nanos,
+    granted: BTreeMap<usize, Nanos>,
+}
+
+impl Observer for LateGrants {
+    fn step(&mut self, step: &Step) {
+        for command in step.commands.iter().filter(|_| step.at >= self.from) {
+            if let Command::Run(grant) = command {
+                *self.granted.entry(grant.tenant.index()).or_default() += grant.span;
+            }
+        }
+    }
+}
+
+/// A tenant that `check` promises its deadline or floor without faults must be running again at the end with them.
+fn stalled_tenant(spec: &Spec) -> Option<Failure> {
+    let late_grants = |spec: &Spec| {
+        let mut late = LateGrants { from: generate::RECOVERED, granted: BTreeMap::new() };
+        (simulate(spec, &mut late).0, late.granted)
+    };
+    let calm = Spec { faults: Vec::new(), ..spec.clone() };
+    let (results, granted) = late_grants(spec);
+    let anyone_runs = !granted.is_empty();
+    let gave_up =
+        |index: usize| results.tenants[index].crashed || results.tenants[index].drops.tenant_gone > 0;
+    let promised =
+        |index: usize| spec.tenants[index].deadline.is_some() || spec.tenants[index].floor.is_some();
+    let stalled: Vec<_> =
+        (0..spec.tenants.len()).filter(|index| !gave_up(*index) && !granted.contains_key(index)).collect();
+    if stalled.is_empty() {
+        return None;
+    }
+    // Without a promise, who runs in a crowded lane depends on history; then it is enough that someone does.
+    let (holds, without_faults) = (check(&calm).unwrap().holds, late_grants(&calm).1);
+    let often = |index: &usize| without_faults.get(index).is_some_and(|&time| time > Nanos::millis(50));
+    let name = &spec.tenants
+        [stalled.into_iter().filter(often).find(|&it| !anyone_runs || holds && promised(it))?]
+    .name;
+    Some(("Stalled".to_owned(), format!("{name} runs at the end without the faults, but not with them")))
+}
+
+#[test]
+fn progress_resumes_once_faults_stop() {
+    let judged = |seed| Some((seed, stalled_tenant(&generate::with_faults(seed))?));
+    let failures: Vec<_> = seeds(60).into_par_iter().filter_map(judged).collect();
+    println!("{} of {} scenarios with faults did not resume", failures.len(), seeds(60).count());
+    assert_none_fails("stalled", failures, generate::with_faults, stalled_tenant);
+}
+
+fn broken_promise(spec: &Spec) -> Option<Failure> {
+    let (results, violations) = simulate(spec, ());
+    let broken = results.tenants.iter().find_map(|tenant| match tenant {
+        _ if tenant.deadline_misses > 0 => Some(("Missed", tenant)),
+        _ if tenant.floor_held == Some(false) => Some(("Starved", tenant)),
+        _ => (tenant.evictions + tenant.refusals + tenant.out_of_memory > 0).then_some(("Crowded", tenant)),
+    });
+    let broken = broken.map(|(kind, tenant)| (kind.to_owned(), format!("{kind}: {}", tenant.name)));
+    broken.or_else(|| violations.first().map(|first| (format!("{:?}", first.promise), first.to_string())))
+}
+
+fn wrongly_accepted(spec: &Spec) -> Option<Failure> {
+    check(spec).unwrap().holds.then(|| broken_promise(spec)).flatten()
+}
+
+#[test]
+fn what_check_accepts_runs_clean() {
+    let judged = |seed| {
+        let spec = generate::fault_free(seed);
+        (seed, check(&spec).unwrap().holds, broken_promise(&spec))
+    };
+    let outcomes: Vec<_> = seeds(150).into_par_iter().map(judged).collect();
+    let accepted = outcomes.iter().filter(|outcome| outcome.1).count();
+    let needlessly = outcomes.iter().filter(|outcome| !outcome.1 && outcome.2.is_none()).count();
+    let rejected = outcomes.len() - accepted;
+    println!("check accepted {accepted} and rejected {rejected}, of which {needlessly} then ran clean");
+    assert!(
+        outcomes.len() < 100 || accepted > outcomes.len() / 4,
+        "a check that accepts nothing proves nothing"
+    );
+    let failures =
+        outcomes.into_iter().filter(|it| it.1).filter_map(|(seed, _, failure)| Some((seed, failure?)));
+    assert_none_fails("accepted", failures.collect(), generate::fault_free, wrongly_accepted);
+}
+
+#[test]
+fn a_failure_shrinks_to_a_scenario_file_that_still_fails() {
+    let misses = |spec: &Spec| simulate(spec, ()).0.deadline_misses() > 0;
+    let large = (0..).map(generate::with_faults).find(|spec| spec.tenants.len() > 3 && misses(spec)).unwrap();
+    let text = to_text(&shrink::shrink(large, misses)).unwrap();
+    let small = cotenant_scenario::parse(&text, "small.ron", Path::new(".")).unwrap();
+    assert!(small.tenants.len() <= 2 && misses(&small), "{text}");
+}

@@ -1,0 +1,128 @@
+//! The scheduler's promises, one case at a time.
+
+use cotenant_report::TenantResults;
+
+use crate::run;
+
+const RUN: &str = r#"duration: "6s""#;
+pub const DETECTOR: &str =
+    r#"name: "detector", priority: 10, arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "13ms", pieces: 100)"#;
+
+/// A backlogged tenant whose pieces take `piece_ms`.
+pub fn background(name: &str, piece_ms: f64, more: &str) -> String {
+    format!(r#"name: "{name}", arrivals: Backlogged, work: Timed(solo: "{}ms", pieces: 20), {more}"#, piece_ms * 20.0)
+}
+
+pub fn floor(percent: u32) -> String {
+    format!("minimum_background_progress_pct: {percent}")
+}
+
+fn p99(tenant: &TenantResults) -> f64 {
+    tenant.latency_ms.p99.unwrap()
+}
+
+fn progress(tenant: &TenantResults) -> f64 {
+    tenant.progress_pct.unwrap()
+}
+
+#[test]
+fn background_fills_the_gaps_without_delaying_a_frame() {
+    let alone = p99(&run(RUN, &[DETECTOR]).tenants[0]);
+    for percent in [20, 55] {
+        let shared = run(RUN, &[DETECTOR, &background("vlm", 0.5, &floor(percent))]).tenants;
+        assert!(p99(&shared[0]) <= alone * 1.002, "{shared:?}");
+        assert!(progress(&shared[1]) >= 0.95 * (100.0 - progress(&shared[0])), "{shared:?}");
+        assert_eq!(shared[1].floor_held, Some(true));
+    }
+}
+
+#[test]
+fn unannounced_frames_wait_only_for_the_slices_in_flight() {
+    let poisson = DETECTOR.replace(r#"Every("33ms")"#, "Poisson(per_second: 30.3)");
+    let alone = run(RUN, &[&poisson]).tenants;
+    let shared = run(RUN, &[&poisson, &background("vlm", 0.5, &floor(20))]).tenants;
+    assert!(shared[0].latency_ms.max.unwrap() <= alone[0].latency_ms.max.unwrap() + 1.1);
+    assert!(progress(&shared[0]) + progress(&shared[1]) > 99.0);
+}
+
+#[test]
+fn jittered_frames_find_the_card_idle() {
+    let shared = run(RUN, &[&DETECTOR.replace(r#"Every("33ms")"#, r#"Every(period: "33ms", jitter: "4ms")"#), &background("vlm", 2.0, "")]).tenants;
+    assert!(p99(&shared[0]) < 13.1 && progress(&shared[1]) > 45.0, "{shared:?}");
+}
+
+#[test]
+fn a_piece_longer_than_the_gap_starves_unless_a_floor_spends_slack() {
+    let starved = run(RUN, &[DETECTOR, &background("vlm", 25.0, "")]);
+    assert_eq!((starved.deadline_misses(), progress(&starved.tenants[1])), (0, 0.0));
+    assert!(!starved.notes.is_empty(), "the result must say so");
+
+    let kept = run(RUN, &[DETECTOR, &background("vlm", 25.0, &floor(20))]);
+    assert_eq!((kept.deadline_misses(), kept.tenants[1].floor_held), (0, Some(true)));
+    assert!(kept.tenants[0].latency_ms.p50.unwrap() < 13.1, "most frames are not delayed");
+    assert!(progress(&kept.tenants[1]) < 26.0, "slack is spent only as the floor needs");
+}
+
+#[test]
+fn the_floor_wins_with_few_misses() {
+    // Three 90 ms pieces a second are needed, and each must cover two frames.
+    let uncut = run(RUN, &[DETECTOR, &background("vlm", 90.0, &floor(20))]).tenants;
+    assert_eq!(uncut[1].floor_held, Some(true));
+    assert!((30..=40).contains(&uncut[0].deadline_misses), "{uncut:?}");
+
+    // A foreground of 91% and a floor of 20% leave room for 88% of the frames.
+    let heavy = run(RUN, &[&DETECTOR.replace("13ms", "30ms"), &background("vlm", 0.5, &floor(20))]).tenants;
+    assert_eq!(heavy[1].floor_held, Some(true));
+    assert!(heavy[0].deadline_misses * 100 <= heavy[0].arrived * 20, "{heavy:?}");
+}
+
+#[test]
+fn overload_is_shed_by_priority() {
+    let heavy = |name: &str, priority: u32| {
+        format!(r#"name: "{name}", priority: {priority}, arrivals: Every("33ms"), deadline: "33ms", queue: Latest, work: Timed(solo: "15ms", pieces: 30)"#)
+    };
+    let tenants = run(RUN, &[&heavy("low", 1), &heavy("high", 3), &heavy("middle", 2)]).tenants;
+    assert_eq!((tenants[1].deadline_misses, tenants[2].deadline_misses), (0, 0));
+    assert!(tenants[0].dropped > 100 && tenants[0].completed > 0, "{tenants:?}");
+}
+
+#[test]
+fn a_long_piece_of_lower_priority_is_held_back() {
+    let long = r#"name: "long", arrivals: Every("250ms"), deadline: "800ms", work: Timed(solo: "94ms")"#;
+    let tenants = run(RUN, &[DETECTOR, long, &background("filler", 1.0, "")]).tenants;
+    assert_eq!((tenants[0].deadline_misses, tenants[1].completed), (0, 0));
+    assert!(progress(&tenants[2]) > 55.0, "what it cannot use is not wasted");
+}
+
+#[test]
+fn background_goes_by_priority_above_the_floors_and_equals_share() {
+    let (first, second) = (background("first", 0.5, "priority: 2"), background("second", 2.0, "priority: 2"));
+    let tenants = run(RUN, &[DETECTOR, &first, &second, &background("low", 0.5, &floor(10))]).tenants;
+    assert_eq!(tenants[3].floor_held, Some(true));
+    assert!(progress(&tenants[3]) < 13.0, "{tenants:?}");
+    assert!((progress(&tenants[1]) - progress(&tenants[2])).abs() < 2.0, "{tenants:?}");
+}
+
+#[test]
+fn wrong_estimates_are_learned() {
+    for factor in [0.25, 4.0] {
+        let vlm = background("vlm", 2.0, &format!("estimate_factor: {factor}"));
+        let tenants = run(RUN, &[DETECTOR, &vlm]).tenants;
+        assert!(p99(&tenants[0]) < 13.1 && progress(&tenants[1]) > 53.0, "{factor}: {tenants:?}");
+    }
+}
+
+#[test]
+fn a_heavy_tail_costs_no_deadline_and_little_progress() {
+    let fields = format!(r#"{RUN}, faults: [(kind: SlowKernels(4.0), tenant: "vlm", chance_pct: 3)]"#);
+    let tenants = run(&fields, &[DETECTOR, &background("vlm", 0.5, &floor(20))]).tenants;
+    assert_eq!((tenants[0].deadline_misses, tenants[1].floor_held), (0, Some(true)));
+    assert!(progress(&tenants[1]) > 50.0, "{tenants:?}");
+}
+
+#[test]
+fn a_tenant_that_seemed_too_slow_for_any_gap_is_tried_again() {
+    let fields = format!(r#"{RUN}, faults: [(kind: SlowKernels(3.0), tenant: "vlm", until: "200ms")]"#);
+    let tenants = run(&fields, &[DETECTOR, &background("vlm", 9.0, "")]).tenants;
+    assert!(progress(&tenants[1]) > 45.0, "{tenants:?}");
+}
