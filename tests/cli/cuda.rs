@@ -32,7 +32,7 @@ fn an_sm90_card_conforms_and_nothing_leaks() {
 
 #[test]
 fn an_sm86_card_on_cuda_12_4_conforms() {
-    let driver = Stubbed::without(&["cuGreenCtxStreamCreate", "cuOccupancyMaxActiveClusters"]);
+    let driver = Stubbed::without(&["cuGreenCtxStreamCreate", "cuOccupancyMaxActiveClusters", "cuMemCreate"]);
     let driver = driver.with("CARD", "sm86").with("VERSION", "12040");
     driver.run(&["selftest", "conformance", "-o", "out"]).exits(0).prints(" 0 failed, 1 skipped");
     assert!(driver.sandbox.read("out/selftest.json").contains("disjoint sets of [10, 10, 20] SMs"));

@@ -29,7 +29,7 @@ struct Arguments {
     u32 rounds;       // Each round moves some words and does some bursts of arithmetic. Tiles: their number.
     u32 words;        // Words that a block copies in the last round; the others are full.
     u32 bursts;       // Bursts in every round. Tiles: reads of each.
-    u32 extra_bursts; // Rounds, evenly spread, that do one more.
+    u32 extra;        // The share of the rounds, in parts of 2^32, that do one more.
     u32 expected;     // What the steps and bursts count up to, modulo 2^32.
     float one;        // 1.0, hidden from the compiler.
     u32 cluster;      // Blocks that share a tile.

@@ -15,7 +15,6 @@ __device__ inline u32 noise(u32 salt, u32 limit, bool opposed) {
 // Constant operands would draw far less power than real ones. These are noise whose neighbouring
 // products cancel exactly, but for one that adds 1 to every element of the result.
 struct Tensor {
-    static constexpr u32 LOADS = 1;
     static constexpr u32 ONE_AND_ZERO = 0x3c00;
     float sums[2][4] = {};
     u32 a0, a1, b0, b1;
@@ -40,7 +39,7 @@ struct Tensor {
             product(sums[1], b1, b0);
         }
     }
-    __device__ bool is_full() const { return sums[0][0] >= EXACT; }
+    __device__ u32 bits() const { return __float_as_uint(sums[0][0]); }
     __device__ u32 take() {
         float products = sums[0][0] + sums[1][0] + (sums[0][1] - sums[1][2]) + (sums[0][2] - sums[1][3]) + (sums[0][3] - sums[1][1]);
 #pragma unroll

@@ -16,6 +16,9 @@ use crate::sizing::Aim;
 /// The longest that one launch may take. Nothing can stop a kernel, not even the end of the run.
 const LONGEST_LAUNCH: Nanos = Nanos::seconds(100);
 
+/// A trace times a kernel without the gap to the next, which is about this long in a real program.
+const TRACED_GAP: Nanos = Nanos::micros(1);
+
 /// What one operation of a job does.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Task {
@@ -99,13 +102,13 @@ fn kernel(
     let mut kernel = kernel.clone();
     let mut sized = kernel.clone();
     let (aim, persistent) = match kernel.demand {
-        Demand::Traced { solo, persistent, .. } => {
+        Demand::Traced { solo, persistent, pause, .. } => {
             adapt(&mut kernel, profile, partition);
             sized = kernel.clone();
             if let Some(partition) = partition.filter(|_| persistent) {
                 sized.blocks = resized(kernel.blocks, kernel.cluster, limits.sms, partition.sms);
             }
-            (Some(Aim::StandIn { solo }), persistent)
+            (Some(Aim::StandIn { solo: solo + pause + TRACED_GAP }), persistent)
         }
         _ => (None, false),
     };

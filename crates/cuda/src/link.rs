@@ -25,8 +25,10 @@ impl Link {
     pub fn new(hardware: &Arc<Hardware>, longest: Bytes, to_host: bool) -> Result<Self, DriverError> {
         let size = longest.min(CHUNK);
         let (on_host, on_card) = if to_host { (0, SENT) } else { (SENT, 0) };
-        let host = HostBuffer::new(&hardware.device, size, u32::from_ne_bytes([on_host; 4]))?;
-        let card = Buffer::new(&hardware.device, size)?;
+        let (host, card) = (HostBuffer::new(&hardware.device, size)?, Buffer::new(&hardware.device, size)?);
+        // The card fills the host's end. What the CPU has just written is in its caches, and slower to copy.
+        hardware.stream.set(&card, on_host)?;
+        hardware.stream.copy(&host, &card, size, true)?;
         hardware.stream.set(&card, on_card)?;
         hardware.stream.drain(Nanos::millis(1))?;
         Ok(Self { host, card, to_host, reached: Bytes::ZERO })

@@ -30,7 +30,7 @@ impl Partitions {
             .context(tenant)
             .and_then(|context| Stream::new(&self.hardware.device, context.as_ref(), priority));
         let stream = made.map_err(|error| match error {
-            DriverError::Missing(_) | DriverError::Code { code: DriverError::NOT_SUPPORTED, .. } => {
+            error if error.is_unsupported() => {
                 unsupported(format!("partitions need green contexts, but {error}; use `sms: All`"))
             }
             error => error.into(),

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use cotenant_core::{Bytes, GpuError, Nanos, PieceMap, PieceRun, Seat, SmCount, TenantId, TenantSetup};
+use cotenant_core::{
+    Bytes, GpuError, Nanos, PieceMap, PieceRun, Seat, SmCount, TenantId, TenantSetup, same_card,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Clock;
@@ -134,7 +136,7 @@ impl Planner<'_> {
                 self.call.max(Nanos(self.stopwatch.gap as u64))
             ));
         }
-        if let Some(traced) = setup.work.traced_on.as_ref().filter(|traced| traced.name != *card) {
+        if let Some(traced) = setup.work.traced_on.as_ref().filter(|traced| !same_card(&traced.name, card)) {
             let traced = &traced.name;
             self.warnings.push(format!(
                 "{name:?} was traced on {traced:?}; its stand-ins keep those times on the {card}"

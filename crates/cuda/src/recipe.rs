@@ -221,8 +221,7 @@ impl Work {
     }
 
     fn arguments(&self, threads: u32, room: u32, at_once: u32) -> Arguments {
-        let (loads, burst) = if self.math == Math::Fp32 { (1, 16) } else { (1, 8) };
-        let full = u64::from(loads * threads);
+        let (full, burst) = (u64::from(threads), if self.math == Math::Fp32 { 16 } else { 8 });
         // Regions start on a cache line wherever that changes the amount by under 1%.
         let line = if self.words < 400.0 { 1.0 } else { 8.0 };
         let words = (((self.words / line).round() * line) as u64).min(full * u64::from(u32::MAX / 2));
@@ -247,7 +246,7 @@ impl Work {
             moving: moving as u32,
             words: (words - moving.saturating_sub(1) * full) as u32,
             bursts: bursts.checked_div(rounds).unwrap_or(0) as u32,
-            extra_bursts: bursts.checked_rem(rounds).unwrap_or(0) as u32,
+            extra: bursts.checked_rem(rounds).map_or(0, |odd| (odd << 32).div_ceil(rounds) as u32),
             expected: tail.wrapping_add((bursts * burst) as u32),
             ..Arguments::default()
         }
@@ -296,8 +295,8 @@ mod tests {
             for (flops, mib) in [(6.5e10, 0), (0.0, 512), (6.5e10, 512), (3e13, 64), (1e10, 40_000)] {
                 let recipe = counted(blocks, threads, flops, Math::Fp32, Bytes::mib(mib));
                 let found = recipe.arguments(ROOM);
-                let bursts =
-                    u64::from(found.rounds) * u64::from(found.bursts) + u64::from(found.extra_bursts);
+                let bursts = u64::from(found.rounds) * u64::from(found.bursts)
+                    + ((u64::from(found.rounds) * u64::from(found.extra)) >> 32);
                 let steps = u64::from(found.tail) + 16 * bursts;
                 let words =
                     u64::from(found.moving.saturating_sub(1)) * u64::from(threads) + u64::from(found.words);

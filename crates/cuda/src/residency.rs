@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 
 use cotenant_core::{Bytes, Event, GpuError, Nanos, TenantId};
 
-use crate::driver::{Buffer, Device, DriverError};
+use crate::driver::{Device, DriverError, Holding};
 
 /// A change to what a tenant holds.
 #[derive(Clone, Copy, Debug)]
@@ -40,19 +40,23 @@ pub struct Residency {
 impl Residency {
     pub fn new(device: &Arc<Device>) -> Result<Self, GpuError> {
         let ((orders, inbox), (outbox, outcomes)) = (mpsc::channel::<(TenantId, Bytes)>(), mpsc::channel());
-        let card = device.clone();
+        let (card, (started, has_started)) = (device.clone(), mpsc::channel());
         let serve = move || {
+            // A thread's first call to the driver is slow, so it is made before any load waits for it.
+            drop(Holding::new(&card, Bytes(1)));
+            started.send(()).ok();
             let mut held = BTreeMap::new();
             for (tenant, bytes) in inbox {
                 held.remove(&tenant);
-                let made = (!bytes.is_zero()).then(|| Buffer::new(&card, bytes)).transpose();
+                let made = (!bytes.is_zero()).then(|| Holding::new(&card, bytes)).transpose();
                 outbox
-                    .send((tenant, made.map(|buffer| held.extend(buffer.map(|buffer| (tenant, buffer))))))
+                    .send((tenant, made.map(|made| held.extend(made.map(|holding| (tenant, holding))))))
                     .ok();
             }
         };
         let thread = std::thread::Builder::new().name("vram".into()).spawn(serve);
         let thread = thread.map_err(|error| GpuError::Failed(format!("cannot start a thread: {error}")))?;
+        has_started.recv().ok();
         let (accounts, device) = (BTreeMap::new(), device.clone());
         Ok(Self { accounts, unanswered: 0, device, orders: Some(orders), outcomes, thread: Some(thread) })
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::kernels::{self, Launch, gpcs_for};
 use crate::state::{
     CURRENT, Function, ILLEGAL_ADDRESS, INVALID_CLUSTER_SIZE, INVALID_HANDLE, INVALID_VALUE, Object, Outcome,
-    PRIMARY, Place, State, current, ready, serve,
+    PAGE, PRIMARY, Place, State, current, ready, serve,
 };
 
 macro_rules! export {
@@ -148,6 +148,11 @@ export! {
     cuMemGetInfo_v2(state, free: *mut u64, total: *mut u64) { (*free, *total) = (state.free_memory(), state.card.memory) }
     cuMemAlloc_v2(state, address: *mut u64, size: u64) { *address = state.allocate(size)? }
     cuMemFree_v2(state, address: u64) { state.allocations.remove(&address).ok_or(INVALID_VALUE)? }
+    cuMemGetAllocationGranularity(_, page: *mut u64, _: usize, _: u32) { *page = PAGE }
+    cuMemCreate(state, handle: *mut u64, size: u64, kind: *const [u32; 4], _: u64) {
+        *handle = if size.is_multiple_of(PAGE) && *kind == [1, 0, 1, 0] { state.allocate(size) } else { Err(INVALID_VALUE) }?;
+    }
+    cuMemRelease(state, handle: u64) { state.allocations.remove(&handle).ok_or(INVALID_VALUE)? }
     cuMemHostAlloc(state, pointer: *mut *mut u64, size: usize, _: u32) {
         let mut words = vec![0; size.div_ceil(8)];
         *pointer = words.as_mut_ptr();

@@ -35,7 +35,7 @@ struct Arguments {
     rounds: u32,
     words: u32,
     bursts: u32,
-    extra_bursts: u32,
+    extra: u32,
     expected: u32,
     one: f32,
     cluster: u32,
@@ -106,20 +106,21 @@ fn absences(state: &mut State, reports: u64, capacity: u64, duration: u64) -> Ou
 }
 
 fn work(state: &mut State, launch: &Launch, args: &Arguments) -> Outcome<Effort> {
-    let (loads, burst, step_cycles) =
-        if launch.function.name == "fp32" { (1, 16.0, 1.0) } else { (1, 8.0, 2.0) };
-    let steps = burst * (f64::from(args.rounds) * f64::from(args.bursts) + f64::from(args.extra_bursts));
+    let (burst, step_cycles) = if launch.function.name == "fp32" { (16.0, 1.0) } else { (8.0, 2.0) };
+    let steps = burst
+        * (f64::from(args.rounds) * f64::from(args.bursts)
+            + ((u64::from(args.rounds) * u64::from(args.extra)) >> 32) as f64);
     let words = args
         .moving
         .checked_sub(1)
-        .map_or(0, |full| u64::from(full) * loads * u64::from(launch.threads) + u64::from(args.words));
+        .map_or(0, |full| u64::from(full) * u64::from(launch.threads) + u64::from(args.words));
     if words > 0 {
         let regions = u64::from(args.regions).min(u64::from(args.first_region) + u64::from(launch.blocks));
         let (start, end) =
             (u64::from(args.first_region) * u64::from(args.span), regions * u64::from(args.span));
         let readable = state.allocation(args.source, 16 * end)?.patterned >= end;
         let target = state.allocation(args.target, 16 * end)?;
-        let wraps = args.first_region + launch.blocks >= args.regions + args.first_region;
+        let wraps = launch.blocks >= args.regions;
         if readable && words >= args.span.into() && (start <= target.patterned || wraps) {
             target.patterned = target.patterned.max(end);
         }

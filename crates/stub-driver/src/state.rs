@@ -20,7 +20,7 @@ pub const INVALID_CLUSTER_SIZE: i32 = 912;
 
 pub const PRIMARY: usize = 1;
 const CONTEXT_BYTES: u64 = 200 << 20;
-const PAGE: u64 = 2 << 20;
+pub const PAGE: u64 = 2 << 20;
 /// Larger allocations hold no bytes.
 const BACKED: u64 = 16 << 20;
 

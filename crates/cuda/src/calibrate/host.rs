@@ -7,7 +7,7 @@ use cotenant_scenario::profile::Figure;
 use super::bench::{Bench, measured, rounded};
 use crate::clock::Clock;
 use crate::draft::Task;
-use crate::driver::{Buffer, DriverError, Geometry};
+use crate::driver::{Buffer, DriverError, Geometry, Holding};
 use crate::latency::Latency;
 use crate::link::CHUNK;
 use crate::plan::CopyTimes;
@@ -88,7 +88,7 @@ pub fn memory(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> 
         profile.memory.partition = Figure::Measured(free - device.memory()?.0);
     }
     let asked = Bytes::mib(64);
-    let (before, held) = (device.memory()?.0, Buffer::new(device, asked + Bytes(1))?);
+    let (before, held) = (device.memory()?.0, Holding::new(device, asked + Bytes(1))?);
     let page = before - device.memory()?.0 - asked;
     profile.memory.page =
         if page.0.is_power_of_two() { Figure::Measured(page) } else { profile.memory.page.assumed() };
@@ -115,7 +115,7 @@ fn allocation_us(bench: &Bench, size: Bytes) -> Result<(f64, f64), DriverError> 
     let (mut allocating, mut freeing) = (Vec::new(), Vec::new());
     for _ in 0..5 {
         let clock = Clock::start();
-        let held = Buffer::new(&bench.hardware.device, size)?;
+        let held = Holding::new(&bench.hardware.device, size)?;
         let allocated = clock.now();
         drop(held);
         allocating.push(allocated.0 as f64);

@@ -9,21 +9,26 @@ use crate::driver::{DriverError, Meter, Stream};
 use crate::recipe::{Recipe, Work};
 use crate::workspace::{Loaded, Portion};
 
-/// The card's regulator and its sensor take this long to settle.
-const SETTLE: Nanos = Nanos::millis(450);
+/// The card's sensor takes this long to settle.
+const SETTLE: Nanos = Nanos::millis(400);
+/// Its regulator averages over about a second.
+const SETTLE_AT_CAP: Nanos = Nanos::millis(1200);
 const SAMPLE: Nanos = Nanos::millis(250);
 
-/// Queues a few milliseconds of work.
-type Load<'a> = &'a mut dyn FnMut(&mut Bench, &Stream) -> Result<(), DriverError>;
+/// What keeps the card busy.
+#[derive(Clone, Copy)]
+enum Load {
+    Nothing,
+    /// The tenants' kernel.
+    Waves(Work),
+    /// Warpgroup matrix products, as libraries do them on Hopper.
+    Heavy,
+}
 
 /// What a load settles to.
-#[derive(Debug)]
 struct Sustained {
     watts: f64,
-    /// The SM clock, as a share of the profile's.
-    clock: f64,
-    /// Loads ended in a second.
-    pace: f64,
+    megahertz: f64,
 }
 
 pub fn draws(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
@@ -34,55 +39,68 @@ pub fn draws(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
         );
         return Ok(());
     };
-    let (limits, full_clock) = (hardware.limits(), *profile.compute.clock_mhz);
-    let sustain = |bench: &mut Bench, load: Load| sustain(bench, &meter, full_clock, load);
-    let wave = |bench: &mut Bench, work: Work| {
-        let recipe = Recipe::wave(limits, limits.sms, work);
-        let kernel = Loaded::new(&hardware, recipe.scaled(2e-3 / recipe.guess_seconds(limits, limits.sms)))?;
-        sustain(bench, &mut |bench, stream| bench.workspace.launch(stream, &kernel, Portion::WHOLE))
-    };
-    let idle = sustain(bench, &mut |_, _| {
-        nap();
-        Ok(())
-    })?;
+    let (part, full_clock) = (bench.partition(profile, profile.sms().0 / 3)?, *profile.compute.clock_mhz);
+    let mut sustain = |stream: &Stream, load, settle| sustain(bench, &meter, stream, load, settle);
+    let (whole, idle) = (&hardware.stream, sustain(&hardware.stream, Load::Nothing, SETTLE)?.watts);
+    let arithmetic = |math| Load::Waves(Work { math, steps: 1.0, ..Work::default() });
+    let fp32 = sustain(whole, arithmetic(Math::Fp32), SETTLE)?;
+    let dram = sustain(whole, Load::Waves(Work { words: 1.0, ..Work::default() }), SETTLE)?;
+    let tensor = sustain(whole, arithmetic(Math::Tensor), SETTLE)?;
+    let added = |load: &Sustained| (load.watts - idle).max(0.0);
+    let slowing = |load: &Sustained| (full_clock / load.megahertz).max(1.0);
+
+    // A third of the card stays under the cap, which shows what all of it would draw at the full clock.
     let power = &mut profile.power;
-    (power.cap_watts, power.idle_watts) =
-        (measured(meter.cap_watts), measured(idle.watts.min(meter.cap_watts)));
-    // Where the cap has lowered the clock, this gives the draw that the full clock would have had.
-    let exponent = *power.exponent;
-    let added =
-        |load: &Sustained| (load.watts - idle.watts).max(0.0) / libm::pow(load.clock.min(1.0), exponent);
-    power.fp32_watts = measured(added(&wave(bench, Work { steps: 1.0, ..Work::default() })?));
-    power.dram_watts =
-        measured((wave(bench, Work { words: 1.0, ..Work::default() })?.watts - idle.watts).max(0.0));
-    let tensor = wave(bench, Work { math: Math::Tensor, steps: 1.0, ..Work::default() })?;
-    eprintln!("DEBUG idle {idle:?} tensor {tensor:?}");
-    power.tensor_watts = measured(added(&tensor));
-    if limits.architecture == 90 {
-        let mut flops = 0.0;
-        let heavy =
-            sustain(bench, &mut |_, stream| hardware.kernels.heavy(stream, 2000).map(|done| flops = done))?;
-        eprintln!("DEBUG heavy {heavy:?} {} TF added {}", heavy.pace * flops / 1e12, added(&heavy));
+    if let Some(part) = part {
+        let heaviest =
+            if hardware.limits().architecture == 90 { Load::Heavy } else { arithmetic(Math::Tensor) };
+        let (free, capped) = (sustain(&part, heaviest, SETTLE)?, sustain(whole, heaviest, SETTLE_AT_CAP)?);
+        let uncapped = added(&free) * f64::from(whole.sms().0) / f64::from(part.sms().0);
+        let exponent = libm::log(uncapped / added(&capped)) / libm::log(slowing(&capped));
+        if slowing(&free) < 1.01 && slowing(&capped) > 1.1 && (1.0..=10.0).contains(&exponent) {
+            power.exponent = measured(exponent);
+        }
     }
+    let exponent = *power.exponent;
+    let at_full_clock = |load: &Sustained| measured(added(load) * libm::pow(slowing(load), exponent));
+    (power.cap_watts, power.idle_watts) = (measured(meter.cap_watts), measured(idle.min(meter.cap_watts)));
+    (power.fp32_watts, power.tensor_watts) = (at_full_clock(&fp32), at_full_clock(&tensor));
+    power.dram_watts = measured(added(&dram));
     Ok(())
 }
 
-/// Keeps the card at `load` until it settles, and reads the meter.
-fn sustain(bench: &mut Bench, meter: &Meter, full_clock: f64, load: Load) -> Result<Sustained, DriverError> {
-    let (hardware, clock) = (bench.hardware.clone(), Clock::start());
-    let stream = &hardware.stream;
+/// Keeps `stream` at `load` until the card has settled, and then reads the meter for a while.
+fn sustain(
+    bench: &mut Bench,
+    meter: &Meter,
+    stream: &Stream,
+    load: Load,
+    settle: Nanos,
+) -> Result<Sustained, DriverError> {
+    let Bench { hardware, workspace, .. } = bench;
+    let work = if let Load::Waves(work) = load { work } else { Work { steps: 1.0, ..Work::default() } };
+    let recipe = Recipe::wave(hardware.limits(), stream.sms(), work);
+    let kernel =
+        Loaded::new(hardware, recipe.scaled(2e-3 / recipe.guess_seconds(hardware.limits(), stream.sms())))?;
     let markers = [stream.marker()?, stream.marker()?, stream.marker()?];
-    let mut samples = Vec::new();
-    for marker in markers.iter().cycle().take_while(|_| clock.now() < SETTLE + SAMPLE) {
+    let (clock, mut samples) = (Clock::start(), Vec::new());
+    for marker in markers.iter().cycle() {
         marker.wait(Nanos::millis(20))?;
-        load(bench, stream)?;
+        match load {
+            Load::Nothing => nap(),
+            Load::Waves(_) => workspace.launch(stream, &kernel, Portion::WHOLE)?,
+            Load::Heavy => hardware.kernels.heavy(stream, 2000)?,
+        }
         stream.mark(marker)?;
-        samples.extend((clock.now() >= SETTLE).then(|| meter.read()));
+        let now = clock.now();
+        samples.extend((now >= settle).then(|| meter.read()));
+        if now >= settle + SAMPLE {
+            break;
+        }
     }
     stream.drain(Nanos::millis(20))?;
-    let count = samples.len().max(1) as f64;
-    let (watts, megahertz) =
-        samples.iter().fold((0.0, 0.0), |sum, sample| (sum.0 + sample.0, sum.1 + sample.1));
-    let clock = if megahertz > 0.0 { megahertz / count / full_clock } else { 1.0 };
-    Ok(Sustained { watts: watts / count, clock, pace: count / SAMPLE.as_seconds() })
+    let mean = |pick: fn(&(f64, f64)) -> f64| samples.iter().map(pick).sum::<f64>() / samples.len() as f64;
+    // Where NVML gives no clock, none is taken to have been lost.
+    let megahertz = Some(mean(|sample| sample.1)).filter(|&clock| clock > 0.0).unwrap_or(f64::INFINITY);
+    Ok(Sustained { watts: mean(|sample| sample.0), megahertz })
 }

@@ -22,15 +22,22 @@ pub enum DriverError {
 
 impl DriverError {
     pub(super) const NOT_READY: c_int = 600;
-    pub const NOT_SUPPORTED: c_int = 801;
+    pub(super) const OUT_OF_MEMORY: c_int = 2;
+    const NOT_SUPPORTED: c_int = 801;
 
     pub fn is_out_of_memory(&self) -> bool {
-        matches!(self, Self::Code { code: 2, .. })
+        matches!(self, Self::Code { code: Self::OUT_OF_MEMORY, .. })
     }
 
     /// Whether a launch was turned down for want of resources, which leaves the context usable.
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Code { call: "cuLaunchKernelEx", code: 2 | 701 })
+        const OUT_OF_RESOURCES: c_int = 701;
+        matches!(self, Self::Code { call: "cuLaunchKernelEx", code: Self::OUT_OF_MEMORY | OUT_OF_RESOURCES })
+    }
+
+    /// Whether the driver or the card lacks what was asked for.
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self, Self::Missing(_) | Self::Code { code: Self::NOT_SUPPORTED, .. })
     }
 }
 

@@ -27,6 +27,7 @@ pub struct Limits {
     pub shared_memory_per_block: Bytes,
     pub shared_memory_per_sm: Bytes,
     pub l2: Bytes,
+    pub memory: Bytes,
     pub clusters: bool,
     /// The highest SM clock, in cycles a second.
     pub clock: f64,
@@ -135,6 +136,7 @@ impl Device {
             shared_memory_per_block: bytes(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             shared_memory_per_sm: bytes(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
             l2: bytes(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+            memory: self.memory()?.1,
             clusters: get(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH).is_ok_and(|flag| flag != 0),
             // These two only seed first guesses, so a driver that reports nothing does no harm.
             clock: hertz(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?.max(1e9),

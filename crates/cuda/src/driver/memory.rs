@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use cotenant_core::Bytes;
+use cudarc::driver::sys::{CUmemAllocationProp, CUmemAllocationType, CUmemLocationType};
 
 use super::checked::call;
 use super::{Device, DriverError};
 
-/// Memory on the card. Dropping it waits for every running kernel, so never drop it on the dispatch path.
+/// Memory on the card. Making or dropping one holds up every thread's launches, and dropping it
+/// also waits for every running kernel.
 pub struct Buffer {
     device: Arc<Device>,
     address: u64,
@@ -48,6 +50,54 @@ impl Drop for Buffer {
     }
 }
 
+/// Memory on the card that is held but never addressed, as a tenant's footprint is.
+pub enum Holding {
+    /// Pages with no addresses. Making and releasing them holds up no launch and waits for no kernel.
+    Pages(Arc<Device>, u64),
+    /// Where the driver or the card lacks virtual memory management.
+    Addressed(#[allow(dead_code, reason = "it is only ever dropped")] Buffer),
+}
+
+impl Holding {
+    pub fn new(device: &Arc<Device>, size: Bytes) -> Result<Self, DriverError> {
+        // The driver would call an absurd size invalid.
+        if size > device.limits.memory {
+            return Err(DriverError::Code { call: "cuMemCreate", code: DriverError::OUT_OF_MEMORY });
+        }
+        match Self::pages(device, size) {
+            Err(error) if error.is_unsupported() => Buffer::new(device, size).map(Self::Addressed),
+            made => made,
+        }
+    }
+
+    fn pages(device: &Arc<Device>, size: Bytes) -> Result<Self, DriverError> {
+        let (api, mut page, mut handle) = (device.enter()?, 0, 0);
+        api.cuMemRelease.ok_or(DriverError::Missing("cuMemRelease"))?;
+        // SAFETY: all zeros is valid for the structure, and the pointers are to locals.
+        unsafe {
+            let mut kind: CUmemAllocationProp = std::mem::zeroed();
+            kind.type_ = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+            kind.location.type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+            kind.location.id = device.ordinal;
+            call!(api, cuMemGetAllocationGranularity(&mut page, &kind, 0))?;
+            call!(
+                api,
+                cuMemCreate(&mut handle, (size.0.max(1) as usize).next_multiple_of(page.max(1)), &kind, 0)
+            )?;
+        }
+        Ok(Self::Pages(device.clone(), handle))
+    }
+}
+
+impl Drop for Holding {
+    fn drop(&mut self) {
+        if let Self::Pages(device, handle) = self {
+            // SAFETY: the handle came from cuMemCreate, and was never mapped.
+            device.release(|api| unsafe { call!(api, cuMemRelease(*handle)) });
+        }
+    }
+}
+
 /// Pinned host memory that the card can copy to and from, seen as 32-bit words.
 pub struct HostBuffer {
     device: Arc<Device>,
@@ -56,14 +106,12 @@ pub struct HostBuffer {
 }
 
 impl HostBuffer {
-    /// At least `size` bytes, each word holding `word`.
-    pub fn new(device: &Arc<Device>, size: Bytes, word: u32) -> Result<Self, DriverError> {
+    /// At least `size` bytes, holding whatever the driver left there.
+    pub fn new(device: &Arc<Device>, size: Bytes) -> Result<Self, DriverError> {
         let (api, size) = (device.enter()?, Bytes(size.0.max(1).next_multiple_of(8)));
         let mut host = std::ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { call!(api, cuMemHostAlloc(&mut host, size.0 as usize, 0))? };
-        // SAFETY: `host` is a fresh, page-aligned allocation of `size` bytes that nothing else uses yet.
-        unsafe { std::slice::from_raw_parts_mut(host.cast::<u32>(), size.0 as usize / 4).fill(word) };
         Ok(Self { device: device.clone(), host: host as usize, size })
     }
 

@@ -14,7 +14,7 @@ mod stream;
 
 pub use checked::DriverError;
 pub use device::{Device, Limits};
-pub use memory::{Buffer, HostBuffer};
+pub use memory::{Buffer, Holding, HostBuffer};
 pub use meter::Meter;
 pub use module::{Function, Geometry};
 pub use partition::{GreenContext, Split};

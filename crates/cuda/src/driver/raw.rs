@@ -6,7 +6,7 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUdevResource, CUlaunchConfig};
+use cudarc::driver::sys::{self, CUdevResource, CUlaunchConfig, CUmemAllocationProp};
 
 /// An opaque pointer that the driver gave. Any thread may use it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,6 +78,9 @@ api! {
     }
     optional {
         cuGetErrorName(c_int, *mut *const c_char);
+        cuMemGetAllocationGranularity(*mut usize, *const CUmemAllocationProp, c_uint);
+        cuMemCreate(*mut u64, usize, *const CUmemAllocationProp, u64);
+        cuMemRelease(u64);
         cuDeviceGetPCIBusId(*mut c_char, c_int, c_int);
         cuOccupancyMaxActiveClusters(*mut c_int, Handle, *const CUlaunchConfig);
         cuDeviceGetDevResource(c_int, *mut CUdevResource, c_uint);

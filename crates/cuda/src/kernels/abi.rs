@@ -26,7 +26,7 @@ pub struct Arguments {
     pub rounds: u32,
     pub words: u32,
     pub bursts: u32,
-    pub extra_bursts: u32,
+    pub extra: u32,
     pub expected: u32,
     pub one: f32,
     pub cluster: u32,

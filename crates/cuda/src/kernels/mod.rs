@@ -94,13 +94,12 @@ impl Kernels {
         unsafe { launch!(stream, &function, &one, address, capacity, duration, threshold) }
     }
 
-    /// Runs Hopper's warpgroup matrix products on every SM of the stream, and returns their operations.
-    pub fn heavy(&self, stream: &Stream, rounds: u32) -> Result<f64, DriverError> {
+    /// Runs Hopper's warpgroup matrix products on every SM of the stream.
+    pub fn heavy(&self, stream: &Stream, rounds: u32) -> Result<(), DriverError> {
         let shared_memory = cotenant_core::Bytes::kib(64);
         let (geometry, sink) = (Geometry { shared_memory, ..Geometry::plain(stream.sms().0 * 2, 256) }, 0u64);
         // SAFETY: `heavy(float*, u32)` writes nothing when its pointer is null.
-        unsafe { launch!(stream, &*self.probe(Entry::HEAVY)?, &geometry, sink, rounds)? };
-        Ok(f64::from(geometry.blocks) * f64::from(rounds) * 8.0 * 2.0 * 128.0 * 128.0 * 16.0)
+        unsafe { launch!(stream, &*self.probe(Entry::HEAVY)?, &geometry, sink, rounds) }
     }
 }
 
