@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Action, Cut, Demand, PieceRun, SmCount, Workload};
+use crate::{Action, Bytes, Cut, Demand, Kernel, PieceRun, SmCount, Workload};
 
 /// A workload cut into numbered pieces.
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ pub struct Launch {
 
 impl PieceMap {
     /// Cuts `workload` for a tenant that runs on `sms`. A block range is the fewest whole clusters
-    /// that give every SM a block, since a smaller one would leave SMs idle and end no sooner.
+    /// that keep every SM busy, since a smaller one would end no sooner.
     pub fn new(workload: &Workload, cut: Cut, sms: SmCount) -> Self {
         let mut first_piece = 0;
         let cut_op = |op: &crate::Op| {
@@ -49,7 +49,7 @@ impl PieceMap {
                     let persistent = matches!(kernel.demand, Demand::Traced { persistent: true, .. });
                     let cluster = kernel.cluster.max(1);
                     let divisible = cut == Cut::Blocks && !kernel.cooperative && !persistent;
-                    let row = (sms.0 / cluster).max(1) * cluster;
+                    let row = (sms.0 / cluster).max(1) * cluster * blocks_to_fill_an_sm(kernel);
                     (kernel.blocks.max(1), if divisible { row } else { kernel.blocks.max(1) })
                 }
                 Action::Wave { .. } | Action::Copy { .. } => (1, 1),
@@ -100,10 +100,25 @@ impl PieceMap {
     }
 }
 
+/// Arithmetic fills an SM's pipes with 8 warps, but its path to memory takes about 48.
+fn blocks_to_fill_an_sm(kernel: &Kernel) -> u32 {
+    /// Above this, a kernel's traffic hides behind its arithmetic even at low occupancy.
+    const FLOPS_PER_BYTE: f64 = 100.0;
+    let arithmetic = match kernel.demand {
+        Demand::Counted { flops, bytes, .. } | Demand::Traced { flops, bytes, .. } => {
+            flops >= bytes.0 as f64 * FLOPS_PER_BYTE
+        }
+        Demand::Tiles { .. } => false,
+    };
+    let threads: u32 = if arithmetic { 256 } else { 1_536 };
+    let fit_in_shared_memory = Bytes::kib(100).0 / kernel.shared_memory.0.max(Bytes::kib(6).0);
+    threads.div_ceil(kernel.threads.max(1)).min(fit_in_shared_memory.max(1) as u32)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Bytes, Kernel, Math, Nanos, Op};
+    use crate::{Math, Nanos, Op};
 
     fn workload(kernels: &[(Kernel, u32)]) -> Workload {
         let op = |(kernel, repeat): &(Kernel, u32)| Op {
@@ -136,6 +151,13 @@ mod tests {
         let cooperative = Kernel { cooperative: true, ..kernel(264) };
         let map = PieceMap::new(&workload(&[(clustered, 1), (cooperative, 1)]), Cut::Blocks, SmCount(132));
         assert_eq!(launches(&map, 1..3), [(0, 1, Some(128..256)), (1, 1, None)]);
+    }
+
+    #[test]
+    fn a_range_of_a_copy_has_enough_warps_to_keep_its_speed() {
+        let demand = Demand::Counted { flops: 0.0, math: Math::Fp32, bytes: Bytes::gib(1), working_set: None };
+        let map = PieceMap::new(&workload(&[(Kernel::plain(960, 256, demand), 1)]), Cut::Blocks, SmCount(40));
+        assert_eq!(launches(&map, 1..2), [(0, 1, Some(240..480))]);
     }
 
     #[test]

@@ -59,16 +59,31 @@ pub struct FloorPlan {
     pub horizon: Nanos,
     /// The rate that it is sure of once floors have the card.
     pub forced_rate: Ratio,
-    /// The rate of its pace.
-    pub pace_rate: Ratio,
-    /// How far ahead of its pace it may get.
-    pub rest: Nanos,
+    /// Behind this it goes before other background.
+    pub gap_pace: Pace,
+    /// Behind this it may also spend the foreground's slack.
+    pub slack_pace: Pace,
     /// Whether its piece fits no gap even with the slack, so that every piece costs a miss.
     pub disruptive: bool,
     /// The most that it can take from the foreground by force.
     pub forced: Stream,
     /// Its share of the lane.
     pub share: Ratio,
+}
+
+impl FloorPlan {
+    pub(crate) fn paces(&self) -> [Pace; 2] {
+        [self.gap_pace, self.slack_pace]
+    }
+}
+
+/// A steady rate of service.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// Time for each unit of worth.
+    pub rate: Ratio,
+    /// How far ahead a tenant may get; more than that is not saved up.
+    pub rest: Nanos,
 }
 
 /// A floor that has been given its share.
@@ -148,14 +163,21 @@ impl<'a> Planner<'a> {
             let room = if disruptive { horizon - next_idle } else { supply.room(admitted) };
             let rest = if disruptive { Nanos::ZERO } else { supply.drought.min(room * spare / 2) };
             let forced_rate = stretch * Ratio::of(Nanos(total.0), Nanos(share.0));
-            let pace_rate = Ratio::of(room - rest, floor.quota).max(stretch);
+            let pace = |span: Nanos, rest: Nanos| {
+                let rate = Ratio::of(span, floor.quota).max(stretch);
+                Pace { rate, rest: rest + (floor.piece_worth * rate - floor.piece_worth * stretch) }
+            };
+            let gap_pace = pace(room - rest, rest);
+            // Where no pace is sure to be enough, slack goes to an even one and force does the rest.
+            let even = horizon * Ratio::percent(80);
+            let unsure = keeping == Keeping::Force && room < even && !disruptive;
             let overshoot = others_longest + longest.max(plan.short) * 2 + plan.long;
             plan.floors[admitted.index] = Some(FloorPlan {
                 quota: floor.quota,
                 horizon,
                 forced_rate,
-                pace_rate,
-                rest: rest + (floor.piece_worth * pace_rate - floor.piece_worth * stretch),
+                gap_pace,
+                slack_pace: if unsure { pace(even, horizon / 20) } else { gap_pace },
                 disruptive,
                 forced: Stream {
                     cost: floor.quota * stretch * self.with_handovers(longest, plan) + overshoot,

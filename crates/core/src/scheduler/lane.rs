@@ -286,7 +286,7 @@ impl Lane {
         tenant.keep_ledger(now);
         match tenant.ledger.as_ref().filter(|_| tenant.current().is_some()) {
             Some(ledger) => {
-                self.paces.set(slot, 0, ledger.pace(), need);
+                self.paces.set(slot, 0, ledger.claims_gaps(), need);
                 self.latest_starts.set_time(slot, ledger.latest_start());
             }
             None => {
@@ -310,7 +310,7 @@ impl Lane {
             self.update(slot, now, |tenant| {
                 (tenant.floor, tenant.planned_factor) = (floor, tenant.estimator.factor());
                 if let (Some(ledger), Some(plan)) = (&mut tenant.ledger, floor) {
-                    ledger.plan = plan;
+                    ledger.follow(plan);
                 }
             });
         }

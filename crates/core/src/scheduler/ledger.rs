@@ -18,43 +18,62 @@ struct Mark {
 /// Kept only while the tenant is resident and has work.
 #[derive(Debug)]
 pub(super) struct Ledger {
-    pub plan: FloorPlan,
-    /// Windows still short of their quota, most pressing first. One that a later one outdoes is left out.
+    plan: FloorPlan,
+    /// Windows still short of their quota, oldest first.
     marks: VecDeque<Mark>,
+    /// Those of them that no later one outdoes at the plan's forced rate, so the most pressing is first.
+    pressing: VecDeque<Mark>,
     done: Nanos,
     in_flight: Nanos,
-    pace: Nanos,
+    /// A clock for each of the plan's paces. Work moves it on; the tenant is behind when time passes it.
+    clocks: [Nanos; 2],
 }
 
 impl Ledger {
     pub fn open(plan: FloorPlan, now: Nanos) -> Self {
         let marks = VecDeque::from([Mark { at: now, done: Nanos::ZERO }]);
-        Self { plan, marks, done: Nanos::ZERO, in_flight: Nanos::ZERO, pace: now + plan.rest }
+        let clocks = plan.paces().map(|pace| now + pace.rest);
+        Self { plan, pressing: marks.clone(), marks, done: Nanos::ZERO, in_flight: Nanos::ZERO, clocks }
     }
 
-    /// From when it is behind its pace.
-    pub fn pace(&self) -> Nanos {
-        self.pace
+    pub fn follow(&mut self, plan: FloorPlan) {
+        let reordered = plan.forced_rate != self.plan.forced_rate;
+        self.plan = plan;
+        if reordered {
+            self.pressing.clear();
+            (0..self.marks.len()).for_each(|position| self.rank(self.marks[position]));
+        }
+    }
+
+    /// From when it goes before other background.
+    pub fn claims_gaps(&self) -> Nanos {
+        self.clocks[0]
+    }
+
+    /// From when it may spend the foreground's slack.
+    pub fn claims_slack(&self) -> Nanos {
+        self.clocks[1]
     }
 
     /// The last moment at which its next piece can start with every window still met.
     pub fn latest_start(&self) -> Nanos {
-        self.marks.front().map_or(Nanos::MAX, |mark| {
+        self.pressing.front().map_or(Nanos::MAX, |mark| {
             let owed = mark.done + self.plan.quota - (self.done + self.in_flight);
             mark.at + self.plan.horizon - owed * self.plan.forced_rate
         })
     }
 
     pub fn grant(&mut self, worth: Nanos) {
-        self.in_flight += worth;
-        self.pace += worth * self.plan.pace_rate;
+        self.revalue(Nanos::ZERO, worth);
         self.close_met_windows();
     }
 
     /// A grant in flight is worth `actual`, and not what was `planned`.
     pub fn revalue(&mut self, planned: Nanos, actual: Nanos) {
         self.in_flight = self.in_flight - planned + actual;
-        self.pace = self.pace + actual * self.plan.pace_rate - planned * self.plan.pace_rate;
+        for (clock, pace) in self.clocks.iter_mut().zip(self.plan.paces()) {
+            *clock = *clock + actual * pace.rate - planned * pace.rate;
+        }
     }
 
     /// A grant of `worth` has ended; if it failed, it is owed again.
@@ -62,27 +81,34 @@ impl Ledger {
         let worth = worth.min(self.in_flight);
         self.in_flight -= worth;
         self.done += if completed { worth } else { Nanos::ZERO };
-        let ahead = now + self.plan.rest + self.in_flight * self.plan.pace_rate;
-        self.pace = self.pace.clamp(now - self.plan.horizon, ahead);
-
-        let mut mark = Mark { at: now, done: self.done };
-        if let Some(last) =
-            self.marks.back().filter(|last| now - last.at < self.plan.horizon / MARKS_PER_HORIZON)
-        {
-            mark.at = last.at;
+        for (clock, pace) in self.clocks.iter_mut().zip(self.plan.paces()) {
+            *clock = (*clock).clamp(now - self.plan.horizon, now + pace.rest + self.in_flight * pace.rate);
         }
-        let outdone = |old: &Mark| old.at + (mark.done - old.done) * self.plan.forced_rate >= mark.at;
-        while self.marks.back().is_some_and(outdone) {
+        let close_by = |last: &Mark| now - last.at < self.plan.horizon / MARKS_PER_HORIZON;
+        let mut mark = Mark { at: now, done: self.done };
+        if let Some(last) = self.marks.back().copied().filter(close_by) {
+            mark.at = last.at;
             self.marks.pop_back();
         }
         self.marks.push_back(mark);
+        self.rank(mark);
         self.close_met_windows();
     }
 
+    fn rank(&mut self, mark: Mark) {
+        let outdone = |old: &Mark| old.at + (mark.done - old.done) * self.plan.forced_rate >= mark.at;
+        while self.pressing.back().is_some_and(outdone) {
+            self.pressing.pop_back();
+        }
+        self.pressing.push_back(mark);
+    }
+
     fn close_met_windows(&mut self) {
-        while self.marks.front().is_some_and(|mark| mark.done + self.plan.quota <= self.done + self.in_flight)
-        {
-            self.marks.pop_front();
+        let met = |mark: &Mark| mark.done + self.plan.quota <= self.done + self.in_flight;
+        for marks in [&mut self.marks, &mut self.pressing] {
+            while marks.front().is_some_and(met) {
+                marks.pop_front();
+            }
         }
     }
 }

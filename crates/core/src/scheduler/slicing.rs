@@ -95,7 +95,11 @@ impl Outlook<'_> {
         if self.piece(furthest_behind) > reach && self.is_least_harmful_moment(furthest_behind) {
             return Some(Choice { slot: furthest_behind, ground: Ground::Floor, budget: Nanos::ZERO });
         }
-        let slot = paces.first(self.start, reach, |_| true)?;
+        let may_run = |slot| {
+            let ledger = self.lane.tenant(slot).ledger.as_ref();
+            self.piece(slot) <= self.gap() || ledger.is_some_and(|it| it.claims_slack() <= self.start)
+        };
+        let slot = paces.first(self.start, reach, may_run)?;
         Some(if self.piece(slot) <= self.gap() {
             Choice { slot, ground: Ground::Pace, budget: self.background_slice(slot) }
         } else {
@@ -113,12 +117,27 @@ impl Outlook<'_> {
     fn spare(&self) -> Option<Choice> {
         // Floors' latest starts already allow for each other's pieces.
         let fits = |slot| self.lane.tenant(slot).ledger.is_some() || self.piece(slot) <= self.before_floors();
-        let slot = self.lane.background.first(Nanos::MAX, self.gap(), fits)?;
+        let mut slot = self.lane.background.first(Nanos::MAX, self.gap(), |_| true)?;
+        if !fits(slot) {
+            if let Some(choice) = self.making_room_for(slot) {
+                return Some(choice);
+            }
+            slot = self.lane.background.first(Nanos::MAX, self.gap(), fits)?;
+        }
         Some(Choice {
             slot,
             ground: Ground::Spare,
             budget: self.background_slice(slot).min(self.before_floors()),
         })
+    }
+
+    /// The floor that stands in the way of a tenant's piece runs early, if that can clear the way.
+    fn making_room_for(&self, blocked: usize) -> Option<Choice> {
+        let slot = self.lane.latest_starts.due(Nanos::MAX)?;
+        let floor = self.lane.tenant(slot).floor?;
+        let can_clear = self.piece(blocked) + floor.quota * floor.forced_rate < floor.horizon;
+        (can_clear && self.piece(slot) <= self.gap())
+            .then(|| Choice { slot, ground: Ground::Pace, budget: self.background_slice(slot) })
     }
 
     /// Whether a foreground tenant's next piece leaves every higher periodic priority its deadline.

@@ -1,10 +1,10 @@
 //! Whether every tenant gets its memory when it joins and keeps it, and how long it waits for it.
 
 use cotenant_core::analysis::Shape;
-use cotenant_core::{Bytes, Command, Config, Gpu, GpuError, Nanos, ReleaseCause, TenantId};
+use cotenant_core::{Bytes, Config, GpuError, Nanos};
 use cotenant_scenario::Spec;
 
-use super::{Assessment, Conflict, ConflictKind, Member, listed};
+use super::{Assessment, Bench, Conflict, ConflictKind, Member, listed};
 
 /// The driver rounds allocations up to this.
 const PAGE: Bytes = Bytes::mib(2);
@@ -13,13 +13,13 @@ const PAGE: Bytes = Bytes::mib(2);
 pub(super) fn judge(
     spec: &Spec,
     config: &Config,
-    gpu: &mut impl Gpu,
+    bench: &mut Bench,
     members: &mut [Member],
     assessment: &mut Assessment,
 ) -> Result<(), GpuError> {
     let leaves = |member: &Member| spec.tenants[member.index].leaves.unwrap_or(Nanos::MAX);
     // The driver allocates and frees one buffer at a time, so any of them may be ahead of a load.
-    let driver_time = driver_time(gpu, members, |member| leaves(member) < spec.duration)?;
+    let driver_time = bench.driver_time(members, |member| leaves(member) < spec.duration)?;
     for index in 0..members.len() {
         let member = &members[index];
         let gone =
@@ -51,27 +51,6 @@ pub(super) fn judge(
         }
     }
     Ok(())
-}
-
-/// The time of every load, beyond the tenants' own load times, and of the releases of those that leave.
-fn driver_time(
-    gpu: &mut impl Gpu,
-    members: &[Member],
-    leaves: impl Fn(&Member) -> bool,
-) -> Result<Nanos, GpuError> {
-    let (mut total, mut now) = (Nanos::ZERO, Nanos::ZERO);
-    let mut timed = |command: Command| -> Result<Nanos, GpuError> {
-        gpu.submit(&command)?;
-        let before = std::mem::replace(&mut now, gpu.wait(Nanos::MAX / 2, &mut Vec::new())?);
-        Ok(now - before)
-    };
-    for member in members {
-        let (tenant, vram) = (TenantId(member.index as u32), &member.terms.vram);
-        total += timed(Command::Load { tenant, bytes: vram.bytes })? - vram.load_time;
-        let release = timed(Command::Release { tenant, cause: ReleaseCause::Left })?;
-        total += if leaves(member) { release } else { Nanos::ZERO };
-    }
-    Ok(total)
 }
 
 /// How long a tenant that leaves may take over its last work.

@@ -3,6 +3,7 @@
 //! The answer errs one way only: what it accepts holds in the simulator, and what it rejects might not.
 
 mod assessment;
+mod bench;
 mod lane;
 mod memory;
 mod remedies;
@@ -10,11 +11,12 @@ mod remedies;
 use std::collections::BTreeMap;
 
 use cotenant_core::analysis::{Load, Shape};
-use cotenant_core::{Config, GpuError, Nanos, Ratio, Rhythm, TenantId, Terms};
+use cotenant_core::{Config, Cut, GpuError, Nanos, Ratio, Rhythm, TenantId, Terms};
 use cotenant_scenario::Spec;
 use cotenant_sim::Simulator;
 
 pub use self::assessment::{Assessment, Conflict, ConflictKind, Outlook};
+use self::bench::Bench;
 use crate::run::Run;
 
 /// Work is taken to last this much longer than it is timed, to cover what the scheduler adds to its own estimates.
@@ -25,7 +27,7 @@ const MARGIN: Ratio = Ratio(1_015_000);
 struct Member {
     index: usize,
     terms: Terms,
-    /// The most that tenants in other partitions can slow it.
+    /// The most that tenants in other partitions, or being cut, can slow it.
     slowdown: Ratio,
     /// From when it joins until it has certainly gone.
     joins: Nanos,
@@ -65,7 +67,11 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     let mut members: Vec<_> = run.terms().iter().enumerate().map(member).collect();
     members.retain(|member| member.joins < spec.duration);
     let mut assessment = Assessment::new(spec, run.header());
-    memory::judge(spec, config, &mut gpu, &mut members, &mut assessment)?;
+    let mut bench = Bench::new(gpu);
+    for member in members.iter_mut().filter(|member| spec.tenants[member.index].cut == Cut::Blocks) {
+        member.slowdown = member.slowdown * bench.cost_of_cutting(member, config)?;
+    }
+    memory::judge(spec, config, &mut bench, &mut members, &mut assessment)?;
 
     let mut lanes: BTreeMap<u32, Vec<Member>> = BTreeMap::new();
     for member in members {
