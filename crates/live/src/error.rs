@@ -8,7 +8,7 @@ use std::path::PathBuf;
 #[non_exhaustive]
 pub enum Error {
     /// Nothing answers on the socket.
-    #[error("no daemon answers at {}: {source}; start one with `cotenant serve`", socket.display())]
+    #[error("no daemon answers at {}: {source}; {}", socket.display(), remedy(source))]
     #[non_exhaustive]
     NoDaemon {
         /// Where it was looked for.
@@ -49,6 +49,15 @@ pub enum Error {
         /// What came of it.
         source: io::Error,
     },
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "only its own user can connect, or the group that `serve --group` names"
+        }
+        _ => "start one with `cotenant serve`",
+    }
 }
 
 /// Names the action behind an error of the operating system.

@@ -142,7 +142,7 @@ impl Drop for Trial {
 }
 
 fn try_at_random(operations: usize, seed: u64) {
-    let seed = std::env::var("COTENANT_TEST_SEED").map_or(seed, |seed| seed.parse().unwrap());
+    let seed = std::env::var("COTENANT_TEST_SEED").map_or(seed, |base| seed + base.parse::<u64>().unwrap());
     // The card has room to spare, so nothing but the daemon keeps the tenants within the budget.
     let mut rig = Rig::idle();
     rig.set("capacity", "1000000");
@@ -177,5 +177,10 @@ fn five_hundred_random_operations_keep_the_budget_and_strand_nobody() {
 #[test]
 #[ignore = "takes a minute"]
 fn ten_thousand_random_operations_keep_the_budget_and_strand_nobody() {
-    try_at_random(10_000, 2);
+    // Four daemons at once, since each spends much of its time waiting for its tenants.
+    std::thread::scope(|scope| {
+        for seed in 2..6 {
+            scope.spawn(move || try_at_random(2_500, seed));
+        }
+    });
 }

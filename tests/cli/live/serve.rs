@@ -7,7 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 
 use super::rig::{Program, Rig};
-use crate::support::Outcome;
+use crate::support::{Outcome, in_repository};
 
 #[test]
 fn the_log_of_a_live_run_replays_to_the_same_decisions() {
@@ -44,6 +44,15 @@ fn the_log_of_a_restarted_daemon_replays_too() {
     rig.stop_daemon();
     assert!(rig.sandbox.read("run.jsonl").contains("adopted"));
     rig.run("replay run.jsonl").exits(0);
+}
+
+#[test]
+fn the_log_of_the_run_on_an_h100_replays_or_is_older_and_still_opens() {
+    let log = in_repository("crates/live/measure/h100/log.jsonl");
+    let rig = Rig::idle();
+    let header = cotenant_report::LogReader::open(&log).unwrap().header().clone();
+    let command = if header.scheduler_revision == cotenant_core::REVISION { "replay" } else { "report" };
+    Outcome::of(rig.cotenant(command).arg(log)).exits(0);
 }
 
 #[test]
