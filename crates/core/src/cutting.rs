@@ -155,7 +155,8 @@ mod tests {
 
     #[test]
     fn a_range_of_a_copy_has_enough_warps_to_keep_its_speed() {
-        let demand = Demand::Counted { flops: 0.0, math: Math::Fp32, bytes: Bytes::gib(1), working_set: None };
+        let demand =
+            Demand::Counted { flops: 0.0, math: Math::Fp32, bytes: Bytes::gib(1), working_set: None };
         let map = PieceMap::new(&workload(&[(Kernel::plain(960, 256, demand), 1)]), Cut::Blocks, SmCount(40));
         assert_eq!(launches(&map, 1..2), [(0, 1, Some(240..480))]);
     }

@@ -1,8 +1,9 @@
 //! How a lane's floors are kept, and at what rates.
 //!
 //! A floor is served at a steady *pace* in the time that the foreground leaves, fast enough that the
-//! longest drought still leaves a full quota in every window. Behind that stands a *latest start*,
-//! at which it takes the card whatever else waits. Where the pace can be kept, that time never comes.
+//! longest drought still leaves a full quota in every window. If gaps are too few it may run past an
+//! arrival, but only once a window could not be met otherwise. Behind both stands a *latest start*, at
+//! which it takes the card whatever else waits. Where gaps and slack are enough, that time never comes.
 
 use std::cmp::Reverse;
 
@@ -19,6 +20,8 @@ const SHORTEST_SLICE: Nanos = Nanos::micros(50);
 const SLICES_PER_WINDOW: u64 = 64;
 /// The part of a window kept in hand for a late host or a slow piece.
 const WINDOW_MARGIN: u64 = 200;
+/// The part of a window in which a floor aims to have its quota when gaps and slack may fall short.
+const UNSURE_PACE: Ratio = Ratio::percent(70);
 
 /// What it takes to keep a lane's floors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,16 +56,16 @@ pub struct LanePlan {
 /// The figures that one floor is steered by. Rates are time for each unit of worth.
 #[derive(Clone, Copy, Debug)]
 pub struct FloorPlan {
-    /// The worth to complete within `horizon` of any instant.
+    /// The worth that every window needs.
     pub quota: Nanos,
-    /// The window, less margins.
-    pub horizon: Nanos,
-    /// The rate that it is sure of once floors have the card.
-    pub forced_rate: Ratio,
-    /// Behind this it goes before other background.
-    pub gap_pace: Pace,
-    /// Behind this it may also spend the foreground's slack.
-    pub slack_pace: Pace,
+    /// The steady rate at which it goes before other background.
+    pub pace: Ratio,
+    /// How far ahead of that pace it may get; more is not saved up.
+    pub rest: Nanos,
+    /// What it can count on from gaps and the foreground's slack.
+    pub by_slack: Service,
+    /// What it can count on once floors have the card.
+    pub by_force: Service,
     /// Whether its piece fits no gap even with the slack, so that every piece costs a miss.
     pub disruptive: bool,
     /// The most that it can take from the foreground by force.
@@ -72,18 +75,19 @@ pub struct FloorPlan {
 }
 
 impl FloorPlan {
-    pub(crate) fn paces(&self) -> [Pace; 2] {
-        [self.gap_pace, self.slack_pace]
+    /// The longest that others can hold the lane without costing it a window.
+    pub fn leeway(&self) -> Nanos {
+        self.by_force.within - self.quota * self.by_force.rate
     }
 }
 
-/// A steady rate of service.
+/// A rate that a floor can count on.
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
+pub struct Service {
     /// Time for each unit of worth.
     pub rate: Ratio,
-    /// How far ahead a tenant may get; more than that is not saved up.
-    pub rest: Nanos,
+    /// The part of a window that is left for it after delays and margins.
+    pub within: Nanos,
 }
 
 /// A floor that has been given its share.
@@ -160,24 +164,27 @@ impl<'a> Planner<'a> {
             let Admitted { floor, stretch, horizon, share, longest, .. } = *admitted;
             let disruptive =
                 keeping == Keeping::Force && widest_gap.is_some_and(|gap| longest > gap + plan.slack);
-            let room = if disruptive { horizon - next_idle } else { supply.room(admitted) };
-            let rest = if disruptive { Nanos::ZERO } else { supply.drought.min(room * spare / 2) };
-            let forced_rate = stretch * Ratio::of(Nanos(total.0), Nanos(share.0));
-            let pace = |span: Nanos, rest: Nanos| {
-                let rate = Ratio::of(span, floor.quota).max(stretch);
-                Pace { rate, rest: rest + (floor.piece_worth * rate - floor.piece_worth * stretch) }
+            // Where no pace is sure to be enough, a brisk one is kept and force does the rest.
+            let (room, rest) = match keeping {
+                _ if disruptive => (horizon - next_idle, Nanos::ZERO),
+                Keeping::Force => (supply.room(admitted).max(horizon * UNSURE_PACE), horizon / 20),
+                _ => (supply.room(admitted), supply.drought.min(supply.room(admitted) * spare / 2)),
             };
-            let gap_pace = pace(room - rest, rest);
-            // Where no pace is sure to be enough, slack goes to an even one and force does the rest.
-            let even = horizon * Ratio::percent(80);
-            let unsure = keeping == Keeping::Force && room < even && !disruptive;
+            let pace = Ratio::of(room - rest, floor.quota).max(stretch);
+            let forced_rate = stretch * Ratio::of(Nanos(total.0), Nanos(share.0));
+            let by_slack = match keeping {
+                Keeping::Force => {
+                    Service { rate: Ratio::of(horizon * UNSURE_PACE, floor.quota), within: horizon }
+                }
+                _ => Service { rate: Ratio::of(room - room * spare, floor.quota), within: room },
+            };
             let overshoot = others_longest + longest.max(plan.short) * 2 + plan.long;
             plan.floors[admitted.index] = Some(FloorPlan {
                 quota: floor.quota,
-                horizon,
-                forced_rate,
-                gap_pace,
-                slack_pace: if unsure { pace(even, horizon / 20) } else { gap_pace },
+                pace,
+                rest: rest + (floor.piece_worth * pace - floor.piece_worth * stretch),
+                by_slack,
+                by_force: Service { rate: forced_rate, within: horizon },
                 disruptive,
                 forced: Stream {
                     cost: floor.quota * stretch * self.with_handovers(longest, plan) + overshoot,

@@ -7,5 +7,5 @@ mod floors;
 mod load;
 
 pub use demand::{Stream, tolerances};
-pub use floors::{FloorPlan, Keeping, LanePlan, Pace};
+pub use floors::{FloorPlan, Keeping, LanePlan, Service};
 pub use load::{Load, Shape};

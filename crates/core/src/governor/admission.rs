@@ -39,7 +39,8 @@ impl Governor {
             }
         }
         // A request that has lost its room to a higher one leaves its victims to that one.
-        let needless = |by: TenantId| !awaited || self.claims.get(&by).is_none_or(|claim| !claim.wants_room());
+        let needless =
+            |by: TenantId| !awaited || self.claims.get(&by).is_none_or(|claim| !claim.wants_room());
         for id in self.select(|claim| claim.draining_for().is_some_and(needless)) {
             out.push(Command::Note { tenant: id, note: Note::Spared });
             self.enter(id, Residency::Resident, Nanos::MAX);

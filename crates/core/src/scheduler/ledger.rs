@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::Nanos;
-use crate::analysis::FloorPlan;
+use crate::analysis::{FloorPlan, Service};
 
 /// Completions closer together than this part of the horizon share one mark, which bounds the marks.
 const MARKS_PER_HORIZON: u64 = 1024;
@@ -21,45 +21,58 @@ pub(super) struct Ledger {
     plan: FloorPlan,
     /// Windows still short of their quota, oldest first.
     marks: VecDeque<Mark>,
-    /// Those of them that no later one outdoes at the plan's forced rate, so the most pressing is first.
-    pressing: VecDeque<Mark>,
+    /// Those of them that no later one outdoes, so the most pressing is first: if served by slack, and by force.
+    by_slack: VecDeque<Mark>,
+    by_force: VecDeque<Mark>,
     done: Nanos,
     in_flight: Nanos,
-    /// A clock for each of the plan's paces. Work moves it on; the tenant is behind when time passes it.
-    clocks: [Nanos; 2],
+    /// Work moves this on, and the tenant is behind its pace when time passes it.
+    pace: Nanos,
 }
 
 impl Ledger {
     pub fn open(plan: FloorPlan, now: Nanos) -> Self {
         let marks = VecDeque::from([Mark { at: now, done: Nanos::ZERO }]);
-        let clocks = plan.paces().map(|pace| now + pace.rest);
-        Self { plan, pressing: marks.clone(), marks, done: Nanos::ZERO, in_flight: Nanos::ZERO, clocks }
+        let (by_slack, by_force) = (marks.clone(), marks.clone());
+        Self {
+            plan,
+            marks,
+            by_slack,
+            by_force,
+            done: Nanos::ZERO,
+            in_flight: Nanos::ZERO,
+            pace: now + plan.rest,
+        }
     }
 
     pub fn follow(&mut self, plan: FloorPlan) {
-        let reordered = plan.forced_rate != self.plan.forced_rate;
-        self.plan = plan;
-        if reordered {
-            self.pressing.clear();
+        let old = std::mem::replace(&mut self.plan, plan);
+        if (old.by_slack.rate, old.by_force.rate) != (plan.by_slack.rate, plan.by_force.rate) {
+            self.by_slack.clear();
+            self.by_force.clear();
             (0..self.marks.len()).for_each(|position| self.rank(self.marks[position]));
         }
     }
 
     /// From when it goes before other background.
     pub fn claims_gaps(&self) -> Nanos {
-        self.clocks[0]
+        self.pace
     }
 
-    /// From when it may spend the foreground's slack.
+    /// From when it needs the foreground's slack to meet every window.
     pub fn claims_slack(&self) -> Nanos {
-        self.clocks[1]
+        self.latest(&self.by_slack, self.plan.by_slack)
     }
 
     /// The last moment at which its next piece can start with every window still met.
     pub fn latest_start(&self) -> Nanos {
-        self.pressing.front().map_or(Nanos::MAX, |mark| {
+        self.latest(&self.by_force, self.plan.by_force)
+    }
+
+    fn latest(&self, pressing: &VecDeque<Mark>, service: Service) -> Nanos {
+        pressing.front().map_or(Nanos::MAX, |mark| {
             let owed = mark.done + self.plan.quota - (self.done + self.in_flight);
-            mark.at + self.plan.horizon - owed * self.plan.forced_rate
+            mark.at + service.within - owed * service.rate
         })
     }
 
@@ -71,22 +84,19 @@ impl Ledger {
     /// A grant in flight is worth `actual`, and not what was `planned`.
     pub fn revalue(&mut self, planned: Nanos, actual: Nanos) {
         self.in_flight = self.in_flight - planned + actual;
-        for (clock, pace) in self.clocks.iter_mut().zip(self.plan.paces()) {
-            *clock = *clock + actual * pace.rate - planned * pace.rate;
-        }
+        self.pace = self.pace + actual * self.plan.pace - planned * self.plan.pace;
     }
 
     /// A grant of `worth` has ended; if it failed, it is owed again.
     pub fn settle(&mut self, worth: Nanos, completed: bool, now: Nanos) {
-        let worth = worth.min(self.in_flight);
+        let (worth, horizon) = (worth.min(self.in_flight), self.plan.by_force.within);
         self.in_flight -= worth;
         self.done += if completed { worth } else { Nanos::ZERO };
-        for (clock, pace) in self.clocks.iter_mut().zip(self.plan.paces()) {
-            *clock = (*clock).clamp(now - self.plan.horizon, now + pace.rest + self.in_flight * pace.rate);
-        }
-        let close_by = |last: &Mark| now - last.at < self.plan.horizon / MARKS_PER_HORIZON;
+        self.pace = self.pace.clamp(now - horizon, now + self.plan.rest + self.in_flight * self.plan.pace);
         let mut mark = Mark { at: now, done: self.done };
-        if let Some(last) = self.marks.back().copied().filter(close_by) {
+        if let Some(last) =
+            self.marks.back().copied().filter(|last| now - last.at < horizon / MARKS_PER_HORIZON)
+        {
             mark.at = last.at;
             self.marks.pop_back();
         }
@@ -96,16 +106,20 @@ impl Ledger {
     }
 
     fn rank(&mut self, mark: Mark) {
-        let outdone = |old: &Mark| old.at + (mark.done - old.done) * self.plan.forced_rate >= mark.at;
-        while self.pressing.back().is_some_and(outdone) {
-            self.pressing.pop_back();
+        for (pressing, service) in
+            [(&mut self.by_slack, self.plan.by_slack), (&mut self.by_force, self.plan.by_force)]
+        {
+            while pressing.back().is_some_and(|old| old.at + (mark.done - old.done) * service.rate >= mark.at)
+            {
+                pressing.pop_back();
+            }
+            pressing.push_back(mark);
         }
-        self.pressing.push_back(mark);
     }
 
     fn close_met_windows(&mut self) {
         let met = |mark: &Mark| mark.done + self.plan.quota <= self.done + self.in_flight;
-        for marks in [&mut self.marks, &mut self.pressing] {
+        for marks in [&mut self.marks, &mut self.by_slack, &mut self.by_force] {
             while marks.front().is_some_and(met) {
                 marks.pop_front();
             }

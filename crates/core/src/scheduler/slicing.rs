@@ -135,9 +135,12 @@ impl Outlook<'_> {
     fn making_room_for(&self, blocked: usize) -> Option<Choice> {
         let slot = self.lane.latest_starts.due(Nanos::MAX)?;
         let floor = self.lane.tenant(slot).floor?;
-        let can_clear = self.piece(blocked) + floor.quota * floor.forced_rate < floor.horizon;
-        (can_clear && self.piece(slot) <= self.gap())
-            .then(|| Choice { slot, ground: Ground::Pace, budget: self.background_slice(slot) })
+        let can_clear = self.piece(blocked) < floor.leeway();
+        (can_clear && self.piece(slot) <= self.gap()).then(|| Choice {
+            slot,
+            ground: Ground::Pace,
+            budget: self.background_slice(slot),
+        })
     }
 
     /// Whether a foreground tenant's next piece leaves every higher periodic priority its deadline.

@@ -213,7 +213,8 @@ impl Tenant {
 
     /// Opens the floor's ledger when work starts to wait, and closes it when none does.
     pub fn keep_ledger(&mut self, now: Nanos) {
-        match self.floor.filter(|_| self.access == Access::Resident && !self.jobs.is_empty()) {
+        let resident = matches!(self.access, Access::Resident | Access::Draining | Access::Leaving);
+        match self.floor.filter(|_| resident && !self.jobs.is_empty()) {
             Some(plan) if self.ledger.is_none() => self.ledger = Some(Ledger::open(plan, now)),
             Some(_) => {}
             None => self.ledger = None,

@@ -2,12 +2,20 @@
 
 use super::*;
 use crate::{
-    Bytes, Grant, PieceRun, Queue, Ratio, Refusal, Residency, Rhythm, SmCount, Timeouts, VramConfig, VramTerms,
+    Bytes, Grant, PieceRun, Queue, Ratio, Refusal, Residency, Rhythm, SmCount, Timeouts, VramConfig,
+    VramTerms,
 };
 
 fn scheduler(policy: Policy) -> Scheduler {
     let (budget, timeouts) = (Bytes::gib(8), Timeouts::default());
-    let vram = VramConfig { governed: true, budget, capacity: budget, contexts: Bytes::ZERO, max_tenants: 3, timeouts };
+    let vram = VramConfig {
+        governed: true,
+        budget,
+        capacity: budget,
+        contexts: Bytes::ZERO,
+        max_tenants: 3,
+        timeouts,
+    };
     Scheduler::new(Config { policy, slice: Config::SLICE, handover: Nanos::micros(10), vram })
 }
 
@@ -36,7 +44,11 @@ fn step(scheduler: &mut Scheduler, now: Nanos, events: &[Event]) -> Vec<Command>
 
 fn join(scheduler: &mut Scheduler, id: u32, terms: Terms) -> Vec<Command> {
     let tenant = TenantId(id);
-    step(scheduler, Nanos::ZERO, &[Event::Declared { tenant, terms: Box::new(terms) }, Event::Joined { tenant }])
+    step(
+        scheduler,
+        Nanos::ZERO,
+        &[Event::Declared { tenant, terms: Box::new(terms) }, Event::Joined { tenant }],
+    )
 }
 
 #[test]
@@ -47,14 +59,19 @@ fn refusals_carry_their_reason_and_the_books_stay_open() {
         _ => None,
     };
     let requests = [("a", 3), ("a", 1), ("huge", u64::MAX), ("b", 4), ("c", 4), ("d", 0)];
-    let answers: Vec<_> =
-        (0..).zip(requests).map(|(id, (name, gib))| refusal(join(&mut scheduler, id, terms(name, Bytes::gib(gib))))).collect();
+    let answers: Vec<_> = (0..)
+        .zip(requests)
+        .map(|(id, (name, gib))| refusal(join(&mut scheduler, id, terms(name, Bytes::gib(gib)))))
+        .collect();
     let (duplicate, large, many) = (Refusal::DuplicateName, Refusal::TooLarge, Refusal::TooManyTenants);
     assert_eq!(answers, [None, Some(duplicate), Some(large), None, None, Some(many)]);
 
     let books = scheduler.governor();
     assert_eq!((books.used(), books.free(), books.count()), (Bytes::gib(7), Bytes::gib(1), 3));
-    assert_eq!(books.holding("c").map(|it| (it.residency, it.charge)), Some((Residency::Waiting, Bytes::ZERO)));
+    assert_eq!(
+        books.holding("c").map(|it| (it.residency, it.charge)),
+        Some((Residency::Waiting, Bytes::ZERO))
+    );
     assert_eq!(books.holding("huge"), None);
 }
 
@@ -62,7 +79,11 @@ fn refusals_carry_their_reason_and_the_books_stay_open() {
 fn a_tenant_is_charged_what_it_is_seen_to_use() {
     let (mut scheduler, tenant) = (scheduler(Policy::Native), TenantId(0));
     join(&mut scheduler, 0, terms("a", Bytes::gib(2)));
-    step(&mut scheduler, Nanos(1), &[Event::Loaded { tenant }, Event::Observed { tenant, bytes: Bytes::gib(7) }]);
+    step(
+        &mut scheduler,
+        Nanos(1),
+        &[Event::Loaded { tenant }, Event::Observed { tenant, bytes: Bytes::gib(7) }],
+    );
     assert!(matches!(join(&mut scheduler, 1, terms("b", Bytes::gib(2)))[..], [Command::Note { .. }]));
     let shrunk = step(&mut scheduler, Nanos(2), &[Event::Observed { tenant, bytes: Bytes::gib(1) }]);
     assert_eq!(shrunk, [Command::Load { tenant: TenantId(1), bytes: Bytes::gib(2) }]);
@@ -86,14 +107,17 @@ fn no_sequence_of_events_panics_or_spins() {
             let event = match kind {
                 0..3 => {
                     let (period, jitter, first) = (Nanos(amount()), Nanos(amount()), Some(Nanos(amount())));
-                    let bounded = Rhythm::Bounded { burst: amount() as u32, gap: period, largest: Ratio(amount()) };
-                    let pieces = PieceRun { worth: Nanos(amount()), ..PieceRun::timed(amount(), Nanos(amount())) };
+                    let bounded =
+                        Rhythm::Bounded { burst: amount() as u32, gap: period, largest: Ratio(amount()) };
+                    let pieces =
+                        PieceRun { worth: Nanos(amount()), ..PieceRun::timed(amount(), Nanos(amount())) };
                     let terms = Terms {
                         priority: amount() as i32,
                         deadline: (pick % 2 == 0).then(|| Nanos(amount())),
                         floor: (pick % 3 > 0).then(|| Ratio(amount())),
                         window: Nanos(amount()),
-                        rhythm: [Rhythm::Periodic { period, jitter, first }, bounded, Rhythm::Backlogged][pick / 7 % 3],
+                        rhythm: [Rhythm::Periodic { period, jitter, first }, bounded, Rhythm::Backlogged]
+                            [pick / 7 % 3],
                         pieces: vec![pieces; pick / 5 % 3],
                         open_ended: pick % 11 == 0,
                         ..terms(&tenant.0.to_string(), Bytes(amount()))
@@ -105,12 +129,16 @@ fn no_sequence_of_events_panics_or_spins() {
                 9..12 => Event::Arrived { tenant, at: Nanos(amount()), size: Ratio(amount()) },
                 12..17 if !grants.is_empty() => match grants.remove(pick % grants.len()) {
                     Grant { tenant, id, .. } if kind == 12 => Event::GrantFailed { tenant, grant: id },
-                    Grant { tenant, id, .. } => Event::Finished { tenant, grant: id, losses: Default::default() },
+                    Grant { tenant, id, .. } => {
+                        Event::Finished { tenant, grant: id, losses: Default::default() }
+                    }
                 },
                 17 => Event::Left { tenant },
                 18 => Event::Crashed { tenant },
                 19 => Event::Released { tenant },
-                20 => [Event::ReleaseFailed { tenant }, Event::LoadFailed { tenant, out_of_memory: true }][pick % 2].clone(),
+                20 => [Event::ReleaseFailed { tenant }, Event::LoadFailed { tenant, out_of_memory: true }]
+                    [pick % 2]
+                    .clone(),
                 21 => Event::Observed { tenant, bytes: Bytes(amount()) },
                 22 => Event::JobEnded { tenant },
                 _ => Event::Adopted { tenant, resident: pick % 2 == 0 },

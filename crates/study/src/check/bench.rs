@@ -25,7 +25,11 @@ impl Bench {
     }
 
     /// The time of every load, beyond the tenants' own load times, and of the releases of those that leave.
-    pub fn driver_time(&mut self, members: &[Member], leaves: impl Fn(&Member) -> bool) -> Result<Nanos, GpuError> {
+    pub fn driver_time(
+        &mut self,
+        members: &[Member],
+        leaves: impl Fn(&Member) -> bool,
+    ) -> Result<Nanos, GpuError> {
         let mut total = Nanos::ZERO;
         for member in members {
             let (tenant, vram) = (TenantId(member.index as u32), &member.terms.vram);
@@ -43,7 +47,8 @@ impl Bench {
             let count = (config.slice / 2 / run.estimate.0).0.clamp(1, run.count);
             let (span, ground) = (run.estimate * count, Ground::Spare);
             let pieces = first..first + count;
-            let grant = Grant { id: GrantId(first), tenant, job: JobId(0), pieces, span, size: Ratio::ONE, ground };
+            let grant =
+                Grant { id: GrantId(first), tenant, job: JobId(0), pieces, span, size: Ratio::ONE, ground };
             let excess = self.time(Command::Run(grant))? - span - config.handover;
             let slice = span.max(config.slice / 2);
             worst = worst.max(Ratio::of(slice + excess, slice));

@@ -118,9 +118,8 @@ impl<'a> Lane<'a> {
         };
         let (_, blocker, longest) =
             self.all().filter(|other| other.0 != at).max_by_key(|other| other.2.longest)?;
-        let room = floor.horizon - floor.quota * floor.forced_rate;
         let hold = self.hold(longest).max(self.plan.long * 2) * OVERLAP_COST;
-        (hold > room && !longest.has_floor())
+        (hold > floor.leeway() && !longest.has_floor())
             .then(|| format!("a piece of {:?} holds the card for {}", blocker.name(), longest.longest))
     }
 

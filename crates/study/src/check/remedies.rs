@@ -127,7 +127,9 @@ impl Trial<'_> {
             shortest(terms.deadline.unwrap_or_default(), |time| cures(&|it| it.terms.deadline = Some(time)));
         remedies.extend(deadline.map(|deadline| format!("give {name:?} a deadline of {deadline}")));
         if cures(&|it| (it.late, it.waits_for_room) = (Nanos::ZERO, false)) {
-            remedies.push(format!("let the jobs of {name:?} start once it has loaded, or shorten its `load_time`"));
+            remedies.push(format!(
+                "let the jobs of {name:?} start once it has loaded, or shorten its `load_time`"
+            ));
         }
         if terms.queue != Queue::default() && cures(&|it| it.terms.queue = Queue::default()) {
             remedies.push(format!("give {name:?} `queue: Fifo`"));

@@ -29,7 +29,10 @@ fn the_longest_safe_piece_is_safe_and_not_far_from_the_limit() {
 #[test]
 fn a_floor_above_what_is_left_is_lowered() {
     let assessment = checked(RUN, &[DETECTOR, &background("vlm", 0.5, &floor(70))]);
-    assert!(assessment.conflicts[0].remedies.iter().any(|it| it.contains(r#"floor of "vlm" to 5"#)), "{assessment}");
+    assert!(
+        assessment.conflicts[0].remedies.iter().any(|it| it.contains(r#"floor of "vlm" to 5"#)),
+        "{assessment}"
+    );
 }
 
 #[test]

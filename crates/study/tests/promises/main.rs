@@ -41,7 +41,8 @@ fn simulate(spec: &Spec, observer: impl Observer) -> (Results, Vec<cotenant_repo
 
 /// A scenario on the RTX 3070 with these further `fields` and `tenants`.
 fn scenario(fields: &str, tenants: &[&str]) -> Spec {
-    let text = format!("Scenario(device: \"rtx3070-laptop\", {fields}, tenants: [({})])", tenants.join("), ("));
+    let text =
+        format!("Scenario(device: \"rtx3070-laptop\", {fields}, tenants: [({})])", tenants.join("), ("));
     cotenant_scenario::parse(&text, "test.ron", Path::new(".")).unwrap_or_else(|error| panic!("{error}"))
 }
 

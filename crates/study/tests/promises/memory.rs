@@ -7,7 +7,9 @@ use crate::run;
 const RUN: &str = r#"duration: "3s", vram_budget: "6GiB""#;
 
 fn tenant(name: &str, priority: u32, gib: u32, more: &str) -> String {
-    format!(r#"name: "{name}", priority: {priority}, vram: "{gib}GiB", arrivals: Every("100ms"), work: Timed(solo: "10ms"), {more}"#)
+    format!(
+        r#"name: "{name}", priority: {priority}, vram: "{gib}GiB", arrivals: Every("100ms"), work: Timed(solo: "10ms"), {more}"#
+    )
 }
 
 fn evictions(results: &Results) -> Vec<u64> {
@@ -16,14 +18,16 @@ fn evictions(results: &Results) -> Vec<u64> {
 
 /// When `name` was admitted, in whole milliseconds.
 fn admissions(results: &Results, name: &str) -> Vec<u64> {
-    let admitted = results.vram.decisions.iter().filter(|it| it.tenant == name && it.action == VramAction::Admitted);
+    let admitted =
+        results.vram.decisions.iter().filter(|it| it.tenant == name && it.action == VramAction::Admitted);
     admitted.map(|it| (it.at_s * 1e3) as u64).collect()
 }
 
 #[test]
 fn a_victim_finishes_its_job_and_returns_when_there_is_room() {
     let game = tenant("game", 9, 4, r#"joins: "1005ms", leaves: "2s""#);
-    let results = run(RUN, &[&tenant("low", 1, 1, ""), &tenant("big", 2, 4, "").replace("10ms", "30ms"), &game]);
+    let results =
+        run(RUN, &[&tenant("low", 1, 1, ""), &tenant("big", 2, 4, "").replace("10ms", "30ms"), &game]);
     assert_eq!(evictions(&results), [0, 1, 0], "the lowest is spared, since it would not have been enough");
     assert!((1030..1045).contains(&admissions(&results, "game")[0]), "{results}");
     assert!((2000..2020).contains(&admissions(&results, "big")[1]), "{results}");
@@ -41,7 +45,8 @@ fn a_request_that_cannot_fit_evicts_nobody() {
 #[test]
 fn waiting_requests_are_served_by_priority() {
     let holder = tenant("holder", 9, 6, r#"leaves: "1s""#);
-    let (early, urgent) = (tenant("early", 1, 4, r#"joins: "100ms""#), tenant("urgent", 2, 4, r#"joins: "200ms""#));
+    let (early, urgent) =
+        (tenant("early", 1, 4, r#"joins: "100ms""#), tenant("urgent", 2, 4, r#"joins: "200ms""#));
     let results = run(RUN, &[&holder, &early, &urgent]);
     assert_eq!((admissions(&results, "early").len(), admissions(&results, "urgent").len()), (0, 1));
 }
@@ -62,7 +67,8 @@ fn a_failed_release_is_tried_again() {
 
 #[test]
 fn a_tenant_that_has_just_loaded_or_returned_stays_a_while() {
-    let visitor = |name: &str, at: u32| tenant(name, 2, 4, &format!(r#"joins: "{at}ms", leaves: "{}ms""#, at + 900));
+    let visitor =
+        |name: &str, at: u32| tenant(name, 2, 4, &format!(r#"joins: "{at}ms", leaves: "{}ms""#, at + 900));
     let low = tenant("low", 1, 4, r#"min_residency: "450ms""#);
     let results = run(RUN, &[&low, &visitor("first", 50), &visitor("second", 1_500)]);
     assert!((450..470).contains(&admissions(&results, "first")[0]), "{results}");

@@ -5,12 +5,14 @@ use cotenant_report::TenantResults;
 use crate::run;
 
 const RUN: &str = r#"duration: "6s""#;
-pub const DETECTOR: &str =
-    r#"name: "detector", priority: 10, arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "13ms", pieces: 100)"#;
+pub const DETECTOR: &str = r#"name: "detector", priority: 10, arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "13ms", pieces: 100)"#;
 
 /// A backlogged tenant whose pieces take `piece_ms`.
 pub fn background(name: &str, piece_ms: f64, more: &str) -> String {
-    format!(r#"name: "{name}", arrivals: Backlogged, work: Timed(solo: "{}ms", pieces: 20), {more}"#, piece_ms * 20.0)
+    format!(
+        r#"name: "{name}", arrivals: Backlogged, work: Timed(solo: "{}ms", pieces: 20), {more}"#,
+        piece_ms * 20.0
+    )
 }
 
 pub fn floor(percent: u32) -> String {
@@ -47,7 +49,14 @@ fn unannounced_frames_wait_only_for_the_slices_in_flight() {
 
 #[test]
 fn jittered_frames_find_the_card_idle() {
-    let shared = run(RUN, &[&DETECTOR.replace(r#"Every("33ms")"#, r#"Every(period: "33ms", jitter: "4ms")"#), &background("vlm", 2.0, "")]).tenants;
+    let shared = run(
+        RUN,
+        &[
+            &DETECTOR.replace(r#"Every("33ms")"#, r#"Every(period: "33ms", jitter: "4ms")"#),
+            &background("vlm", 2.0, ""),
+        ],
+    )
+    .tenants;
     assert!(p99(&shared[0]) < 13.1 && progress(&shared[1]) > 45.0, "{shared:?}");
 }
 
@@ -79,7 +88,9 @@ fn the_floor_wins_with_few_misses() {
 #[test]
 fn overload_is_shed_by_priority() {
     let heavy = |name: &str, priority: u32| {
-        format!(r#"name: "{name}", priority: {priority}, arrivals: Every("33ms"), deadline: "33ms", queue: Latest, work: Timed(solo: "15ms", pieces: 30)"#)
+        format!(
+            r#"name: "{name}", priority: {priority}, arrivals: Every("33ms"), deadline: "33ms", queue: Latest, work: Timed(solo: "15ms", pieces: 30)"#
+        )
     };
     let tenants = run(RUN, &[&heavy("low", 1), &heavy("high", 3), &heavy("middle", 2)]).tenants;
     assert_eq!((tenants[1].deadline_misses, tenants[2].deadline_misses), (0, 0));
