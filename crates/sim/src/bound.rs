@@ -66,12 +66,21 @@ impl World {
     fn worst_rate(&self, stream: &Stream, neighbours: &[&Stream]) -> Ratio {
         let loading =
             neighbours.iter().filter(|other| other.process == stream.process && other.program.loads_memory());
-        let sms = loading.clone().fold(SmSet::EMPTY, |sms, other| sms | other.program.lane.set());
-        let loads = loading
-            .flat_map(|other| other.program.grids())
-            .map(|grid| grid.cost.load / grid.cost.port.max(1e-9));
-        let load = sms.iter().count() as f64 * loads.fold(1.0, f64::max);
-        let clock = worst_draw(&self.profile, &self.streams).clock(&self.profile);
+        let sms = loading.fold(SmSet::EMPTY, |sms, other| sms | other.program.lane.set());
+        let (own, card) = (f64::from(stream.program.lane.sms), &self.profile);
+        // A partition whose GPCs are full, beside others whose are not, fares as on a fuller card.
+        let largest = f64::from(card.gpcs.iter().copied().max().unwrap_or(1));
+        let crowding = (largest / *card.bandwidth.sms_per_gpc).max(1.0);
+        let all = ((own + sms.iter().count() as f64) * crowding).min(1.1 * f64::from(card.sms().0));
+        let load = if sms.is_empty() { 0.0 } else { all - own };
+        let tensor = neighbours
+            .iter()
+            .any(|other| other.process == stream.process && other.program.uses_tensor_cores());
+        let clock = worst_draw(card, &self.streams).clock(card).min(if tensor {
+            *card.compute.tensor_clock
+        } else {
+            1.0
+        });
         let mut watch = self.watch.clone();
         let slowdown = |instruction: &Instruction| {
             let worst = watch.time_under(instruction.grid()?, stream.program.lane, clock, load);

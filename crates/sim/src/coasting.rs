@@ -35,7 +35,9 @@ impl World {
             stream.visited |= instruction.visits;
             instruction.solo
         } else {
-            let solo = self.watch.time(&grid.part(order.blocks, order.factor), stream.program.lane);
+            let mut part = *grid;
+            part.resize(order.blocks, order.factor);
+            let solo = self.watch.time(&part, stream.program.lane);
             stream.visited |= self.watch.visited();
             solo
         };

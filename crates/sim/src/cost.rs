@@ -4,21 +4,39 @@ use cotenant_core::{Bytes, Kernel, Math, Nanos, Ratio};
 use cotenant_scenario::Profile;
 use cotenant_scenario::profile::Footprint;
 
+use crate::engine::{Offer, stretch_under};
 use crate::physics::{Physics, Reach};
 
 /// Below this, a wave is too short for the order in which its blocks end to matter.
 const SHORTEST_STAGGERED_WAVE: f64 = 20_000.0;
 
+/// A warp's loads are in flight during its arithmetic, so nearly all of the shorter of the two is hidden.
+const EXPOSED: f64 = 0.02;
+
+/// Whose warps a scheduler issues first, before age decides: those that stall least keep it longest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Rank {
+    /// Single precision that never waits for memory.
+    Arithmetic,
+    /// Loads and stores, with or without single precision.
+    Traffic,
+    #[default]
+    Other,
+}
+
 /// The demands of one block. Times are nanoseconds at the full clock.
 ///
 /// `n` such blocks alone on an SM take `serial + max(c, m) + exposed * min(c, m)`, where
-/// `c = n * pipe / reach` and `m = stretch * max(n * port / reach, wait)`.
+/// `c = n * pipe / reach`, rounded off toward `chain`, and `m = stretch * max(n * port / reach, wait)`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct BlockCost {
     /// Its time on the SM's execution units, if it had them to itself at their full rate.
     pub pipe: f64,
     /// How many warps it takes to reach that rate.
     pub pipe_reach: Reach,
+    pub rank: Rank,
+    /// The time of its instructions that each wait for the one before, however empty the SM is.
+    pub chain: f64,
     /// Its time on the SM's port to memory, likewise.
     pub port: f64,
     /// How many warps it takes to fill the port.
@@ -31,8 +49,12 @@ pub(crate) struct BlockCost {
     pub exposed: f64,
     /// Its load on the memory that all SMs share: DRAM bytes over [`Physics::sm_rate`].
     pub load: f64,
+    /// Its time in L2 and on the way there, if it had the whole card's rate to itself.
+    pub l2_time: f64,
     /// Nanojoules in the SM; watts per SM times the SM's time for each block.
     pub energy: f64,
+    /// The share of the full clock that its launch's own draw takes at once, before the power cap acts.
+    pub droop: f64,
 }
 
 /// The terms of the time that some blocks on one SM take. See [`BlockCost`].
@@ -42,8 +64,8 @@ pub(crate) struct Pace {
     pub compute: f64,
     pub memory: f64,
     pub exposed: f64,
-    /// What their share of the execution units allows, where other kernels are on the SM.
-    pub least: f64,
+
+    pub droop: f64,
 }
 
 impl Pace {
@@ -53,7 +75,7 @@ impl Pace {
         let memory = self.memory * stretch;
         let (long, short) =
             if memory > self.compute { (memory, self.compute) } else { (self.compute, memory) };
-        larger(self.least, self.serial + long + self.exposed * short)
+        self.serial + long + self.exposed * short
     }
 }
 
@@ -69,17 +91,30 @@ pub(crate) fn smaller(a: f64, b: f64) -> f64 {
     if a < b { a } else { b }
 }
 
+/// The larger of two times, and up to a fifth more where they are close: queues form before a unit is saturated.
+fn soft_max(a: f64, b: f64) -> f64 {
+    (a * a * a * a + b * b * b * b).sqrt().sqrt()
+}
+
 impl BlockCost {
+    /// Whether it moves anything.
+    #[inline]
+    pub fn uses_memory(&self) -> bool {
+        self.load > 0.0 || self.l2_time > 0.0
+    }
+
     /// The pace of `blocks` of `warps` each, alone on an SM.
     #[inline]
     pub fn pace(&self, physics: &Physics, blocks: u32, warps: u32) -> Pace {
         let (count, warps) = (f64::from(blocks), blocks * warps);
+        let busy = count * self.pipe * physics.slowness(self.pipe_reach, warps);
         Pace {
             serial: self.serial,
-            compute: count * self.pipe * physics.slowness(self.pipe_reach, warps),
+            compute: if self.chain > 0.0 { soft_max(busy, self.chain) } else { busy },
             memory: larger(count * self.port * physics.slowness(self.port_reach, warps), self.wait),
             exposed: self.exposed,
-            least: 0.0,
+
+            droop: self.droop,
         }
     }
 
@@ -91,6 +126,8 @@ impl BlockCost {
             wait: self.wait * factor,
             serial: self.serial * factor,
             load: self.load * factor,
+            l2_time: self.l2_time * factor,
+            chain: self.chain * factor,
             energy: self.energy * factor,
             ..self
         }
@@ -105,18 +142,32 @@ impl BlockCost {
         bytes: f64,
         hits: f64,
     ) -> Self {
-        let (rate, watts) = match math {
-            Math::Fp32 => (*profile.compute.fp32_gflops_per_sm, *profile.power.fp32_watts),
-            Math::Tensor => (*profile.compute.tensor_gflops_per_sm, *profile.power.tensor_watts),
+        let (compute, power, math) =
+            (&profile.compute, &profile.power, if flops > 0.0 { math } else { Math::Fp32 });
+        // The tensor cores' figures are measured at the clock that they allow.
+        let (rate, watts, per_kib, clock) = match math {
+            Math::Fp32 => (*compute.fp32_gflops_per_sm, *power.fp32_watts, compute.traffic_ns_per_kib.0, 1.0),
+            Math::Tensor => (
+                *compute.tensor_gflops_per_sm,
+                *power.tensor_watts,
+                compute.traffic_ns_per_kib.1,
+                *compute.tensor_clock,
+            ),
         };
         let (from_dram, from_l2) = (bytes * (1.0 - hits), bytes * hits);
         Self {
-            pipe: flops / rate + *profile.compute.block_ns,
+            pipe: (flops / rate + bytes / 1024.0 * per_kib) * clock + *compute.block_ns,
             pipe_reach: math.into(),
+            rank: match math {
+                Math::Fp32 if bytes == 0.0 => Rank::Arithmetic,
+                Math::Fp32 => Rank::Traffic,
+                Math::Tensor => Rank::Other,
+            },
             port: from_dram / physics.sm_rate + from_l2 / *profile.l2.gb_s_per_sm,
             port_reach: Reach::Copy,
-            exposed: 1.0 - *profile.compute.overlap,
-            load: (from_dram + from_l2 * profile.peak_gb_s() / *profile.l2.gb_s) / physics.sm_rate,
+            exposed: EXPOSED,
+            load: from_dram / physics.sm_rate,
+            l2_time: bytes / profile.l2.gb_s.max(profile.peak_gb_s()),
             energy: flops / rate * watts / f64::from(physics.sms),
             ..Self::default()
         }
@@ -142,6 +193,8 @@ pub(crate) struct Grid {
     pub cost: BlockCost,
     /// What each block goes on to do once `cost` is done.
     pub sequel: Option<BlockCost>,
+    /// How many blocks, the last to get through `cost`, end without the sequel.
+    pub early: u32,
     /// How many of the blocks on an SM end together. Schedulers favour the oldest warps, so blocks that
     /// are bound by arithmetic end a few at a time; those that wait on memory all move together.
     pub batch: u32,
@@ -162,12 +215,10 @@ impl Grid {
         }
         let resident = occupancy.min(kernel.blocks.div_ceil(sms));
         let full = cost.pace(physics, resident, footprint.warps);
-        let load = cost.load * f64::from(kernel.blocks.min(resident * sms));
-        let stretch = if load > 0.0 {
-            crate::engine::stretch_under(physics, [(load, full)].into_iter(), 1.0, 0.0)
-        } else {
-            1.0
-        };
+        let at_once = f64::from(kernel.blocks.min(resident * sms));
+        let offer =
+            Offer { load: cost.load * at_once, l2_time: cost.l2_time * at_once, pace: full, least: 0.0 };
+        let stretch = if cost.uses_memory() { stretch_under(physics, &[offer], 1.0, 0.0) } else { 1.0 };
         let wave = full.time(stretch);
         let saturates = |&blocks: &u32| {
             let time = cost.pace(physics, blocks, footprint.warps).time(stretch);
@@ -179,7 +230,17 @@ impl Grid {
         let batch = (1..resident).find(saturates).filter(|_| staggered).unwrap_or(occupancy);
         let (cluster, cooperative) = (kernel.cluster.max(1), kernel.cooperative);
         let batch = if cluster > 1 { occupancy } else { batch };
-        Self { blocks: kernel.blocks, footprint, cluster, cooperative, cost, sequel: None, batch, stretch }
+        Self {
+            blocks: kernel.blocks,
+            footprint,
+            cluster,
+            cooperative,
+            cost,
+            sequel: None,
+            early: 0,
+            batch,
+            stretch,
+        }
     }
 
     /// One wave that takes `time` on the whole card: traffic for the share `memory` of it, then arithmetic.
@@ -194,11 +255,13 @@ impl Grid {
         let (blocks, time, memory) = (f64::from(kernel.blocks), time.0 as f64, memory.as_f64().min(1.0));
         let pipe = time * (1.0 - memory) * f64::from(physics.sms) / blocks;
         let energy = pipe * *profile.power.fp32_watts / f64::from(physics.sms);
-        let arithmetic = BlockCost { pipe, energy, ..BlockCost::default() };
-        let load = time * memory * physics.bandwidth(physics.sms) / physics.sm_rate / blocks;
+        let arithmetic = BlockCost { pipe, energy, rank: Rank::Arithmetic, ..BlockCost::default() };
+        let bytes = time * memory * physics.bandwidth(physics.sms) / blocks;
+        let traffic =
+            BlockCost { exposed: 0.0, ..BlockCost::counted(profile, physics, 0.0, Math::Fp32, bytes, 0.0) };
         let at_full = physics.slowness(Reach::Copy, *profile.limits.threads / 32);
         let traffic =
-            BlockCost { port: load / at_full, port_reach: Reach::Copy, load, ..BlockCost::default() };
+            BlockCost { port: traffic.port / at_full, pipe: traffic.pipe.min(0.9 * traffic.port), ..traffic };
         if memory == 0.0 {
             return Self::new(profile, physics, kernel, arithmetic, sms);
         }
@@ -208,22 +271,33 @@ impl Grid {
         }
     }
 
-    /// So many of its blocks, each with `factor` times the work.
+    /// Makes it so many of its blocks, each with `factor` times the work.
     #[inline]
-    pub fn part(&self, blocks: u32, factor: f64) -> Self {
-        if factor == 1.0 {
-            return Self { blocks, ..*self };
-        }
-        Self {
-            blocks,
-            cost: self.cost.scaled(factor),
-            sequel: self.sequel.map(|cost| cost.scaled(factor)),
-            ..*self
+    pub fn resize(&mut self, blocks: u32, factor: f64) {
+        self.blocks = blocks;
+        if factor != 1.0 {
+            self.cost = self.cost.scaled(factor);
+            if let Some(sequel) = &mut self.sequel {
+                *sequel = sequel.scaled(factor);
+            }
         }
     }
 
-    /// One block's energy, sequel included.
+    pub fn costs(&self) -> impl Iterator<Item = &BlockCost> {
+        std::iter::once(&self.cost).chain(&self.sequel)
+    }
+
+    /// The mean block's energy, sequel included.
     pub fn energy(&self) -> f64 {
-        self.cost.energy + self.sequel.map_or(0.0, |cost| cost.energy)
+        self.cost.energy + self.sequel.map_or(0.0, |cost| cost.energy * self.sequel_share())
+    }
+
+    /// Its load on memory, likewise.
+    pub fn load(&self) -> f64 {
+        self.cost.load + self.sequel.map_or(0.0, |cost| cost.load * self.sequel_share())
+    }
+
+    fn sequel_share(&self) -> f64 {
+        1.0 - f64::from(self.early) / f64::from(self.blocks.max(1))
     }
 }

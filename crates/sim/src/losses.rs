@@ -2,7 +2,7 @@
 
 use cotenant_core::Nanos;
 
-use crate::physics::nanos;
+use crate::physics::{Reach, float, nanos};
 use crate::world::World;
 
 /// The running totals that causes are measured by, as they stood when a launch began.
@@ -25,7 +25,7 @@ impl World {
             at: self.now,
             ran: process.ran,
             stretch_time: process.engine.stretch_time(),
-            clock_loss: self.regulator.lost_by(self.now),
+            clock_loss: process.engine.clock_loss(),
             launches: alone.then_some(self.launches),
         }
     }
@@ -46,23 +46,28 @@ impl World {
         let Some(grid) = instruction.grid() else { return };
         let mut solo = instruction.solo;
         if !order.is_whole(grid) {
-            solo = nanos(solo.0 as f64 * order.factor * f64::from(order.blocks) / f64::from(grid.blocks));
+            solo = nanos(float(solo) * order.factor * f64::from(order.blocks) / f64::from(grid.blocks));
         }
         let mut lost = ran - solo;
         if clock_loss > 0.0 {
-            let power = lost.min(nanos(clock_loss * ran.0 as f64 / took.0 as f64));
+            let own = if grid.cost.pipe_reach == Reach::Tensor {
+                1.0 - self.watch.physics.tensor_clock
+            } else {
+                0.0
+            };
+            let power = lost.min(nanos(clock_loss - own * float(ran)));
             stream.losses.power += power;
             lost -= power;
         }
         if alone {
             return;
         }
-        let bandwidth = if grid.cost.load == 0.0 {
+        let bandwidth = if !grid.cost.uses_memory() {
             Nanos::ZERO
         } else if stream.has_rivals {
             let stretch = (after.stretch_time - before.stretch_time) / ran.0.max(1) as f64;
             let pace = grid.cost.pace(&self.watch.physics, grid.batch, grid.footprint.warps);
-            lost.min(nanos(solo.0 as f64 * (pace.time(stretch) / pace.time(grid.stretch) - 1.0)))
+            lost.min(nanos(float(solo) * (pace.time(stretch) / pace.time(grid.stretch) - 1.0)))
         } else {
             lost
         };

@@ -34,6 +34,9 @@ pub(crate) struct Physics {
     /// Bytes per nanosecond of one full SM on an idle card. Loads on memory are counted in such SMs.
     pub sm_rate: f64,
     pub seniority: f64,
+    pub tensor_clock: f64,
+    /// The most load that a GPC can put on memory.
+    pub gpc_load: f64,
     /// For each [`Reach`] and count of warps, one over the share of the full rate.
     slowness: [[f64; MAX_WARPS + 1]; 4],
     /// The stretch at each whole load from zero to `sms`.
@@ -56,6 +59,8 @@ impl Physics {
             sms,
             sm_rate,
             seniority: *profile.compute.seniority,
+            tensor_clock: *profile.compute.tensor_clock,
+            gpc_load: *profile.bandwidth.sms_per_gpc,
             slowness,
             stretches: stretches(curve, sm_rate, sms),
         }
@@ -70,7 +75,7 @@ impl Physics {
     /// How many times as long as on an idle card memory takes to answer, under the load of so many full SMs.
     #[inline]
     pub fn stretch(&self, load: f64) -> f64 {
-        let whole = load as usize;
+        let whole = load as u32 as usize;
         match self.stretches.get(whole..whole.saturating_add(2)) {
             Some(&[below, above]) => below + (above - below) * (load - whole as f64),
             _ => self.stretches[self.sms as usize] * load / f64::from(self.sms),
@@ -114,10 +119,16 @@ fn stretches(curve: &[(u32, f64)], sm_rate: f64, sms: u32) -> Vec<f64> {
     (0..=sms).map(stretch).collect()
 }
 
-/// The nearest whole number of nanoseconds.
+/// The nearest whole number of nanoseconds. Signed conversions take one instruction, unsigned ones many.
 #[inline]
 pub(crate) fn nanos(ns: f64) -> Nanos {
-    Nanos((ns + 0.5) as u64)
+    Nanos(((ns + 0.5) as i64).max(0) as u64)
+}
+
+/// A time as a number, for the same reason by way of a signed one.
+#[inline]
+pub(crate) fn float(time: Nanos) -> f64 {
+    time.0.min(i64::MAX as u64) as i64 as f64
 }
 
 /// So many microseconds.

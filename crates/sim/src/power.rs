@@ -52,22 +52,12 @@ pub(crate) struct Regulator {
     tick: Nanos,
     last: Nanos,
     average: Draw,
-    /// The time lost to a lowered clock up to `last`.
-    lost: f64,
 }
 
 impl Regulator {
     pub fn new(profile: &Profile, engaged: bool) -> Self {
         let tick = nanos(*profile.power.response_ms * 1e6 / TICKS);
-        Self {
-            engaged,
-            next: Nanos::MAX,
-            clock: 1.0,
-            tick,
-            last: Nanos::ZERO,
-            average: Draw::default(),
-            lost: 0.0,
-        }
+        Self { engaged, next: Nanos::MAX, clock: 1.0, tick, last: Nanos::ZERO, average: Draw::default() }
     }
 
     /// Starts deciding again, since the card has work.
@@ -84,18 +74,8 @@ impl Regulator {
         let weight = 1.0 - libm::exp(-((now - self.last).0 as f64) / (*profile.power.response_ms * 1e6));
         self.average.sms += weight * (draw.sms - self.average.sms);
         self.average.dram += weight * (draw.dram - self.average.dram);
-        (self.lost, self.last) = (self.lost_by(now), now);
+        self.last = now;
         self.clock = self.average.clock(profile);
         self.next = if idle && self.clock == 1.0 { Nanos::MAX } else { now + self.tick };
-    }
-
-    /// The time that work running since the start would have lost to the clock by `now`.
-    #[inline]
-    pub fn lost_by(&self, now: Nanos) -> f64 {
-        if self.clock == 1.0 {
-            self.lost
-        } else {
-            self.lost + (now - self.last).0 as f64 * (1.0 - self.clock)
-        }
     }
 }

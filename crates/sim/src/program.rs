@@ -5,7 +5,7 @@ use cotenant_scenario::Profile;
 
 use crate::cost::{BlockCost, Grid, l2_hits};
 use crate::engine::{SmSet, Work};
-use crate::physics::{micros, nanos};
+use crate::physics::{Reach, micros, nanos};
 use crate::power::Draw;
 use crate::stopwatch::{Lane, Stopwatch};
 use crate::{tiles, traced};
@@ -68,12 +68,16 @@ impl Program {
     }
 
     pub fn loads_memory(&self) -> bool {
-        self.grids().any(|grid| grid.cost.load > 0.0)
+        self.grids().flat_map(Grid::costs).any(BlockCost::uses_memory)
+    }
+
+    pub fn uses_tensor_cores(&self) -> bool {
+        self.grids().flat_map(Grid::costs).any(|cost| cost.pipe_reach == Reach::Tensor)
     }
 
     /// The most that one of its SMs can draw at the full clock.
     pub fn most_watts_per_sm(&self) -> f64 {
-        let costs = self.grids().flat_map(|grid| [Some(grid.cost), grid.sequel]).flatten();
+        let costs = self.grids().flat_map(Grid::costs);
         costs.map(|cost| cost.energy / cost.pipe.max(cost.port).max(1e-9)).fold(0.0, f64::max)
     }
 

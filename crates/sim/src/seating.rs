@@ -210,6 +210,9 @@ impl World {
         self.regulator.engaged = worst_draw(&self.profile, &self.streams).clock(&self.profile) < 1.0;
         self.may_coast &= !self.regulator.engaged;
         let loaders = self.streams.iter().filter(|stream| stream.program.loads_memory()).count();
+        let lowers_clock =
+            |stream: &Stream| *self.profile.compute.tensor_clock < 1.0 && stream.program.uses_tensor_cores();
+        let one_clock = self.streams.len() > 1 && self.streams.iter().any(lowers_clock);
         let queues = *self.profile.launch.queues as usize;
         for process in &self.processes {
             let first_queue = self.hardware_queues.len();
@@ -223,6 +226,7 @@ impl World {
                 let stream = &mut self.streams[index];
                 stream.has_rivals = has_rivals;
                 stream.apart = !has_rivals
+                    && !one_clock
                     && self.processes.len() == 1
                     && (loaders < 2 || !stream.program.loads_memory());
                 stream.alias = (slot % queues < shared_queues).then_some(first_queue + slot % queues);

@@ -62,7 +62,7 @@ impl Stopwatch {
         self.engine.reseat(0, lane.set());
         self.engine.set_clock(clock);
         self.engine.set_outside_load(outside_load);
-        self.engine.start(0, grid);
+        self.engine.start(0, grid, grid.blocks, 1.0);
         let time = self.engine.run(Nanos::MAX);
         if self.engine.take_finished().is_none() {
             self.reset();

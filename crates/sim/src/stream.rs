@@ -232,8 +232,7 @@ impl World {
         stream.state = State::Running(readings);
         let (order, engine) = (&stream.orders[0], &mut self.processes[stream.process].engine);
         match stream.program.instructions[order.instruction].grid() {
-            Some(grid) if order.is_whole(grid) => engine.start(stream.slot, grid),
-            Some(grid) => engine.start(stream.slot, &grid.part(order.blocks, order.factor)),
+            Some(grid) => engine.start(stream.slot, grid, order.blocks, order.factor),
             None => unreachable!("copies do not run on SMs"),
         }
     }

@@ -30,7 +30,8 @@ pub(crate) fn cost(
         port: through_port / *profile.l2.gb_s_per_sm,
         wait: tiles * *clusters.tile_ns,
         serial: tiles * barriers,
-        load: (own + from_l2 * profile.peak_gb_s() / *profile.l2.gb_s) / physics.sm_rate,
+        load: own / physics.sm_rate,
+        l2_time: (own + from_l2) / *profile.l2.gb_s,
         energy: local * *profile.power.fp32_watts / f64::from(physics.sms),
         ..BlockCost::default()
     }

@@ -71,8 +71,8 @@ fn carried_over(mut profile: Profile) -> Profile {
         ($($part:ident: $($figure:ident),*;)*) => { $($(profile.$part.$figure = profile.$part.$figure.assumed();)*)* };
     }
     assume! {
-        compute: seniority, overlap;
-        bandwidth: gb_s_by_sms, by_warps, gpc_fairness;
+        compute: seniority, traffic_ns_per_kib, tensor_clock;
+        bandwidth: gb_s_by_sms, by_warps, sms_per_gpc;
         l2: gb_s_per_sm;
         launch: queues;
         processes: turn_us, switch_us;

@@ -1,6 +1,6 @@
 //! DRAM and L2.
 
-use cotenant_core::{Bytes, GpuError, SplitMode};
+use cotenant_core::{Bytes, GpuError, Math, SplitMode};
 use cotenant_scenario::Profile;
 use cotenant_scenario::profile::Figure;
 
@@ -55,19 +55,25 @@ pub fn bandwidth(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuErro
         rates.push((warps, recipe.traffic().0 as f64 / bench.work_time(&smallest, recipe)?));
     }
     profile.bandwidth.by_warps = shares(&rates);
-    profile.compute.overlap = measured(overlap(bench, &smallest)?);
+    let (fp32, tensor) = (issuing(bench, &smallest, Math::Fp32)?, issuing(bench, &smallest, Math::Tensor)?);
+    profile.compute.traffic_ns_per_kib = Figure::Measured((rounded(fp32), rounded(tensor)));
     Ok(())
 }
 
-/// How much of the shorter of a kernel's arithmetic and traffic hides behind the longer, where they are equal.
-fn overlap(bench: &mut Bench, stream: &Stream) -> Result<f64, DriverError> {
+/// The nanoseconds of an SM that a KiB of traffic adds to a kernel which its arithmetic holds back.
+fn issuing(bench: &mut Bench, stream: &Stream, math: Math) -> Result<f64, DriverError> {
     let hardware = bench.hardware.clone();
-    let wave = |steps, words| {
-        Recipe::wave(hardware.limits(), stream.sms(), Work { steps, words, ..Work::default() })
+    let waves = |steps, words| {
+        let mut recipe =
+            Recipe::wave(hardware.limits(), stream.sms(), Work { math, steps, words, ..Work::default() });
+        recipe.geometry.blocks *= 4;
+        recipe
     };
-    let traffic = bench.work_time(stream, wave(0.0, BLOCK_WORDS))?;
-    let steps = traffic / bench.work_time(stream, wave(1.0, 0.0))?;
-    Ok((2.0 - bench.work_time(stream, wave(steps, BLOCK_WORDS))? / traffic).clamp(0.0, 1.0))
+    let traffic = bench.work_time(stream, waves(0.0, BLOCK_WORDS))?;
+    let step = bench.work_time(stream, waves(64.0, 0.0))? / 64.0;
+    let both = waves(1.5 * traffic / step, BLOCK_WORDS);
+    let kib = both.traffic().0 as f64 / 1024.0 / f64::from(stream.sms().0);
+    Ok((bench.work_time(stream, both)? - 1.5 * traffic).max(0.0) / kib)
 }
 
 pub fn l2(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {

@@ -111,14 +111,16 @@ impl Profile {
         curve("bandwidth.gb_s_by_sms", &bandwidth.gb_s_by_sms, RATES)?;
         curve("bandwidth.by_warps", &bandwidth.by_warps, SHARES)?;
         within("compute.seniority", *compute.seniority, 0.0..=1.0)?;
-        within("compute.overlap", *compute.overlap, 0.0..=1.0)?;
-        within("bandwidth.gpc_fairness", *bandwidth.gpc_fairness, 0.0..=1.0)
+        within("compute.tensor_clock", *compute.tensor_clock, 0.1..=1.0)?;
+        within("bandwidth.sms_per_gpc", *bandwidth.sms_per_gpc, 1.0..=Self::MAX_SMS.into())
     }
 
     fn delay_flaws(&self) -> Result<(), Flaw> {
         let Self { launch, memory, clusters, .. } = self;
         let delays = [
             ("compute.block_ns", *self.compute.block_ns),
+            ("compute.traffic_ns_per_kib", self.compute.traffic_ns_per_kib.0),
+            ("compute.traffic_ns_per_kib", self.compute.traffic_ns_per_kib.1),
             ("launch.call_us", *launch.call_us),
             ("launch.round_trip_us", *launch.round_trip_us),
             ("launch.gap_us", *launch.gap_us),

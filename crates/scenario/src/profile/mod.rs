@@ -104,8 +104,10 @@ pub struct Compute {
     pub tensor_by_warps: Figure<Vec<(u32, f64)>>,
     /// How far the oldest blocks on an SM go first: 0 is fair sharing, 1 is strict order.
     pub seniority: Figure<f64>,
-    /// How much of the shorter of a kernel's arithmetic and traffic hides behind the longer.
-    pub overlap: Figure<f64>,
+    /// The time on the execution units that a KiB of traffic takes: beside single precision, and beside tensor work.
+    pub traffic_ns_per_kib: Figure<(f64, f64)>,
+    /// The most that the card allows of its clock while any tensor core is at work.
+    pub tensor_clock: Figure<f64>,
     /// The SM time that a block takes to start and end.
     pub block_ns: Figure<f64>,
 }
@@ -118,8 +120,8 @@ pub struct Bandwidth {
     pub gb_s_by_sms: Figure<Vec<(u32, f64)>>,
     /// Resident warps on an SM, and the share of a full SM's rate that they reach on an idle card.
     pub by_warps: Figure<Vec<(u32, f64)>>,
-    /// How far saturated memory favours SMs in less crowded GPCs: 0 shares by SM, 1 by GPC.
-    pub gpc_fairness: Figure<f64>,
+    /// How many full SMs' requests a GPC can have outstanding. SMs in a GPC with more get less of saturated memory.
+    pub sms_per_gpc: Figure<f64>,
 }
 
 /// Traffic that stays in L2.

@@ -5,7 +5,7 @@ use cotenant_scenario::Profile;
 use cotenant_scenario::profile::Footprint;
 
 use super::Engine;
-use crate::cost::Pace;
+use super::sharing::Needs;
 
 /// What is free on an SM.
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,12 +69,9 @@ pub(super) struct Cohort {
     pub end: Nanos,
     /// What the whole batch takes at the present rates.
     pub span: f64,
-    pub pace: Pace,
-    /// The load on memory of all its blocks on one SM.
-    pub load: f64,
-    /// The work of all its blocks on one SM's execution units, and the share of them that it would use.
-    pub work: f64,
-    pub appetite: f64,
+    /// What its share of the execution units allows, where other kernels are on the SM.
+    pub least: f64,
+    pub needs: Needs,
 }
 
 impl Cohort {
@@ -90,7 +87,11 @@ pub(super) struct Bank {
     pub sms: u32,
     /// The first SM of the bank before it.
     pub previous: u32,
+    /// The partition that it lies in, or the stretch of SMs between two.
+    pub zone: u32,
     pub room: Room,
+    /// How many times as long its traffic takes because its cohorts share the SM's port.
+    pub port_delay: f64,
     pub cohorts: Vec<Cohort>,
     /// The earliest end of a batch.
     pub end: Nanos,
@@ -102,13 +103,14 @@ impl Engine {
         let second = first + keep as usize;
         let [old, new] = self.banks.get_disjoint_mut([first, second]).expect("a split leaves two banks");
         (new.sms, new.previous, new.room, new.end) = (old.sms - keep, first as u32, old.room, old.end);
+        (new.zone, new.port_delay) = (old.zone, old.port_delay);
         new.cohorts.clone_from(&old.cohorts);
         old.sms = keep;
         let (after, end) = (second + new.sms as usize, new.end);
         if let Some(bank) = self.banks.get_mut(after) {
             bank.previous = second as u32;
         }
-        for set in [&mut self.open, &mut self.busy, &mut self.loaded, &mut self.touched] {
+        for set in [&mut self.open, &mut self.busy, &mut self.loaded, &mut self.tensor, &mut self.touched] {
             set.set(second, set.contains(first));
         }
         self.ends.set(second, end);
@@ -139,7 +141,7 @@ impl Engine {
         if let Some(bank) = self.banks.get_mut(second + sms as usize) {
             bank.previous = first as u32;
         }
-        for set in [&mut self.open, &mut self.busy, &mut self.loaded] {
+        for set in [&mut self.open, &mut self.busy, &mut self.loaded, &mut self.tensor] {
             set.set(second, false);
         }
         self.ends.set(second, Nanos::MAX);

@@ -4,8 +4,10 @@
 
 mod bank;
 mod clusters;
+mod memory;
 mod placement;
 mod rates;
+mod sharing;
 mod skipping;
 mod sm_set;
 
@@ -15,11 +17,12 @@ use cotenant_core::Nanos;
 use cotenant_scenario::Profile;
 
 use self::bank::{Bank, Cohort, Room};
-pub(crate) use self::rates::stretch_under;
+use self::memory::Memory;
+pub(crate) use self::memory::{Offer, stretch_under};
 pub(crate) use self::sm_set::SmSet;
 use crate::agenda::Agenda;
 use crate::cost::{BlockCost, Grid};
-use crate::physics::{Physics, nanos};
+use crate::physics::{Physics, float, nanos};
 
 /// How the SMs are arranged for a run.
 #[derive(Clone, Debug)]
@@ -38,6 +41,8 @@ struct Launch {
     grid: Grid,
     unplaced: u32,
     resident: u32,
+    /// The blocks that are still to start their sequel.
+    sequels: u32,
     priority: u32,
     /// The SMs that it may use.
     lane: SmSet,
@@ -78,21 +83,22 @@ pub(crate) struct Engine {
     gpcs: Arc<[SmSet]>,
     shortcuts: bool,
     now: Nanos,
-    /// The SM clock, as a share of the full one.
+    /// The share of the full clock that the power cap allows, and the one that the SMs have.
+    allowed_clock: f64,
     clock: f64,
-    /// How many times as long as on an idle card memory takes, and that summed over time.
-    stretch: f64,
+    memory: Memory,
+    /// Sums over time: of memory's stretch, and of what the clock is short of the full one.
     stretch_time: f64,
-    /// A load on memory from outside the engine, in full SMs.
-    outside_load: f64,
+    clock_loss: f64,
 
     banks: Vec<Bank>,
     ends: Agenda,
     borders: SmSet,
-    /// Banks that may have room, that have blocks, that load memory, and whose rates are out of date.
+    /// Banks that may have room, have blocks, use memory, use tensor cores, and whose rates are out of date.
     open: SmSet,
     busy: SmSet,
     loaded: SmSet,
+    tensor: SmSet,
     touched: SmSet,
 
     launches: Vec<Launch>,
@@ -116,29 +122,28 @@ impl Engine {
         let firsts: Vec<usize> = borders.iter().chain([sms as usize]).collect();
         for (index, pair) in firsts.windows(2).enumerate() {
             let (sms, previous) = ((pair[1] - pair[0]) as u32, firsts[index.saturating_sub(1)] as u32);
-            banks[pair[0]] = Bank {
-                sms,
-                previous,
-                room: Room::of_empty_sm(profile),
-                cohorts: Vec::new(),
-                end: Nanos::MAX,
-            };
+            let zone = layout.borders.iter().filter(|&border| 0 < border && border <= pair[0]).count() as u32;
+            let room = Room::of_empty_sm(profile);
+            banks[pair[0]] =
+                Bank { sms, previous, zone, room, port_delay: 1.0, cohorts: Vec::new(), end: Nanos::MAX };
         }
         Self {
             physics,
             gpcs: layout.gpcs.clone(),
             shortcuts: layout.shortcuts,
             now: Nanos::ZERO,
+            allowed_clock: 1.0,
             clock: 1.0,
-            stretch: 1.0,
+            memory: Memory::new(layout, sms),
             stretch_time: 0.0,
-            outside_load: 0.0,
+            clock_loss: 0.0,
             ends: Agenda::new(banks.len()),
             banks,
             borders,
             open: borders,
             busy: SmSet::EMPTY,
             loaded: SmSet::EMPTY,
+            tensor: SmSet::EMPTY,
             touched: SmSet::EMPTY,
             launches: Vec::new(),
             active: 0,
@@ -173,26 +178,34 @@ impl Engine {
         self.stretch_time
     }
 
+    /// The time that a lowered clock has cost, summed likewise.
+    pub fn clock_loss(&self) -> f64 {
+        self.clock_loss
+    }
+
     pub fn set_clock(&mut self, clock: f64) {
-        self.clock = clock;
+        self.allowed_clock = clock;
         self.touched |= self.busy;
     }
 
     pub fn set_outside_load(&mut self, load: f64) {
-        self.outside_load = load;
+        self.memory.outside_load = load;
     }
 
-    /// Puts the next kernel of an idle stream in the hardware queue.
+    /// Puts so many blocks of `grid`, each with `factor` times its work, in the hardware queue for an idle stream.
     #[inline]
-    pub fn start(&mut self, stream: u32, grid: &Grid) {
+    pub fn start(&mut self, stream: u32, grid: &Grid, blocks: u32, factor: f64) {
         if self.active == 0 {
             self.now = Nanos::ZERO;
         }
         self.active += 1;
-        self.unmetered.energy += f64::from(grid.blocks) * grid.energy();
-        self.unmetered.load += f64::from(grid.blocks) * grid.cost.load;
         let launch = &mut self.launches[stream as usize];
-        (launch.grid, launch.unplaced, launch.judged) = (*grid, grid.blocks, Nanos::ZERO);
+        launch.grid = *grid;
+        launch.grid.resize(blocks, factor);
+        (launch.unplaced, launch.sequels, launch.judged) =
+            (blocks, blocks.saturating_sub(grid.early), Nanos::ZERO);
+        self.unmetered.energy += f64::from(blocks) * launch.grid.energy();
+        self.unmetered.load += f64::from(blocks) * launch.grid.load();
         let priority = launch.priority;
         let behind = self.queue.iter().rposition(|&other| self.launches[other as usize].priority >= priority);
         self.queue.insert(behind.map_or(0, |position| position + 1), stream);
@@ -211,7 +224,7 @@ impl Engine {
             }
         }
         self.unmetered.energy -= f64::from(launch.unplaced) * launch.grid.energy();
-        self.unmetered.load -= f64::from(launch.unplaced) * launch.grid.cost.load;
+        self.unmetered.load -= f64::from(launch.unplaced) * launch.grid.load();
         (launch.unplaced, launch.resident) = (0, 0);
         self.active -= 1;
         self.queue.retain(|&other| other != stream);
@@ -226,7 +239,8 @@ impl Engine {
         while self.finished.is_empty() {
             self.settle();
             let next = self.ends.next().min(limit);
-            self.stretch_time += self.stretch * (next - self.now).0 as i64 as f64;
+            self.stretch_time += self.memory.stretch * float(next - self.now);
+            self.clock_loss += (1.0 - self.clock) * float(next - self.now);
             self.now = next;
             if self.ends.due(next).is_none() {
                 return span;
@@ -282,7 +296,13 @@ impl Engine {
         let cohort = &mut bank.cohorts[index];
         let (stream, ended) = (cohort.stream, cohort.batch);
         let launch = &mut self.launches[stream as usize];
-        if launch.grid.sequel.is_some() && !cohort.in_sequel {
+        if launch.grid.sequel.is_some() && !cohort.in_sequel && launch.sequels >= cohort.blocks {
+            let sms = bank.sms.min(launch.sequels / cohort.blocks);
+            launch.sequels -= sms * cohort.blocks;
+            if sms < bank.sms {
+                self.split(first, sms);
+            }
+            let cohort = &mut self.banks[first].cohorts[index];
             (cohort.in_sequel, cohort.batch) = (true, 0);
             return self.touched.set(first, true);
         }
@@ -323,7 +343,7 @@ impl Engine {
         let mut left = Work::default();
         for launch in self.queue.iter().map(|&stream| &self.launches[stream as usize]) {
             left.energy += f64::from(launch.unplaced) * launch.grid.energy();
-            left.load += f64::from(launch.unplaced) * launch.grid.cost.load;
+            left.load += f64::from(launch.unplaced) * launch.grid.load();
         }
         for bank in self.busy.iter().map(|first| &self.banks[first]) {
             for cohort in &bank.cohorts {
@@ -333,7 +353,8 @@ impl Engine {
                 let to_come = if cohort.in_sequel { 0.0 } else { launch.grid.energy() - cost.energy };
                 left.energy +=
                     sms * (f64::from(cohort.blocks) * (cost.energy + to_come) - done * cost.energy);
-                left.load += sms * (f64::from(cohort.blocks) - done) * cost.load;
+                let to_come = if cohort.in_sequel { 0.0 } else { launch.grid.load() - cost.load };
+                left.load += sms * (f64::from(cohort.blocks) * (cost.load + to_come) - done * cost.load);
             }
         }
         let launched = std::mem::replace(&mut self.unmetered, left);

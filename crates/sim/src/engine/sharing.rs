@@ -1,0 +1,104 @@
+//! How the cohorts on one SM share its execution units and its port to memory.
+
+use super::Launch;
+use super::bank::{Bank, Cohort};
+use crate::cost::{Pace, Rank, larger, smaller};
+use crate::physics::{Physics, Reach};
+
+/// The least share of what it could use that a cohort gets, whatever is ahead of it.
+const LEAST_SHARE: f64 = 1e-4;
+/// An SM has this many schedulers. Each older warp on one takes half of the turns that are left.
+const SCHEDULERS: u32 = 4;
+
+/// What a cohort would do alone on its SM.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Needs {
+    /// The blocks and the stage that this was worked out for.
+    blocks: u32,
+    in_sequel: bool,
+    rank: Rank,
+    pub uses: Uses,
+    pub pace: Pace,
+    /// Its time on the execution units, the share of them that it would use, and the share that its age secures.
+    work: f64,
+    appetite: f64,
+    claim: f64,
+    /// The share of the port that it would use.
+    port: f64,
+}
+
+/// What blocks use beside the SM's ordinary units.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Uses {
+    pub memory: bool,
+    pub tensor: bool,
+}
+
+impl Needs {
+    #[inline]
+    fn of(physics: &Physics, cohort: &Cohort, launch: &Launch) -> Self {
+        let (cost, blocks, warps) =
+            (launch.cost(cohort.in_sequel), cohort.blocks, launch.grid.footprint.warps);
+        let (pace, work) = (cost.pace(physics, blocks, warps), f64::from(blocks) * cost.pipe);
+        let halvings = (blocks * warps).div_ceil(SCHEDULERS).min(30);
+        Self {
+            blocks,
+            in_sequel: cohort.in_sequel,
+            rank: cost.rank,
+            uses: Uses { memory: cost.uses_memory(), tensor: cost.pipe_reach == Reach::Tensor },
+            pace,
+            work,
+            appetite: work / larger(pace.time(launch.grid.stretch), 1e-9),
+            claim: 1.0 - f64::from(1u32 << (30 - halvings)) / f64::from(1u32 << 30),
+            port: if cost.port > 0.0 { f64::from(blocks) * cost.port / pace.time(1.0) } else { 0.0 },
+        }
+    }
+}
+
+impl Bank {
+    /// Works out what each cohort gets of the SM, and returns what any of them uses.
+    #[inline]
+    pub(super) fn share(&mut self, physics: &Physics, launches: &[Launch]) -> Uses {
+        let (mut appetites, mut port, mut uses) = ([0.0; 3], 0.0, Uses::default());
+        for cohort in &mut self.cohorts {
+            if (cohort.needs.blocks, cohort.needs.in_sequel) != (cohort.blocks, cohort.in_sequel) {
+                cohort.needs = Needs::of(physics, cohort, &launches[cohort.stream as usize]);
+            }
+            cohort.least = 0.0;
+            appetites[cohort.needs.rank as usize] += cohort.needs.appetite;
+            port += cohort.needs.port;
+            uses = Uses {
+                memory: uses.memory | cohort.needs.uses.memory,
+                tensor: uses.tensor | cohort.needs.uses.tensor,
+            };
+        }
+        let crowded = self.cohorts.len() > 1;
+        self.port_delay = if crowded { larger(port, 1.0) } else { 1.0 };
+        let all = appetites[0] + appetites[1] + appetites[2];
+        if crowded && all > 1.0 {
+            if physics.seniority > 0.0 {
+                share_by_seniority(&mut self.cohorts, appetites, physics.seniority);
+            } else {
+                let share = |needs: &Needs| needs.work * all / larger(needs.appetite, 1e-12);
+                self.cohorts.iter_mut().for_each(|cohort| cohort.least = share(&cohort.needs));
+            }
+        }
+        uses
+    }
+}
+
+/// Serves the cohorts by rank and then by age, and blends that with shares in proportion to their appetites.
+#[inline]
+fn share_by_seniority(cohorts: &mut [Cohort], appetites: [f64; 3], seniority: f64) {
+    let fairness = larger((1.0 - seniority) / (appetites[0] + appetites[1] + appetites[2]), LEAST_SHARE);
+    let after_first = larger(1.0 - appetites[0], 0.0);
+    let (mut left, mut younger) = ([1.0, after_first, larger(after_first - appetites[1], 0.0)], appetites);
+    for cohort in cohorts.iter_mut().filter(|cohort| cohort.needs.appetite > 0.0) {
+        let Needs { rank, work, appetite, claim, .. } = cohort.needs;
+        let (left, younger) = (&mut left[rank as usize], &mut younger[rank as usize]);
+        *younger -= appetite;
+        let senior = smaller(appetite, larger(*left * claim, *left - *younger));
+        *left = larger(*left - senior, 0.0);
+        cohort.least = work / (seniority * senior + fairness * appetite);
+    }
+}
