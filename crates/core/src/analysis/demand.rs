@@ -58,7 +58,7 @@ impl Line {
     pub fn with(self, stream: &Stream) -> Self {
         Self {
             share: Ratio(self.share.0.saturating_add(stream.share().0)),
-            burst: self.burst + stream.cost + stream.jitter * stream.share(),
+            burst: self.burst + (stream.cost - stream.cost * stream.share()) + stream.jitter * stream.share(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::tenant::Tenant;
 use super::tournament::Tournament;
-use crate::analysis::{LanePlan, Load, tolerances};
+use crate::analysis::{Keeping, LanePlan, Load, tolerances};
 use crate::governor::Access;
 use crate::{Command, Config, Grant, GrantId, Ground, JobId, Nanos, Policy, Ratio};
 
@@ -47,8 +47,9 @@ pub(super) struct Lane {
     pub background: Tournament,
     /// By when each foreground tenant will need the card.
     pub expected: Tournament,
-    /// Floors, by when they fall behind their pace and by their latest start.
+    /// Floors: by when they fall behind their pace, by when they also need slack, and by their latest start.
     pub paces: Tournament,
+    pub slack_claims: Tournament,
     pub latest_starts: Tournament,
     pub timers: Tournament,
     /// Foreground tenants that may need the card with no warning.
@@ -78,6 +79,7 @@ impl Lane {
             background: Tournament::default(),
             expected: Tournament::default(),
             paces: Tournament::default(),
+            slack_claims: Tournament::default(),
             latest_starts: Tournament::default(),
             timers: Tournament::default(),
             sudden: 0,
@@ -287,10 +289,16 @@ impl Lane {
         match tenant.ledger.as_ref().filter(|_| tenant.current().is_some()) {
             Some(ledger) => {
                 self.paces.set(slot, 0, ledger.claims_gaps(), need);
+                if self.plan.keeping != Keeping::Gaps {
+                    self.slack_claims.set(slot, 0, ledger.claims_slack().max(ledger.claims_gaps()), need);
+                } else {
+                    self.slack_claims.remove(slot);
+                }
                 self.latest_starts.set_time(slot, ledger.latest_start());
             }
             None => {
                 self.paces.remove(slot);
+                self.slack_claims.remove(slot);
                 self.latest_starts.remove(slot);
             }
         }

@@ -6,7 +6,7 @@
 use super::GrantIds;
 use super::lane::Lane;
 use super::tenant::Tenant;
-use crate::analysis::Keeping;
+use super::tournament::Tournament;
 use crate::governor::Access;
 use crate::{Command, DropCause, Ground, Nanos};
 
@@ -86,20 +86,16 @@ impl Outlook<'_> {
 
     /// A floor that is behind its pace goes before other background, and may spend slack if gaps are too few.
     fn behind_pace(&self) -> Option<Choice> {
-        let (paces, plan) = (&self.lane.paces, &self.lane.plan);
-        let furthest_behind = paces.due(self.start)?;
-        let reach = match plan.keeping {
-            Keeping::Gaps => self.gap(),
-            _ => (self.expected.max(self.now) + plan.slack - self.start).max(self.gap()),
-        };
-        if self.piece(furthest_behind) > reach && self.is_least_harmful_moment(furthest_behind) {
+        let (lane, plan) = (self.lane, &self.lane.plan);
+        let furthest_behind = lane.paces.due(self.start)?;
+        let reach = self.expected.max(self.now) + plan.slack - self.start;
+        if self.piece(furthest_behind) > reach.max(self.gap())
+            && self.is_least_harmful_moment(furthest_behind)
+        {
             return Some(Choice { slot: furthest_behind, ground: Ground::Floor, budget: Nanos::ZERO });
         }
-        let may_run = |slot| {
-            let ledger = self.lane.tenant(slot).ledger.as_ref();
-            self.piece(slot) <= self.gap() || ledger.is_some_and(|it| it.claims_slack() <= self.start)
-        };
-        let slot = paces.first(self.start, reach, may_run)?;
+        let most_in_need = lane.slack_claims.first(self.start, reach, |_| true);
+        let slot = most_in_need.or_else(|| lane.paces.first(self.start, self.gap(), |_| true))?;
         Some(if self.piece(slot) <= self.gap() {
             Choice { slot, ground: Ground::Pace, budget: self.background_slice(slot) }
         } else {
@@ -199,7 +195,9 @@ impl Outlook<'_> {
         if !self.lane.flights.is_empty() {
             return Nanos::MAX;
         }
-        let floors = [self.lane.paces.time(), self.lane.latest_starts.time()].into_iter();
+        let floors = [&self.lane.paces, &self.lane.slack_claims, &self.lane.latest_starts]
+            .map(Tournament::time)
+            .into_iter();
         let floors =
             floors.filter(|&at| self.start < at && at < Nanos::MAX).map(|at| at - self.lane.config.handover);
         let awaited = self.lane.expected.due(Nanos::MAX).and_then(|slot| self.lane.tenant(slot).needs_card());

@@ -7,7 +7,7 @@ use super::{Conflict, ConflictKind, Member, is_unbounded, listed, percent};
 
 /// Tenants that run at once lose time to each other, by process switches above all.
 const OVERLAP_COST: Ratio = Ratio::percent(120);
-/// A wait for memory up to this part of the shortest window fits in a floor's margin.
+/// Work that piles up behind a load, up to this part of the shortest window, fits in a floor's margin.
 const HARMLESS_WAIT: u64 = 400;
 
 #[derive(Debug, Default)]
@@ -69,9 +69,10 @@ impl<'a> Lane<'a> {
         // Jobs that pile up behind a load, or come without bound, are a drought that no pace allows for.
         let windows = members.iter().filter(|it| it.terms.floor.is_some()).map(|it| it.terms.window);
         let harmless = windows.min().map_or(Nanos::MAX, |window| window / HARMLESS_WAIT);
-        let surges =
-            |it: &&Member| it.terms.deadline.is_some() && (it.late > harmless || is_unbounded(&it.terms));
-        if harmless < Nanos::MAX && members.iter().any(surges) {
+        let surges = |(it, load): (&&Member, &Load)| {
+            load.deadline.is_some() && (it.late * load.stream.share() > harmless || is_unbounded(&it.terms))
+        };
+        if harmless < Nanos::MAX && members.iter().zip(&loads).any(surges) {
             plan.keeping = plan.keeping.max(Keeping::Force);
         }
         Self { members, config, loads, plan }

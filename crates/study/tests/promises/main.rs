@@ -2,6 +2,7 @@
 //!
 //! `COTENANT_SEEDS=100000 cargo test --release -p cotenant-study --test promises -- --nocapture` runs a long
 //! batch, and `COTENANT_SEEDS=17..18` one seed. A failure is shrunk and written out as a scenario file.
+//! `COTENANT_WHY=1` lists why `check` rejected the scenarios that then ran clean.
 
 mod checks;
 mod generate;
@@ -162,7 +163,15 @@ fn wrongly_accepted(spec: &Spec) -> Option<Failure> {
 fn what_check_accepts_runs_clean() {
     let judged = |seed| {
         let spec = generate::fault_free(seed);
-        (seed, check(&spec).unwrap().holds, broken_promise(&spec))
+        let (assessment, failure) = (check(&spec).unwrap(), broken_promise(&spec));
+        if failure.is_none() && std::env::var_os("COTENANT_WHY").is_some() {
+            assessment
+                .conflicts
+                .iter()
+                .take(1)
+                .for_each(|conflict| println!("{seed} ran clean, though {}", conflict.problem));
+        }
+        (seed, assessment.holds, failure)
     };
     let outcomes: Vec<_> = seeds(150).into_par_iter().map(judged).collect();
     let accepted = outcomes.iter().filter(|outcome| outcome.1).count();
