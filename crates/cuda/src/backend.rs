@@ -3,18 +3,19 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use cotenant_core::{Bytes, Card, Command, Event, Findings, Gpu, GpuError, Nanos, Setup, Sms, TenantId};
+use cotenant_core::{
+    Bytes, Card, Command, Event, Findings, Gpu, GpuError, Nanos, Setup, Sms, TenantId, TenantSetup,
+};
 use cotenant_scenario::Profile;
 
 use crate::clock::{Clock, nap, relax};
 use crate::draft::Draft;
+use crate::driver::Stream;
 use crate::engine::{Engine, addressee};
 use crate::hardware::Hardware;
 use crate::lane::Lane;
-use crate::latency::Latency;
 use crate::partitions::Partitions;
 use crate::plan::Planner;
-use crate::stopwatch::Stopwatch;
 use crate::survey::survey;
 use crate::worker::{self, Reply, Request, Worker};
 
@@ -64,6 +65,17 @@ impl CudaGpu {
         self.run.as_mut().ok_or_else(unprepared)
     }
 
+    /// Each tenant's draft, and a stream on its SMs. What cannot run is refused here, before anything launches.
+    fn admit(&self, setup: &Setup) -> Result<(Vec<Draft>, Vec<Stream>), GpuError> {
+        let (cut, card) =
+            (self.layout.partition(setup.split, &requests(setup))?, (self.hardware.limits(), &self.layout));
+        let drafts = numbered(setup).map(|(id, tenant)| Draft::new(id, tenant, card, cut.of(id.index())));
+        let drafts = drafts.collect::<Result<_, _>>()?;
+        let mut partitions = Partitions::new(&self.hardware, cut, setup.split);
+        let streams = numbered(setup).map(|(id, tenant)| partitions.stream(id, tenant.stream_priority));
+        Ok((drafts, streams.collect::<Result<_, _>>()?))
+    }
+
     /// Starts a worker for each process but the first, and finds what their contexts take.
     fn start_workers(&self, count: usize) -> Result<(Vec<Worker>, Bytes), GpuError> {
         let (before, _) = self.hardware.device.memory()?;
@@ -72,6 +84,14 @@ impl CudaGpu {
         let (after, _) = self.hardware.device.memory()?;
         Ok((workers, if count == 0 { Bytes::ZERO } else { before - after }))
     }
+}
+
+fn numbered(setup: &Setup) -> impl Iterator<Item = (TenantId, &TenantSetup)> {
+    (0..).map(TenantId).zip(&setup.tenants)
+}
+
+fn requests(setup: &Setup) -> Vec<Sms> {
+    setup.tenants.iter().map(|tenant| tenant.sms).collect()
 }
 
 fn unprepared() -> GpuError {
@@ -105,30 +125,13 @@ impl Gpu for CudaGpu {
         if hardware.device.is_wedged() {
             return Err(GpuError::Failed("the card hung in an earlier run".into()));
         }
-        let tenants = || (0..).map(TenantId).zip(&setup.tenants);
-        let requests: Vec<Sms> = setup.tenants.iter().map(|tenant| tenant.sms).collect();
-        let cut = self.layout.partition(setup.split, &requests)?;
-        let drafts =
-            tenants().map(|(id, tenant)| Draft::new(id, tenant, (limits, &self.layout), cut.of(id.index())));
-        let drafts = drafts.collect::<Result<Vec<_>, _>>()?;
-        let homes = homes(setup)?;
-        let mut partitions = Partitions::new(hardware, cut, setup.split);
-        let streams = tenants().map(|(id, tenant)| partitions.stream(id, tenant.stream_priority));
-        let streams = streams.collect::<Result<Vec<_>, _>>()?;
+        let (homes, (drafts, streams)) = (homes(setup)?, self.admit(setup)?);
         let (mut workers, contexts) =
             self.start_workers(homes.iter().flatten().max().map_or(0, |last| last + 1))?;
 
-        let stopwatch = &Stopwatch::new(hardware)?;
-        let unsteady =
-            "the card's speed is unsteady, so its work is timed roughly; is another program using it?";
-        let warnings = if stopwatch.warm_up()? { Vec::new() } else { vec![unsteady.into()] };
-        let latency = Latency::measure(hardware, stopwatch.empty(), 31)?;
-        let moving =
-            drafts.iter().filter(|draft| draft.recipes.iter().any(|recipe| recipe.moves_anything())).count();
-        let most_scratch = hardware.device.memory()?.0 / 16 / moving.max(1) as u64;
-        let mut planner = Planner { hardware, stopwatch, most_scratch, call: latency.call, warnings };
+        let mut planner = Planner::new(hardware, &drafts)?;
         let (mut seats, mut lanes, mut remote) = (Vec::new(), Vec::new(), vec![Vec::new(); workers.len()]);
-        for (((id, tenant), draft), stream) in tenants().zip(drafts).zip(streams) {
+        for (((id, tenant), draft), stream) in numbered(setup).zip(drafts).zip(streams) {
             let (plan, seat) = planner.plan(id, tenant, draft, &stream)?;
             seats.push(seat);
             match homes[id.index()] {
@@ -136,24 +139,25 @@ impl Gpu for CudaGpu {
                 None => lanes.push(Lane::new(hardware, plan, stream)?),
             }
         }
-        drop(partitions);
         for (worker, plans) in workers.iter_mut().zip(remote) {
-            worker.send(&Request::Prepare { plans, requests: requests.clone(), split: setup.split });
+            worker.send(&Request::Prepare { plans, requests: requests(setup), split: setup.split });
             worker.answer()?;
         }
 
+        let (round_trip, warnings) = planner.finish();
         let switch = if workers.is_empty() { 0.0 } else { *self.layout.processes.switch_us * 1e3 };
-        let card = Card {
+        let (engine, free) = (Engine::new(hardware, lanes)?, hardware.device.memory()?.0 + contexts);
+        self.run = Some(Run { engine, workers, homes, clock: Clock::start() });
+        let handover = round_trip + Nanos(switch as u64);
+        Ok(Card {
             name: limits.name.clone(),
             sms: limits.sms,
-            free: hardware.device.memory()?.0 + contexts,
+            free,
             contexts,
-            handover: latency.round_trip + Nanos(switch as u64),
+            handover,
             tenants: seats,
-            warnings: planner.warnings,
-        };
-        self.run = Some(Run { engine: Engine::new(hardware, lanes)?, workers, homes, clock: Clock::start() });
-        Ok(card)
+            warnings,
+        })
     }
 
     fn submit(&mut self, command: &Command) -> Result<(), GpuError> {

@@ -10,8 +10,8 @@ use cotenant_core::{
 use crate::draft::Task;
 use crate::driver::{DriverError, Marker, Stream};
 use crate::hardware::Hardware;
-use crate::link::Link;
-use crate::plan::{Plan, longest_copy};
+use crate::link::{Link, longest_copy};
+use crate::plan::Plan;
 use crate::workspace::{Loaded, Portion, Workspace};
 
 /// The most calls that may be queued and not seen done. Past about a thousand the driver blocks the caller.

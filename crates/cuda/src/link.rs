@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use cotenant_core::{Bytes, GpuError, Nanos};
 
+use crate::clock::Clock;
+use crate::draft::Task;
 use crate::driver::{Buffer, DriverError, HostBuffer, Stream};
 use crate::hardware::Hardware;
+use crate::stopwatch::typical;
 
 /// Longer copies go in chunks of this size, since pinning memory takes about a millisecond a MiB.
 pub const CHUNK: Bytes = Bytes::mib(16);
@@ -55,4 +58,48 @@ impl Link {
             Err(GpuError::Failed(format!("the copies of {whose:?} delivered the wrong bytes")))
         }
     }
+}
+
+/// What copies take of their stream, in each direction: the smallest, and each further byte.
+#[derive(Default)]
+pub struct CopyTimes(pub [(f64, f64); 2]);
+
+impl CopyTimes {
+    /// Measures the directions that `tasks` use.
+    pub fn measure(hardware: &Arc<Hardware>, tasks: &[Task]) -> Result<Self, DriverError> {
+        let mut times = Self::default();
+        for (direction, longest) in
+            [false, true].into_iter().filter_map(|way| Some((way, longest_copy(tasks, way)?)))
+        {
+            let size = longest.clamp(Bytes::mib(1), CHUNK);
+            let mut link = Link::new(hardware, size, direction)?;
+            let mut chain = |bytes: Bytes, count: u32| {
+                let clock = Clock::start();
+                (0..count).try_for_each(|_| link.copy(&hardware.stream, bytes).map(drop))?;
+                hardware.stream.drain(Nanos::millis(10)).map(|()| clock.now().0 as f64)
+            };
+            // The difference between two lengths leaves out the wait for the first and the last.
+            let mut each = |bytes: Bytes, count: u32| {
+                let sample = |_| Ok((chain(bytes, 2 * count)? - chain(bytes, count)?) / f64::from(count));
+                (0..3).map(sample).collect::<Result<_, DriverError>>().map(typical)
+            };
+            let least = each(Bytes(8), 16)?.max(1.0);
+            times.0[usize::from(direction)] = (least, (each(size, 2)? - least).max(1.0) / size.0 as f64);
+        }
+        Ok(times)
+    }
+
+    pub fn of(&self, bytes: Bytes, to_host: bool) -> Nanos {
+        let (least, per_byte) = self.0[usize::from(to_host)];
+        Nanos((least * bytes.0.div_ceil(CHUNK.0).max(1) as f64 + per_byte * bytes.0 as f64) as u64)
+    }
+}
+
+/// The longest of the copies in one direction, if there are any.
+pub fn longest_copy<'a>(tasks: impl IntoIterator<Item = &'a Task>, direction: bool) -> Option<Bytes> {
+    let length = |task: &Task| match *task {
+        Task::Copy { bytes, to_host } if to_host == direction => Some(bytes),
+        _ => None,
+    };
+    tasks.into_iter().filter_map(length).max()
 }

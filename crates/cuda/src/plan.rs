@@ -7,14 +7,14 @@ use cotenant_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Clock;
 use crate::draft::{Draft, Task, resized};
 use crate::driver::{DriverError, Stream};
 use crate::hardware::Hardware;
-use crate::link::{CHUNK, Link};
+use crate::latency::Latency;
+use crate::link::CopyTimes;
 use crate::recipe::Recipe;
 use crate::sizing::{Aim, Sizer};
-use crate::stopwatch::{Stopwatch, typical};
+use crate::stopwatch::Stopwatch;
 use crate::workspace::{Loaded, Workspace, scratch_for};
 
 /// All that a process needs to run a tenant.
@@ -28,19 +28,42 @@ pub struct Plan {
     pub scratch: Option<Bytes>,
 }
 
-/// What measuring needs.
-pub struct Planner<'a> {
-    pub hardware: &'a Arc<Hardware>,
-    pub stopwatch: &'a Stopwatch,
+/// Measures the tenants of one run.
+pub struct Planner {
+    hardware: Arc<Hardware>,
+    stopwatch: Stopwatch,
+    latency: Latency,
     /// The most that one tenant's source, or its target, may take.
-    pub most_scratch: Bytes,
-    /// The host's time in one launch.
-    pub call: Nanos,
-    pub warnings: Vec<String>,
+    most_scratch: Bytes,
+    warnings: Vec<String>,
 }
 
-impl Planner<'_> {
-    /// Sizes the work on the whole card, and times it on `stream`, which has the tenant's SMs.
+/// A tenant's sized kernels, and the nanoseconds that each takes on the whole card and on the tenant's SMs.
+struct Timed {
+    recipes: Vec<Recipe>,
+    whole: Vec<f64>,
+    here: Vec<f64>,
+}
+
+impl Planner {
+    /// Warms the card up.
+    pub fn new(hardware: &Arc<Hardware>, drafts: &[Draft]) -> Result<Self, DriverError> {
+        let stopwatch = Stopwatch::new(hardware)?;
+        let unsteady =
+            "the card's speed is unsteady, so its work is timed roughly; is another program using it?";
+        let warnings = if stopwatch.warm_up()? { Vec::new() } else { vec![unsteady.into()] };
+        let latency = Latency::measure(hardware, stopwatch.empty(), 31)?;
+        let moving = drafts.iter().filter(|draft| draft.recipes.iter().any(Recipe::moves_anything)).count();
+        let most_scratch = hardware.device.memory()?.0 / 16 / moving.max(1) as u64;
+        Ok(Self { hardware: hardware.clone(), stopwatch, latency, most_scratch, warnings })
+    }
+
+    /// The time from asking an idle card for an empty kernel to seeing it done, and the warnings.
+    pub fn finish(self) -> (Nanos, Vec<String>) {
+        (self.latency.round_trip, self.warnings)
+    }
+
+    /// `stream` has the tenant's SMs.
     pub fn plan(
         &mut self,
         id: TenantId,
@@ -48,8 +71,40 @@ impl Planner<'_> {
         draft: Draft,
         stream: &Stream,
     ) -> Result<(Plan, Seat), GpuError> {
-        let (hardware, stopwatch) = (self.hardware, self.stopwatch);
-        let scratch = scratch_for(hardware.limits().l2, self.most_scratch, &draft.recipes);
+        let scratch = scratch_for(self.hardware.limits().l2, self.most_scratch, &draft.recipes);
+        let Timed { recipes, whole, here } = self.measure(id, setup, &draft, scratch, stream)?;
+        let copies = CopyTimes::measure(&self.hardware, &draft.tasks)?;
+        let [whole, here] = [whole, here].map(|kernels| -> Vec<Nanos> {
+            let time = |task: &Task| match *task {
+                Task::Kernel(position) => Nanos(kernels[position].round() as u64),
+                Task::Copy { bytes, to_host } => copies.of(bytes, to_host),
+            };
+            draft.tasks.iter().map(time).collect()
+        });
+        let [worths, estimates] = [&whole, &here].map(|times| paced(setup, times, self.latency.call));
+        let pieces = PieceMap::new(&setup.work, setup.cut, stream.sms()).pieces(|op| {
+            let (blocks, traffic) = match draft.tasks[op] {
+                Task::Kernel(position) => {
+                    (recipes[position].geometry.blocks.into(), recipes[position].traffic())
+                }
+                Task::Copy { .. } => (0, Bytes::ZERO),
+            };
+            PieceRun { count: 1, estimate: estimates[op], worth: worths[op], blocks, traffic }
+        });
+        let tasks = draft.tasks.into_iter().zip(here).collect();
+        Ok((Plan { id, setup: setup.clone(), tasks, recipes, scratch }, Seat { sms: stream.sms(), pieces }))
+    }
+
+    /// Sizes the kernels on the whole card, and times them on `stream` too.
+    fn measure(
+        &mut self,
+        id: TenantId,
+        setup: &TenantSetup,
+        draft: &Draft,
+        scratch: Option<Bytes>,
+        stream: &Stream,
+    ) -> Result<Timed, GpuError> {
+        let (hardware, stopwatch) = (&self.hardware, &self.stopwatch);
         let workspace = &mut Workspace::new(hardware, scratch)?;
         let load = |recipe: &Recipe| Loaded::new(hardware, *recipe);
         let mut kernels = draft.recipes.iter().map(load).collect::<Result<Vec<_>, _>>()?;
@@ -65,36 +120,8 @@ impl Planner<'_> {
             here = stopwatch.time(stream, workspace, &kernels)?;
         }
         workspace.audit(&setup.name)?;
-        self.warn(setup, &draft, &kernels, &whole)?;
-
-        let recipes: Vec<Recipe> = kernels.iter().map(|kernel| kernel.recipe).collect();
-        let copies = CopyTimes::measure(hardware, &draft.tasks)?;
-        let times = |kernels: &[f64]| -> Vec<Nanos> {
-            let time = |task: &Task| match *task {
-                Task::Kernel(position) => Nanos(kernels[position].round() as u64),
-                Task::Copy { bytes, to_host } => copies.of(bytes, to_host),
-            };
-            draft.tasks.iter().map(time).collect()
-        };
-        let (whole, here) = (times(&whole), times(&here));
-        let (worths, estimates) = (paced(setup, &whole, self.call), paced(setup, &here, self.call));
-        let pieces = PieceMap::new(&setup.work, setup.cut, stream.sms()).pieces(|op| {
-            let (blocks, traffic) = match draft.tasks[op] {
-                Task::Kernel(position) => {
-                    (recipes[position].geometry.blocks.into(), recipes[position].traffic())
-                }
-                Task::Copy { .. } => (0, Bytes::ZERO),
-            };
-            PieceRun { count: 1, estimate: estimates[op], worth: worths[op], blocks, traffic }
-        });
-        let plan = Plan {
-            id,
-            setup: setup.clone(),
-            tasks: draft.tasks.into_iter().zip(here).collect(),
-            recipes,
-            scratch,
-        };
-        Ok((plan, Seat { sms: stream.sms(), pieces }))
+        self.warn(setup, draft, &kernels, &whole)?;
+        Ok(Timed { recipes: kernels.iter().map(|kernel| kernel.recipe).collect(), whole, here })
     }
 
     /// The profile's rules have passed these kernels, but the driver has the last word on clusters.
@@ -126,14 +153,14 @@ impl Planner<'_> {
             let &Task::Kernel(position) = task else { continue };
             if let Some(Aim::Wave { solo, .. } | Aim::StandIn { solo }) = draft.aims[position] {
                 asked += solo * u64::from(op.repeat);
-                found += Nanos(times[position] as u64).max(self.call) * u64::from(op.repeat);
+                found += Nanos(times[position] as u64).max(self.latency.call) * u64::from(op.repeat);
             }
         }
         let tolerance = if setup.work.traced_on.is_some() { 10 } else { 50 };
         if (found - asked).max(asked - found) > asked / tolerance {
             self.warnings.push(format!(
                 "the kernels of {name:?} take {found} here instead of {asked}: a launch takes at least {}, and a busy card cannot be timed",
-                self.call.max(Nanos(self.stopwatch.gap as u64))
+                self.latency.call.max(Nanos(self.stopwatch.gap as u64))
             ));
         }
         if let Some(traced) = setup.work.traced_on.as_ref().filter(|traced| !same_card(&traced.name, card)) {
@@ -175,48 +202,4 @@ fn paced(setup: &TenantSetup, times: &[Nanos], call: Nanos) -> Vec<Nanos> {
         ((ended - before) / repeat).max(Nanos(1))
     };
     setup.work.ops.iter().zip(times).map(pace).collect()
-}
-
-/// What copies take of their stream, in each direction: the smallest, and each further byte.
-#[derive(Default)]
-pub struct CopyTimes(pub [(f64, f64); 2]);
-
-impl CopyTimes {
-    /// Measures the directions that `tasks` use.
-    pub fn measure(hardware: &Arc<Hardware>, tasks: &[Task]) -> Result<Self, DriverError> {
-        let mut times = Self::default();
-        for (direction, longest) in
-            [false, true].into_iter().filter_map(|way| Some((way, longest_copy(tasks, way)?)))
-        {
-            let size = longest.clamp(Bytes::mib(1), CHUNK);
-            let mut link = Link::new(hardware, size, direction)?;
-            let mut chain = |bytes: Bytes, count: u32| {
-                let clock = Clock::start();
-                (0..count).try_for_each(|_| link.copy(&hardware.stream, bytes).map(drop))?;
-                hardware.stream.drain(Nanos::millis(10)).map(|()| clock.now().0 as f64)
-            };
-            // The difference between two lengths leaves out the wait for the first and the last.
-            let mut each = |bytes: Bytes, count: u32| {
-                let sample = |_| Ok((chain(bytes, 2 * count)? - chain(bytes, count)?) / f64::from(count));
-                (0..3).map(sample).collect::<Result<_, DriverError>>().map(typical)
-            };
-            let least = each(Bytes(8), 16)?.max(1.0);
-            times.0[usize::from(direction)] = (least, (each(size, 2)? - least).max(1.0) / size.0 as f64);
-        }
-        Ok(times)
-    }
-
-    fn of(&self, bytes: Bytes, to_host: bool) -> Nanos {
-        let (least, per_byte) = self.0[usize::from(to_host)];
-        Nanos((least * bytes.0.div_ceil(CHUNK.0).max(1) as f64 + per_byte * bytes.0 as f64) as u64)
-    }
-}
-
-/// The longest of the copies in one direction, if there are any.
-pub fn longest_copy<'a>(tasks: impl IntoIterator<Item = &'a Task>, direction: bool) -> Option<Bytes> {
-    let length = |task: &Task| match *task {
-        Task::Copy { bytes, to_host } if to_host == direction => Some(bytes),
-        _ => None,
-    };
-    tasks.into_iter().filter_map(length).max()
 }

@@ -1,4 +1,4 @@
-//! The tenants' own memory. A thread allocates and frees it, since either can take tens of milliseconds.
+//! The tenants' own memory. A thread allocates and frees it, since either can take milliseconds.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, mpsc};

@@ -24,6 +24,11 @@ pub fn serve() -> ! {
         eprintln!("error: only cotenant itself starts workers");
         std::process::exit(2);
     };
+    #[allow(unsafe_code, reason = "std cannot replace a descriptor")]
+    // SAFETY: both descriptors are open. Whatever a library prints must not land in the channel.
+    unsafe {
+        libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO)
+    };
     std::thread::spawn(|| {
         // Nothing is ever written to this pipe. It closes when the parent dies, however that happens.
         std::io::stdin().read_to_end(&mut Vec::new()).ok();
