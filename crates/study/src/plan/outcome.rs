@@ -242,11 +242,12 @@ pub(super) fn best<'a>(spec: &Spec, outcomes: impl IntoIterator<Item = &'a Outco
         let lowest = field.iter().map(|it| cost(it)).fold(f64::INFINITY, f64::min);
         field.retain(|it| cost(it) <= lowest + lowest.abs() * tie);
     };
-    match grade {
-        Grade::Fails => keep_lowest(&Outcome::harm, 0.0),
-        // Without a margin, what matters most is to be as far from a miss as possible.
-        Grade::Narrow | Grade::Conditional => keep_lowest(&Outcome::tightness, TIE),
-        Grade::Safe => {}
+    if grade == Grade::Fails {
+        keep_lowest(&Outcome::harm, TIE);
+    }
+    // Without a margin, what matters most is to be as far from a miss as possible.
+    if grade < Grade::Safe {
+        keep_lowest(&Outcome::tightness, TIE);
     }
     keep_lowest(&|it| -it.progress(), TIE);
     keep_lowest(&Outcome::tightness, TIE);
