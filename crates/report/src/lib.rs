@@ -4,6 +4,8 @@
 
 mod atomic;
 mod compare;
+#[cfg(test)]
+mod fixtures;
 mod input;
 mod invariants;
 mod log;
