@@ -8,6 +8,7 @@ mod books;
 mod floor;
 mod governor;
 mod lane;
+mod roll;
 mod slices;
 mod tenant;
 #[cfg(test)]
@@ -163,11 +164,12 @@ impl Observer for Checker {
         }
         books.end_step(charges);
         slices::after_step(books, &step.commands, charges);
-        if sliced {
-            floor::after_step(books, charges);
-        }
         if governed {
             governor::after_step(books, charges);
+        }
+        books.tenants.forget_touches(floor::weigh);
+        if sliced {
+            floor::after_step(books, charges);
         }
     }
 }

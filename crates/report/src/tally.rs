@@ -221,7 +221,10 @@ impl Tally {
                 self.ledger.load_failed(find(accounts, tenant)?, out_of_memory, now);
             }
             Event::Observed { tenant, bytes } => self.ledger.observed(find(accounts, tenant)?, bytes),
-            Event::Outsiders { bytes } => self.story.tell(|| Happening::Outsiders(bytes)),
+            Event::Outsiders { bytes } => {
+                self.ledger.outsiders = bytes;
+                self.story.tell(|| Happening::Outsiders(bytes));
+            }
             Event::Joined { .. } | Event::Left { .. } | Event::Needs { .. } | Event::Retimed { .. } => {}
         }
         Some(())

@@ -8,6 +8,7 @@ use cotenant_core::{
 };
 
 use super::lane::Lane;
+use super::roll::Roll;
 use super::tenant::{Flight, Job, Memory, Tenant};
 use super::{Charges, Promise, require};
 
@@ -19,31 +20,48 @@ const REST: Nanos = Nanos::millis(1);
 pub(super) struct Books {
     pub(super) config: Config,
     pub(super) now: Nanos,
-    pub(super) tenants: BTreeMap<TenantId, Tenant>,
-    pub(super) lanes: BTreeMap<u32, Lane>,
+    pub(super) tenants: Roll,
+    pub(super) lanes: Vec<Lane>,
+    lane_numbers: BTreeMap<u32, usize>,
     pub(super) next_grant: GrantId,
     pub(super) outsiders: Bytes,
     /// How late this step is, as its arrivals show.
     lateness: Nanos,
+    /// Tenants that rest after a failed launch.
+    resting: Vec<TenantId>,
+    /// When the governor must next be looked at: at once if a step touches memory.
+    pub(super) governor_due: Nanos,
 }
 
 impl Books {
     pub(super) fn new(config: Config) -> Self {
-        let (tenants, lanes, now) = (BTreeMap::new(), BTreeMap::new(), Nanos::ZERO);
-        Self { config, now, tenants, lanes, next_grant: GrantId(0), outsiders: Bytes::ZERO, lateness: now }
+        let (tenants, lanes, lane_numbers, resting, now) = Default::default();
+        Self {
+            config,
+            now,
+            tenants,
+            lanes,
+            lane_numbers,
+            next_grant: GrantId(0),
+            outsiders: Bytes::ZERO,
+            lateness: now,
+            resting,
+            governor_due: now,
+        }
     }
 
     pub(super) fn lane_of(&self, tenant: &Tenant) -> &Lane {
-        &self.lanes[&tenant.terms.lane]
+        &self.lanes[tenant.lane]
     }
 
-    pub(super) fn on<'a>(&'a self, lane: &'a Lane) -> impl Iterator<Item = &'a Tenant> + Clone {
-        lane.tenants.iter().map(|id| &self.tenants[id])
+    pub(super) fn of<'a>(&'a self, list: &'a [TenantId]) -> impl Iterator<Item = &'a Tenant> + Clone {
+        list.iter().map(|id| &self.tenants[id])
     }
 
     fn seat(&mut self, tenant: TenantId) -> Option<(&mut Tenant, &mut Lane)> {
-        let tenant = self.tenants.get_mut(&tenant)?;
-        let lane = self.lanes.get_mut(&tenant.terms.lane)?;
+        let tenant = self.tenants.touch(tenant)?;
+        let lane = &mut self.lanes[tenant.lane];
+        lane.touched = true;
         Some((tenant, lane))
     }
 
@@ -52,22 +70,33 @@ impl Books {
             charges.add(Promise::Bookkeeping, None, format_args!("goes back in time from {}", self.now));
         }
         (self.now, self.lateness) = (now.max(self.now), Nanos::ZERO);
+        self.lanes.iter_mut().for_each(|lane| lane.touched = false);
     }
 
     pub(super) fn begin_commands(&mut self) {
-        self.lanes.values_mut().for_each(|lane| lane.lost += self.lateness);
-        for tenant in self.tenants.values_mut() {
-            tenant.queued = tenant.jobs.len();
-            tenant.rests_until.take_if(|until| *until <= self.now);
+        if !self.lateness.is_zero() {
+            self.lanes.iter_mut().for_each(|lane| lane.lost += self.lateness);
+        }
+        let now = self.now;
+        for id in std::mem::take(&mut self.resting) {
+            let Some((tenant, _)) = self.seat(id) else { continue };
+            tenant.rests_until.take_if(|until| *until <= now);
+            if tenant.rests_until.is_some() {
+                self.resting.push(id);
+            }
         }
     }
 
     /// An event that names no present tenant or grant is ignored, as the scheduler must ignore it.
     pub(super) fn event(&mut self, event: &Event, charges: &mut Charges) -> Option<()> {
+        let now = self.now;
+        if !matches!(event, Event::Arrived { .. } | Event::Finished { .. }) {
+            self.governor_due = Nanos::ZERO;
+        }
         match *event {
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
             Event::Outsiders { bytes } => self.outsiders = bytes,
-            Event::Arrived { tenant, at, size } => self.arrive(tenant, at.min(self.now), size)?,
+            Event::Arrived { tenant, at, size } => self.arrive(tenant, at.min(now), size)?,
             Event::Finished { tenant, grant, .. } => self.end_grant(tenant, grant, true, charges)?,
             Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, false, charges)?,
             Event::Spent { tenant, grant, worth } => {
@@ -77,36 +106,36 @@ impl Books {
             Event::Needs { .. } | Event::Retimed { .. } => {}
             Event::JobEnded { tenant } => {
                 self.void_grants(tenant)?;
-                self.tenants.get_mut(&tenant)?.jobs.front_mut()?.over = true;
+                self.seat(tenant)?.0.jobs.front_mut()?.over = true;
             }
             Event::Crashed { tenant } => {
                 self.void_grants(tenant)?;
-                let tenant = self.tenants.get_mut(&tenant)?;
-                tenant.leave(self.now);
+                let tenant = self.seat(tenant)?.0;
+                tenant.leave(now);
                 tenant.crashed = true;
             }
-            Event::Left { tenant } => self.tenants.get_mut(&tenant)?.leave(self.now),
+            Event::Left { tenant } => self.seat(tenant)?.0.leave(now),
             Event::Revised { tenant, ref vram } => {
-                let tenant = self.tenants.get_mut(&tenant)?;
+                let tenant = self.seat(tenant)?.0;
                 (tenant.terms.vram, tenant.reserved) = (vram.clone(), vram.bytes);
             }
-            Event::Observed { tenant, bytes } => self.tenants.get_mut(&tenant)?.observed = bytes,
+            Event::Observed { tenant, bytes } => self.seat(tenant)?.0.observed = bytes,
             Event::Joined { tenant }
             | Event::Adopted { tenant, .. }
             | Event::Loaded { tenant }
             | Event::LoadFailed { tenant, .. }
             | Event::Released { tenant }
-            | Event::ReleaseFailed { tenant } => move_memory(self.tenants.get_mut(&tenant)?, event, self.now),
+            | Event::ReleaseFailed { tenant } => move_memory(self.seat(tenant)?.0, event, now),
         }
         Some(())
     }
 
     fn declare(&mut self, id: TenantId, terms: &Terms) {
-        if id.0 < TenantId::LIMIT && !self.tenants.contains_key(&id) {
-            let lane = self.lanes.entry(terms.lane).or_default();
-            lane.tenants.push(id);
-            lane.had_floor |= terms.floor.is_some();
-            self.tenants.insert(id, Tenant::new(id, terms));
+        if id.0 < TenantId::LIMIT && self.tenants.get(&id).is_none() {
+            let lane = *self.lane_numbers.entry(terms.lane).or_insert(self.lanes.len());
+            self.lanes.resize_with(self.lane_numbers.len(), Lane::default);
+            self.lanes[lane].seat(id, terms);
+            self.tenants.insert(Tenant::new(id, terms, lane));
         }
     }
 
@@ -128,6 +157,7 @@ impl Books {
             blocked,
             lost_before,
         });
+        tenant.queued += 1;
         (tenant.next_job, tenant.last_arrival) = (JobId(id.0 + 1), Some(arrived));
         Some(())
     }
@@ -164,6 +194,9 @@ impl Books {
             job.finished = job.finished.saturating_add(if finished { flight.pieces } else { 0 });
             job.over |= job.finished >= tenant.pieces && !tenant.terms.open_ended;
         }
+        if tenant.rests_until.is_some() {
+            self.resting.push(id);
+        }
         if matches!(flight.ground, Ground::Spare | Ground::Pace | Ground::Slack) {
             self.note_blocking(id, &flight);
         }
@@ -172,10 +205,11 @@ impl Books {
 
     /// Notes how long a background grant kept each anticipated job that came while it ran.
     fn note_blocking(&mut self, id: TenantId, flight: &Flight) {
-        let (lane, now) = (self.tenants[&id].terms.lane, self.now);
-        let anticipated =
-            |it: &&mut Tenant| it.terms.lane == lane && it.is_foreground() && it.since < flight.granted;
-        for tenant in self.tenants.values_mut().filter(anticipated) {
+        let now = self.now;
+        for other in &self.lanes[self.tenants[&id].lane].foreground {
+            let Some(tenant) = self.tenants.get_mut(other).filter(|it| it.since < flight.granted) else {
+                continue;
+            };
             if let (Rhythm::Periodic { first: Some(_), .. }, Some(job)) =
                 (tenant.terms.rhythm, tenant.jobs.front_mut())
                 && job.arrived > flight.granted
@@ -204,6 +238,16 @@ impl Books {
         | Command::Release { tenant: id, .. }
         | Command::Note { tenant: id, .. }) = *command;
         let (now, next_grant) = (self.now, self.next_grant);
+        if !matches!(
+            command,
+            Command::Run(_)
+                | Command::Note {
+                    note: Note::Renewed { .. } | Note::Completed { .. } | Note::Dropped { .. },
+                    ..
+                }
+        ) {
+            self.governor_due = Nanos::ZERO;
+        }
         let Some((tenant, lane)) = self.seat(id) else {
             return charges.add(
                 Promise::Bookkeeping,
@@ -253,16 +297,16 @@ impl Books {
                     clear,
                     "departed without leaving, or with jobs or memory"
                 );
-                lane.tenants.retain(|&other| other != id);
+                lane.unseat(id);
                 self.void_grants(id);
-                self.tenants.remove(&id);
+                self.tenants.remove(id);
             }
             Command::Note { ref note, .. } => take_note(tenant, lane, note, now, charges),
         }
     }
 
     pub(super) fn end_step(&self, charges: &mut Charges) {
-        for tenant in self.tenants.values() {
+        for tenant in self.tenants.touched() {
             let ended = tenant.jobs.front().filter(|job| job.over || (job.failed && tenant.in_flight == 0));
             require!(
                 charges,

@@ -37,6 +37,18 @@ struct Shortfall {
     after: GrantId,
 }
 
+/// What a floor with work waiting needs of its lane.
+#[derive(Clone, Copy, Debug)]
+struct Claim {
+    stretch: Ratio,
+    piece: Nanos,
+    /// The card time that its floor takes in a window.
+    time: Nanos,
+    /// That time, and two pieces, as shares of its window.
+    share: Ratio,
+    pieces_share: Ratio,
+}
+
 /// One tenant's windows.
 #[derive(Debug, Default)]
 pub(super) struct Watch {
@@ -48,6 +60,7 @@ pub(super) struct Watch {
     since_grant: Option<GrantId>,
     starts: VecDeque<Start>,
     shortfall: Option<Shortfall>,
+    claim: Option<Claim>,
     /// Until when its windows overlap a time at which the lane's floors could not all fit.
     unfit_until: Nanos,
 }
@@ -92,24 +105,53 @@ fn claims(tenant: &Tenant) -> bool {
         && tenant.runnable().or(tenant.jobs.front().filter(|_| tenant.in_flight > 0)).is_some()
 }
 
+/// Works out what a tenant that the step has touched needs of its lane.
+pub(super) fn weigh(tenant: &mut Tenant) {
+    let Some(due) = due(tenant).filter(|_| claims(tenant)) else { return tenant.watch.claim = None };
+    let (stretch, piece) = (tenant.stretch.get(), longest_piece(tenant));
+    if tenant.watch.claim.is_none_or(|it| (it.stretch, it.piece) != (stretch, piece)) {
+        let (time, window) = (time_for(tenant, due), tenant.terms.window);
+        tenant.watch.claim = Some(Claim {
+            stretch,
+            piece,
+            time,
+            share: Ratio::of(time, window),
+            pieces_share: Ratio::of(piece * 2, window),
+        });
+    }
+}
+
 /// Whether the floors that claim `lane` can all be kept: each needs its share, a piece lost at each
 /// end of its window, and room for a piece of each of the others.
 fn floors_fit(books: &Books, lane: &Lane, window: Nanos) -> bool {
     let need = |tenant: &Tenant| {
-        let time = time_for(tenant, due(tenant).unwrap_or_default());
-        Ratio::of(time, tenant.terms.window)
-            .0
-            .saturating_add(Ratio::of(longest_piece(tenant) * 2, window.min(tenant.terms.window)).0)
+        let claim = tenant.watch.claim?;
+        let pieces = if window < tenant.terms.window {
+            Ratio::of(claim.piece * 2, window)
+        } else {
+            claim.pieces_share
+        };
+        Some(claim.share.0.saturating_add(pieces.0))
     };
-    books.on(lane).filter(|it| claims(it)).map(need).fold(0, u64::saturating_add) <= FULL.0
+    books.of(&lane.floors).filter_map(need).fold(0, u64::saturating_add) <= FULL.0
+}
+
+/// The longest window among the lane's floors that is too short for them all to fit, if any is.
+fn longest_unfit_window(books: &Books, lane: &Lane) -> Option<Nanos> {
+    let windows = books.of(&lane.floors).map(|it| it.terms.window);
+    if floors_fit(books, lane, windows.clone().min()?) {
+        return None;
+    }
+    let mut windows: Vec<Nanos> = windows.collect();
+    windows.sort_unstable();
+    windows.get(windows.partition_point(|&window| !floors_fit(books, lane, window)).checked_sub(1)?).copied()
 }
 
 /// Whether the tenant's floor could need the card before `instant`, allowing for the other floors.
 pub(super) fn may_be_due(books: &Books, tenant: &Tenant, instant: Nanos) -> bool {
     let Some(due) = due(tenant).filter(|_| claims(tenant)) else { return false };
-    let others = books.on(books.lane_of(tenant)).filter(|it| it.id != tenant.id && claims(it));
-    let reserve: Nanos =
-        others.map(|it| time_for(it, self::due(it).unwrap_or_default()) + longest_piece(it)).sum();
+    let others = books.of(&books.lane_of(tenant).floors).filter(|it| it.id != tenant.id);
+    let reserve: Nanos = others.filter_map(|it| it.watch.claim).map(|claim| claim.time + claim.piece).sum();
     let horizon = instant + reserve + longest_piece(tenant) * 2 + tenant.terms.window / 10;
     let (watch, due) = (&tenant.watch, due * Ratio::percent(110));
     let pressed =
@@ -123,43 +165,68 @@ pub(super) fn may_be_due(books: &Books, tenant: &Tenant, instant: Nanos) -> bool
 pub(super) fn may_need(books: &Books, tenant: &Tenant, grant: &Grant) -> bool {
     let (Some(floor), Some(oldest)) = (tenant.terms.floor, tenant.watch.starts.front()) else { return true };
     let pace = (books.now - oldest.at) * floor * Ratio::percent(125) + tenant.table.sum(grant).worth * 2;
-    let longest_wait =
-        books.on(books.lane_of(tenant)).filter_map(|it| it.terms.deadline).max().unwrap_or_default();
+    let longest_wait = books
+        .of(&books.lane_of(tenant).foreground)
+        .filter_map(|it| it.terms.deadline)
+        .max()
+        .unwrap_or_default();
     tenant.watch.done - oldest.done <= pace
         || may_be_due(books, tenant, books.now + grant.span + longest_wait)
 }
 
 pub(super) fn after_step(books: &mut Books, charges: &mut Charges) {
-    let (now, next_grant) = (books.now, books.next_grant);
-    let with_floor = |it: &&Tenant| it.terms.floor.is_some();
-    let unfit = |it: &&Tenant| !floors_fit(books, books.lane_of(it), it.terms.window);
-    let unfit: Vec<_> = books.tenants.values().filter(with_floor).filter(unfit).map(|it| it.id).collect();
-    for tenant in books.tenants.values_mut() {
-        let Some(due) = due(tenant) else { continue };
-        let (lane, window) = (&books.lanes[&tenant.terms.lane], tenant.terms.window);
-        let waiting = tenant.is_settled() && !tenant.jobs.is_empty();
-        let watch = &mut tenant.watch;
-        if unfit.contains(&tenant.id) {
-            (watch.unfit_until, watch.shortfall) = (now + Nanos(1), None);
+    for index in 0..books.lanes.len() {
+        let lane = &books.lanes[index];
+        if !lane.touched {
+            continue;
         }
-        watch.close(now, window, due, lane, next_grant);
-        let fresh = std::mem::take(&mut watch.fresh);
-        watch.done += fresh;
-        if !waiting {
-            watch.close(now + Nanos(1), window, due, lane, next_grant);
-            watch.starts.clear();
-            watch.since_grant = None;
-        } else {
-            let made_now =
-                lane.flights.iter().find(|flight| flight.granted == now).map_or(next_grant, |it| it.id);
-            let begins = watch.starts.is_empty() && lane.is_past(*watch.since_grant.get_or_insert(made_now));
-            if begins || (!fresh.is_zero() && (1..MOST_WINDOWS).contains(&watch.starts.len())) {
-                watch.starts.push_back(Start { at: now, done: watch.done, lost: lane.lost });
+        let unfit = longest_unfit_window(books, lane);
+        for id in &lane.floors {
+            if let Some(tenant) = books.tenants.get_mut(id) {
+                follow(
+                    tenant,
+                    lane,
+                    Some(tenant.terms.window) <= unfit,
+                    (books.now, books.next_grant),
+                    charges,
+                );
             }
         }
-        if let Some(shortfall) = watch.shortfall.take_if(|it| lane.is_past(it.after)) {
-            judge(tenant, shortfall, lane.lost, charges);
+    }
+}
+
+/// Moves one tenant's windows on to `now`.
+fn follow(
+    tenant: &mut Tenant,
+    lane: &Lane,
+    unfit: bool,
+    (now, next_grant): (Nanos, GrantId),
+    charges: &mut Charges,
+) {
+    let Some(due) = due(tenant) else { return };
+    let window = tenant.terms.window;
+    let waiting = tenant.is_settled() && !tenant.jobs.is_empty();
+    let watch = &mut tenant.watch;
+    if unfit {
+        (watch.unfit_until, watch.shortfall) = (now + Nanos(1), None);
+    }
+    watch.close(now, window, due, lane, next_grant);
+    let fresh = std::mem::take(&mut watch.fresh);
+    watch.done += fresh;
+    if !waiting {
+        watch.close(now + Nanos(1), window, due, lane, next_grant);
+        watch.starts.clear();
+        watch.since_grant = None;
+    } else {
+        let made_now =
+            lane.flights.iter().find(|flight| flight.granted == now).map_or(next_grant, |it| it.id);
+        let begins = watch.starts.is_empty() && lane.is_past(*watch.since_grant.get_or_insert(made_now));
+        if begins || (!fresh.is_zero() && (1..MOST_WINDOWS).contains(&watch.starts.len())) {
+            watch.starts.push_back(Start { at: now, done: watch.done, lost: lane.lost });
         }
+    }
+    if let Some(shortfall) = watch.shortfall.take_if(|it| lane.is_past(it.after)) {
+        judge(tenant, shortfall, lane.lost, charges);
     }
 }
 
@@ -167,7 +234,7 @@ pub(super) fn after_step(books: &mut Books, charges: &mut Charges) {
 pub(super) fn at_the_end(books: &mut Books, charges: &mut Charges) {
     for tenant in books.tenants.values_mut() {
         let Some(due) = due(tenant) else { continue };
-        let lane = &books.lanes[&tenant.terms.lane];
+        let lane = &books.lanes[tenant.lane];
         let overrun = lane.flights.front().map(|it| books.now - (lane.free_at.max(it.granted) + it.span));
         tenant.watch.close(books.now + Nanos(1), tenant.terms.window, due, lane, books.next_grant);
         if let Some(shortfall) = tenant.watch.shortfall.take() {

@@ -79,7 +79,9 @@ pub(super) fn joined(books: &mut Books, id: TenantId) {
         (Refusal::TooLarge, tenant.terms.vram.bytes > vram.budget),
     ];
     let grounds = grounds.into_iter().filter_map(|(refusal, holds)| holds.then_some(refusal)).collect();
-    books.tenants.entry(id).and_modify(|tenant| tenant.must_refuse = grounds);
+    if let Some(tenant) = books.tenants.get_mut(&id) {
+        tenant.must_refuse = grounds;
+    }
 }
 
 /// Judges `command`, the first of `rest`, by the state before it.
@@ -236,13 +238,12 @@ fn has_victims(books: &Books, request: &Tenant) -> bool {
 }
 
 pub(super) fn after_step(books: &mut Books, charges: &mut Charges) {
-    if books
-        .tenants
-        .values()
-        .all(|it| it.is_settled() && it.must_refuse.is_empty() || it.memory == Memory::Absent)
-    {
+    if books.now < books.governor_due && !books.tenants.touched().any(|it| it.going) {
         return;
     }
+    let limits =
+        books.tenants.values().filter_map(|it| time_out(books, it)).filter(|&limit| limit >= books.now);
+    books.governor_due = limits.fold(books.now + GRACE / 16, Nanos::min);
     let servable =
         first_request(books).filter(|request| is_servable(books, request)).map(|request| request.id);
     for tenant in books.tenants.values() {
@@ -272,24 +273,32 @@ pub(super) fn after_step(books: &mut Books, charges: &mut Charges) {
     }
 }
 
+/// When the tenant's present wait must end.
+fn time_out(books: &Books, tenant: &Tenant) -> Option<Nanos> {
+    match tenant.memory {
+        Memory::Waiting if tenant.returning || tenant.going => None,
+        Memory::Waiting => Some(tenant.since + tenant.terms.vram.patience),
+        Memory::Loading => Some(load_limit(books, tenant)),
+        Memory::Draining { .. } => Some(drain_limit(books, tenant)),
+        Memory::Releasing { overdue: false, .. } => Some(tenant.since + books.config.vram.timeouts.release),
+        Memory::Absent | Memory::Resident | Memory::Releasing { .. } => None,
+    }
+}
+
 fn check_time_outs(books: &Books, tenant: &Tenant, charges: &mut Charges) {
-    let timeouts = &books.config.vram.timeouts;
-    let limit = match tenant.memory {
-        Memory::Waiting if tenant.returning || tenant.going => return,
-        // A request whose victims are on their way out may be allowed to see them go.
-        Memory::Waiting if has_victims(books, tenant) => return,
-        Memory::Waiting => tenant.since + tenant.terms.vram.patience,
-        Memory::Loading => load_limit(books, tenant),
-        Memory::Draining { .. } => drain_limit(books, tenant),
-        Memory::Releasing { overdue: false, .. } => tenant.since + timeouts.release,
-        Memory::Resident if tenant.going => {
-            let stuck = tenant.jobs.is_empty() && tenant.in_flight == 0 && !has_just_failed(books, tenant);
-            require!(charges, Liveness, tenant, !stuck, "has left, but its memory was not released");
-            return;
-        }
-        Memory::Absent | Memory::Resident | Memory::Releasing { .. } => return,
-    };
-    require!(charges, Eviction, tenant, books.now <= limit, "has been {:?} past its time-out", tenant.memory);
+    // A request whose victims are on their way out may be allowed to see them go.
+    let overdue =
+        time_out(books, tenant).is_some_and(|limit| books.now > limit) && !has_victims(books, tenant);
+    require!(charges, Eviction, tenant, !overdue, "has been {:?} past its time-out", tenant.memory);
+    let drained =
+        tenant.memory == Memory::Resident && tenant.going && tenant.jobs.is_empty() && tenant.in_flight == 0;
+    require!(
+        charges,
+        Liveness,
+        tenant,
+        !drained || has_just_failed(books, tenant),
+        "has left, but its memory was not released"
+    );
 }
 
 /// The request that no other can be ahead of.

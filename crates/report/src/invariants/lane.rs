@@ -2,13 +2,18 @@
 
 use std::collections::VecDeque;
 
-use cotenant_core::{GrantId, Nanos, Ratio, TenantId};
+use cotenant_core::{GrantId, Nanos, Ratio, TenantId, Terms};
 
 use super::tenant::Flight;
 
 #[derive(Debug, Default)]
 pub(super) struct Lane {
-    pub(super) tenants: Vec<TenantId>,
+    pub(super) foreground: Vec<TenantId>,
+    pub(super) background: Vec<TenantId>,
+    /// Those of either kind that have a floor.
+    pub(super) floors: Vec<TenantId>,
+    /// Whether this step has named any of them.
+    pub(super) touched: bool,
     /// In the order of their grants.
     pub(super) flights: VecDeque<Flight>,
     /// When its last grant ended.
@@ -24,6 +29,22 @@ pub(super) struct Lane {
 }
 
 impl Lane {
+    pub(super) fn seat(&mut self, id: TenantId, terms: &Terms) {
+        if terms.deadline.is_some() {
+            self.foreground.push(id)
+        } else {
+            self.background.push(id)
+        }
+        self.floors.extend(terms.floor.map(|_| id));
+        self.had_floor |= terms.floor.is_some();
+    }
+
+    pub(super) fn unseat(&mut self, id: TenantId) {
+        for list in [&mut self.foreground, &mut self.background, &mut self.floors] {
+            list.retain(|&other| other != id);
+        }
+    }
+
     /// When the grants in flight will have ended, if they run one after another for their spans.
     pub(super) fn busy_until(&self, now: Nanos) -> Nanos {
         self.flights.iter().fold(self.free_at, |free, flight| free.max(flight.granted) + flight.span).max(now)

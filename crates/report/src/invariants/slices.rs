@@ -40,7 +40,7 @@ pub(super) fn before_grant(books: &Books, grant: &Grant, charges: &mut Charges) 
     match ground {
         Ground::Spare | Ground::Pace => {
             check_slice_length(books, lane, tenant, grant, charges);
-            if let Some((arrival, whose)) = next_arrival(books, lane, |_| true) {
+            if let Some((arrival, whose)) = next_arrival(books, lane) {
                 let end = lane.busy_until(books.now) + grant.span;
                 let (over, name) = (end - arrival, &whose.terms.name);
                 let in_time = over <= books.config.handover;
@@ -72,7 +72,7 @@ fn check_slice_length(books: &Books, lane: &Lane, tenant: &Tenant, grant: &Grant
     let divisible = grant.pieces.end.saturating_sub(grant.pieces.start) > 1;
     if divisible && grant.span > books.config.slice * 2 + books.config.handover {
         let unannounced = |it: &Tenant| !matches!(it.terms.rhythm, Rhythm::Periodic { .. });
-        let exposed = books.on(lane).any(|it| it.is_foreground() && it.is_settled() && unannounced(it));
+        let exposed = books.of(&lane.foreground).any(|it| it.is_settled() && unannounced(it));
         require!(
             charges,
             Latency,
@@ -95,10 +95,9 @@ pub(super) fn before_completion(books: &Books, command: &Command, charges: &mut 
         return;
     }
     let forced = lane.floor_ended.is_some_and(|at| at > job.arrived);
-    let surprised = |it: &Tenant| {
-        it.is_foreground() && (it.promised_arrival(books.now).is_none() || it.since > job.arrived - deadline)
-    };
-    let excused = forced || books.on(lane).any(surprised);
+    let surprised =
+        |it: &Tenant| it.promised_arrival(books.now).is_none() || it.since > job.arrived - deadline;
+    let excused = forced || books.of(&lane.foreground).any(surprised);
     require!(
         charges,
         Deadlines,
@@ -111,7 +110,7 @@ pub(super) fn before_completion(books: &Books, command: &Command, charges: &mut 
 
 /// Judges the step's grants by who was left waiting, and idle lanes by who could have run.
 pub(super) fn after_step(books: &Books, commands: &[Command], charges: &mut Charges) {
-    for tenant in books.tenants.values().filter(|it| it.is_settled() && it.in_flight == 0) {
+    for tenant in books.tenants.touched().filter(|it| it.is_settled() && it.in_flight == 0) {
         let idle = tenant.terms.rhythm == Rhythm::Backlogged && tenant.jobs.is_empty();
         require!(charges, Liveness, tenant, !idle, "is backlogged but has no job");
         let held = books.config.policy != Policy::Sliced && tenant.runnable().is_some();
@@ -125,7 +124,7 @@ pub(super) fn after_step(books: &Books, commands: &[Command], charges: &mut Char
             check_order(books, grant, charges);
         }
     }
-    for lane in books.lanes.values().filter(|lane| lane.flights.is_empty()) {
+    for lane in books.lanes.iter().filter(|lane| lane.touched && lane.flights.is_empty()) {
         check_idleness(books, lane, charges);
     }
 }
@@ -136,7 +135,13 @@ fn check_order(books: &Books, grant: &Grant, charges: &mut Charges) {
     };
     let Some(granted) = tenant.position(grant.job).map(|position| &tenant.jobs[position]) else { return };
     let lane = books.lane_of(tenant);
-    for (other, job) in waiting(books, lane).filter(|(other, _)| other.id != tenant.id) {
+    // Only a tenant that outranks this one can have been wronged.
+    let rivals = if grant.ground == Ground::Spare { &lane.background[..] } else { &[] };
+    let background = books.of(rivals).filter(|it| it.terms.priority > tenant.terms.priority);
+    let foreground = books
+        .of(&lane.foreground)
+        .filter(|it| !tenant.is_foreground() || it.terms.priority >= tenant.terms.priority);
+    for (other, job) in waiting(foreground.chain(background)).filter(|(other, _)| other.id != tenant.id) {
         let name = &other.terms.name;
         if other.is_foreground() && tenant.is_foreground() {
             let fair = urgency(other, job) <= urgency(tenant, granted) || may_hold(books, lane, other, job);
@@ -149,8 +154,8 @@ fn check_order(books: &Books, grant: &Grant, charges: &mut Charges) {
                 may_hold(books, lane, other, job),
                 "ran while a job of {name} waited"
             );
-        } else if grant.ground == Ground::Spare && !tenant.is_draining() && !tenant.going {
-            let fair = other.terms.priority <= tenant.terms.priority || !surely_fits(books, lane, other, job);
+        } else if !tenant.is_draining() && !tenant.going {
+            let fair = !surely_fits(books, lane, other, job);
             require!(
                 charges,
                 Deadlines,
@@ -163,39 +168,33 @@ fn check_order(books: &Books, grant: &Grant, charges: &mut Charges) {
 }
 
 fn check_idleness(books: &Books, lane: &Lane, charges: &mut Charges) {
-    let foreground_waits = waiting(books, lane).any(|(tenant, _)| tenant.is_foreground());
-    for (tenant, job) in waiting(books, lane) {
-        if tenant.is_foreground() {
-            let held = crosses_a_higher_priority(books, lane, tenant, job)
-                || more_urgent_waits(books, lane, tenant, job);
-            require!(charges, Liveness, tenant, held, "has job {} waiting on an idle card", job.id.0);
-        } else if !foreground_waits {
-            let wasted = surely_fits(books, lane, tenant, job) && !has_floor_at_stake(books, lane, tenant);
-            require!(charges, NoWaste, tenant, !wasted, "has work that fits, but the card was left idle");
-        }
+    if let Some((tenant, job)) =
+        waiting(books.of(&lane.foreground)).max_by_key(|(tenant, job)| urgency(tenant, job))
+    {
+        let held = crosses_a_higher_priority(books, lane, tenant, job);
+        require!(charges, Liveness, tenant, held, "has job {} waiting on an idle card", job.id.0);
+        return;
+    }
+    if arrival_before(books, lane, books.now + MARGIN, |_| true) {
+        return;
+    }
+    for (tenant, job) in waiting(books.of(&lane.background)) {
+        let wasted = surely_fits(books, lane, tenant, job) && !has_floor_at_stake(books, lane, tenant);
+        require!(charges, NoWaste, tenant, !wasted, "has work that fits, but the card was left idle");
     }
 }
 
-fn waiting<'a>(books: &'a Books, lane: &'a Lane) -> impl Iterator<Item = (&'a Tenant, &'a Job)> {
-    books.on(lane).filter_map(|tenant| Some((tenant, tenant.runnable()?)))
+fn waiting<'a>(tenants: impl Iterator<Item = &'a Tenant>) -> impl Iterator<Item = (&'a Tenant, &'a Job)> {
+    tenants.filter(|tenant| !tenant.jobs.is_empty()).filter_map(|tenant| Some((tenant, tenant.runnable()?)))
 }
 
 fn urgency(tenant: &Tenant, job: &Job) -> (i32, Reverse<Nanos>) {
     (tenant.terms.priority, Reverse(job.arrived + tenant.terms.deadline.unwrap_or(Nanos::MAX)))
 }
 
-fn more_urgent_waits(books: &Books, lane: &Lane, tenant: &Tenant, job: &Job) -> bool {
-    waiting(books, lane)
-        .any(|(other, theirs)| other.is_foreground() && urgency(other, theirs) > urgency(tenant, job))
-}
-
-/// The next arrival that is anticipated of the foreground tenants that `among` picks.
-fn next_arrival<'a>(
-    books: &'a Books,
-    lane: &'a Lane,
-    among: impl Fn(&Tenant) -> bool,
-) -> Option<(Nanos, &'a Tenant)> {
-    let foreground = books.on(lane).filter(|it| it.is_foreground() && it.is_settled() && among(it));
+/// The next arrival that is anticipated.
+fn next_arrival<'a>(books: &'a Books, lane: &'a Lane) -> Option<(Nanos, &'a Tenant)> {
+    let foreground = books.of(&lane.foreground).filter(|it| it.is_settled());
     foreground
         .filter_map(|it| Some((it.promised_arrival(books.now)?, it)))
         .min_by_key(|&(arrival, _)| arrival)
@@ -210,7 +209,7 @@ fn cautious_end(books: &Books, lane: &Lane, tenant: &Tenant, job: &Job) -> Nanos
 /// Whether any arrival that the scheduler may be keeping the card for comes before `end`; it may keep
 /// it for a tenant that is not resident yet.
 fn arrival_before(books: &Books, lane: &Lane, end: Nanos, among: impl Fn(&Tenant) -> bool) -> bool {
-    let mut foreground = books.on(lane).filter(|it| it.is_foreground() && among(it));
+    let mut foreground = books.of(&lane.foreground).filter(|it| among(it));
     let early = |it: &Tenant| match it.terms.rhythm {
         _ if it.memory == Memory::Loading && it.since + it.terms.vram.load_time < end => true,
         Rhythm::Periodic { first: None, .. } => true,
@@ -233,7 +232,7 @@ fn crosses_a_higher_priority(books: &Books, lane: &Lane, tenant: &Tenant, job: &
 fn has_floor_at_stake(books: &Books, lane: &Lane, tenant: &Tenant) -> bool {
     let Some(job) = tenant.runnable() else { return false };
     let end = cautious_end(books, lane, tenant, job);
-    books.on(lane).any(|other| other.id != tenant.id && floor::may_be_due(books, other, end))
+    books.of(&lane.floors).any(|other| other.id != tenant.id && floor::may_be_due(books, other, end))
 }
 
 /// Whether the scheduler has a reason to hold a foreground job back.

@@ -63,6 +63,10 @@ pub(super) struct Flight {
 pub(super) struct Tenant {
     pub(super) id: TenantId,
     pub(super) terms: Terms,
+    /// Its lane's place in the books.
+    pub(super) lane: usize,
+    /// Whether this step has named it.
+    pub(super) touched: bool,
     pub(super) table: PieceTable,
     /// Pieces in a job.
     pub(super) pieces: u64,
@@ -74,7 +78,7 @@ pub(super) struct Tenant {
     pub(super) worst_stretch: Ratio,
     pub(super) jobs: VecDeque<Job>,
     pub(super) next_job: JobId,
-    /// How many jobs it had when this step's commands began.
+    /// How many jobs it had before this step, and those that came in it.
     pub(super) queued: usize,
     pub(super) in_flight: usize,
     pub(super) last_arrival: Option<Nanos>,
@@ -105,9 +109,11 @@ pub(super) struct Tenant {
 }
 
 impl Tenant {
-    pub(super) fn new(id: TenantId, terms: &Terms) -> Self {
+    pub(super) fn new(id: TenantId, terms: &Terms, lane: usize) -> Self {
         Self {
             id,
+            lane,
+            touched: false,
             table: PieceTable::new(&terms.pieces),
             pieces: terms.pieces.iter().fold(0, |sum, run| run.count.saturating_add(sum)),
             longest_piece: terms.pieces.iter().map(|run| run.estimate).max().unwrap_or_default(),

@@ -58,7 +58,8 @@ impl Results {
     /// What was run, in a line.
     pub(crate) fn caption(&self) -> String {
         let Self { device, backend, policy, seed, .. } = self;
-        format!("{device} ({backend}), policy {policy}, {}, seed {seed}", seconds(self.duration_s))
+        let seed = if backend == "live" { String::new() } else { format!(", seed {seed}") };
+        format!("{device} ({backend}), policy {policy}, {}{seed}", seconds(self.duration_s))
     }
 
     /// The heading and the rows of the tenants' table, less the columns that would say nothing.
@@ -201,7 +202,7 @@ const fn when(needed: fn(&TenantResults) -> bool, column: Column) -> Column {
 
 const COLUMNS: [Column; 14] = [
     always("tenant", |it| it.name.clone()),
-    always("SMs", |it| it.granted_sms.to_string()),
+    always("SMs", |it| if it.granted_sms == 0 { figure(None) } else { it.granted_sms.to_string() }),
     always("arrived", |it| it.arrived.to_string()),
     always("done", |it| it.completed.to_string()),
     when(|it| it.dropped > 0, always("dropped", |it| it.dropped.to_string())),
@@ -209,7 +210,7 @@ const COLUMNS: [Column; 14] = [
     always("p50 ms", |it| figure(it.latency_ms.p50)),
     always("p99 ms", |it| figure(it.latency_ms.p99)),
     always("max ms", |it| figure(it.latency_ms.max)),
-    always("progress", |it| percent(it.progress_pct)),
+    always("progress", |it| percent(it.progress_pct.filter(|_| it.arrived > 0))),
     when(
         |it| it.min_window_progress_pct.is_some(),
         always("worst window", |it| percent(it.min_window_progress_pct)),

@@ -35,6 +35,7 @@ pub(super) struct Ledger {
     config: VramConfig,
     used: Bytes,
     peak: Bytes,
+    pub(super) outsiders: Bytes,
     out_of_memory: u64,
     decisions: VecDeque<Decision>,
     omitted: u64,
@@ -48,6 +49,7 @@ impl Ledger {
             config: config.clone(),
             used,
             peak: used,
+            outsiders: Bytes::ZERO,
             out_of_memory: 0,
             decisions,
             omitted: 0,
@@ -79,7 +81,8 @@ impl Ledger {
 
     /// Without the governor nothing is reserved, so memory counts only once the card has given it.
     pub(super) fn load(&mut self, account: &mut Account, bytes: Bytes, now: Nanos) {
-        let (governed, free) = (self.config.governed, self.config.budget - self.used);
+        let VramConfig { governed, budget, capacity, .. } = self.config;
+        let free = budget.min(capacity - self.outsiders) - self.used + account.holding.charge();
         let verb = if account.holding.evicted { "returns" } else { "is admitted" };
         self.update(account, |it| {
             *it = Holding { reserved: bytes, charged: governed, observed: it.observed, ..Holding::default() }
