@@ -20,8 +20,14 @@ const ROUNDS: usize = 15;
 
 fn config() -> Config {
     let (budget, timeouts) = (Bytes::gib(80), Timeouts::default());
-    let vram =
-        VramConfig { governed: true, budget, capacity: budget, contexts: Bytes::ZERO, max_tenants: 4096, timeouts };
+    let vram = VramConfig {
+        governed: true,
+        budget,
+        capacity: budget,
+        contexts: Bytes::ZERO,
+        max_tenants: 4096,
+        timeouts,
+    };
     Config { policy: Policy::Sliced, slice: Config::SLICE, handover: Nanos::micros(10), vram }
 }
 
@@ -36,7 +42,11 @@ fn terms(index: u64, tenants: u64) -> Terms {
         deadline: foreground.then_some(period),
         floor: (index % 4 == 1).then_some(Ratio::percent(80) * Ratio(Ratio::ONE.0 / tenants)),
         window: period * 50,
-        rhythm: if foreground { Rhythm::Periodic { period, jitter: Nanos::ZERO, first } } else { Rhythm::Backlogged },
+        rhythm: if foreground {
+            Rhythm::Periodic { period, jitter: Nanos::ZERO, first }
+        } else {
+            Rhythm::Backlogged
+        },
         queue: Queue::default(),
         pieces: vec![if foreground {
             PieceRun::timed(16, Nanos::micros(100))
@@ -69,7 +79,8 @@ fn record(tenants: u32) -> Vec<Step> {
                 Command::Load { tenant, .. } => card.push_back((free, Event::Loaded { tenant })),
                 Command::Run(ref grant) => {
                     let piece = terms(grant.tenant.0.into(), tenants.into()).pieces[0].estimate;
-                    let finished = Event::Finished { tenant: grant.tenant, grant: grant.id, losses: Default::default() };
+                    let finished =
+                        Event::Finished { tenant: grant.tenant, grant: grant.id, losses: Default::default() };
                     card.push_back((free + piece * (grant.pieces.end - grant.pieces.start), finished));
                 }
                 _ => {}

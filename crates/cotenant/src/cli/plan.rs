@@ -6,7 +6,7 @@ use clap::ValueHint;
 use cotenant_core::{Nanos, Ratio};
 use cotenant_report::{AtomicFile, printable};
 use cotenant_scenario::quantity::parse_nanos;
-use cotenant_scenario::{Document, Folder, to_text, to_text_moved};
+use cotenant_scenario::{Document, Folder, Spec, to_text, to_text_moved};
 use cotenant_study::plan::{Brief, Plan, Sketch, plan};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -133,6 +133,15 @@ impl Args {
                 Some(text) => AtomicFile::write(path, text).map_err(Failure::writing(path))?,
                 None => output::note(format_args!("{} is not written, since nothing works.", path.display())),
             }
+        }
+        let names_files =
+            |spec: &Spec| spec.tenants.iter().any(|it| it.work_file.is_some() || it.arrivals_file.is_some());
+        let is_example = matches!(document.folder(), Folder::Embedded(_));
+        if self.output.is_some() && is_example && plan.scenario().is_some_and(names_files) {
+            let example = document.name();
+            output::warn(format_args!(
+                "the scenario names files that `cotenant init --example {example}` writes"
+            ));
         }
         if let Some(path) = &self.html {
             let html = plan.html(scenario_text(plan, document, path)?.as_deref())?;

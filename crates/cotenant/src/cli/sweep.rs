@@ -57,7 +57,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
         Some(path) => {
             let mut file = AtomicFile::create(path).map_err(Failure::writing(path))?;
             let summary = sweep.write(format, &mut file, || bar.inc(1));
-            summary.and_then(|summary| file.commit().map(|()| summary)).map_err(Failure::writing(path))?
+            let summary = any_possible(summary.map_err(Failure::writing(path))?, &sweep)?;
+            file.commit().map_err(Failure::writing(path))?;
+            summary
         }
         None => match sweep.write(format, BufWriter::new(AboveBar(&bar)), || bar.inc(1)) {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Summary::default(),
@@ -68,19 +70,23 @@ pub fn run(args: Args) -> Result<(), Failure> {
     };
     bar.finish_and_clear();
 
-    summary.warnings.iter().for_each(output::warn);
-    match summary.first_reason {
+    let Summary { impossible, first_reason, warnings } = any_possible(summary, &sweep)?;
+    warnings.iter().for_each(output::warn);
+    if let Some(reason) = first_reason {
+        output::warn(format_args!(
+            "the card cannot do {impossible} of the {} runs; the first: {reason}",
+            sweep.runs()
+        ));
+    }
+    Ok(())
+}
+
+fn any_possible(summary: Summary, sweep: &Sweep) -> Result<Summary, Failure> {
+    match &summary.first_reason {
         Some(reason) if summary.impossible == sweep.runs() => {
             Err(Failure::Input(format!("the card can do none of the runs: {reason}")))
         }
-        Some(reason) => {
-            let (impossible, runs) = (summary.impossible, sweep.runs());
-            output::warn(format_args!(
-                "the card cannot do {impossible} of the {runs} runs; the first: {reason}"
-            ));
-            Ok(())
-        }
-        None => Ok(()),
+        _ => Ok(summary),
     }
 }
 

@@ -133,7 +133,7 @@ impl Args {
 
         let bar = output::progress_bar(cases.len() as u64 * u64::from(self.repeats), "measuring");
         for _ in 0..self.repeats {
-            let round = bench.round(&cases, &mut saved, |_| bar.inc(1));
+            let round = bench.round(&cases, &mut saved, || bar.inc(1));
             AtomicFile::write(&self.output, saved.to_json()).map_err(Failure::writing(&self.output))?;
             round?;
         }

@@ -199,16 +199,25 @@ fn notes(search: &Search, brief: &Brief) -> Vec<String> {
             list(&unknown, 4)
         ));
     }
+    let tenants = search.choice().into_iter().flat_map(|choice| &choice.stated[0].results.tenants);
+    let refused: Vec<_> = tenants.filter(|it| it.refusals > 0).map(|it| format!("{:?}", it.name)).collect();
+    if !refused.is_empty() {
+        notes.push(format!("For part of the run there is no room in VRAM for {}.", list(&refused, 4)));
+    }
     if search.finalist(Kind::Partition).is_none() && spec.tenants.len() > 1 {
         notes.push("No legal partition of this card can launch these tenants' kernels.".to_owned());
     }
     if search.finalists[0].stated[0].results.duration_s < spec.duration.as_seconds() {
-        let more =
-            if is_random(spec) { "; a rarer coincidence of arrivals may still cause a miss" } else { "" };
         notes.push(format!(
-            "The runs stop short of the scenario's {}, since nothing new happens by then{more}.",
+            "The runs stop short of the scenario's {}, since nothing new happens by then.",
             spec.duration
         ));
+    }
+    if is_random(spec) {
+        notes.push(
+            "The scenario is random, so what holds on these seeds can still fail on a rarer coincidence."
+                .to_owned(),
+        );
     }
     notes
 }

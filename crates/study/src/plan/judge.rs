@@ -1,5 +1,6 @@
 //! Simulating ways: briefly to screen many, and in full to report a few.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use cotenant_core::{Action, GpuError, Nanos, PieceRun, Ratio};
@@ -41,18 +42,10 @@ impl Judge<'_> {
 
     pub fn one(&self, spec: &Spec, way: Way, depth: Depth) -> Result<Outcome, GpuError> {
         let stated = Spec { duration: length(spec, depth)?, ..way.applied_to(spec) };
-        let seeds = if depth == Depth::Full { self.seeds(spec) } else { 1 };
         let trials = |spec: &Spec| {
-            let trial = |offset: u32| {
-                let spec = Spec { seed: spec.seed.wrapping_add(offset.into()), ..spec.clone() };
-                Trial::run(&spec, self.brief.allowed_misses).inspect(|_| (self.on_run)())
-            };
-            (0..seeds)
-                .into_par_iter()
-                .map(trial)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .collect::<Result<Vec<_>, _>>()
+            let trials: Vec<_> =
+                self.seeds(spec, depth).into_par_iter().map(|it| self.trial(spec, it)).collect();
+            trials.into_iter().collect::<Result<Vec<_>, _>>()
         };
         let hungry = self.hungry(&stated);
         let (stated, hungry) =
@@ -60,14 +53,22 @@ impl Judge<'_> {
         Ok(Outcome { way, stated: stated?, hungry: hungry? })
     }
 
-    /// Whether `way` works with the work as stated, which takes half the runs of an outcome.
+    /// Whether `way` works with the work as stated. It stops at the first seed that fails.
     pub fn works(&self, spec: &Spec, way: &Way, depth: Depth) -> bool {
-        let brief = Brief { states_bandwidth: vec![true; spec.tenants.len()], ..self.brief.clone() };
-        Judge { brief: &brief, ..*self }.one(spec, way.clone(), depth).is_ok_and(|it| it.works())
+        let Ok(duration) = length(spec, depth) else { return false };
+        let stated = Spec { duration, ..way.applied_to(spec) };
+        let works = |offset| self.trial(&stated, offset).is_ok_and(|trial| trial.failures.is_empty());
+        self.seeds(spec, depth).into_par_iter().all(works)
     }
 
-    fn seeds(&self, spec: &Spec) -> u32 {
-        if is_random(spec) { self.brief.seeds.max(1) } else { 1 }
+    fn trial(&self, spec: &Spec, seed_offset: u32) -> Result<Trial, GpuError> {
+        let spec = Spec { seed: spec.seed.wrapping_add(seed_offset.into()), ..spec.clone() };
+        Trial::run(&spec, self.brief.allowed_misses).inspect(|_| (self.on_run)())
+    }
+
+    /// Offsets from the scenario's seed.
+    fn seeds(&self, spec: &Spec, depth: Depth) -> Range<u32> {
+        0..if depth == Depth::Full && is_random(spec) { self.brief.seeds.max(1) } else { 1 }
     }
 
     /// `spec` with all work of unknown bandwidth use bound by bandwidth, if it has any.

@@ -59,9 +59,10 @@ pub(super) fn find(search: &Search, judge: &Judge) -> Vec<Change> {
     ];
     let sliced = search.finalist(Kind::Slices).map(|it| &it.way);
     let smallest = |dial: &Dial| {
-        let found =
-            sliced.into_iter().chain(dial.partition).filter_map(|way| dial.least_that_works(way, judge));
-        found.min_by_key(|&(step, _)| step).map(|(_, change)| change)
+        let with_slices = sliced.and_then(|way| dial.least_that_works(way, dial.steps, judge));
+        let fewer_steps = with_slices.as_ref().map_or(dial.steps, |(step, _)| step - 1);
+        let with_partition = dial.partition.and_then(|way| dial.least_that_works(way, fewer_steps, judge));
+        with_partition.or(with_slices).map(|(_, change)| change)
     };
     let mut changes: Vec<Change> = dials.par_iter().filter_map(smallest).collect();
     changes.sort_by(|a, b| a.size_pct.unwrap_or(0.0).total_cmp(&b.size_pct.unwrap_or(0.0)));
@@ -77,10 +78,10 @@ impl<'a> Dial<'a> {
         Self { steps, turn: Box::new(turn), partition }
     }
 
-    fn least_that_works(&self, way: &Way, judge: &Judge) -> Option<(usize, Change)> {
+    fn least_that_works(&self, way: &Way, last: usize, judge: &Judge) -> Option<(usize, Change)> {
         let works = |step, depth| (self.turn)(step).is_some_and(|(spec, _)| judge.works(&spec, way, depth));
-        let screened = first_from(1, self.steps, |step| works(step, Depth::Screening))?;
-        let step = first_from(screened, self.steps, |step| works(step, Depth::Full))?;
+        let screened = first_from(1, last, |step| works(step, Depth::Screening))?;
+        let step = first_from(screened, last, |step| works(step, Depth::Full))?;
         let (spec, change) = (self.turn)(step)?;
         Some((step, change.with(way, &spec)))
     }

@@ -37,14 +37,9 @@ impl<F: FnMut() -> Result<Box<dyn Gpu>, GpuError>> Bench<F> {
 
     /// Runs each case once more and adds the results to `saved`, which was made from the same cases.
     /// Repeats go round by round, so that their spread includes the card's drift.
-    pub fn round(
-        &mut self,
-        cases: &[Case],
-        saved: &mut Saved,
-        mut before_each: impl FnMut(&Case),
-    ) -> Result<(), GpuError> {
+    pub fn round(&mut self, cases: &[Case], saved: &mut Saved, on_case: impl Fn()) -> Result<(), GpuError> {
         for (case, record) in cases.iter().zip(&mut saved.cases) {
-            before_each(case);
+            on_case();
             if record.skipped.is_none() && record.failed.is_none() {
                 self.measure(case, record)?;
             }

@@ -6,6 +6,8 @@ mod reading;
 mod saved;
 mod suite;
 mod summary;
+#[cfg(test)]
+mod tests;
 
 use cotenant_scenario::Spec;
 

@@ -54,6 +54,7 @@ impl Suite<'_> {
         let neighbours = [
             (Dram, Dram),
             (Dram, Mixed),
+            (Dram, Network),
             (Mixed, Dram),
             (Cached, Dram),
             (Fp32, Dram),
@@ -70,6 +71,7 @@ impl Suite<'_> {
             self.add(group, &format!("{front:?}-among-{back:?}"), |draw| draw.on_the_same_sms(front, back));
         }
         self.add(group, "three-partitions", Draw::three_partitions);
+        self.add(group, "many-streams", Draw::many_streams);
         self.add(group, "host-copies", Draw::host_copies);
     }
 

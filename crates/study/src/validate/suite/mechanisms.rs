@@ -50,6 +50,18 @@ impl Draw {
         self.scenario(Native, STEADY, tenants.into())
     }
 
+    /// More streams than hardware queues, with kernels that are small enough to run side by side.
+    pub fn many_streams(&mut self) -> Spec {
+        let streams = *self.profile.launch.queues + self.one_of(&[1, 2]);
+        let tenant = |index| {
+            let solo = self.within(2.0..4.0);
+            let kernel = Kernel { blocks: 2, ..self.kernel(Load::Fp32, solo, 1.0) };
+            backlogged(&format!("stream-{index}"), vec![launch(kernel, 4)])
+        };
+        let tenants = (0..streams).map(tenant).collect();
+        self.scenario(Native, STEADY, tenants)
+    }
+
     /// A frame goes in, is worked on and comes out, while a loader keeps the link busy.
     pub fn host_copies(&mut self) -> Spec {
         let [upload, work, download, chunk] = [(); 4].map(|()| self.within(100.0..400.0));

@@ -1,0 +1,159 @@
+//! `cotenant plan`. Its advice is checked by following it.
+
+use serde_json::Value;
+
+use crate::support::{Outcome, Sandbox};
+
+/// Long enough for two of the detector example's windows.
+const SHORT: [&str; 2] = ["--duration", "2s"];
+
+/// Two tenants that do not fit in the budget together; the less urgent one has the higher priority.
+const CROWDED: &str = r#"Scenario(device: "h100", duration: "400ms", vram_budget: "8GiB", tenants: [
+    (name: "camera", vram: "5GiB", arrivals: Every("20ms"), deadline: "20ms", work: Timed(solo: "2ms", memory_pct: 0)),
+    (name: "batch", vram: "5GiB", priority: 5, joins: "100ms", patience: "1ms",
+     arrivals: Backlogged, work: Timed(solo: "5ms", memory_pct: 0)),
+])"#;
+
+fn plan(sandbox: &Sandbox, args: &[&str]) -> Outcome {
+    sandbox.run(&[&["plan"], args].concat())
+}
+
+fn option<'a>(plan: &'a Value, kind: &str) -> &'a Value {
+    plan["options"].as_array().unwrap().iter().find(|option| option["kind"] == kind).unwrap()
+}
+
+/// Asserts that the scenario that was written keeps every promise, and gives its results.
+#[track_caller]
+fn follow(sandbox: &Sandbox, file: &str) -> Value {
+    sandbox.run(&["run", file]).exits(0).prints("OK: no deadline was missed");
+    sandbox.run(&["run", file, "--json"]).json()
+}
+
+#[test]
+fn a_job_that_can_be_cut_gets_slices() {
+    let sandbox = Sandbox::new();
+    let plan = plan(&sandbox, &["detector", SHORT[0], SHORT[1], "--json", "-o", "best.ron"]).exits(0).json();
+    assert_eq!((&plan["recommended"], &plan["finer_cut"]), (&"slices".into(), &Value::Null));
+    let works =
+        ["native", "priority", "partition", "slices"].map(|kind| option(&plan, kind)["works"] == true);
+    assert_eq!(works, [false, false, true, true]);
+    let promised = &option(&plan, "slices")["tenants"][1]["progress_pct"]["value"];
+    assert_eq!(&follow(&sandbox, "best.ron")["tenants"][1]["progress_pct"], promised);
+}
+
+#[test]
+fn a_job_that_cannot_be_cut_gets_a_partition_and_hears_what_a_cut_would_gain() {
+    let sandbox = Sandbox::new();
+    let plan =
+        plan(&sandbox, &["detector-uncut", SHORT[0], SHORT[1], "--json", "-o", "best.ron"]).exits(0).json();
+    assert_eq!((&plan["recommended"], &plan["finer_cut"]["better"]), (&"partition".into(), &true.into()));
+    assert!(sandbox.read("best.ron").contains("cut: Never"));
+    assert_eq!(follow(&sandbox, "best.ron")["tenants"][0]["granted_sms"], 20);
+
+    let partition = option(&plan, "partition");
+    let progress = &partition["tenants"][1]["progress_pct"];
+    assert!(progress["low"].as_f64() < progress["high"].as_f64(), "bandwidth use is unknown");
+    // The detector's 20 SMs are busy for 26 ms in every 33.
+    assert!((partition["stranded_sms"]["value"].as_f64().unwrap() - 20.0 * 7.0 / 33.0).abs() < 0.5);
+}
+
+#[test]
+fn if_nothing_works_the_longest_piece_that_would_is_named() {
+    let sandbox = Sandbox::new();
+    let scenario = ["detector-uncut", SHORT[0], SHORT[1], "--set", "detector.deadline=15ms"];
+    let plan = plan(&sandbox, &[&scenario[..], &["--json", "-o", "best.ron"]].concat()).exits(1).json();
+    assert!(!sandbox.path("best.ron").exists());
+    let change = &plan["changes"][0];
+    assert_eq!((&change["kind"], &change["piece_ms"]), (&"cut".into(), &18.0.into()));
+
+    let settings =
+        change["settings"].as_array().unwrap().iter().flat_map(|it| ["--set", it.as_str().unwrap()]);
+    let changed: Vec<_> = ["run"].into_iter().chain(scenario).chain(settings).collect();
+    assert!(sandbox.run(&changed).stdout.starts_with("OK"));
+    assert!(
+        sandbox.run(&[&changed[..], &["--set", "vlm.work.pieces=4"]].concat()).stdout.starts_with("NOT OK")
+    );
+}
+
+#[test]
+fn flags_alone_are_enough() {
+    let sandbox = Sandbox::new();
+    let flags = "--device rtx3070-laptop --foreground 13ms --every 33ms --background 90ms --duration 500ms";
+    let flags: Vec<_> = flags.split(' ').collect();
+    plan(&sandbox, &[&flags[..], &["-o", "best.ron"]].concat())
+        .exits(0)
+        .prints("Use a partition")
+        .prints("is starved");
+    follow(&sandbox, "best.ron");
+    plan(&sandbox, &[&flags[..], &["--piece", "1ms"]].concat()).exits(0).prints("Use time slices");
+    plan(&sandbox, &flags[2..]).exits(2).complains("--device");
+}
+
+#[test]
+fn a_stated_bandwidth_use_gives_no_range() {
+    let args = ["detector-uncut", "--duration", "500ms", "--set", "*.work.memory_pct=0"];
+    let table = plan(&Sandbox::new(), &args).exits(0).stdout;
+    assert!(!table.contains("unknown") && !table.contains("% to "), "{table}");
+}
+
+#[test]
+fn a_tenant_that_is_alone_needs_nothing() {
+    let sandbox = Sandbox::new();
+    let tenant = r#"(name: "<script>", arrivals: Every("10ms"), deadline: "10ms", work: Timed(solo: "1ms"))"#;
+    sandbox.write("one.ron", format!(r#"Scenario(device: "h100", duration: "1s", tenants: [{tenant}])"#));
+    plan(&sandbox, &["one.ron", "--html", "plan.html"]).exits(0).prints("Do nothing");
+    assert!(sandbox.read("plan.html").contains("&lt;script&gt;: misses"));
+}
+
+#[test]
+fn memory_that_is_too_small_gets_the_budget_that_would_do() {
+    let sandbox = Sandbox::new();
+    sandbox.write("crowded.ron", CROWDED);
+    plan(&sandbox, &["crowded.ron"]).exits(1).prints("raise the VRAM budget to 10 GiB");
+}
+
+#[test]
+fn the_foreground_is_given_the_memory_first_if_the_background_can_wait() {
+    let sandbox = Sandbox::new();
+    sandbox.write("crowded.ron", CROWDED);
+    let args =
+        ["crowded.ron", "--set", "batch.patience=1s", "--set", "camera.leaves=300ms", "-o", "best.ron"];
+    plan(&sandbox, &args)
+        .exits(0)
+        .prints("pin the foreground's VRAM")
+        .prints("no room in VRAM for \"batch\"");
+    let camera = &sandbox.run(&["run", "best.ron", "--json"]).json()["tenants"][0];
+    assert_eq!((&camera["evictions"], &camera["deadline_misses"]), (&0.into(), &0.into()));
+}
+
+#[test]
+fn a_floor_that_is_too_high_is_lowered_to_what_is_left() {
+    let args = ["detector", SHORT[0], SHORT[1], "--set", "vlm.minimum_background_progress_pct=70", "--json"];
+    let plan = plan(&Sandbox::new(), &args).exits(1).json();
+    let change = plan["changes"].as_array().unwrap().iter().find(|it| it["kind"] == "floor").unwrap();
+    let (_, floor) = change["settings"][0].as_str().unwrap().split_once('=').unwrap();
+    // The detector takes 13 ms in every 33, which leaves 60.6%.
+    assert!((54.0..60.6).contains(&floor.parse::<f64>().unwrap()), "{change}");
+}
+
+#[test]
+fn random_arrivals_are_tried_on_several_seeds_with_the_same_answer_on_any_number_of_threads() {
+    let on = |threads| {
+        let args = [
+            "detector-poisson",
+            "--duration",
+            "300ms",
+            "--allow-misses",
+            "60",
+            "--seeds",
+            "3",
+            "--json",
+            "-j",
+            threads,
+        ];
+        plan(&Sandbox::new(), &args).exits(0)
+    };
+    let one = on("1");
+    assert_eq!(one.json()["seeds"], serde_json::json!([1, 2, 3]));
+    assert_eq!(one.stdout, on("4").stdout);
+}

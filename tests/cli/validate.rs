@@ -1,0 +1,88 @@
+//! `cotenant validate`, against saved results and over the stub driver.
+
+use crate::stub_driver::Stubbed;
+use crate::support::{Outcome, Sandbox};
+
+const ONE_TENANT: &str = r#"Scenario(device: "h200", duration: "50ms", tenants: [
+    (name: "<b>", arrivals: Every("10ms"), work: Timed(solo: "1ms")),
+])"#;
+
+#[test]
+fn without_a_card_the_published_sm86_figures_are_compared_with_fitted_ones_apart() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command(&["validate", "--device", "rtx3070-laptop", "--json"]);
+    let outcome =
+        Outcome::of(command.env("CUDA_VISIBLE_DEVICES", "")).exits(0).complains("saved results instead");
+    let card = &outcome.json()["cards"][0];
+    assert!(card["origin"].as_str().unwrap().contains("Vigilant"));
+    assert_eq!((&card["fitted"]["cases"], &card["unfitted"]["cases"]), (&4.into(), &3.into()));
+    assert!(!sandbox.path("validation.json").exists());
+}
+
+#[test]
+fn the_a6000s_curve_is_met_within_five_percent_from_three_points() {
+    let args = ["validate", "--saved", "a6000", "--tolerance", "5"];
+    Sandbox::new().run(&args).exits(0).prints("passes: over 6 unfitted cases").prints("naive");
+}
+
+#[test]
+fn an_error_past_either_tolerance_exits_1() {
+    for option in ["--tolerance", "--mean-tolerance"] {
+        Sandbox::new().run(&["validate", "--saved", "a6000", option, "0.01"]).exits(1).prints("fails");
+    }
+}
+
+#[test]
+fn a_cards_results_are_saved_and_give_the_same_report_without_it() {
+    let driver = Stubbed::new();
+    driver.sandbox.write("own.ron", ONE_TENANT);
+    let lenient = ["--tolerance", "1e9", "--mean-tolerance", "1e9", "--json"];
+    let args = ["validate", "own.ron", "--device", "h200", "--repeats", "2", "--html", "page.html"];
+    let measured = driver.run(&[&args[..], &lenient].concat()).exits(0).complains("h200 is a profile of");
+    assert!(measured.json()["cards"][0]["figures"][0]["noise_pct"].is_number());
+    assert!(driver.sandbox.read("page.html").contains("&lt;b&gt;"));
+
+    std::fs::remove_file(driver.sandbox.path("own.ron")).unwrap();
+    let again = driver.sandbox.run(&[&["validate", "--saved", "validation.json"], &lenient[..]].concat());
+    assert_eq!(again.exits(0).stdout, measured.stdout);
+}
+
+#[test]
+fn clusters_are_skipped_on_sm86_with_the_reason() {
+    let args = ["validate", "--device", "rtx3070-laptop", "--only", "clusters/placement"];
+    Stubbed::new()
+        .with("CARD", "sm86")
+        .run(&args)
+        .exits(1)
+        .prints("skipped clusters/placement: ")
+        .prints("9.0");
+}
+
+#[test]
+fn a_card_with_no_profile_is_told_to_calibrate() {
+    Stubbed::new().run(&["validate"]).exits(2).complains("cotenant calibrate -o card.ron");
+}
+
+#[test]
+fn own_scenarios_need_a_card() {
+    let sandbox = Sandbox::new();
+    Outcome::of(sandbox.command(&["validate", "detector"]).env("CUDA_VISIBLE_DEVICES", "")).exits(3);
+}
+
+#[test]
+fn files_that_are_not_saved_results_are_refused() {
+    let sandbox = Sandbox::new();
+    for (contents, complaint) in [
+        ("", "not a file of results"),
+        (r#"{"version": 1, "tenants": []}"#, "not a file of results"),
+        (r#"{"format": "cotenant-validation", "version": 99}"#, "newer cotenant"),
+        (r#"{"format": "cotenant-validation", "version": 1, "card"#, "line 1"),
+    ] {
+        sandbox.write("saved.json", contents);
+        sandbox
+            .run(&["validate", "--saved", "saved.json"])
+            .exits(2)
+            .complains("saved.json")
+            .complains(complaint);
+    }
+}
