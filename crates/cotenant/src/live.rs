@@ -11,5 +11,14 @@
 //! }
 //! # Ok::<(), cotenant::live::Error>(())
 //! ```
+//!
+//! A program under `cotenant exec --period 33ms` can also say exactly where its jobs begin and end:
+//!
+//! ```
+//! for frame in 0..3 {
+//!     let _job = cotenant::live::job();
+//!     println!("launching the kernels of frame {frame}");
+//! }
+//! ```
 
-pub use cotenant_live::{Claim, Error, Lease, Tenant};
+pub use cotenant_live::{Claim, Error, Job, Lease, Tenant, job};

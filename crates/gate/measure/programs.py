@@ -63,17 +63,11 @@ def training() -> Step:
     return step
 
 
-def stir(words: Any, size: "tl.constexpr") -> None:  # type: ignore[name-defined]  # noqa: F821
-    at = words + tl.program_id(0) * size + tl.arange(0, size)  # type: ignore[name-defined]  # noqa: F821
-    tl.store(at, tl.load(at) * 1664525 + 1013904223)  # type: ignore[name-defined]  # noqa: F821
-
-
 def triton() -> Step:
     import torch
-    import triton.language
+    from stir import kernel
 
-    globals()["tl"] = triton.language
-    kernel, words = triton.jit(stir), torch.arange(1 << 20, dtype=torch.int32, device="cuda")
+    words = torch.arange(1 << 20, dtype=torch.int32, device="cuda")
 
     def step() -> Any:
         for _ in range(20):

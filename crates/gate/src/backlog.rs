@@ -147,8 +147,7 @@ impl Backlog {
             while let Some(Mark { event, timing, .. }) = self.take_passed(index, now) {
                 if let Some(Timing { start, key, is_first, idle, call }) = timing {
                     if let Some(took) = driver::elapsed(start.handle, event.handle) {
-                        // A graph starts to run long before its launch call returns.
-                        timed(key, call, if idle > took / 2 { took.saturating_sub(idle) } else { took });
+                        timed(key, call, took.saturating_sub(idle));
                     }
                     self.guesses -= u32::from(is_first);
                     self.recycle(start);

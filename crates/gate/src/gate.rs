@@ -202,7 +202,10 @@ impl Gate {
             self.announce(&mut state);
         }
         if (wants_mark || start.is_some()) && !state.is_shut {
-            let (is_first, idle) = (estimate.samples == 0, now.saturating_sub(free));
+            // Once it has been uploaded, a graph starts to run long before its launch call returns.
+            let is_first = estimate.samples == 0;
+            let starts_early = matches!(launch.work, Work::Graph(_)) && !is_first;
+            let idle = if starts_early { 0 } else { now.saturating_sub(free) };
             let timing = start.map(|start| Timing { start, key, is_first, idle, call: noted });
             match timing {
                 Some(timing) if code != SUCCESS => state.backlog.recycle(timing.start),

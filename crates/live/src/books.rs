@@ -10,7 +10,7 @@ use crate::error::Doing;
 use crate::system::census::Tree;
 use crate::system::process::{self, Process};
 use crate::system::socket::{Lock, Place, open_own};
-use crate::{Error, Eviction};
+use crate::{Error, Eviction, Timing};
 
 const VERSION: u32 = 1;
 
@@ -42,6 +42,9 @@ pub struct Record {
     pub observed: Bytes,
     /// Present from before it is suspended until after it is resumed.
     pub frozen: Option<Frozen>,
+    /// Present if its launches pass gates.
+    #[serde(default)]
+    pub timing: Option<Timing>,
 }
 
 /// What it takes to resume a tenant.

@@ -11,13 +11,15 @@ mod error;
 mod exec;
 mod status;
 mod system;
+mod timing;
 mod wire;
 
-pub use client::{Claim, Lease, Tenant, status};
+pub use client::{Claim, Job, Lease, Tenant, job, status};
 pub use daemon::{Daemon, Preset, Settings};
 pub use error::Error;
 pub use exec::{Exec, exec};
-pub use status::{Figures, Status, TenantStatus};
+pub use status::{Figures, GateStatus, LatencyStatus, Status, TenantStatus};
+pub use timing::Timing;
 pub use wire::{Ask, Eviction};
 
 /// A systemd user unit that runs the daemon, with `@COMMAND@` where its command line goes.

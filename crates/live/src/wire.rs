@@ -8,7 +8,7 @@ use std::fmt;
 use cotenant_core::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Status};
+use crate::{Error, Status, Timing};
 
 /// Goes up only when an old client would be misunderstood.
 pub const VERSION: u32 = 1;
@@ -55,6 +55,9 @@ pub struct Ask {
     pub eviction: Option<Eviction>,
     /// Whether it evicts others to get in.
     pub may_evict: Option<bool>,
+    /// What it asks of the card's time. Only a tenant whose launches pass a gate has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timing: Option<Timing>,
 }
 
 impl Ask {
@@ -67,7 +70,7 @@ impl Ask {
                 "a tenant's name must be 1 to {MAX_NAME} bytes of text, with no control characters"
             )));
         }
-        Ok(())
+        self.timing.as_ref().map_or(Ok(()), Timing::check)
     }
 }
 
@@ -103,6 +106,14 @@ pub enum Request {
     Status {
         version: u32,
     },
+    /// One process's launch gate asks for its page.
+    Gate {
+        version: u32,
+        layout: u32,
+        name: String,
+    },
+    /// A gate has news on its page.
+    Ring,
     Lease,
     Done,
     Unloaded {
@@ -124,6 +135,8 @@ pub enum Reply {
         reason: String,
     },
     Granted,
+    /// Comes with the descriptor of a gate's page.
+    Mapped,
     Unload,
     Reload,
     /// For a supervisor to pass on to its user.

@@ -5,6 +5,7 @@ mod bug_reports;
 mod clients;
 mod eviction;
 mod exec;
+mod gate;
 mod leases;
 mod random;
 mod restarts;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 use cotenant_core::{Bytes, Gpu, Nanos, Scheduler, Setup, Timeouts, drive};
-use cotenant_live::{Daemon, Preset, SYSTEMD_UNIT, Settings};
+use cotenant_live::{Daemon, Preset, SYSTEMD_UNIT, Settings, Timing};
 use cotenant_report::LogWriter;
-use cotenant_scenario::Spec;
 use cotenant_scenario::quantity::{parse_bytes, parse_nanos};
+use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 use super::status::SocketArg;
 use super::{Failure, input, output};
@@ -18,7 +18,7 @@ const MIN_RESIDENCY: Nanos = Nanos::seconds(5);
 /// Resuming copies memory back at a few GB a second, and a card may hold a hundred.
 const RESUMPTION: Nanos = Nanos::seconds(600);
 
-/// Run the daemon that shares the card's memory among real programs
+/// Run the daemon that shares the card's memory and time among real programs
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// What tenants may hold together, as in `16GiB` [default: all that other programs leave]
@@ -105,14 +105,20 @@ impl Args {
                 release: self.release_timeout.unwrap_or(timeouts.release),
                 load: timeouts.load.max(RESUMPTION),
             },
-            presets: tenants
-                .map(|tenant| {
-                    (tenant.name.clone(), Preset { priority: tenant.priority, vram: tenant.vram.clone() })
-                })
-                .collect(),
+            presets: tenants.map(|tenant| (tenant.name.clone(), preset(tenant))).collect(),
             metrics: self.metrics,
         }
     }
+}
+
+fn preset(tenant: &TenantSpec) -> Preset {
+    let period = match tenant.arrivals {
+        Arrivals::Every { period, .. } if tenant.deadline.is_some() => Some(period),
+        _ => None,
+    };
+    let window = tenant.floor.map(|_| tenant.progress_window);
+    let timing = Timing { period, deadline: tenant.deadline, lead: None, floor: tenant.floor, window };
+    Preset { priority: tenant.priority, vram: tenant.vram.clone(), timing }
 }
 
 /// The unit, with this program's path, its arguments and the folder that they are relative to.

@@ -1,5 +1,6 @@
 //! The daemon's clients: `status`, the supervisor of `exec`, and programs that take leases.
 
+mod job;
 mod link;
 mod rescue;
 mod seat;
@@ -7,6 +8,7 @@ mod tenant;
 
 use std::path::Path;
 
+pub use self::job::{Job, job};
 pub(crate) use self::link::{Link, wait_for_any};
 pub(crate) use self::rescue::Standing;
 pub(crate) use self::seat::{Patience, Seat};

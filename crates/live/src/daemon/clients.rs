@@ -1,13 +1,13 @@
 //! Connections. No client can make the daemon wait, or hold more than a bounded amount of its memory.
 
-use std::io::{ErrorKind, Read};
-use std::os::fd::AsRawFd;
+use std::io::{ErrorKind, IoSlice, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use cotenant_core::{Nanos, TenantId};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
-use nix::sys::socket::{MsgFlags, send};
+use nix::sys::socket::{ControlMessage, MsgFlags, send, sendmsg};
 
 use crate::system::socket::Peer;
 use crate::wire::{self, MAX_REQUEST, Reply, Request};
@@ -27,6 +27,8 @@ pub enum Role {
     /// It waits for a status taken after this time.
     Inquirer(Nanos),
     Tenant(TenantId),
+    /// The launch gate in one of this tenant's processes.
+    Gate(TenantId),
     /// Under `--observe`, it runs although it would have been refused.
     Unbooked,
 }
@@ -41,6 +43,8 @@ pub struct Client {
     pub unloads: bool,
     inbox: Vec<u8>,
     outbox: Vec<u8>,
+    /// Goes out with the next reply.
+    parcel: Option<OwnedFd>,
     /// When it came or last sent a whole line.
     heard: Nanos,
     /// Since when a part of a line has waited for its end.
@@ -109,7 +113,15 @@ impl Client {
 
     /// Writes what the socket takes, and says whether the connection goes on.
     fn flush(&mut self, now: Nanos, id: ClientId, epoll: &Epoll) -> bool {
-        match send(self.stream.as_raw_fd(), &self.outbox, MsgFlags::MSG_NOSIGNAL) {
+        let (socket, flags) = (self.stream.as_raw_fd(), MsgFlags::MSG_NOSIGNAL);
+        let sent = match self.parcel.take() {
+            Some(parcel) => {
+                let enclosed = [ControlMessage::ScmRights(&[parcel.as_raw_fd()])];
+                sendmsg::<()>(socket, &[IoSlice::new(&self.outbox)], &enclosed, flags, None)
+            }
+            None => send(socket, &self.outbox, flags),
+        };
+        match sent {
             Ok(count) => drop(self.outbox.drain(..count)),
             Err(Errno::EAGAIN | Errno::EINTR) => {}
             Err(_) => return false,
@@ -148,6 +160,7 @@ impl Clients {
             unloads: false,
             inbox: Vec::new(),
             outbox: Vec::new(),
+            parcel: None,
             heard: now,
             partial: None,
             blocked: None,
@@ -178,6 +191,14 @@ impl Clients {
             wire::encode(reply, &mut client.outbox);
             self.unflushed.push(id);
         }
+    }
+
+    /// Gives a gate its role and its page.
+    pub fn hand_over(&mut self, id: ClientId, role: Role, page: OwnedFd) {
+        if let Some(client) = self.get_mut(id) {
+            (client.role, client.parcel) = (role, Some(page));
+        }
+        self.send(id, &Reply::Mapped);
     }
 
     /// Queues a last reply.

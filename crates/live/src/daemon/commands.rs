@@ -22,9 +22,10 @@ impl Daemon {
             return;
         }
         match command {
+            Command::Run(grant) if self.gates.has(tenant) => self.gates.grant(grant, self.now),
             Command::Run(grant) => self.grant(grant),
             Command::Load { .. } => self.load(tenant),
-            Command::Release { cause, .. } => self.release(tenant, *cause),
+            Command::Release { cause, .. } => self.release_after_leases(tenant, *cause),
             Command::Note { note, .. } => self.take_note(tenant, note),
         }
     }
@@ -104,6 +105,8 @@ impl Daemon {
             Note::Refused { cause } => self.refuse(id, cause),
             Note::Draining { by } => self.tenants[id].draining = Some(by),
             Note::Spared => self.spare(id),
+            Note::Standing { until } => self.gates.set_standing(id, until),
+            Note::Dropped { .. } if self.gates.has(id) => self.gates.job_dropped(id),
             Note::Dropped { job, .. } => self.job_dropped(id, job),
             Note::ReleaseOverdue => {
                 self.announce(id, "has not freed its memory in time, and stays charged for it")
@@ -114,7 +117,7 @@ impl Daemon {
                 }
                 self.forget(id);
             }
-            Note::Renewed { .. } | Note::Completed { .. } | Note::Standing { .. } => {}
+            Note::Renewed { .. } | Note::Completed { .. } => {}
         }
     }
 

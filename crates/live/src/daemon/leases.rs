@@ -1,6 +1,8 @@
 //! Leases. To the scheduler one is a job: it arrives, is granted, and finishes.
+//!
+//! A gated tenant's jobs are its launches, so the daemon keeps its leases, and holds back its eviction for them.
 
-use cotenant_core::{Event, Grant, JobId, Losses, Ratio, TenantId};
+use cotenant_core::{Event, Grant, JobId, Losses, Nanos, Ratio, ReleaseCause, TenantId};
 
 use super::Daemon;
 use super::clients::ClientId;
@@ -16,6 +18,10 @@ impl Daemon {
         }
         if jobs.holders.contains(&client) || jobs.waiters.contains(&client) {
             return Err("a connection holds one lease at a time".into());
+        }
+        if self.gates.has(id) {
+            jobs.waiters.push(client);
+            return Ok(());
         }
         // A draining tenant's job takes on no more leases, or a busy one would never end.
         let joins_job = !jobs.grants.is_empty() && tenant.draining.is_none();
@@ -82,6 +88,40 @@ impl Daemon {
         if jobs.holders.is_empty() {
             self.finish_grants(id);
         }
+    }
+
+    pub(super) fn release_after_leases(&mut self, id: TenantId, cause: ReleaseCause) {
+        let tenant = &mut self.tenants[id];
+        let is_leased = self.gates.has(id) && !tenant.jobs.holders.is_empty() && !self.settings.observe;
+        match (tenant.jobs.deferred.take(), cause) {
+            (None, ReleaseCause::EvictedFor(other)) if is_leased && tenant.is_resident() => {
+                tenant.draining = Some(other);
+                tenant.jobs.deferred = Some((cause, self.now + self.settings.timeouts.drain));
+            }
+            (earlier, _) => {
+                earlier.into_iter().map(|it| it.0).chain([cause]).for_each(|it| self.release(id, it))
+            }
+        }
+    }
+
+    /// Grants gated tenants' leases and lets their evictions go ahead; returns when to be called again.
+    pub(super) fn tend_gated_leases(&mut self) -> Nanos {
+        let (mut wake, mut due) = (Nanos::MAX, Vec::new());
+        for id in self.gates.ids() {
+            let tenant = &mut self.tenants[id];
+            let has_memory = tenant.is_running() && tenant.record.frozen.is_none() || self.settings.observe;
+            let jobs = &mut tenant.jobs;
+            for client in jobs.waiters.extract_if(.., |_| has_memory) {
+                jobs.holders.push(client);
+                self.clients.send(client, &Reply::Granted);
+            }
+            let is_due =
+                |&mut (_, limit): &mut _| jobs.holders.is_empty() || tenant.leaving || limit <= self.now;
+            due.extend(jobs.deferred.take_if(is_due).map(|(cause, _)| (id, cause)));
+            wake = wake.min(jobs.deferred.map_or(Nanos::MAX, |(_, limit)| limit));
+        }
+        due.into_iter().for_each(|(id, cause)| self.release(id, cause));
+        wake
     }
 
     pub(super) fn finish_grants(&mut self, tenant: TenantId) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::errands::spawn;
 use crate::error::Doing;
 use crate::system::socket::Place;
-use crate::{Error, Figures, Status, TenantStatus, client};
+use crate::{Error, Figures, GateStatus, Status, TenantStatus, client};
 
 const THREADS: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -116,6 +116,16 @@ fn render(status: &Status) -> String {
     );
     family("tenant_leases", "Leases that a tenant holds.", each(&|tenant| Some(tenant.leases as u64)));
     family("tenant_evictions_total", "Evictions of a tenant.", each(&|tenant| Some(tenant.evictions)));
+    let gates = |value: fn(&GateStatus) -> Option<u64>| each(&|tenant| value(tenant.gate.as_ref()?));
+    family("tenant_launches_total", "Launches through a tenant's gates.", gates(|gate| Some(gate.launches)));
+    family("tenant_held_launches_total", "Those that had to wait.", gates(|gate| Some(gate.held)));
+    family("tenant_jobs_total", "A foreground tenant's jobs.", gates(|gate| gate.jobs));
+    family("tenant_deadline_misses_total", "Those that were late.", gates(|gate| gate.deadline_misses));
+    family(
+        "tenant_alerts",
+        "Causes that break a promise of time.",
+        each(&|tenant| Some(tenant.alerts.len() as u64)),
+    );
     text
 }
 

@@ -3,6 +3,7 @@
 mod clients;
 mod commands;
 mod errands;
+mod gates;
 mod leases;
 mod ledger;
 mod metrics;
@@ -14,17 +15,19 @@ mod surveys;
 mod tenant;
 
 use std::fs;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use cotenant_core::{Bytes, Card, Command, Event, Findings, Gpu, GpuError, Nanos, Setup, SmCount};
 use nix::errno::Errno;
-use nix::poll::PollTimeout;
+use nix::poll::{PollFd, PollFlags, PollTimeout, ppoll};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use nix::sys::signalfd::SignalFd;
 
 use self::clients::{ClientId, Clients};
 use self::errands::{Errands, Journal, Outcome};
+use self::gates::{Gates, HANDOVER};
 use self::ledger::Ledger;
 pub use self::start::{Preset, Settings};
 use self::surveys::Timetable;
@@ -70,6 +73,7 @@ pub struct Daemon {
     now: Nanos,
     clients: Clients,
     tenants: Tenants,
+    gates: Gates,
     ledger: Ledger,
     timetable: Timetable,
     /// What the governor has yet to hear.
@@ -114,6 +118,7 @@ impl Daemon {
     fn run_until(&mut self, until: Nanos) -> Result<(), Error> {
         self.explain_waits();
         loop {
+            let turns = self.tend_gates();
             self.commit()?;
             if !self.events.is_empty() {
                 return Ok(());
@@ -123,7 +128,7 @@ impl Daemon {
                 continue;
             }
             let chores = self.keep_time();
-            self.poll(until.min(chores))?;
+            self.poll(until.min(chores).min(turns))?;
             if !self.events.is_empty() || self.now >= until || self.closed {
                 return Ok(());
             }
@@ -131,7 +136,13 @@ impl Daemon {
     }
 
     fn poll(&mut self, until: Nanos) -> Result<(), Error> {
-        let millis = (until - self.clock()).0.div_ceil(1_000_000);
+        let mut millis = (until - self.clock()).0.div_ceil(1_000_000);
+        if self.gates.is_timing() {
+            // epoll counts in milliseconds, which is longer than a slice.
+            let limit = Duration::from_nanos((until - self.clock()).0).into();
+            let _ = ppoll(&mut [PollFd::new(self.epoll.0.as_fd(), PollFlags::POLLIN)], Some(limit), None);
+            millis = 0;
+        }
         let mut ready = [EpollEvent::empty(); 64];
         let count = match self.epoll.wait(&mut ready, PollTimeout::from(millis.min(60_000) as u16)) {
             Err(Errno::EINTR) => 0,
@@ -177,6 +188,7 @@ impl Daemon {
     fn wind_up(&mut self) -> Result<(), Error> {
         let _ = fs::remove_file(self.place.socket());
         self.closed = true;
+        self.gates.open_all();
         self.await_errands()?;
         for id in self.tenants.ids() {
             let tenant = &mut self.tenants[id];
@@ -224,7 +236,7 @@ impl Gpu for Daemon {
             sms: SmCount::ZERO,
             free: self.capacity,
             contexts: Bytes::ZERO,
-            handover: Nanos::ZERO,
+            handover: HANDOVER,
             tenants: Vec::new(),
             warnings: self.warnings.clone(),
         })

@@ -1,6 +1,6 @@
 //! The books in words and figures.
 
-use cotenant_core::{Bytes, WaitCause};
+use cotenant_core::{Bytes, TenantId, WaitCause};
 
 use super::Daemon;
 use super::tenant::{Phase, Tenant};
@@ -14,8 +14,7 @@ impl Daemon {
     pub(super) fn status(&self) -> Status {
         let used: Bytes = self.tenants.all().map(|tenant| tenant.record.charge()).sum();
         let limit = self.budget.min(self.capacity - self.ledger.outsiders);
-        let shown =
-            self.tenants.ids().into_iter().map(|id| &self.tenants[id]).filter(|tenant| tenant.is_declared());
+        let shown = self.tenants.ids().into_iter().filter(|&id| self.tenants[id].is_declared());
         let totals = self.totals_warning().map(str::to_owned);
         Status {
             version: VERSION,
@@ -28,12 +27,13 @@ impl Daemon {
             outsiders_mib: self.ledger.outsiders.as_mib(),
             evictions: self.evictions,
             refusals: self.refusals,
-            tenants: shown.map(|tenant| self.tenant_status(tenant)).collect(),
+            tenants: shown.map(|id| self.tenant_status(id)).collect(),
             warnings: self.warnings.iter().cloned().chain(totals).collect(),
         }
     }
 
-    fn tenant_status(&self, tenant: &Tenant) -> TenantStatus {
+    fn tenant_status(&self, id: TenantId) -> TenantStatus {
+        let tenant = &self.tenants[id];
         let record = &tenant.record;
         let is_seen = self.ledger.figures() == Figures::PerProcess;
         TenantStatus {
@@ -50,6 +50,8 @@ impl Daemon {
             leases: tenant.jobs.holders.len(),
             evictions: tenant.evictions,
             pids: record.workers().map(|worker| worker.pid).collect(),
+            gate: self.gates.status(id),
+            alerts: self.alerts(id),
         }
     }
 

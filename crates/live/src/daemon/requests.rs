@@ -79,6 +79,12 @@ impl Daemon {
                 check_version(version)?;
                 return self.attach(id, peer, &name, unloads);
             }
+            (Request::Gate { version, layout, name }, Role::Visitor) => {
+                check_version(version)?;
+                self.connect_gate(id, peer, &name, layout);
+            }
+            // Every waking looks at the pages.
+            (Request::Ring, Role::Gate(_)) => {}
             (Request::Leave, Role::Tenant(_)) => {
                 return Err("only the connection that joined can leave".into());
             }
@@ -120,7 +126,8 @@ impl Daemon {
 
     fn record(&self, tree: Tree, join: &Join) -> Record {
         let ask = &join.ask;
-        let Preset { priority, vram } = self.settings.presets.get(&ask.name).cloned().unwrap_or_default();
+        let Preset { priority, vram, timing } =
+            self.settings.presets.get(&ask.name).cloned().unwrap_or_default();
         let requested = ask.vram.unwrap_or(vram.bytes);
         // The books that would say whether it was suspended are lost, so it is resumed to be sure.
         let doubt = (join.running && self.suspender.is_ok())
@@ -141,15 +148,22 @@ impl Daemon {
             reserved: join.running,
             observed: Bytes::ZERO,
             frozen: doubt,
+            timing: ask.timing.map(|asked| asked.or(timing)),
         }
     }
 
-    fn attach(&mut self, client: ClientId, peer: Peer, name: &str, unloads: bool) -> Result<(), String> {
+    /// The tenant called `name`, if it runs as the peer's user.
+    pub(super) fn tenant_of(&self, peer: Peer, name: &str) -> Option<TenantId> {
         let found = self.tenants.iter().find(|(_, tenant)| {
             let is_present = tenant.admitted && tenant.is_declared() && !tenant.leaving;
             is_present && tenant.record.name == name && tenant.record.tree.user == peer.user
         });
-        let (id, _) = found.ok_or_else(|| format!("this user has no tenant called {name:?}"))?;
+        found.map(|(id, _)| id)
+    }
+
+    fn attach(&mut self, client: ClientId, peer: Peer, name: &str, unloads: bool) -> Result<(), String> {
+        let id =
+            self.tenant_of(peer, name).ok_or_else(|| format!("this user has no tenant called {name:?}"))?;
         self.link(client, id, unloads, false);
         Ok(())
     }
@@ -198,7 +212,7 @@ impl Daemon {
     pub(super) fn forget(&mut self, id: TenantId) {
         let Some(tenant) = self.tenants.remove(id) else { return };
         self.unsaved |= tenant.admitted && !tenant.leaving;
-        for id in tenant.clients {
+        for id in tenant.clients.into_iter().chain(self.gates.forget(id)) {
             if let Some(client) = self.clients.get_mut(id) {
                 client.role = Role::Visitor;
             }
@@ -214,7 +228,11 @@ impl Daemon {
     /// A tenant that has been admitted outlives its connections: its processes may hold memory.
     fn detach(&mut self, id: ClientId) {
         let Some(client) = self.clients.get_mut(id) else { return };
-        let Role::Tenant(tenant) = std::mem::replace(&mut client.role, Role::Visitor) else { return };
+        let tenant = match std::mem::replace(&mut client.role, Role::Visitor) {
+            Role::Tenant(tenant) => tenant,
+            Role::Gate(tenant) => return self.disconnect_gate(tenant, id),
+            _ => return,
+        };
         self.tenants[tenant].clients.retain(|&other| other != id);
         self.end_lease(tenant, id);
         if self.tenants[tenant].admitted {

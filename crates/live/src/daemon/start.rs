@@ -14,8 +14,8 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::errands::{Errands, Journal, Surveyor};
+use super::gates::HANDOVER;
 use super::{BELL, Daemon, LISTENER, SIGNALS, metrics};
-use crate::Error;
 use crate::books::Books;
 use crate::driver::checkpoint::Checkpoints;
 use crate::driver::nvml::Nvml;
@@ -23,6 +23,7 @@ use crate::driver::suspension::Suspender;
 use crate::error::Doing;
 use crate::system::process;
 use crate::system::socket::{Place, group_id};
+use crate::{Error, Timing};
 
 const MAX_CLIENTS: u64 = 4096;
 /// For the books, /proc, the driver and metrics.
@@ -60,6 +61,8 @@ pub struct Preset {
     pub priority: i32,
     /// Its claim on memory.
     pub vram: VramTerms,
+    /// Its claim on time, if it is gated.
+    pub timing: Timing,
 }
 
 impl Daemon {
@@ -113,6 +116,7 @@ impl Daemon {
             now: Nanos::ZERO,
             clients: Default::default(),
             tenants: Default::default(),
+            gates: Default::default(),
             ledger: Default::default(),
             timetable: Default::default(),
             events: Vec::new(),
@@ -148,7 +152,7 @@ impl Daemon {
             device: self.device.clone().unwrap_or_else(|| "no device".into()),
             sms: SmCount::ZERO,
             seed: 0,
-            config: Config { policy: Policy::Native, slice: Config::SLICE, handover: Nanos::ZERO, vram },
+            config: Config { policy: Policy::Sliced, slice: Config::SLICE, handover: HANDOVER, vram },
             warnings: self.warnings.clone(),
         }
     }

@@ -227,7 +227,8 @@ impl Daemon {
         let (returns, resident) = (tenant.admitted, tenant.record.reserved);
         self.tenants[id].pinned = self.pin_reason(id);
         self.tenants[id].phase = if resident { Phase::Resident } else { Phase::Absent };
-        self.events.push(Event::Declared { tenant: id, terms: Box::new(self.tenants[id].terms()) });
+        let terms = Box::new(self.gates.declare(id, &self.tenants[id]));
+        self.events.push(Event::Declared { tenant: id, terms });
         if returns {
             self.adopt(id, resident);
         } else {

@@ -1,7 +1,8 @@
 //! What the daemon knows of one tenant. Its phase mirrors the governor's commands; it decides nothing.
 
 use cotenant_core::{
-    Bytes, GrantId, JobId, Nanos, PieceRun, Queue, Rhythm, SmCount, TenantId, Terms, VramTerms, WaitCause,
+    Bytes, GrantId, JobId, Nanos, PieceRun, Queue, ReleaseCause, Rhythm, SmCount, TenantId, Terms, VramTerms,
+    WaitCause,
 };
 
 use super::clients::ClientId;
@@ -67,6 +68,8 @@ pub struct Jobs {
     pub grants: Vec<GrantId>,
     pub holders: Vec<ClientId>,
     pub waiters: Vec<ClientId>,
+    /// For a gated tenant: an eviction that waits for the holders, and until when.
+    pub deferred: Option<(ReleaseCause, Nanos)>,
 }
 
 impl Tenant {
@@ -97,6 +100,15 @@ impl Tenant {
 
     pub fn is_declared(&self) -> bool {
         !matches!(self.phase, Phase::Asking { .. })
+    }
+
+    pub fn is_resident(&self) -> bool {
+        matches!(self.phase, Phase::Resident)
+    }
+
+    /// Whether it has its memory and will keep it. Any other's gates stand open, so that it can finish or unload.
+    pub fn is_running(&self) -> bool {
+        self.is_resident() && self.draining.is_none() && !self.leaving
     }
 
     pub fn is_releasing(&self) -> bool {

@@ -7,12 +7,13 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Instant, SystemTime};
 
+use cotenant_gate::RECORD_VARIABLE;
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, geteuid};
 
-use super::{Channel, Exec, Reaped, Word, reap};
+use super::{Channel, Exec, Reaped, Word, preload, reap};
 use crate::Error;
 use crate::client::{Patience, Seat, Standing, TENANT_VARIABLE};
 use crate::error::Doing;
@@ -30,6 +31,8 @@ struct Keeper<'a> {
     mask: SigSet,
     mark: String,
     say: fn(&str),
+    /// What the command alone finds in its environment.
+    gate: Vec<(&'static str, OsString)>,
     /// The command, until it is reaped.
     command: Option<Pid>,
     /// An unload or reload command, until it is reaped.
@@ -54,7 +57,8 @@ pub fn run(
     let stops: SigSet = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU].into_iter().collect();
     stops.thread_block().doing("block signals")?;
     let mark = format!("{}.{}", Pid::this(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
-    let join = Join {
+    let gate = gate_environment(exec, say)?;
+    let mut join = Join {
         version: VERSION,
         ask: exec.ask.clone(),
         unloads: exec.unload.is_some(),
@@ -62,16 +66,41 @@ pub fn run(
         mark: Some(mark.clone()),
         running: false,
     };
-    let seat = Seat::take(place, exec.ask.name.clone(), Request::Join(Box::new(join)))?;
-    let mut keeper = Keeper { exec, seat, signals, front, mask, mark, say, command: None, helper: None };
+    let seat = match Seat::take(place.clone(), exec.ask.name.clone(), Request::Join(Box::new(join.clone()))) {
+        Err(Error::NoDaemon { .. }) if exec.record.is_some() => {
+            say("no daemon answers, so the command is recorded without one");
+            join.running = true;
+            Seat::unconnected(place, exec.ask.name.clone(), Request::Join(Box::new(join)))
+        }
+        seat => seat?,
+    };
+    let mut keeper =
+        Keeper { exec, seat, signals, front, mask, mark, say, gate, command: None, helper: None };
     let code = keeper.await_admission().transpose().unwrap_or_else(|| keeper.supervise());
     keeper.seat.leave(say);
     code
 }
 
+/// A command that has asked for nothing of the gate can do without it.
+fn gate_environment(exec: &Exec, say: fn(&str)) -> Result<Vec<(&'static str, OsString)>, Error> {
+    let Some(timing) = exec.ask.timing else { return Ok(Vec::new()) };
+    let record = exec.record.clone().map(|folder| (RECORD_VARIABLE, folder.into()));
+    match preload::environment(&exec.ask.name) {
+        Ok(variables) => Ok(variables.into_iter().chain(record).collect()),
+        Err(error) if timing.is_empty() && record.is_none() => {
+            say(&format!("the command runs without the launch gate: {error}"));
+            Ok(Vec::new())
+        }
+        Err(error) => Err(Error::Invalid(format!("cannot preload the launch gate: {error}"))),
+    }
+}
+
 impl Keeper<'_> {
     /// Nothing once admitted; an exit code if a signal or the front's death ends the wait.
     fn await_admission(&mut self) -> Result<Option<u8>, Error> {
+        if self.seat.is_running() {
+            return Ok(None);
+        }
         let mut patience = Patience::new(self.exec.patience);
         loop {
             while let Some(Word::Pass(number) | Word::Saw(number)) = self.front.receive() {
@@ -109,7 +138,9 @@ impl Keeper<'_> {
     }
 
     fn supervise(&mut self) -> Result<u8, Error> {
-        let command = self.spawn(self.command_for(&self.exec.command))?;
+        let mut command = self.command_for(&self.exec.command);
+        command.envs(std::mem::take(&mut self.gate));
+        let command = self.spawn(command)?;
         self.command = Some(command);
         self.front.send(Word::Started(command.as_raw()));
         // A reader of the command's output must see its end when the command closes it.

@@ -7,6 +7,7 @@
 
 mod front;
 mod keeper;
+mod preload;
 
 use std::ffi::OsString;
 use std::io::{Read, Write};
@@ -37,7 +38,7 @@ const PASSED_ON: [Signal; 8] = {
 pub struct Exec {
     /// The daemon's socket, if not the default.
     pub socket: Option<PathBuf>,
-    /// What it asks for.
+    /// What it asks for; the command gets a launch gate if that includes a timing.
     pub ask: Ask,
     /// How long it waits for room; for ever if absent.
     pub patience: Option<Duration>,
@@ -47,6 +48,8 @@ pub struct Exec {
     pub unload: Option<Vec<OsString>>,
     /// Run when it has room again after an unload.
     pub reload: Option<Vec<OsString>>,
+    /// The folder in which its gates record their launches. A recording needs no daemon.
+    pub record: Option<PathBuf>,
 }
 
 /// Runs the command once it is admitted, and returns its exit code; messages for the user go to `say`.

@@ -3,4 +3,5 @@
 pub mod census;
 pub mod host_memory;
 pub mod process;
+pub mod shared_page;
 pub mod socket;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+pub use cotenant_gate::SOCKET_VARIABLE;
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -19,8 +20,6 @@ use super::process::Process;
 use crate::Error;
 use crate::error::Doing;
 
-/// Names the socket where no option does.
-pub const SOCKET_VARIABLE: &str = "COTENANT_SOCKET";
 /// A client that resumes itself holds the lock for as long as that takes.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -142,7 +141,7 @@ pub fn open_own(path: &Path, options: &mut OpenOptions) -> Result<File, Error> {
     check_own(path, &file.metadata().doing(&opening)?).map(|()| file)
 }
 
-fn check_own(path: &Path, found: &fs::Metadata) -> Result<(), Error> {
+pub fn check_own(path: &Path, found: &fs::Metadata) -> Result<(), Error> {
     if found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0 {
         return Ok(());
     }

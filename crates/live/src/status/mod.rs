@@ -1,11 +1,14 @@
 //! The daemon's books as `status` shows them.
 
+mod gates;
+
 use std::fmt;
 
 use comfy_table::{CellAlignment, Table, presets};
 use cotenant_core::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use self::gates::{GateStatus, LatencyStatus};
 use crate::Eviction;
 
 /// Who holds what, and who waits.
@@ -81,6 +84,10 @@ pub struct TenantStatus {
     pub evictions: u64,
     /// Its processes, but for a supervisor.
     pub pids: Vec<i32>,
+    /// What its launch gates have seen, if it has any.
+    pub gate: Option<GateStatus>,
+    /// What keeps a deadline or a floor from holding; each reads on from the tenant's name.
+    pub alerts: Vec<String>,
 }
 
 impl Status {
@@ -123,7 +130,11 @@ impl fmt::Display for Status {
         } else {
             writeln!(f, "\n\n{}\n", self.table().trim_fmt())?;
         }
+        if let Some(table) = gates::table(&self.tenants) {
+            writeln!(f, "{}\n", table.trim_fmt())?;
+        }
         for tenant in &self.tenants {
+            tenant.alerts.iter().try_for_each(|alert| writeln!(f, "WARNING: {} {alert}", tenant.name))?;
             if let Some(reason) = &tenant.waiting {
                 writeln!(f, "{} waits: {reason}", tenant.name)?;
             }

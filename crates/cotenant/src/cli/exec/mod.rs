@@ -1,18 +1,21 @@
 //! `cotenant exec`
 
-use std::ffi::OsString;
-use std::path::Path;
+mod recording;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::ValueHint;
-use cotenant_core::{Bytes, Nanos};
-use cotenant_live::{Ask, Eviction, Exec};
+use cotenant_core::{Bytes, Nanos, Ratio};
+use cotenant_live::{Ask, Eviction, Exec, Timing};
 use cotenant_scenario::quantity::{parse_bytes, parse_nanos};
 
+use self::recording::Recording;
 use super::status::SocketArg;
 use super::{Failure, output};
 
-/// Run a program once the daemon has reserved its memory
+/// Run a program with its memory reserved, and its deadline or its floor kept
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exits with the command's code, or with 1 if it is not admitted.")]
 pub struct Args {
@@ -49,6 +52,29 @@ pub struct Args {
     /// Be evicted by suspension even if the daemon's scenario pins this name
     #[arg(long, group = "method", help_heading = EVICTION)]
     suspend: bool,
+    /// It is foreground, and starts a job this often, as in `33ms`
+    #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
+    period: Option<Nanos>,
+    /// It is foreground, and each job must end within this time [default: the period]
+    #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
+    deadline: Option<Nanos>,
+    /// Clear the card this long before each periodic job; more lets a card at its power cap regain its clock [default: 1ms]
+    #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
+    lead: Option<Nanos>,
+    /// It is background, and keeps this share of its progress alone in every window
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_negative_numbers = true,
+        conflicts_with_all = ["period", "deadline", "lead"], help_heading = TIME)]
+    minimum_background_progress_pct: Option<Ratio>,
+    /// That window [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
+    progress_window: Option<Nanos>,
+    /// Write its typical job here when it ends, as a workload for scenarios; needs no daemon
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = TIME)]
+    record: Option<PathBuf>,
+    /// Preload no launch gate: only its memory is governed
+    #[arg(long, help_heading = TIME,
+        conflicts_with_all = ["period", "deadline", "lead", "minimum_background_progress_pct", "progress_window", "record"])]
+    no_gate: bool,
     #[command(flatten)]
     socket: SocketArg,
     /// The program and its arguments
@@ -57,6 +83,12 @@ pub struct Args {
 }
 
 const EVICTION: &str = "How it is evicted";
+const TIME: &str = "Its share of the card's time";
+
+fn parse_percent(text: &str) -> Result<Ratio, &'static str> {
+    let percent = text.trim_end_matches('%').parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+    percent.map(|percent: f64| Ratio::from_f64(percent / 100.0)).ok_or("expected a number from 0 to 100")
+}
 
 #[derive(Clone, Debug)]
 struct Words(Vec<OsString>);
@@ -77,14 +109,25 @@ pub fn run(args: Args) -> Result<(), Failure> {
         (args.terminate, Eviction::Terminate),
         (args.suspend, Eviction::Suspend),
     ];
+    let timing = Timing {
+        period: args.period,
+        deadline: args.deadline,
+        lead: args.lead,
+        floor: args.minimum_background_progress_pct,
+        window: args.progress_window,
+    };
+    let recording = args.record.map(|file| Recording::prepare(file, &args.command[0])).transpose()?;
     let exec = Exec {
         socket: args.socket.path,
         ask: Ask {
-            name: args.name.unwrap_or_else(|| default_name(&args.command[0])),
+            name: args
+                .name
+                .unwrap_or_else(|| format!("{}-{}", plain_name(&args.command[0]), std::process::id())),
             vram: args.vram,
             priority: args.priority,
             eviction: methods.into_iter().find_map(|(chosen, method)| chosen.then_some(method)),
             may_evict: args.no_evict.then_some(false),
+            timing: (!args.no_gate).then_some(timing),
         },
         patience: args
             .timeout
@@ -93,16 +136,17 @@ pub fn run(args: Args) -> Result<(), Failure> {
         command: args.command,
         unload: args.unload.map(|words| words.0),
         reload: args.reload.map(|words| words.0),
+        record: recording.as_ref().map(|recording| recording.folder().to_owned()),
     };
-    match cotenant_live::exec(&exec, |message| output::note(format_args!("cotenant: {message}")))? {
-        0 => Ok(()),
+    let ended = cotenant_live::exec(&exec, |message| output::note(format_args!("cotenant: {message}")));
+    let recorded = recording.map_or(Ok(()), |recording| recording.finish(ended.as_ref().ok().copied()));
+    match ended? {
+        0 => recorded,
         code => Err(Failure::Silent(code)),
     }
 }
 
-fn default_name(program: &OsString) -> String {
+fn plain_name(program: &OsStr) -> String {
     let file = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
-    let plain: String =
-        file.chars().filter(|&c| c.is_alphanumeric() || c.is_ascii_punctuation()).take(24).collect();
-    format!("{plain}-{}", std::process::id())
+    file.chars().filter(|&c| c.is_alphanumeric() || c.is_ascii_punctuation()).take(24).collect()
 }

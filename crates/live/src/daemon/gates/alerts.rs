@@ -1,0 +1,97 @@
+//! What stands in the way of a deadline or a floor, and no schedule can mend.
+
+use cotenant_core::{Nanos, TenantId};
+
+use super::gated::Gated;
+use super::turns::HANDOVER;
+use crate::daemon::Daemon;
+
+/// Between reviews. An alert is raised at the second that finds its cause, since gates take a moment to
+/// find a restarted daemon.
+const REVIEW: Nanos = Nanos::millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Alert {
+    Bypass,
+    TooLong,
+}
+
+/// How long a cause has lasted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Suspected,
+    Raised(String),
+}
+
+impl Daemon {
+    pub(super) fn review_alerts(&mut self) {
+        if self.now < self.gates.review {
+            return;
+        }
+        self.gates.review = self.now + REVIEW;
+        let is_promised = self.gates.tenants.values().any(|gated| gated.timing.is_promised());
+        let earlier = std::mem::take(&mut self.gates.alerts);
+        for id in self.tenants.ids() {
+            let matters = is_promised || self.gates.tenants.contains_key(&id);
+            let causes =
+                [(Alert::Bypass, self.bypass(id).filter(|_| matters)), (Alert::TooLong, self.too_long(id))];
+            for (alert, text) in causes.into_iter().filter_map(|(alert, text)| Some((alert, text?))) {
+                let before = earlier.get(&(id, alert));
+                if before == Some(&Stage::Suspected) && is_promised {
+                    self.announce(id, &text);
+                }
+                self.gates
+                    .alerts
+                    .insert((id, alert), before.map_or(Stage::Suspected, |_| Stage::Raised(text)));
+            }
+        }
+    }
+
+    pub(in crate::daemon) fn alerts(&self, id: TenantId) -> Vec<String> {
+        let stages = [Alert::Bypass, Alert::TooLong].map(|alert| self.gates.alerts.get(&(id, alert)));
+        let text = |stage| if let Some(Stage::Raised(text)) = stage { Some(text.clone()) } else { None };
+        stages.into_iter().filter_map(|stage| text(stage.cloned())).collect()
+    }
+
+    fn bypass(&self, id: TenantId) -> Option<String> {
+        let (tenant, gated) = (&self.tenants[id], self.gates.tenants.get(&id));
+        let has_gate = |process| {
+            gated.is_some_and(|gated| gated.ports.iter().any(|(_, port)| port.process == Some(process)))
+        };
+        let process = tenant.on_card.iter().find(|&&process| !has_gate(process) && process.is_alive())?;
+        let why = match gated {
+            Some(_) => "it is linked statically, has lost LD_PRELOAD, or does not use CUDA",
+            None => "it was started without one",
+        };
+        tenant.is_running().then(|| {
+            format!("uses the GPU without passing the gate (pid {}: {why}), so no deadline or floor holds against it", process.pid)
+        })
+    }
+
+    fn too_long(&self, id: TenantId) -> Option<String> {
+        let gated = self.gates.tenants.get(&id)?;
+        let longest = gated.figures.longest();
+        let has = format!("has a single kernel or graph of {longest}");
+        if let Some(deadline) = gated.timing.deadline().filter(|&deadline| longest > deadline) {
+            return Some(format!("{has}, which is longer than its own deadline of {deadline}"));
+        }
+        let priority = |id: TenantId| self.tenants[id].record.priority;
+        let others = self.gates.tenants.iter().filter(|&(&other, with)| {
+            other != id
+                && !with.ports.is_empty()
+                && (!gated.is_foreground() || priority(other) >= priority(id))
+        });
+        let (room, &other) = others.filter_map(|(other, with)| Some((room_left(with)?, other))).min()?;
+        let name = &self.tenants[other].record.name;
+        let waits = self.gates.tenants[&other].timing.period.is_some() && !gated.timing.is_promised();
+        let outcome = if waits { "so it starves" } else { "so deadlines will be missed" };
+        (longest > room)
+            .then(|| format!("{has}, but {name} leaves room for {room}, {outcome}; launch shorter ones"))
+    }
+}
+
+/// The longest launch of another's that a foreground tenant can bear; nothing if it overloads the card by itself.
+fn room_left(gated: &Gated) -> Option<Nanos> {
+    let span = gated.timing.period.map(|period| period - gated.timing.lead()).or(gated.timing.deadline)?;
+    Some(span - gated.figures.typical_job() - HANDOVER).filter(|room| !room.is_zero())
+}

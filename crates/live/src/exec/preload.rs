@@ -1,0 +1,100 @@
+//! Putting the gate where the dynamic loader can read it, and nobody else can change it.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::{env, process};
+
+use cotenant_gate::{GREETING_VARIABLE, LAYOUT, LIBRARY};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::geteuid;
+
+use crate::Error;
+use crate::error::Doing;
+use crate::system::socket::{check_own, open_own};
+use crate::wire::{Request, VERSION};
+
+/// The variables that put the gate in front of a command of the tenant `name`.
+pub fn environment(name: &str) -> Result<Vec<(&'static str, OsString)>, Error> {
+    let mut preload = OsString::from(install()?);
+    if let Some(others) = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
+        // A sanitizer's runtime must stay first.
+        preload = [others, preload].join(":".as_ref());
+    }
+    let greeting = Request::Gate { version: VERSION, layout: LAYOUT, name: name.to_owned() };
+    let greeting = serde_json::to_string(&greeting).expect("messages have only string keys");
+    Ok(vec![("LD_PRELOAD", preload), (GREETING_VARIABLE, greeting.into())])
+}
+
+fn install() -> Result<PathBuf, Error> {
+    let mut failure = Error::Invalid("it needs x86-64 or AArch64 Linux with glibc".into());
+    let variable =
+        |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_dir() && path.is_absolute());
+    let folders = [
+        variable("XDG_RUNTIME_DIR").map(|folder| folder.join("cotenant")),
+        Some(format!("/tmp/cotenant-{}", geteuid()).into()),
+        variable("HOME").map(|folder| folder.join(".cache/cotenant")),
+    ];
+    for folder in folders.into_iter().flatten().filter(|_| !LIBRARY.is_empty()) {
+        match install_in(&folder) {
+            Ok(path) => return Ok(path),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+fn install_in(folder: &Path) -> Result<PathBuf, Error> {
+    let unusable = |why| {
+        Err(Error::Invalid(format!("{} {why}; set XDG_RUNTIME_DIR to another folder", folder.display())))
+    };
+    if folder.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
+        return unusable("cannot be named in LD_PRELOAD");
+    }
+    let using = format!("use {}", folder.display());
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).doing(&using)?;
+    check_own(folder, &fs::symlink_metadata(folder).doing(&using)?)?;
+    if statvfs(folder).doing(&using)?.flags().contains(FsFlags::ST_NOEXEC) {
+        return unusable("is mounted noexec");
+    }
+    // Named for its contents, so that programs started by another release keep theirs.
+    let mut hasher = DefaultHasher::new();
+    LIBRARY.hash(&mut hasher);
+    let path = folder.join(format!("gate-{:016x}.so", hasher.finish()));
+    let mut found = Vec::new();
+    let is_there = open_own(&path, OpenOptions::new().read(true))
+        .is_ok_and(|mut file| file.read_to_end(&mut found).is_ok());
+    if !is_there || found != LIBRARY {
+        let draft = path.with_extension(process::id().to_string());
+        let mut file = open_own(&draft, OpenOptions::new().write(true).create(true).truncate(true))?;
+        let written = file.write_all(LIBRARY).and_then(|()| fs::rename(&draft, &path));
+        written
+            .inspect_err(|_| _ = fs::remove_file(&draft))
+            .doing(format_args!("write {}", path.display()))?;
+    }
+    Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+    use super::*;
+
+    #[test]
+    fn the_library_is_private_and_is_mended_if_it_differs() {
+        let home = tempfile::tempdir().unwrap();
+        let folder = home.path().join("cotenant");
+        let path = install_in(&folder).unwrap();
+        assert_eq!([&folder, &path].map(|it| it.metadata().unwrap().mode() & 0o777), [0o700, 0o600]);
+        fs::write(&path, "cut short").unwrap();
+        assert!(fs::read(install_in(&folder).unwrap()).unwrap() == LIBRARY);
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+        assert!(install_in(&folder).unwrap_err().to_string().contains("another user can write"));
+        assert!(install_in(&home.path().join("a b")).unwrap_err().to_string().contains("LD_PRELOAD"));
+    }
+}

@@ -1,0 +1,103 @@
+//! What `status` shows of the card's time.
+
+use comfy_table::{CellAlignment, Table, presets};
+use serde::{Deserialize, Serialize};
+
+use super::TenantStatus;
+
+/// What a tenant's launch gates have seen. A figure with no samples is absent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GateStatus {
+    /// The time between its jobs.
+    pub period_ms: Option<f64>,
+    /// Having one makes it foreground.
+    pub deadline_ms: Option<f64>,
+    /// The share of its progress that it is to keep in every window.
+    pub floor_pct: Option<f64>,
+    /// Its processes that have a gate connected.
+    pub processes: usize,
+    /// Whether its launches wait for grants now.
+    pub scheduled: bool,
+    /// Launch calls, a graph counting as one.
+    pub launches: u64,
+    /// Kernels, those in graphs included.
+    pub kernels: u64,
+    /// Launches that had to wait.
+    pub held: u64,
+    /// A foreground's jobs that have ended.
+    pub jobs: Option<u64>,
+    /// Those that took longer than the deadline.
+    pub deadline_misses: Option<u64>,
+    /// Of the latest jobs, each from its beginning to the end of its work.
+    pub latency_ms: Option<LatencyStatus>,
+    /// The part of the last window in which it was not held with nothing in flight.
+    pub progress_pct: Option<f64>,
+    /// The least that this has been.
+    pub min_window_progress_pct: Option<f64>,
+    /// Its longest kernel or graph of late.
+    pub longest_launch_ms: Option<f64>,
+}
+
+/// Milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LatencyStatus {
+    /// The median.
+    pub p50: f64,
+    /// The 99th percentile.
+    pub p99: f64,
+    /// The longest.
+    pub max: f64,
+}
+
+impl GateStatus {
+    fn promise(&self) -> String {
+        match (self.deadline_ms, self.period_ms, self.floor_pct) {
+            (Some(deadline), Some(period), _) => format!("{deadline} ms every {period} ms"),
+            (Some(deadline), None, _) => format!("{deadline} ms"),
+            (None, _, Some(floor)) => format!("floor {floor}%"),
+            (None, _, None) => "-".into(),
+        }
+    }
+}
+
+/// Nothing if no tenant has launched anything or been promised anything.
+pub(super) fn table(tenants: &[TenantStatus]) -> Option<Table> {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING);
+    table.set_header([
+        "tenant",
+        "promise",
+        "launches",
+        "held",
+        "jobs",
+        "misses",
+        "p50 ms",
+        "p99 ms",
+        "progress",
+        "worst window",
+    ]);
+    let gated = tenants.iter().filter_map(|tenant| Some((&tenant.name, tenant.gate.as_ref()?)));
+    for (name, gate) in
+        gated.filter(|(_, gate)| gate.launches > 0 || gate.deadline_ms.or(gate.floor_pct).is_some())
+    {
+        let counts = [Some(gate.launches), Some(gate.held), gate.jobs, gate.deadline_misses];
+        let latencies = [gate.latency_ms.map(|it| it.p50), gate.latency_ms.map(|it| it.p99)];
+        let figures = (counts.into_iter().map(|count| count.map(|count| count.to_string())))
+            .chain(latencies.map(|millis| millis.map(|millis| format!("{millis:.2}"))))
+            .chain(
+                [gate.progress_pct, gate.min_window_progress_pct].map(|it| it.map(|it| format!("{it:.1}%"))),
+            );
+        table.add_row(
+            [name.clone(), gate.promise()].into_iter().chain(figures.map(|it| it.unwrap_or("-".into()))),
+        );
+    }
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if index >= 2 {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    (!table.is_empty()).then_some(table)
+}

@@ -1,0 +1,98 @@
+//! The launch gate, in real processes on a stub driver whose kernels take real time.
+//!
+//! Times here are long and limits loose, so that a busy machine passes; a gate that did nothing would not.
+
+mod faults;
+mod launches;
+mod recording;
+mod slices;
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use cotenant_live::GateStatus;
+
+use super::rig::{Program, Rig, eventually};
+use crate::support::{Outcome, in_repository};
+
+const MS: u64 = 1_000_000;
+
+/// The folder of the stub driver and its programs, which are built with rustc alone.
+static STUBS: LazyLock<String> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("gate-stub");
+    let draft = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let builds = [
+        ("driver.rs", "--crate-type=cdylib -Clink-arg=-Wl,-Bsymbolic,-soname,libcuda.so.1 -o libcuda.so"),
+        ("launcher.rs", "-L. -o launcher"),
+        ("bystander.rs", "--crate-type=cdylib --cfg=library -o libbystander.so"),
+        ("bystander.rs", "-L. -o bystander"),
+    ];
+    for (source, options) in builds {
+        let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
+        rustc.args(["--edition=2024", "-Cstrip=symbols"]).args(options.split(' ')).current_dir(&draft);
+        Outcome::of(rustc.arg(in_repository("tests/cli/live/gate/stub").join(source))).exits(0);
+    }
+    std::fs::copy(draft.path().join("libcuda.so"), draft.path().join("libcuda.so.1")).unwrap();
+    std::fs::create_dir_all(&folder).unwrap();
+    // One at a time, since another test process may be using them.
+    for name in ["libcuda.so.1", "launcher", "libbystander.so", "bystander"] {
+        std::fs::rename(draft.path().join(name), folder.join(name)).unwrap();
+    }
+    folder.to_str().unwrap().to_owned()
+});
+
+/// The words that run one of the stub's programs, with its launches noted under `name`.
+fn stubbed(name: &str, program: &str) -> String {
+    format!("env 'LD_LIBRARY_PATH={0}' STUB_LAUNCHES={name}.launches '{0}'/{program}", *STUBS)
+}
+
+/// A launch, on the gates' clock.
+#[derive(Clone, Copy, Debug)]
+struct Launch {
+    called: u64,
+    start: u64,
+    end: u64,
+}
+
+/// How long the `launches` ran between two times.
+fn time_within(launches: &[Launch], from: u64, to: u64) -> u64 {
+    launches.iter().map(|it| it.end.min(to).saturating_sub(it.start.max(from))).sum()
+}
+
+/// Lets `millis` pass, and returns when they began and ended.
+fn watch(millis: u64) -> (u64, u64) {
+    let from = cotenant_gate::now();
+    std::thread::sleep(Duration::from_millis(millis));
+    (from, cotenant_gate::now())
+}
+
+impl Rig {
+    /// Starts stub/launcher.rs as a tenant, and returns its pid too.
+    fn launcher(&self, name: &str, options: &str, arguments: &str) -> (Program, i32) {
+        let mut program =
+            self.exec(&format!("--name {name} {options} -- {} {arguments}", stubbed(name, "launcher")));
+        let pid = program.await_text("started ").parse().unwrap();
+        (program, pid)
+    }
+
+    fn gate(&self, name: &str) -> GateStatus {
+        self.entry(name).and_then(|tenant| tenant.gate).unwrap_or_default()
+    }
+
+    #[track_caller]
+    fn await_gate(&self, name: &str, check: impl Fn(&GateStatus) -> bool) -> GateStatus {
+        eventually(&format!("the gate of {name} shows it"), || Some(self.gate(name)).filter(&check))
+    }
+
+    fn launches(&self, name: &str) -> Vec<Launch> {
+        let text =
+            std::fs::read_to_string(self.sandbox.path(&format!("{name}.launches"))).unwrap_or_default();
+        let parse = |line: &str| {
+            let mut times = line.split_whitespace().map(|time| time.parse().unwrap());
+            Launch { called: times.next().unwrap(), start: times.next().unwrap(), end: times.next().unwrap() }
+        };
+        text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(parse).collect()
+    }
+}

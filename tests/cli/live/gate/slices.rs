@@ -1,0 +1,100 @@
+//! Deadlines and floors, judged by when the stub's kernels ran.
+
+use super::{MS, Rig, eventually, time_within, watch};
+
+const PERIODIC: &str = "period=100 kernels=4 kernel=10000";
+
+#[test]
+fn background_fills_the_gaps_and_clears_the_card_for_each_job() {
+    let mut rig = Rig::new("--log log");
+    let _foreground = rig.launcher("camera", "--period 100ms", PERIODIC);
+    let _background = rig.launcher("batch", "", "kernels=100 kernel=2000");
+    rig.await_gate("camera", |gate| gate.jobs > Some(5));
+    let (from, to) = watch(2000);
+    let (camera, batch) = (rig.launches("camera"), rig.launches("batch"));
+    let mut overlaps: Vec<_> = (camera.chunks_exact(4).filter(|job| job[0].start > from && job[3].end < to))
+        .map(|job| time_within(&batch, job[0].start, job[3].end))
+        .collect();
+    overlaps.sort_unstable();
+    assert_eq!(overlaps[overlaps.len() / 2], 0, "a job is anticipated: {overlaps:?}");
+    let share = time_within(&batch, from, to) * 100 / (to - from);
+    assert!((25..66).contains(&share), "the background had {share}% of the card, and 60% is free");
+
+    let gate = rig.gate("camera");
+    assert!((39.0..60.0).contains(&gate.latency_ms.unwrap().p50) && gate.held == 0, "{gate:?}");
+    rig.run("status").prints("100 ms every 100 ms").prints("worst window");
+    assert!(rig.stop_daemon().success());
+    rig.run("replay log").exits(0);
+}
+
+#[test]
+fn a_floor_holds_against_a_foreground_that_wants_the_whole_card() {
+    let mut rig = Rig::idle();
+    let tenant = |name, terms| format!("(name: \"{name}\", {terms}, work: Timed(solo: \"1ms\"))");
+    let camera = tenant("camera", "arrivals: Every(\"30ms\"), deadline: \"30ms\"");
+    let batch = tenant("batch", "arrivals: Backlogged, minimum_background_progress_pct: 30");
+    rig.sandbox.write(
+        "s.ron",
+        format!("Scenario(device: \"h200\", duration: \"1s\", tenants: [{camera}, {batch}])"),
+    );
+    rig.serve("--scenario s.ron");
+    let _foreground = rig.launcher("camera", "", "kernels=10 kernel=5000");
+    let _background = rig.launcher("batch", "", "kernels=20 kernel=1000");
+    rig.await_gate("batch", |gate| gate.scheduled && gate.floor_pct == Some(30.0));
+    let (from, to) = watch(3000);
+    let (camera, batch) = (rig.launches("camera"), rig.launches("batch"));
+    let windows = (from..to - 1000 * MS).step_by(10 * MS as usize);
+    let least = windows.map(|start| time_within(&batch, start, start + 1000 * MS) / (10 * MS)).min().unwrap();
+    // A host that keeps the program itself from launching takes from its progress alone too.
+    assert!(least >= 15, "the worst window had {least}%");
+    let share = time_within(&camera, from, to) * 100 / (to - from);
+    assert!((20..76).contains(&share), "the foreground had {share}% of the card");
+    assert!(rig.gate("camera").deadline_misses > Some(10));
+}
+
+#[test]
+fn the_higher_foreground_goes_first() {
+    let rig = Rig::new("");
+    let _low = rig.launcher("low", "--deadline 1s --priority 1", "kernels=100 kernel=2000");
+    let _high = rig.launcher("high", "--period 100ms --priority 2", PERIODIC);
+    rig.await_gate("high", |gate| gate.jobs > Some(5));
+    let (from, to) = watch(1000);
+    let (low, high) = (rig.launches("low"), rig.launches("high"));
+    let overlap: u64 = high.iter().map(|it| time_within(&low, it.start.max(from), it.end.min(to))).sum();
+    assert!(
+        overlap < 150 * MS && time_within(&low, from, to) > 200 * MS,
+        "they shared {overlap} ns of 400 ms"
+    );
+}
+
+#[test]
+fn a_declared_job_spans_the_hosts_pauses() {
+    let rig = Rig::new("");
+    let (mut program, _) = rig.launcher("staged", "--period 100ms", "period=100 jobs=4 kernels=4 pause=30");
+    program.await_text("finished");
+    let gate = rig.await_gate("staged", |gate| gate.latency_ms.is_some_and(|latency| latency.p50 >= 34.0));
+    // The launch that fails at its start is a job too.
+    assert!((3..=5).contains(&gate.jobs.unwrap()), "{gate:?}");
+}
+
+#[test]
+fn a_launch_too_long_for_any_gap_is_called_out() {
+    let rig = Rig::new("");
+    let _foreground = rig.launcher("camera", "--period 100ms", PERIODIC);
+    let (mut background, _) = rig.launcher("lump", "", "kernels=1 kernel=80000");
+    let alert = background.await_text("lump has a single kernel or graph of ");
+    assert!(alert.contains("camera leaves room for") && alert.contains("starves"), "{alert}");
+    eventually("status warns", || {
+        rig.run("status").stdout.contains("WARNING: lump has a single").then_some(())
+    });
+}
+
+#[test]
+fn a_process_on_the_card_without_a_gate_is_called_out() {
+    let rig = Rig::new("");
+    let _foreground = rig.launcher("camera", "--period 100ms", PERIODIC);
+    let mut ungated = rig.tenant("rogue", 1, "--no-gate");
+    ungated.await_text("rogue uses the GPU without passing the gate");
+    rig.run("status").prints("WARNING: rogue uses the GPU without passing the gate");
+    assert_eq!(rig.entry("camera").unwrap().alerts, [""; 0]);
+}

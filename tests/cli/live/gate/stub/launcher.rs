@@ -1,0 +1,171 @@
+//! A CUDA program for the stub driver. It does so many `jobs`, or works until it is killed, and exits once its input has ended.
+//!
+//! | argument | meaning |
+//! | --- | --- |
+//! | `route=R` | how it launches; see [`launcher`] |
+//! | `kernel=US`, `kernels=N` | a job |
+//! | `period=MS` | between jobs; none by default |
+//! | `threads=N` | each works by itself, on a stream of its own |
+//! | `pause=MS` | it declares its jobs, and idles for so long in the middle of each |
+//! | `act=A` | `fork`, `reset` or `spin`: what it does after each job |
+
+use std::ffi::{CStr, c_char};
+use std::mem::transmute;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+#[path = "../../../../../crates/live/src/client/job.rs"]
+mod job;
+
+type Launch = extern "C" fn(usize, u32, u32, u32, u32, u32, u32, u32, usize, usize, usize) -> i32;
+type Find = extern "C" fn(*const c_char, &mut usize, i32, u64, usize) -> i32;
+
+#[link(name = "cuda")]
+unsafe extern "C" {
+    safe fn cuInit(flags: u32) -> i32;
+    safe fn cuLaunchKernel(
+        f: usize,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        stream: usize,
+        _: usize,
+        _: usize,
+    ) -> i32;
+    safe fn cuLaunchCooperativeKernel(
+        f: usize,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        stream: usize,
+        _: usize,
+    ) -> i32;
+    safe fn cuLaunchKernelEx(config: &[usize; 5], f: usize, _: usize, _: usize) -> i32;
+    safe fn cuStreamBeginCapture_v2(stream: usize, mode: i32) -> i32;
+    safe fn cuStreamEndCapture(stream: usize, graph: &mut usize) -> i32;
+    safe fn cuGraphInstantiateWithFlags(executable: &mut usize, graph: usize, flags: u64) -> i32;
+    safe fn cuGraphLaunch(executable: usize, stream: usize) -> i32;
+    safe fn cuCtxSynchronize() -> i32;
+    safe fn cuDevicePrimaryCtxReset_v2(device: i32) -> i32;
+}
+
+unsafe extern "C" {
+    safe fn dlopen(file: *const c_char, flags: i32) -> usize;
+    safe fn dlsym(handle: usize, name: *const c_char) -> usize;
+    safe fn fork() -> i32;
+    safe fn wait(status: &mut i32) -> i32;
+}
+
+fn word(name: &str) -> String {
+    std::env::args()
+        .find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+        .unwrap_or_default()
+}
+
+fn number(name: &str, default: usize) -> usize {
+    word(name).parse().unwrap_or(default)
+}
+
+fn launch(function: Launch, micros: usize, stream: usize) -> i32 {
+    function(micros, 132, 2, 3, 32, 4, 1, 64, stream, 7, 8)
+}
+
+/// Launches one kernel, or one graph of three.
+fn launcher(stream: usize) -> Box<dyn Fn() -> i32> {
+    let (micros, driver) = (number("kernel", 1000), dlopen(c"libcuda.so.1".as_ptr(), 1));
+    // As the CUDA runtime does, it first asks `cuGetProcAddress` for itself.
+    let by_address = |flags| {
+        let find = |finder: usize, name: &CStr| {
+            let mut found = 0;
+            assert_eq!(
+                unsafe { transmute::<usize, Find>(finder) }(name.as_ptr(), &mut found, 12040, flags, 0),
+                0
+            );
+            found
+        };
+        find(find(dlsym(driver, c"cuGetProcAddress_v2".as_ptr()), c"cuGetProcAddress"), c"cuLaunchKernel")
+    };
+    let address = match word("route").as_str() {
+        "extended" => return Box::new(move || cuLaunchKernelEx(&[1, 1, 1, 0, stream], micros, 0, 0)),
+        "cooperative" => {
+            return Box::new(move || cuLaunchCooperativeKernel(micros, 1, 1, 1, 1, 1, 1, 0, stream, 7));
+        }
+        "graph" => {
+            let (mut graph, mut executable) = (0, 0);
+            (0..9).for_each(|_| assert_eq!(launch(cuLaunchKernel, micros, stream), 0));
+            cuStreamBeginCapture_v2(9, 0);
+            (0..3).for_each(|_| assert_eq!(launch(cuLaunchKernel, micros, 9), 0));
+            // The gate's own thread looks at the work in flight meanwhile.
+            sleep(Duration::from_millis(20));
+            cuStreamEndCapture(9, &mut graph);
+            cuGraphInstantiateWithFlags(&mut executable, graph, 0);
+            return Box::new(move || cuGraphLaunch(executable, stream));
+        }
+        "dlsym" => dlsym(driver, c"cuLaunchKernel".as_ptr()),
+        "dlsym-per-thread" => dlsym(driver, c"cuLaunchKernel_ptsz".as_ptr()),
+        "default" => dlsym(0, c"cuLaunchKernel".as_ptr()),
+        "next" => dlsym(usize::MAX, c"cuLaunchKernel".as_ptr()),
+        "address" => by_address(0),
+        "address-per-thread" => by_address(2),
+        _ => cuLaunchKernel as *const () as usize,
+    };
+    Box::new(move || launch(unsafe { transmute::<usize, Launch>(address) }, micros, stream))
+}
+
+fn work(stream: usize) {
+    let (launch_one, start, kernels) = (launcher(stream), Instant::now(), number("kernels", 10));
+    let millis = |name| Duration::from_millis(number(name, 0) as u64);
+    for index in 0..number("jobs", usize::MAX) {
+        sleep((millis("period") * index as u32).saturating_sub(start.elapsed()));
+        let declared = (!millis("pause").is_zero()).then(job::job);
+        for kernel in 0..kernels {
+            assert_eq!(launch_one(), 0);
+            if kernel == kernels / 2 && declared.is_some() {
+                cuCtxSynchronize();
+                sleep(millis("pause"));
+            }
+        }
+        drop(declared);
+        act(&launch_one);
+        cuCtxSynchronize();
+    }
+}
+
+fn act(launch_one: &dyn Fn() -> i32) {
+    match word("act").as_str() {
+        "fork" if fork() == 0 => std::process::exit(launch_one()),
+        "fork" => {
+            let mut status = 1;
+            assert!(wait(&mut status) > 0 && status == 0);
+        }
+        "reset" => assert_eq!(cuDevicePrimaryCtxReset_v2(0), 0),
+        // The kernel on stream 5 ends the first, though it is launched behind much that cannot move.
+        "spin" => {
+            assert_eq!(launch(cuLaunchKernel, 999_999_999, 0), 0);
+            (0..4).for_each(|_| assert_eq!(launch_one(), 0));
+            assert_eq!(launch(cuLaunchKernel, 10, 5), 0);
+        }
+        _ => {}
+    }
+}
+
+fn main() {
+    cuInit(0);
+    println!("started {}", std::process::id());
+    assert_eq!(launch(cuLaunchKernel, 0, 0), 400, "the driver's errors come through");
+    std::thread::scope(|scope| {
+        for thread in 0..number("threads", 1) {
+            scope.spawn(move || work(if thread == 0 { 0 } else { 10 + thread }));
+        }
+    });
+    println!("finished");
+    std::io::stdin().lines().for_each(drop);
+}
