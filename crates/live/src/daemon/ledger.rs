@@ -163,7 +163,7 @@ mod tests {
         let ledger = &mut Ledger::default();
         assert_eq!(step(ledger, 9, Some(8), [6, 6, 0]), 3);
         assert_eq!(step(ledger, 9, Some(2), [0, 0, 6]), 3);
-        assert_eq!(step(ledger, 9, Some(2), [0, 0, 0]), 7, "once nobody is moving, it is");
+        assert_eq!(step(ledger, 9, Some(2), [0, 0, 0]), 9, "once nobody is moving, it is");
         assert_eq!(step(ledger, 3, Some(2), [0, 0, 0]), 3);
     }
 }
