@@ -66,6 +66,8 @@ pub struct FloorPlan {
     pub by_slack: Service,
     /// What it can count on once floors have the card.
     pub by_force: Service,
+    /// The part of a window kept for other floors' turns and for a late host.
+    pub margin: Nanos,
     /// Whether its piece fits no gap even with the slack, so that every piece costs a miss.
     pub disruptive: bool,
     /// The most that it can take from the foreground by force.
@@ -185,6 +187,7 @@ impl<'a> Planner<'a> {
                 rest: rest + (floor.piece_worth * pace - floor.piece_worth * stretch),
                 by_slack,
                 by_force: Service { rate: forced_rate, within: horizon },
+                margin: floor.window - horizon,
                 disruptive,
                 forced: Stream {
                     cost: floor.quota * stretch * self.with_handovers(longest, plan) + overshoot,

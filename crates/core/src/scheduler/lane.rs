@@ -175,6 +175,9 @@ impl Lane {
         let job = *tenant.current()?;
         let (pieces, estimate, worth) = tenant.take(job.size, budget);
         let span = tenant.expected(estimate, Ratio::ONE);
+        if let Some(ledger) = tenant.ledger.as_mut().filter(|_| ground == Ground::Floor) {
+            ledger.ration(worth, start);
+        }
         if !tenant.is_foreground() {
             // Time spent with no work, or with no gap to fit in, is not saved up.
             let clock = self.turn_clocks.entry(tenant.terms.priority).or_default();
@@ -294,7 +297,9 @@ impl Lane {
                 } else {
                     self.slack_claims.remove(slot);
                 }
-                self.latest_starts.set_time(slot, ledger.latest_start());
+                let untried = self.plan.keeping >= Keeping::Force && tenant.is_untried();
+                let trial = if untried { ledger.trial() } else { Nanos::MAX };
+                self.latest_starts.set_time(slot, ledger.latest_start().min(trial));
             }
             None => {
                 self.paces.remove(slot);

@@ -28,6 +28,9 @@ pub(super) struct Ledger {
     in_flight: Nanos,
     /// Work moves this on, and the tenant is behind its pace when time passes it.
     pace: Nanos,
+    opened: Nanos,
+    /// When its share of the lane allows it the next slice by force.
+    next_ration: Nanos,
 }
 
 impl Ledger {
@@ -42,6 +45,8 @@ impl Ledger {
             done: Nanos::ZERO,
             in_flight: Nanos::ZERO,
             pace: now + plan.rest,
+            opened: now,
+            next_ration: now,
         }
     }
 
@@ -66,7 +71,18 @@ impl Ledger {
 
     /// The last moment at which its next piece can start with every window still met.
     pub fn latest_start(&self) -> Nanos {
-        self.latest(&self.by_force, self.plan.by_force)
+        self.latest(&self.by_force, self.plan.by_force).max(self.next_ration)
+    }
+
+    /// When a tenant whose estimates are untried should run a first piece, in time to learn that they are low.
+    pub fn trial(&self) -> Nanos {
+        self.opened + self.plan.leeway() / 4
+    }
+
+    /// Counts `worth` granted by force. However far behind a stall has left it, a floor gets no more
+    /// than its share of the lane, or its debt would cost the other floors their windows.
+    pub fn ration(&mut self, worth: Nanos, now: Nanos) {
+        self.next_ration = self.next_ration.max(now - self.plan.margin) + worth * self.plan.by_force.rate;
     }
 
     fn latest(&self, pressing: &VecDeque<Mark>, service: Service) -> Nanos {

@@ -58,6 +58,7 @@ pub(super) struct Tenant {
     paused_until: Option<Nanos>,
     unserved_since: Nanos,
     evicted: bool,
+    has_run: bool,
 }
 
 impl Tenant {
@@ -87,12 +88,18 @@ impl Tenant {
             paused_until: None,
             unserved_since: Nanos::ZERO,
             evicted: false,
+            has_run: false,
             terms,
         }
     }
 
     pub fn is_foreground(&self) -> bool {
         self.terms.deadline.is_some()
+    }
+
+    /// Whether it has never run, so that its estimates could be far off.
+    pub fn is_untried(&self) -> bool {
+        !self.has_run && !self.terms.open_ended
     }
 
     /// The job that it may work on now.
@@ -142,7 +149,7 @@ impl Tenant {
         let end = end.max(self.granted.saturating_add(std::mem::replace(&mut self.least, 1)));
         let pieces = self.granted..end.min(self.last_piece());
         self.granted = pieces.end;
-        self.in_flight += 1;
+        (self.in_flight, self.has_run) = (self.in_flight + 1, true);
         let (estimate, worth) = self.pieces.totals(pieces.clone());
         let worth = sized(worth, size);
         if let Some(ledger) = &mut self.ledger {

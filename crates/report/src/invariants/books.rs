@@ -182,6 +182,9 @@ impl Books {
         if flight.ground == Ground::Floor {
             lane.floor_ended = Some(now);
         }
+        if tenant.terms.floor.is_some() {
+            lane.underestimated += took.min(flight.span) - flight.estimate * Ratio::percent(102);
+        }
         tenant.in_flight -= 1;
         see_stretch(tenant, now - began, flight.estimate, now);
         tenant.watch.credit(if finished { flight.worth } else { Nanos::ZERO });
@@ -190,6 +193,7 @@ impl Books {
             job.failed |= !finished;
             if job.failed {
                 tenant.rests_until = Some(now + REST);
+                tenant.watch.forfeit(now + REST * 2);
             }
             job.finished = job.finished.saturating_add(if finished { flight.pieces } else { 0 });
             job.over |= job.finished >= tenant.pieces && !tenant.terms.open_ended;

@@ -17,6 +17,8 @@ use super::{Charges, require};
 const MOST_WINDOWS: usize = 1 << 16;
 /// The share of a lane that floors together may need and still be said to fit.
 const FULL: Ratio = Ratio::percent(97);
+/// How much longer than its plain time a scheduler may allow for a floor's work, for changes of tenant.
+const CAUTION: Ratio = Ratio::percent(125);
 
 /// The start of a window that is still open.
 #[derive(Clone, Copy, Debug)]
@@ -37,13 +39,11 @@ struct Shortfall {
     after: GrantId,
 }
 
-/// What a floor with work waiting needs of its lane.
+/// What a floor needs of its lane.
 #[derive(Clone, Copy, Debug)]
 struct Claim {
     stretch: Ratio,
     piece: Nanos,
-    /// The card time that its floor takes in a window.
-    time: Nanos,
     /// That time, and two pieces, as shares of its window.
     share: Ratio,
     pieces_share: Ratio,
@@ -63,6 +63,8 @@ pub(super) struct Watch {
     claim: Option<Claim>,
     /// Until when its windows overlap a time at which the lane's floors could not all fit.
     unfit_until: Nanos,
+    /// The work at which it has made up for the last window that fell short.
+    caught_up_at: Nanos,
 }
 
 impl Watch {
@@ -70,14 +72,22 @@ impl Watch {
         self.fresh += work;
     }
 
+    /// A tenant whose launch failed cannot use the card, so nothing is owed for windows up to `until`.
+    pub(super) fn forfeit(&mut self, until: Nanos) {
+        (self.unfit_until, self.shortfall) = (self.unfit_until.max(until), None);
+    }
+
     /// Closes the windows that end before `instant`.
     fn close(&mut self, instant: Nanos, window: Nanos, due: Nanos, lane: &Lane, after: GrantId) {
         while let Some(start) = self.starts.front().copied().filter(|start| start.at + window < instant) {
             self.starts.pop_front();
             let got = self.done - start.done;
+            if got < due {
+                self.caught_up_at = self.done + due;
+            }
             let excuse = start.lost + (due - got);
             let worse = self.shortfall.is_none_or(|it| excuse > it.excuse);
-            if got < due && excuse > lane.lost && start.at >= self.unfit_until && worse {
+            if got < due && excuse > lane.lost_to_floors() && start.at >= self.unfit_until && worse {
                 let after = self.shortfall.map_or(after, |it| it.after.max(after));
                 self.shortfall = Some(Shortfall { from: start.at, got, excuse, after });
             }
@@ -107,21 +117,20 @@ fn claims(tenant: &Tenant) -> bool {
 
 /// Works out what a tenant that the step has touched needs of its lane.
 pub(super) fn weigh(tenant: &mut Tenant) {
-    let Some(due) = due(tenant).filter(|_| claims(tenant)) else { return tenant.watch.claim = None };
+    let Some(due) = due(tenant) else { return };
     let (stretch, piece) = (tenant.stretch.get(), longest_piece(tenant));
     if tenant.watch.claim.is_none_or(|it| (it.stretch, it.piece) != (stretch, piece)) {
         let (time, window) = (time_for(tenant, due), tenant.terms.window);
         tenant.watch.claim = Some(Claim {
             stretch,
             piece,
-            time,
             share: Ratio::of(time, window),
             pieces_share: Ratio::of(piece * 2, window),
         });
     }
 }
 
-/// Whether the floors that claim `lane` can all be kept: each needs its share, a piece lost at each
+/// Whether the floors of `lane` can all be kept at once: each needs its share, a piece lost at each
 /// end of its window, and room for a piece of each of the others.
 fn floors_fit(books: &Books, lane: &Lane, window: Nanos) -> bool {
     let need = |tenant: &Tenant| {
@@ -147,30 +156,42 @@ fn longest_unfit_window(books: &Books, lane: &Lane) -> Option<Nanos> {
     windows.get(windows.partition_point(|&window| !floors_fit(books, lane, window)).checked_sub(1)?).copied()
 }
 
-/// Whether the tenant's floor could need the card before `instant`, allowing for the other floors.
+/// Whether the tenant's floor could need the card before `instant`. A scheduler may keep in hand
+/// what every other floor of the lane could want meanwhile, and a piece of each.
 pub(super) fn may_be_due(books: &Books, tenant: &Tenant, instant: Nanos) -> bool {
     let Some(due) = due(tenant).filter(|_| claims(tenant)) else { return false };
+    let window = tenant.terms.window;
+    let could_want = |other: &Tenant| {
+        let time = time_for(other, self::due(other).unwrap_or_default()) + longest_piece(other) * 2;
+        time * Ratio::of(window, other.terms.window).max(Ratio::ONE) * CAUTION
+    };
     let others = books.of(&books.lane_of(tenant).floors).filter(|it| it.id != tenant.id);
-    let reserve: Nanos = others.filter_map(|it| it.watch.claim).map(|claim| claim.time + claim.piece).sum();
-    let horizon = instant + reserve + longest_piece(tenant) * 2 + tenant.terms.window / 10;
-    let (watch, due) = (&tenant.watch, due * Ratio::percent(110));
+    let horizon = instant + others.map(could_want).sum() + longest_piece(tenant) * 2 + window / 10;
+    let (watch, due) = (&tenant.watch, due * Ratio::percent(110) + tenant.longest_piece);
     let pressed =
-        |at: Nanos, got: Nanos| got < due && at + tenant.terms.window < horizon + time_for(tenant, due - got);
+        |at: Nanos, got: Nanos| got < due && at + window < horizon + time_for(tenant, due - got) * CAUTION;
     watch.starts.is_empty()
+        || (!watch.caught_up_at.is_zero()
+            && watch.done < watch.caught_up_at + due / 10 + tenant.longest_piece)
         || watch.starts.iter().rev().any(|start| pressed(start.at, watch.done - start.done))
 }
 
-/// Whether a scheduler could fairly think that the floor needs the foreground's time for `grant`:
-/// it is soon due, or the tenant is not well ahead of its pace.
+/// Whether a scheduler could fairly think that the floor needs the foreground's time for `grant`: it is
+/// soon due, or over the window or a good part of it the tenant has had less than twice its share, or
+/// the window is so short that a few jobs of others could fill it.
 pub(super) fn may_need(books: &Books, tenant: &Tenant, grant: &Grant) -> bool {
-    let (Some(floor), Some(oldest)) = (tenant.terms.floor, tenant.watch.starts.front()) else { return true };
-    let pace = (books.now - oldest.at) * floor * Ratio::percent(125) + tenant.table.sum(grant).worth * 2;
-    let longest_wait = books
-        .of(&books.lane_of(tenant).foreground)
-        .filter_map(|it| it.terms.deadline)
-        .max()
-        .unwrap_or_default();
-    tenant.watch.done - oldest.done <= pace
+    let (watch, window, lane) = (&tenant.watch, tenant.terms.window, books.lane_of(tenant));
+    let longest_wait = books.of(&lane.foreground).filter_map(|it| it.terms.deadline).max();
+    let (Some(floor), Some(longest_wait)) = (tenant.terms.floor, longest_wait) else { return true };
+    let lean = |(position, start): (usize, &Start)| {
+        let span = if position == 0 { window / 2 } else { Nanos::ZERO }.max(books.now - start.at);
+        span >= window / 8 && watch.done - start.done <= (span * floor + longest_piece(tenant)) * 2
+    };
+    let drought = || {
+        longest_wait + books.of(&lane.foreground).chain(books.of(&lane.background)).map(longest_piece).sum()
+    };
+    watch.starts.iter().enumerate().any(lean)
+        || drought() * 4 > window
         || may_be_due(books, tenant, books.now + grant.span + longest_wait)
 }
 
@@ -208,7 +229,7 @@ fn follow(
     let waiting = tenant.is_settled() && !tenant.jobs.is_empty();
     let watch = &mut tenant.watch;
     if unfit {
-        (watch.unfit_until, watch.shortfall) = (now + Nanos(1), None);
+        watch.forfeit(now + Nanos(1));
     }
     watch.close(now, window, due, lane, next_grant);
     let fresh = std::mem::take(&mut watch.fresh);
@@ -222,11 +243,11 @@ fn follow(
             lane.flights.iter().find(|flight| flight.granted == now).map_or(next_grant, |it| it.id);
         let begins = watch.starts.is_empty() && lane.is_past(*watch.since_grant.get_or_insert(made_now));
         if begins || (!fresh.is_zero() && (1..MOST_WINDOWS).contains(&watch.starts.len())) {
-            watch.starts.push_back(Start { at: now, done: watch.done, lost: lane.lost });
+            watch.starts.push_back(Start { at: now, done: watch.done, lost: lane.lost_to_floors() });
         }
     }
     if let Some(shortfall) = watch.shortfall.take_if(|it| lane.is_past(it.after)) {
-        judge(tenant, shortfall, lane.lost, charges);
+        judge(tenant, shortfall, lane.lost_to_floors(), charges);
     }
 }
 
@@ -238,7 +259,7 @@ pub(super) fn at_the_end(books: &mut Books, charges: &mut Charges) {
         let overrun = lane.flights.front().map(|it| books.now - (lane.free_at.max(it.granted) + it.span));
         tenant.watch.close(books.now + Nanos(1), tenant.terms.window, due, lane, books.next_grant);
         if let Some(shortfall) = tenant.watch.shortfall.take() {
-            judge(tenant, shortfall, lane.lost + overrun.unwrap_or_default(), charges);
+            judge(tenant, shortfall, lane.lost_to_floors() + overrun.unwrap_or_default(), charges);
         }
     }
 }

@@ -76,7 +76,7 @@ pub(super) fn joined(books: &mut Books, id: TenantId) {
     let grounds = [
         (Refusal::DuplicateName, others.clone().any(|it| it.terms.name == tenant.terms.name)),
         (Refusal::TooManyTenants, others.count() >= vram.max_tenants as usize),
-        (Refusal::TooLarge, tenant.terms.vram.bytes > vram.budget),
+        (Refusal::TooLarge, tenant.terms.vram.bytes > vram.budget - vram.contexts),
     ];
     let grounds = grounds.into_iter().filter_map(|(refusal, holds)| holds.then_some(refusal)).collect();
     if let Some(tenant) = books.tenants.get_mut(&id) {

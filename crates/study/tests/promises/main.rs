@@ -23,7 +23,7 @@ use cotenant_study::run::Run;
 use rayon::prelude::*;
 
 /// Failures that are shrunk and written out, for each kind.
-const SHOWN: usize = 2;
+const SHOWN: usize = 4;
 
 fn seeds(default: u64) -> Range<u64> {
     let Ok(text) = std::env::var("COTENANT_SEEDS") else { return 0..default };
