@@ -1,7 +1,7 @@
 //! Checks the scheduler's and the governor's promises against a log, and against nothing else.
 //!
 //! It shares no logic with the scheduler. It excuses only what the log itself shows to be outside the
-//! scheduler's control: grants that failed or outran their span, steps that came late, floors that
+//! scheduler's control: grants that failed or outran their estimates, steps that came late, floors that
 //! cannot fit, and memory that outsiders hold.
 
 mod books;

@@ -82,7 +82,10 @@ impl Ledger {
     /// Counts `worth` granted by force. However far behind a stall has left it, a floor gets no more
     /// than its share of the lane, or its debt would cost the other floors their windows.
     pub fn ration(&mut self, worth: Nanos, now: Nanos) {
-        self.next_ration = self.next_ration.max(now - self.plan.margin) + worth * self.plan.by_force.rate;
+        let on_time = now - self.plan.margin;
+        let in_debt = self.latest(&self.by_force, self.plan.by_force) < on_time;
+        let due = self.next_ration.clamp(on_time, now) + worth * self.plan.by_force.rate;
+        self.next_ration = if in_debt { due } else { Nanos::ZERO };
     }
 
     fn latest(&self, pressing: &VecDeque<Mark>, service: Service) -> Nanos {

@@ -206,7 +206,8 @@ impl Tenant {
 
     /// When [`on_timer`](Self::on_timer) is due.
     pub fn timer(&self) -> Nanos {
-        let unserved = self.in_flight == 0 && self.current().is_some();
+        // A floor runs whatever is believed of it, and must go on believing the worst.
+        let unserved = self.in_flight == 0 && self.current().is_some() && self.floor.is_none();
         let doubt = self.estimator.doubt().filter(|_| unserved).map(|doubt| self.unserved_since + doubt);
         self.paused_until.or(doubt).unwrap_or(Nanos::MAX)
     }

@@ -182,9 +182,8 @@ impl Books {
         if flight.ground == Ground::Floor {
             lane.floor_ended = Some(now);
         }
-        if tenant.terms.floor.is_some() {
-            lane.underestimated += took.min(flight.span) - flight.estimate * Ratio::percent(102);
-        }
+        // What was decided on the strength of the declared times cannot be undone once they prove short.
+        lane.lost += took.min(flight.span) - flight.estimate * Ratio::percent(102);
         tenant.in_flight -= 1;
         see_stretch(tenant, now - began, flight.estimate, now);
         tenant.watch.credit(if finished { flight.worth } else { Nanos::ZERO });

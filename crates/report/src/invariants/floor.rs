@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use cotenant_core::{Grant, GrantId, Nanos, Ratio};
+use cotenant_core::{Grant, GrantId, Nanos, Ratio, Rhythm};
 
 use super::books::Books;
 use super::lane::Lane;
@@ -44,9 +44,8 @@ struct Shortfall {
 struct Claim {
     stretch: Ratio,
     piece: Nanos,
-    /// That time, and two pieces, as shares of its window.
+    /// The card time that its floor takes, as a share of its window.
     share: Ratio,
-    pieces_share: Ratio,
 }
 
 /// One tenant's windows.
@@ -87,7 +86,7 @@ impl Watch {
             }
             let excuse = start.lost + (due - got);
             let worse = self.shortfall.is_none_or(|it| excuse > it.excuse);
-            if got < due && excuse > lane.lost_to_floors() && start.at >= self.unfit_until && worse {
+            if got < due && excuse > lane.lost && start.at >= self.unfit_until && worse {
                 let after = self.shortfall.map_or(after, |it| it.after.max(after));
                 self.shortfall = Some(Shortfall { from: start.at, got, excuse, after });
             }
@@ -121,39 +120,20 @@ pub(super) fn weigh(tenant: &mut Tenant) {
     let (stretch, piece) = (tenant.stretch.get(), longest_piece(tenant));
     if tenant.watch.claim.is_none_or(|it| (it.stretch, it.piece) != (stretch, piece)) {
         let (time, window) = (time_for(tenant, due), tenant.terms.window);
-        tenant.watch.claim = Some(Claim {
-            stretch,
-            piece,
-            share: Ratio::of(time, window),
-            pieces_share: Ratio::of(piece * 2, window),
-        });
+        tenant.watch.claim = Some(Claim { stretch, piece, share: Ratio::of(time, window) });
     }
 }
 
-/// Whether the floors of `lane` can all be kept at once: each needs its share, a piece lost at each
-/// end of its window, and room for a piece of each of the others.
-fn floors_fit(books: &Books, lane: &Lane, window: Nanos) -> bool {
-    let need = |tenant: &Tenant| {
-        let claim = tenant.watch.claim?;
-        let pieces = if window < tenant.terms.window {
-            Ratio::of(claim.piece * 2, window)
-        } else {
-            claim.pieces_share
-        };
-        Some(claim.share.0.saturating_add(pieces.0))
-    };
-    books.of(&lane.floors).filter_map(need).fold(0, u64::saturating_add) <= FULL.0
-}
-
-/// The longest window among the lane's floors that is too short for them all to fit, if any is.
-fn longest_unfit_window(books: &Books, lane: &Lane) -> Option<Nanos> {
-    let windows = books.of(&lane.floors).map(|it| it.terms.window);
-    if floors_fit(books, lane, windows.clone().min()?) {
-        return None;
-    }
-    let mut windows: Vec<Nanos> = windows.collect();
-    windows.sort_unstable();
-    windows.get(windows.partition_point(|&window| !floors_fit(books, lane, window)).checked_sub(1)?).copied()
+/// Whether the floors of `lane` can all be kept at once: each needs its share, and the shortest window
+/// must also hold two pieces of each, with the changes of tenant around them.
+fn floors_fit(books: &Books, lane: &Lane) -> bool {
+    let Some(window) = books.of(&lane.floors).map(|it| it.terms.window).min() else { return true };
+    let claims = || books.of(&lane.floors).filter_map(|it| it.watch.claim);
+    let shares = Ratio(claims().fold(0, |sum, claim| claim.share.0.saturating_add(sum)));
+    let pieces: Nanos = claims().map(|claim| (claim.piece + books.config.handover * 2) * 2).sum();
+    let slice = books.config.slice.min(window / 64 / lane.floors.len() as u64).max(Nanos::micros(50));
+    let changes = if lane.background.len() > 1 { books.config.handover * 4 } else { Nanos::ZERO };
+    window * shares * Ratio::of(slice + changes, slice) + pieces <= window * FULL
 }
 
 /// Whether the tenant's floor could need the card before `instant`. A scheduler may keep in hand
@@ -170,7 +150,9 @@ pub(super) fn may_be_due(books: &Books, tenant: &Tenant, instant: Nanos) -> bool
     let (watch, due) = (&tenant.watch, due * Ratio::percent(110) + tenant.longest_piece);
     let pressed =
         |at: Nanos, got: Nanos| got < due && at + window < horizon + time_for(tenant, due - got) * CAUTION;
-    watch.starts.is_empty()
+    // One that has never run may be tried at any time, since its estimates could be wrong.
+    watch.done.is_zero()
+        || watch.starts.is_empty()
         || (!watch.caught_up_at.is_zero()
             && watch.done < watch.caught_up_at + due / 10 + tenant.longest_piece)
         || watch.starts.iter().rev().any(|start| pressed(start.at, watch.done - start.done))
@@ -178,7 +160,7 @@ pub(super) fn may_be_due(books: &Books, tenant: &Tenant, instant: Nanos) -> bool
 
 /// Whether a scheduler could fairly think that the floor needs the foreground's time for `grant`: it is
 /// soon due, or over the window or a good part of it the tenant has had less than twice its share, or
-/// the window is so short that a few jobs of others could fill it.
+/// the gaps cannot be counted on.
 pub(super) fn may_need(books: &Books, tenant: &Tenant, grant: &Grant) -> bool {
     let (watch, window, lane) = (&tenant.watch, tenant.terms.window, books.lane_of(tenant));
     let longest_wait = books.of(&lane.foreground).filter_map(|it| it.terms.deadline).max();
@@ -187,12 +169,34 @@ pub(super) fn may_need(books: &Books, tenant: &Tenant, grant: &Grant) -> bool {
         let span = if position == 0 { window / 2 } else { Nanos::ZERO }.max(books.now - start.at);
         span >= window / 8 && watch.done - start.done <= (span * floor + longest_piece(tenant)) * 2
     };
-    let drought = || {
-        longest_wait + books.of(&lane.foreground).chain(books.of(&lane.background)).map(longest_piece).sum()
-    };
     watch.starts.iter().enumerate().any(lean)
-        || drought() * 4 > window
+        || !gaps_are_ample(books, lane, window)
         || may_be_due(books, tenant, books.now + grant.span + longest_wait)
+}
+
+/// Whether the foreground leaves well over what the floors need in a `window`, even if every tenant's
+/// worst comes at once and the longest piece of a floor is lost before each anticipated arrival.
+fn gaps_are_ample(books: &Books, lane: &Lane, window: Nanos) -> bool {
+    let handovers = books.config.handover * 4;
+    let lost_piece = books.of(&lane.floors).map(longest_piece).max().unwrap_or_default() + handovers;
+    let taken_by = |it: &Tenant| {
+        let job = it.table.whole_job().estimate * it.worst_stretch + handovers;
+        match it.terms.rhythm {
+            Rhythm::Periodic { period, jitter, .. } => {
+                (job + lost_piece + jitter) * ((window / period.0).0 + 2)
+            }
+            Rhythm::Bounded { burst, gap, largest } => {
+                job * largest * ((window / gap.0).0 + 1 + u64::from(burst))
+            }
+            Rhythm::Random { gap } => job * ((window / gap.0).0 + 2),
+            Rhythm::Backlogged => Nanos::MAX,
+        }
+    };
+    let taken: Nanos = books.of(&lane.foreground).map(taken_by).sum();
+    let owed: Nanos =
+        books.of(&lane.floors).filter_map(|it| it.watch.claim).map(|it| window * it.share).sum();
+    let pieces: Nanos = books.of(&lane.background).map(longest_piece).sum();
+    taken + owed * CAUTION + pieces * 2 <= window * Ratio::percent(80)
 }
 
 pub(super) fn after_step(books: &mut Books, charges: &mut Charges) {
@@ -201,16 +205,10 @@ pub(super) fn after_step(books: &mut Books, charges: &mut Charges) {
         if !lane.touched {
             continue;
         }
-        let unfit = longest_unfit_window(books, lane);
+        let unfit = !floors_fit(books, lane);
         for id in &lane.floors {
             if let Some(tenant) = books.tenants.get_mut(id) {
-                follow(
-                    tenant,
-                    lane,
-                    Some(tenant.terms.window) <= unfit,
-                    (books.now, books.next_grant),
-                    charges,
-                );
+                follow(tenant, lane, unfit, (books.now, books.next_grant), charges);
             }
         }
     }
@@ -243,11 +241,11 @@ fn follow(
             lane.flights.iter().find(|flight| flight.granted == now).map_or(next_grant, |it| it.id);
         let begins = watch.starts.is_empty() && lane.is_past(*watch.since_grant.get_or_insert(made_now));
         if begins || (!fresh.is_zero() && (1..MOST_WINDOWS).contains(&watch.starts.len())) {
-            watch.starts.push_back(Start { at: now, done: watch.done, lost: lane.lost_to_floors() });
+            watch.starts.push_back(Start { at: now, done: watch.done, lost: lane.lost });
         }
     }
     if let Some(shortfall) = watch.shortfall.take_if(|it| lane.is_past(it.after)) {
-        judge(tenant, shortfall, lane.lost_to_floors(), charges);
+        judge(tenant, shortfall, lane.lost, charges);
     }
 }
 
@@ -259,7 +257,7 @@ pub(super) fn at_the_end(books: &mut Books, charges: &mut Charges) {
         let overrun = lane.flights.front().map(|it| books.now - (lane.free_at.max(it.granted) + it.span));
         tenant.watch.close(books.now + Nanos(1), tenant.terms.window, due, lane, books.next_grant);
         if let Some(shortfall) = tenant.watch.shortfall.take() {
-            judge(tenant, shortfall, lane.lost_to_floors() + overrun.unwrap_or_default(), charges);
+            judge(tenant, shortfall, lane.lost + overrun.unwrap_or_default(), charges);
         }
     }
 }

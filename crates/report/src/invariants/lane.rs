@@ -20,9 +20,6 @@ pub(super) struct Lane {
     pub(super) free_at: Nanos,
     /// All the time lost to what the scheduler does not control.
     pub(super) lost: Nanos,
-    /// What floors' grants took beyond the first estimates, though within their spans. A floor that
-    /// counted on the estimates may learn of this too late.
-    pub(super) underestimated: Nanos,
     /// The most that one grant has outrun its span.
     pub(super) worst_overrun: Nanos,
     /// When a grant last ended whose ground was a floor, whatever that costs.
@@ -32,9 +29,6 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) fn lost_to_floors(&self) -> Nanos {
-        self.lost + self.underestimated
-    }
     pub(super) fn seat(&mut self, id: TenantId, terms: &Terms) {
         if terms.deadline.is_some() {
             self.foreground.push(id)

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use cotenant_core::{Command, Nanos, Observer, Step};
-use cotenant_report::{Checker, Results, Tally};
+use cotenant_report::{Checker, Results, Tally, Violation};
 use cotenant_scenario::{Spec, to_text};
 use cotenant_sim::Simulator;
 use cotenant_study::check::check;
@@ -31,7 +31,7 @@ fn seeds(default: u64) -> Range<u64> {
     first.parse().expect("COTENANT_SEEDS is N or A..B")..end.parse().expect("COTENANT_SEEDS is N or A..B")
 }
 
-fn simulate(spec: &Spec, observer: impl Observer) -> (Results, Vec<cotenant_report::Violation>) {
+fn simulate(spec: &Spec, observer: impl Observer) -> (Results, Vec<Violation>) {
     let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
     let run = Run::prepare(spec, "sim", &mut gpu).expect("generated scenarios are legal");
     let mut observers = ((Tally::new(run.header()), Checker::new(run.header())), observer);
@@ -80,19 +80,6 @@ fn assert_none_fails(
     assert!(failures.is_empty(), "{} scenarios failed", failures.len());
 }
 
-fn broken_invariant(spec: &Spec) -> Option<Failure> {
-    let first = simulate(spec, ()).1.into_iter().next()?;
-    Some((format!("{:?}", first.promise), first.to_string()))
-}
-
-#[test]
-fn random_scenarios_with_faults_break_no_invariant() {
-    let judged = |seed| Some((seed, broken_invariant(&generate::with_faults(seed))?));
-    let failures: Vec<_> = seeds(150).into_par_iter().filter_map(judged).collect();
-    println!("{} of {} scenarios with faults broke an invariant", failures.len(), seeds(150).count());
-    assert_none_fails("invariants", failures, generate::with_faults, broken_invariant);
-}
-
 /// The card time granted to each tenant in the last part of a run.
 struct LateGrants {
     from: Nanos,
@@ -109,39 +96,46 @@ impl Observer for LateGrants {
     }
 }
 
-/// A tenant that `check` promises its deadline or floor without faults must be running again at the end with them.
-fn stalled_tenant(spec: &Spec) -> Option<Failure> {
-    let late_grants = |spec: &Spec| {
-        let mut late = LateGrants { from: generate::RECOVERED, granted: BTreeMap::new() };
-        (simulate(spec, &mut late).0, late.granted)
-    };
-    let calm = Spec { faults: Vec::new(), ..spec.clone() };
-    let (results, granted) = late_grants(spec);
-    let anyone_runs = !granted.is_empty();
+fn simulate_to_the_end(spec: &Spec) -> (Results, Vec<Violation>, BTreeMap<usize, Nanos>) {
+    let mut late = LateGrants { from: generate::RECOVERED, granted: BTreeMap::new() };
+    let (results, violations) = simulate(spec, &mut late);
+    (results, violations, late.granted)
+}
+
+/// The first invariant that a run breaks, or else a tenant that the faults have stopped for good.
+fn harm_done(spec: &Spec) -> Option<Failure> {
+    let (results, violations, granted) = simulate_to_the_end(spec);
+    if let Some(first) = violations.first() {
+        return Some((format!("{:?}", first.promise), first.to_string()));
+    }
     let gave_up =
         |index: usize| results.tenants[index].crashed || results.tenants[index].drops.tenant_gone > 0;
+    let stays = |index: usize| spec.tenants[index].leaves.is_none() && !gave_up(index);
+    let mut stalled =
+        (0..spec.tenants.len()).filter(|index| stays(*index) && !granted.contains_key(index)).peekable();
+    stalled.peek()?;
+    // Without a promise, who runs on a crowded card depends on history; then it is enough that someone does.
+    let calm = Spec { faults: Vec::new(), ..spec.clone() };
     let promised =
-        |index: usize| spec.tenants[index].deadline.is_some() || spec.tenants[index].floor.is_some();
-    let stalled: Vec<_> =
-        (0..spec.tenants.len()).filter(|index| !gave_up(*index) && !granted.contains_key(index)).collect();
-    if stalled.is_empty() {
-        return None;
-    }
-    // Without a promise, who runs in a crowded lane depends on history; then it is enough that someone does.
-    let (holds, without_faults) = (check(&calm).unwrap().holds, late_grants(&calm).1);
-    let often = |index: &usize| without_faults.get(index).is_some_and(|&time| time > Nanos::millis(50));
-    let name = &spec.tenants
-        [stalled.into_iter().filter(often).find(|&it| !anyone_runs || holds && promised(it))?]
-    .name;
+        |index: &usize| spec.tenants[*index].deadline.is_some() || spec.tenants[*index].floor.is_some();
+    let holds = stalled.clone().any(|index| promised(&index)) && check(&calm).unwrap().holds;
+    let mut owed = stalled.filter(|index| granted.is_empty() || holds && promised(index)).peekable();
+    owed.peek()?;
+    let without_faults = simulate_to_the_end(&calm).2;
+    let name = &spec.tenants[owed.find(|index| without_faults.get(index) > Some(&Nanos::millis(50)))?].name;
     Some(("Stalled".to_owned(), format!("{name} runs at the end without the faults, but not with them")))
 }
 
 #[test]
-fn progress_resumes_once_faults_stop() {
-    let judged = |seed| Some((seed, stalled_tenant(&generate::with_faults(seed))?));
-    let failures: Vec<_> = seeds(60).into_par_iter().filter_map(judged).collect();
-    println!("{} of {} scenarios with faults did not resume", failures.len(), seeds(60).count());
-    assert_none_fails("stalled", failures, generate::with_faults, stalled_tenant);
+fn random_faults_break_no_invariant_and_progress_resumes() {
+    let judged = |seed| Some((seed, harm_done(&generate::with_faults(seed))?));
+    let failures: Vec<_> = seeds(150).into_par_iter().filter_map(judged).collect();
+    println!(
+        "{} of {} scenarios with faults broke an invariant or stalled",
+        failures.len(),
+        seeds(150).count()
+    );
+    assert_none_fails("faults", failures, generate::with_faults, harm_done);
 }
 
 fn broken_promise(spec: &Spec) -> Option<Failure> {
