@@ -23,7 +23,9 @@ use cotenant_study::run::Run;
 use rayon::prelude::*;
 
 /// Failures that are shrunk and written out, for each kind.
-const SHOWN: usize = 4;
+fn shown() -> usize {
+    std::env::var("COTENANT_SHRINK").map_or(3, |count| count.parse().expect("COTENANT_SHRINK is a count"))
+}
 
 fn seeds(default: u64) -> Range<u64> {
     let Ok(text) = std::env::var("COTENANT_SEEDS") else { return 0..default };
@@ -69,7 +71,7 @@ fn assert_none_fails(
     failures.iter().for_each(|(seed, (kind, _))| kinds.entry(kind).or_default().push(*seed));
     for (kind, seeds) in &kinds {
         println!("{kind}: {} seeds, first {:?}", seeds.len(), &seeds[..seeds.len().min(8)]);
-        for &seed in seeds.iter().take(SHOWN) {
+        for &seed in seeds.iter().take(shown()) {
             let small =
                 shrink::shrink(make(seed), |spec| judge(spec).is_some_and(|failure| failure.0 == *kind));
             let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{seed}.ron"));
