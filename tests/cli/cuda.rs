@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::stub_driver::Stubbed;
 use crate::support::{Outcome, Sandbox};
 
-const BUSY: &str = r#"(name: "a", arrivals: Backlogged, work: Timed(solo: "2ms", pieces: 4))"#;
+const BUSY: &str =
+    r#"(name: "a", arrivals: Backlogged, work: Timed(solo: "2ms", pieces: 4, memory_pct: 10))"#;
 const PARTITIONED: &str = r#"(name: "a", sms: Count(8), arrivals: Backlogged, work: Timed(solo: "1ms"))"#;
 /// The second tenant is in a worker, and only it has work.
 const REMOTE: &str = r#"(name: "idle", joins: "59s", arrivals: Backlogged, work: Timed(solo: "1ms")),
@@ -112,6 +113,7 @@ fn wrong_output_and_faults_fail_the_run() {
     for (fault, message) in [
         ("wrong:1", "the kernels of \"a\" wrote the wrong output"),
         ("skip:1", "blocks ran where"),
+        ("blank:0", "words were copied where"),
         ("crash:1", "CUDA_ERROR_ILLEGAL_ADDRESS"),
     ] {
         run(&Stubbed::new().with("FAULT", fault), "200ms", BUSY).exits(3).complains(message);

@@ -9,7 +9,8 @@ constexpr u32 SM_SLOTS = 512;
 struct Ledger {
     u64 wrong;    // Threads and blocks whose result was not the expected one.
     u64 arrivals; // Blocks that have reached a cooperative grid's barrier.
-    u64 unused[2];
+    u64 copied;   // Words of the target that were found to hold the pattern.
+    u64 unused;
     // One 32-byte sector for each SM, so that no two SMs contend.
     struct {
         u64 blocks, checksum, unused[2];

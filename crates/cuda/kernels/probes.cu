@@ -6,14 +6,17 @@ extern "C" __global__ void fill(uint4* source, u32 words) {
     for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i < words; i += gridDim.x * blockDim.x) source[i] = pattern(i);
 }
 
-// Counts the words that do not hold the pattern.
-extern "C" __global__ void verify(const uint4* target, u32 words, u64* wrong) {
-    u64 count = 0;
+// Counts the words that hold the pattern, and those that are neither that nor blank.
+extern "C" __global__ void verify(const uint4* target, u32 words, Ledger* ledger) {
+    u32 right = 0, wrong = 0;
     for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i < words; i += gridDim.x * blockDim.x) {
         const uint4 found = target[i], due = pattern(i);
-        count += found.x != due.x || found.y != due.y || found.z != due.z || found.w != due.w;
+        if (found.x == due.x && found.y == due.y && found.z == due.z && found.w == due.w) right++;
+        else if (found.x | found.y | found.z | found.w) wrong++;
     }
-    if (count) atomicAdd(wrong, count);
+    if (wrong) atomicAdd(&ledger->wrong, (u64)wrong);
+    right = __reduce_add_sync(~0u, right);
+    if (threadIdx.x % 32 == 0) atomicAdd(&ledger->copied, (u64)right);
 }
 
 // Each block stays for `duration`, then reports four numbers: its SM, when it started, and the

@@ -21,7 +21,9 @@ SCENARIOS = Path(__file__).resolve().parents[3] / "scenarios"
 PATTERNS = ("matmul", "attention", "sparse", "large")
 SHARINGS = ("Global", "Dsmem", "Multicast")
 SIZES = (1, 2, 4, 8, 16)
-COMPANIES = ("alone", "beside")
+COMPANIES = ("alone", "beside", "urgent")
+# Small blocks that end at different times, so that room for a cluster comes free bit by bit.
+BACKGROUND = 'Kernels([(blocks: 8448, threads: 256, flops: 1.2e10, bytes: "512MiB")])'
 
 # By case and tenant: the milliseconds that a job takes on the card, and in the simulator.
 Figures = dict[tuple[str, str], tuple[float, float]]
@@ -39,6 +41,10 @@ def case_text(pattern: str, sharing: str, size: int, company: str) -> str:
     text = re.sub(r"\bcluster: \d+", f"cluster: {size}", text)
     if company == "alone":
         text = re.sub(r'\(\s*name: "neighbour".*?\n        \),', "", text, flags=re.DOTALL)
+    if company == "urgent":
+        text = text.replace('Every("2ms")', "Backlogged").replace("priority: 1", "priority: -1")
+        text = text.replace("Backlogged", 'Every("4.1ms")', 1).replace("repeat: 4", "repeat: 1")
+        text = re.sub(r"Timed\(.*\)", BACKGROUND, text)
     return text
 
 
@@ -106,6 +112,8 @@ def print_tables(figures: Figures) -> None:
     print_table("A job alone, ms:", SHARINGS, milliseconds("alone", "tiles"))
     print_table("A job beside the neighbour, ms:", SHARINGS, milliseconds("beside", "tiles"))
     print_table("The neighbour's latency, ms:", SHARINGS, milliseconds("beside", "neighbour"))
+    print_table("An urgent launch over a background, ms:", SHARINGS, milliseconds("urgent", "tiles"))
+    print_table("That background's job, ms:", SHARINGS, milliseconds("urgent", "neighbour"))
 
 
 def main() -> None:

@@ -148,14 +148,16 @@ impl Planner {
         times: &[f64],
     ) -> Result<(), DriverError> {
         let (name, card) = (&setup.name, &self.hardware.limits().name);
-        let (mut asked, mut found) = (Nanos::ZERO, Nanos::ZERO);
+        let (mut asked, mut on_card, mut on_host) = (Nanos::ZERO, Nanos::ZERO, Nanos::ZERO);
         for (op, task) in setup.work.ops.iter().zip(&draft.tasks) {
             let &Task::Kernel(position) = task else { continue };
             if let Some(Aim::Wave { solo, .. } | Aim::StandIn { solo }) = draft.aims[position] {
                 asked += solo * u64::from(op.repeat);
-                found += Nanos(times[position] as u64).max(self.latency.call) * u64::from(op.repeat);
+                on_card += Nanos(times[position] as u64) * u64::from(op.repeat);
+                on_host += self.latency.call * u64::from(op.repeat);
             }
         }
+        let found = on_card.max(on_host);
         let tolerance = if setup.work.traced_on.is_some() { 10 } else { 50 };
         if (found - asked).max(asked - found) > asked / tolerance {
             self.warnings.push(format!(

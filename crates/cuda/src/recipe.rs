@@ -222,7 +222,7 @@ impl Work {
 
     fn arguments(&self, threads: u32, room: u32, at_once: u32) -> Arguments {
         let (full, burst) = (u64::from(threads), if self.math == Math::Fp32 { 16 } else { 8 });
-        // Regions start on a cache line wherever that changes the amount by under 1%.
+        // A block moves whole cache lines wherever that changes the amount by under 1%.
         let line = if self.words < 400.0 { 1.0 } else { 8.0 };
         let words = (((self.words / line).round() * line) as u64).min(full * u64::from(u32::MAX / 2));
         let moving = words.div_ceil(full);
@@ -237,7 +237,8 @@ impl Work {
         let room = self.working_set.map_or(room.into(), |words| words.min(room.into()));
         let share = room / u64::from(at_once);
         let share = if self.working_set.is_some() { share + full / 2 } else { share };
-        let span = words.min((share / full).max(1) * full);
+        // Regions that start on a multiple of 512 bytes copy up to 8% faster, and more evenly.
+        let span = words.next_multiple_of(32).min((share / full).max(1) * full);
         Arguments {
             regions: room.checked_div(span).unwrap_or(1).max(1) as u32,
             span: span as u32,

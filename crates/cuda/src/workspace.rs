@@ -7,7 +7,7 @@ use cotenant_core::{Bytes, GpuError, Nanos};
 
 use crate::driver::{Buffer, DriverError, Function, Geometry, Stream};
 use crate::hardware::Hardware;
-use crate::kernels::abi::{LEDGER_FIELDS, SLOT_FIELDS, WORD};
+use crate::kernels::abi::{COPIED, LEDGER_FIELDS, SLOT_FIELDS, WORD, WRONG};
 use crate::kernels::launch_tenant;
 use crate::recipe::{Effort, Recipe, Room};
 
@@ -55,8 +55,8 @@ struct Due {
     blocks: u64,
     checksum: u64,
     arrivals: u64,
-    /// Words from the start of the target that have been written.
-    written: u32,
+    /// The most distinct words of the target that one launch wrote.
+    written: u64,
     /// Where traffic with no working set goes on, so that it never finds its words in L2.
     cursor: u32,
     /// The same, within working sets.
@@ -126,10 +126,7 @@ impl Workspace {
         assert!(region <= words, "a workspace is made for the recipes that it runs");
         let due = &mut self.due;
         let cursor = if recipe.working_set().is_some() { &mut due.working_cursor } else { &mut due.cursor };
-        // Tiles leave the target alone, so copies must not skip past words that none of them wrote.
-        let copies = matches!(recipe.effort, Effort::Work(_));
-        let from = if copies { due.written.min(*cursor) } else { *cursor };
-        arguments.first_region = from.checked_div(region).unwrap_or(0) % arguments.regions;
+        arguments.first_region = cursor.checked_div(region).unwrap_or(0) % arguments.regions;
         arguments.first_block = blocks.start;
         arguments.ledger = self.ledger.address();
         arguments.stamp = portion.stamp;
@@ -140,9 +137,7 @@ impl Workspace {
         if region > 0 {
             *cursor = end % arguments.regions * region;
         }
-        if copies {
-            due.written = due.written.max(end.min(arguments.regions) * region);
-        }
+        due.written = due.written.max(arguments.words_written(&geometry));
         due.arrivals = due.arrivals.max(arguments.arrivals);
         due.blocks += u64::from(geometry.blocks);
         due.checksum = due.checksum.wrapping_add(arguments.checksum(geometry.blocks));
@@ -153,14 +148,16 @@ impl Workspace {
     pub fn audit(&mut self, whose: &str) -> Result<Vec<u32>, GpuError> {
         let Hardware { kernels, stream, .. } = &*self.hardware;
         if let Some((_, target)) = &self.scratch {
-            kernels.verify(stream, target, self.due.written, &self.ledger)?;
+            kernels.verify(stream, target, &self.ledger)?;
             stream.drain(Nanos::millis(10))?;
         }
         let ledger = self.ledger.read(LEDGER_FIELDS)?;
         let slots = || ledger.chunks(SLOT_FIELDS).skip(1);
         let total = |field: usize| slots().fold(0u64, |sum, slot| sum.wrapping_add(slot[field]));
-        let fault = if ledger[0] != 0 {
-            format!("{} results or copied words were wrong", ledger[0])
+        let fault = if ledger[WRONG] != 0 {
+            format!("{} results or copied words were wrong", ledger[WRONG])
+        } else if ledger[COPIED] < self.due.written {
+            format!("{} words were copied where at least {} were due", ledger[COPIED], self.due.written)
         } else if total(0) != self.due.blocks {
             format!("{} blocks ran where {} were launched", total(0), self.due.blocks)
         } else if total(1) != self.due.checksum {

@@ -183,7 +183,7 @@ fn synthetic(kernel: &Kernel, watch: &Stopwatch, lane: Lane) -> Grid {
             BlockCost::counted(profile, physics, flops.max(0.0) / blocks, math, bytes.0 as f64 / blocks, hits)
         }
         Demand::Tiles { sharing, tile, tiles, reuse } => {
-            tiles::cost(profile, physics, sharing, kernel.cluster, (tile, tiles, reuse))
+            tiles::cost(profile, physics, kernel, sharing, (tile, tiles, reuse))
         }
         Demand::Traced { .. } => unreachable!("traced kernels have a reading of their own"),
     };

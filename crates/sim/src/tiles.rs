@@ -1,38 +1,115 @@
 //! The cost of blocks that go through tiles which their whole cluster needs.
+//!
+//! The counts of cycles belong to the three kernels, whose loops they describe. They were fitted on an H200,
+//! to 264 launches of random shapes that each ran alone.
 
-use cotenant_core::{Bytes, TileSharing};
+use cotenant_core::{Bytes, Kernel, TileSharing};
 use cotenant_scenario::Profile;
 
 use crate::cost::BlockCost;
 use crate::physics::Physics;
 
-/// A block that reads each of `tiles` tiles `reuse` times, fetching the next while it reads this one.
+/// Bytes that a thread reads at a time.
+const WORD: f64 = 16.0;
+
+/// Cycles that one thread waits: to start a pass over a tile, for each word of its own SM's, for each word
+/// that it finds by its address in the cluster, more if that is on another SM, and to start fetching a word.
+const PASS: f64 = 96.0;
+const LOCAL_WORD: f64 = 56.0;
+const MAPPED_WORD: f64 = 84.0;
+const REMOTE_WORD: f64 = 220.0;
+const FETCHED_WORD: f64 = 31.0;
+/// Cycles at a barrier that stays within the block.
+const BLOCK_BARRIER: f64 = 400.0;
+/// Cycles from a block's start to its first fetch, and from its last read to its end.
+const ENDS: f64 = 1100.0;
+
+/// Cycles of the SM that a warp's instructions take: for each tile, for each pass, and for each mapped word.
+const TILE_ISSUE: f64 = 13.0;
+const MAPPED_TILE_ISSUE: f64 = 46.0;
+const PASS_ISSUE: f64 = 4.9;
+const MAPPED_WORD_ISSUE: f64 = 6.0;
+
+/// What a tile's arrival takes of shared memory, and a part's of the SM-to-SM network, against a read of it.
+const FILL: f64 = 0.7;
+const CROSSING: f64 = 0.43;
+/// An SM that only reads moves this much more than one that copies.
+const READ_ONLY: f64 = 1.2;
+/// The wait for a fetch that threads start, against one by the copy engine, which has a barrier to signal.
+const DIRECT_FETCH: f64 = 0.8;
+/// With two buffers, a slow fetch and a slow read do not quite hide each other.
+const EXPOSED: f64 = 0.13;
+
+/// What one tile costs a block, in nanoseconds.
+struct Turn {
+    chain: f64,
+    pipe: f64,
+    port: f64,
+    /// From asking for the tile to having its first byte.
+    latency: f64,
+}
+
+/// A block of `kernel` that reads each of `tiles` tiles `reuse` times, fetching the next while it reads this one.
 pub(crate) fn cost(
     profile: &Profile,
     physics: &Physics,
+    kernel: &Kernel,
     sharing: TileSharing,
-    cluster: u32,
     (tile, tiles, reuse): (Bytes, u32, u32),
 ) -> BlockCost {
-    let (clusters, peers) = (&profile.clusters, f64::from(cluster.max(1)));
-    let (bytes, tiles) = (tile.0 as f64 * f64::from(tiles), f64::from(tiles));
-    let (own, reads) = (bytes / peers, bytes * f64::from(reuse));
-    let barrier = clusters.barrier_ns.0 + clusters.barrier_ns.1 * peers;
-    let local = reads / *clusters.shared_gb_s_per_sm;
-    let remote = reads / *clusters.remote_gb_s_per_sm;
-    let (pipe, through_port, from_l2, barriers) = match sharing {
-        TileSharing::Global => (local, bytes, bytes - own, 0.0),
-        TileSharing::Dsmem => (local / peers + remote * (1.0 - 1.0 / peers), own, 0.0, barrier),
-        TileSharing::Multicast => (local, bytes, 0.0, barrier),
-    };
+    let (bytes, tiles, reuse) = (tile.0 as f64, f64::from(tiles), f64::from(reuse));
+    let turn = turn(profile, kernel, sharing, bytes, reuse);
+    let own = bytes / f64::from(kernel.cluster.max(1));
+    let reading = reuse * bytes / *profile.clusters.shared_gb_s_per_sm;
     BlockCost {
-        pipe: pipe + *profile.compute.block_ns,
-        port: through_port / *profile.l2.gb_s_per_sm,
-        wait: tiles * *clusters.tile_ns,
-        serial: tiles * barriers,
-        load: own / physics.sm_rate,
-        l2_time: (own + from_l2) / *profile.l2.gb_s,
-        energy: local * *profile.power.fp32_watts / f64::from(physics.sms),
+        pipe: tiles * turn.pipe + *profile.compute.block_ns,
+        chain: tiles * turn.chain,
+        port: tiles * turn.port,
+        wait: tiles * (turn.latency + turn.port),
+        serial: ENDS * 1e3 / *profile.compute.clock_mhz,
+        exposed: EXPOSED,
+        // A cluster's blocks run together, so whichever asks first brings a tile into L2 for the rest.
+        load: tiles * own / physics.sm_rate,
+        l2_time: tiles * if sharing == TileSharing::Global { bytes } else { own } / *profile.l2.gb_s,
+        energy: tiles * reading * *profile.power.fp32_watts / f64::from(physics.sms),
         ..BlockCost::default()
+    }
+}
+
+fn turn(profile: &Profile, kernel: &Kernel, sharing: TileSharing, bytes: f64, reuse: f64) -> Turn {
+    let (clusters, cycle) = (&profile.clusters, 1e3 / *profile.compute.clock_mhz);
+    let (peers, warps) = (f64::from(kernel.cluster.max(1)), f64::from(kernel.threads.div_ceil(32)));
+    let words = |bytes: f64| (bytes / WORD / f64::from(kernel.threads)).ceil();
+    let read_rate = READ_ONLY * *profile.l2.gb_s_per_sm;
+    let local_chain = cycle * reuse * (PASS + words(bytes) * LOCAL_WORD);
+    let local_issue = cycle * warps * (TILE_ISSUE + reuse * PASS_ISSUE);
+    let local_pipe = libm::hypot(local_issue, (reuse + FILL) * bytes / *clusters.shared_gb_s_per_sm);
+    // Threads start the next fetch only after the barrier, so its wait adds to the fetch's.
+    let direct = |barrier: f64| barrier + DIRECT_FETCH * *clusters.tile_ns;
+    match sharing {
+        TileSharing::Global => Turn {
+            chain: cycle * (BLOCK_BARRIER + words(bytes) * FETCHED_WORD) + local_chain,
+            pipe: local_pipe,
+            port: bytes / read_rate,
+            latency: direct(cycle * BLOCK_BARRIER),
+        },
+        TileSharing::Multicast => Turn {
+            chain: clusters.barrier_ns.0 + local_chain,
+            pipe: local_pipe,
+            port: bytes / *clusters.shared_gb_s_per_sm,
+            latency: *clusters.tile_ns,
+        },
+        TileSharing::Dsmem => {
+            let (part, far) = (bytes / peers, 1.0 - 1.0 / peers);
+            let pass = PASS + words(bytes) * (MAPPED_WORD + far * REMOTE_WORD);
+            let pass_issue = warps * PASS_ISSUE + bytes / WORD / 32.0 * MAPPED_WORD_ISSUE;
+            let network = (reuse * bytes * far + CROSSING * part) / *clusters.remote_gb_s_per_sm;
+            Turn {
+                chain: clusters.barrier_ns.1 + cycle * (words(part) * FETCHED_WORD + reuse * pass),
+                pipe: network.max(cycle * (warps * MAPPED_TILE_ISSUE + reuse * pass_issue)),
+                port: part / read_rate,
+                latency: direct(clusters.barrier_ns.1),
+            }
+        }
     }
 }

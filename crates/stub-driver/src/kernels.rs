@@ -8,6 +8,8 @@ use crate::state::{Function, ILLEGAL_ADDRESS, INVALID_VALUE, Outcome, Place, Sta
 
 const GAP_NS: f64 = 2000.0;
 
+static FAULT: LazyLock<String> = LazyLock::new(|| std::env::var("STUB_FAULT").unwrap_or_default());
+
 pub struct Launch {
     pub function: Function,
     pub blocks: u32,
@@ -70,8 +72,8 @@ pub unsafe fn run(state: &mut State, launch: &Launch, parameters: *mut *mut c_vo
             state.allocation(first, 16 * count()).map(|source| source.patterned = count()).map(|()| GAP_NS)?
         }
         "verify" => {
-            let wrong = count().saturating_sub(state.allocation(first, 16 * count())?.patterned);
-            state.update(wide(2), 0, |sum| sum + wrong).map(|()| GAP_NS)?
+            let copied = state.allocation(first, 16 * count())?.patterned;
+            state.update(wide(2), 2, |sum| sum + copied).map(|()| GAP_NS)?
         }
         "linger" => linger(state, launch, first, wide(1))?,
         "absences" => absences(state, first, count(), wide(2))?,
@@ -115,14 +117,13 @@ fn work(state: &mut State, launch: &Launch, args: &Arguments) -> Outcome<Effort>
         .checked_sub(1)
         .map_or(0, |full| u64::from(full) * u64::from(launch.threads) + u64::from(args.words));
     if words > 0 {
-        let regions = u64::from(args.regions).min(u64::from(args.first_region) + u64::from(launch.blocks));
-        let (start, end) =
-            (u64::from(args.first_region) * u64::from(args.span), regions * u64::from(args.span));
-        let readable = state.allocation(args.source, 16 * end)?.patterned >= end;
-        let target = state.allocation(args.target, 16 * end)?;
-        let wraps = launch.blocks >= args.regions;
-        if readable && words >= args.span.into() && (start <= target.patterned || wraps) {
-            target.patterned = target.patterned.max(end);
+        let extent = u64::from(args.regions) * u64::from(args.span);
+        let readable = state.allocation(args.source, 16 * extent)?.patterned >= extent;
+        let target = state.allocation(args.target, 16 * extent)?;
+        if readable && !FAULT.starts_with("blank") {
+            target.patterned = target
+                .patterned
+                .max(words.min(args.span.into()) * u64::from(args.regions.min(launch.blocks)));
         }
     }
     let counted = (steps as u64 as u32).wrapping_add(args.tail);
@@ -152,7 +153,6 @@ fn tiles(state: &mut State, launch: &Launch, args: &Arguments) -> Outcome<Effort
 }
 
 fn tenant(state: &mut State, launch: &Launch, args: Arguments) -> Outcome {
-    static FAULT: LazyLock<String> = LazyLock::new(|| std::env::var("STUB_FAULT").unwrap_or_default());
     if args.one != 1.0 || args.zero != 0 || (args.arrivals != 0) != launch.cooperative {
         return Err(INVALID_VALUE);
     }

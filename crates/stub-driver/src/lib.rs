@@ -11,7 +11,7 @@
 //! | `STUB_CARD` | `sm90` (default), `sm86` or `sm75` |
 //! | `STUB_VERSION` | the CUDA version, as in `12040` |
 //! | `STUB_FAIL` | `FUNCTION:CODE:N`: that function's Nth call returns the code; `N+` for all from there on |
-//! | `STUB_FAULT` | `KIND:N`, from the Nth tenant kernel that is not being timed: `wrong`, `skip`, `crash`, `hang` or `abort` |
+//! | `STUB_FAULT` | `KIND:N`, from the Nth tenant kernel that is not being timed: `wrong`, `skip`, `crash`, `hang` or `abort`; `blank:0` copies nothing |
 //! | `STUB_BUSY` | if set, another process seems to have the card half the time |
 //! | `STUB_LEAKS` | if set, what is still allocated when the context is released is printed |
 //!

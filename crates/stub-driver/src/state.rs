@@ -62,7 +62,7 @@ pub enum Object {
 pub struct Allocation {
     pub size: u64,
     pub bytes: Vec<u8>,
-    /// The 16-byte words from its start that hold the pattern.
+    /// How many of its 16-byte words hold the pattern.
     pub patterned: u64,
 }
 

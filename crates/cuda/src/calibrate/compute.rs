@@ -4,12 +4,14 @@ use cotenant_core::{Bytes, GpuError, Math, Nanos};
 use cotenant_scenario::Profile;
 
 use super::bench::{Bench, measured, shares, with_warps};
-use crate::driver::{Buffer, DriverError, Geometry};
+use crate::driver::{Buffer, DriverError, Geometry, Stream};
 use crate::recipe::{Recipe, Work};
+use crate::workspace::{Loaded, Portion};
 
 pub fn rates(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
     let (compute, warp_counts) = (&mut profile.compute, bench.warp_counts());
-    compute.clock_mhz = measured(clock_mhz(bench)?);
+    compute.clock_mhz = measured(clock_mhz(bench, Math::Fp32)?);
+    compute.tensor_clock = measured((clock_mhz(bench, Math::Tensor)? / *compute.clock_mhz).min(1.0));
     for (math, full, by_warps) in [
         (Math::Fp32, &mut compute.fp32_gflops_per_sm, &mut compute.fp32_by_warps),
         (Math::Tensor, &mut compute.tensor_gflops_per_sm, &mut compute.tensor_by_warps),
@@ -43,12 +45,18 @@ pub fn steadiness(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuErr
     Ok(())
 }
 
-/// The SM clock, from a kernel's own counters.
-fn clock_mhz(bench: &Bench) -> Result<f64, DriverError> {
-    let (hardware, stay) = (&bench.hardware, Nanos::millis(5));
-    let report = Buffer::new(&hardware.device, Bytes(32))?;
-    hardware.kernels.linger(&hardware.stream, &Geometry::plain(1, 32), stay, Some(&report))?;
-    hardware.stream.drain(stay)?;
+/// The SM clock, from a kernel's own counters, while a little of `math` runs beside it.
+fn clock_mhz(bench: &mut Bench, math: Math) -> Result<f64, DriverError> {
+    let (Bench { hardware, workspace, .. }, stay) = (bench, Nanos::millis(5));
+    let (report, beside) =
+        (Buffer::new(&hardware.device, Bytes(32))?, Stream::new(&hardware.device, None, 0)?);
+    let (limits, probe) = (hardware.limits(), Geometry::plain(1, 32));
+    let load = with_warps(limits.sms, 16, Work { math, steps: 1.0, ..Work::default() });
+    let load = load.scaled(3.0 * stay.as_seconds() / load.guess_seconds(limits, limits.sms));
+    workspace.launch(&beside, &Loaded::new(hardware, load)?, Portion::WHOLE)?;
+    hardware.kernels.linger(&hardware.stream, &probe, stay, None)?;
+    hardware.kernels.linger(&hardware.stream, &probe, stay, Some(&report))?;
+    [&hardware.stream, &beside].into_iter().try_for_each(|stream| stream.drain(stay * 3))?;
     let report = report.read(4)?;
     Ok(1e3 * report[3] as f64 / report[2] as f64)
 }

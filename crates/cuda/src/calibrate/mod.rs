@@ -4,6 +4,7 @@ mod bench;
 mod compute;
 mod host;
 mod power;
+mod tiles;
 mod traffic;
 
 use bench::Bench;
@@ -15,11 +16,12 @@ use crate::CudaGpu;
 type Probe = fn(&mut Bench, &mut Profile) -> Result<(), GpuError>;
 
 /// In order: each may use what those before it found, and the last heats the card.
-const PROBES: [(&str, Probe); 9] = [
+const PROBES: [(&str, Probe); 10] = [
     ("other programs", host::strangers),
     ("arithmetic", compute::rates),
     ("bandwidth", traffic::bandwidth),
     ("L2", traffic::l2),
+    ("shared memory", tiles::rates),
     ("launches", host::launches),
     ("memory and copies", host::memory),
     ("processes", host::processes),

@@ -59,17 +59,12 @@ impl Kernels {
         unsafe { launch!(stream, &*self.probe(Entry::FILL)?, &self.sweep(), address, words) }
     }
 
-    /// Adds to the first field of `ledger` how many of `target`'s first `words` do not hold the pattern.
-    pub fn verify(
-        &self,
-        stream: &Stream,
-        target: &Buffer,
-        words: u32,
-        ledger: &Buffer,
-    ) -> Result<(), DriverError> {
-        let (address, wrong) = (target.address(), ledger.address());
-        // SAFETY: `verify(const uint4*, u32, u64*)` touches only the card's memory.
-        unsafe { launch!(stream, &*self.probe(Entry::VERIFY)?, &self.sweep(), address, words, wrong) }
+    /// Counts into `ledger` the words of `target` that hold the pattern, and those that are neither that nor blank.
+    pub fn verify(&self, stream: &Stream, target: &Buffer, ledger: &Buffer) -> Result<(), DriverError> {
+        let (address, words, ledger) =
+            (target.address(), (target.size().0 / abi::WORD) as u32, ledger.address());
+        // SAFETY: `verify(const uint4*, u32, Ledger*)` touches only the card's memory.
+        unsafe { launch!(stream, &*self.probe(Entry::VERIFY)?, &self.sweep(), address, words, ledger) }
     }
 
     /// Keeps each block for `duration`. `reports` needs four fields for each block.

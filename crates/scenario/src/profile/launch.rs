@@ -18,6 +18,8 @@ const SHARED_RESERVED: Bytes = Bytes::kib(1);
 /// What one block holds of an SM while it is resident.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
+    /// Block slots, as a power of two: an SM holds a quarter as many blocks of clusters.
+    pub slots_log2: u32,
     /// Warp slots.
     pub warps: u32,
     /// Registers, after rounding.
@@ -33,7 +35,8 @@ impl Footprint {
         let per_warp = (kernel.registers.clamp(1, MAX_REGISTERS + 1) * WARP).next_multiple_of(REGISTER_UNIT);
         let shared =
             shared_memory_of(kernel).0.min(1 << 30).next_multiple_of(SHARED_UNIT) + SHARED_RESERVED.0;
-        Self { warps, registers: warps.saturating_mul(per_warp), shared_memory: shared as u32 }
+        let slots_log2 = if kernel.cluster > 1 { 2 } else { 0 };
+        Self { slots_log2, warps, registers: warps.saturating_mul(per_warp), shared_memory: shared as u32 }
     }
 }
 
@@ -94,7 +97,7 @@ impl Profile {
         let by_shared_memory = (limits.shared_memory.0 / u64::from(block.shared_memory)) as u32;
         ((*limits.threads / WARP).min(warps_by_registers) / block.warps)
             .min(by_shared_memory)
-            .min(*limits.blocks)
+            .min(*limits.blocks >> block.slots_log2)
     }
 
     /// How many clusters of `kernel` (or blocks, if it has none) are resident at once in `partition`,

@@ -208,7 +208,7 @@ pub struct Clusters {
     pub remote_gb_s_per_sm: Figure<f64>,
     /// The wait for each tile's first byte.
     pub tile_ns: Figure<f64>,
-    /// A cluster barrier: fixed, and for each block of the cluster.
+    /// A cluster barrier: one that only waits, and one that also makes writes to shared memory visible.
     pub barrier_ns: Figure<(f64, f64)>,
 }
 

@@ -32,7 +32,7 @@ impl Room {
     #[inline]
     pub fn holds(&self, block: &Footprint) -> u32 {
         let by_memory = (self.registers / block.registers).min(self.shared_memory / block.shared_memory);
-        self.blocks.min(self.warps / block.warps).min(by_memory)
+        (self.blocks >> block.slots_log2).min(self.warps / block.warps).min(by_memory)
     }
 
     #[inline]
@@ -42,7 +42,7 @@ impl Room {
 
     #[inline]
     pub fn take(&mut self, block: &Footprint, count: u32) {
-        self.blocks -= count;
+        self.blocks -= count << block.slots_log2;
         self.warps -= count * block.warps;
         self.registers -= count * block.registers;
         self.shared_memory -= count * block.shared_memory;
@@ -50,7 +50,7 @@ impl Room {
 
     #[inline]
     pub fn give_back(&mut self, block: &Footprint, count: u32) {
-        self.blocks += count;
+        self.blocks += count << block.slots_log2;
         self.warps += count * block.warps;
         self.registers += count * block.registers;
         self.shared_memory += count * block.shared_memory;
