@@ -83,6 +83,13 @@ def share(rig: Rig, table: str, pair: Pair, frames: int, alone: bool = False, ze
     rig.write(table, frames=frames, misses=sum(latency > PERIOD * 1e3 for latency in latencies), **figures)
 
 
+def compare_backgrounds(rig: Rig, table: str, plain: Pair, gated: Pair) -> None:
+    """By turns, since the card slows as it warms."""
+    plain.background.ask({"seconds": 0.5})
+    rates = [pair.background.ask({"seconds": 0.7})["steps_s"] for pair in (plain, gated, gated, plain)]
+    rig.write(table, loss_pct=round(100 * (1 - (rates[1] + rates[2]) / (rates[0] + rates[3])), 1))
+
+
 def progress(ends: list[float], start: float, steps_s_alone: float) -> float:
     """In the window after `start`, as a percentage of the layers that it completes alone."""
     layers = bisect.bisect_right(ends, start + WINDOW) - bisect.bisect_right(ends, start)
@@ -150,7 +157,6 @@ def measure(rig: Rig, options: argparse.Namespace) -> None:
     plain.background.ask({"seconds": 1})
     steps_s_alone = plain.background.ask({"seconds": 3})["steps_s"]
     rig.write("background_alone", background_steps_s=round(steps_s_alone, 2))
-    rig.write("gated_background_alone", background_steps_s=round(gated.background.ask({"seconds": 2})["steps_s"], 2))
     recorded.background.ask({"seconds": 1})
     recorded.background.finish()
     share(rig, "gated", gated, options.frames)
@@ -159,6 +165,9 @@ def measure(rig: Rig, options: argparse.Namespace) -> None:
     overload(rig, gated, options.overload, steps_s_alone)
     share(rig, "gated_on_zeros", gated, options.fewer_frames, zeros=True)
     share(rig, "gated_foreground_alone", gated, options.fewer_frames // 3, alone=True)
+    compare_backgrounds(rig, "background_beside_idle_foreground", plain, gated)
+    gated.foreground.finish()
+    compare_backgrounds(rig, "gated_background_alone", plain, gated)
     for lead, pair in leads.items():
         share(rig, f"gated_lead_{lead}", pair, options.fewer_frames)
     kill_daemon(rig, leads[options.leads[0]], daemons[options.leads[0]], steps_s_alone)
@@ -171,9 +180,9 @@ def main() -> None:
     parser.add_argument("cotenant", help="the program")
     parser.add_argument("out", type=Path, help="the folder for slices.jsonl and the recorded workloads")
     parser.add_argument("--frames", type=int, default=1000, help="alone, by default and gated")
-    parser.add_argument("--fewer-frames", type=int, default=200, help="for every other row")
+    parser.add_argument("--fewer-frames", type=int, default=150, help="for every other row")
     parser.add_argument("--overload", type=float, default=10, help="seconds")
-    parser.add_argument("--leads", nargs="+", default=["4ms", "8ms"], help="further values of --lead")
+    parser.add_argument("--leads", nargs="+", default=["3ms", "5ms", "8ms"], help="further values of --lead")
     parser.add_argument("--no-mps", dest="mps", action="store_false")
     parser.add_argument("--log", help="the file for the daemon's log")
     options = parser.parse_args()

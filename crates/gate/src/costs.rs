@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::MICROSECOND;
 use crate::driver::{Handle, Shape};
+use crate::{MICROSECOND, MILLISECOND};
 
 /// What a launch that has never been timed is taken to cost.
 const GUESS: u64 = 50 * MICROSECOND;
@@ -12,6 +12,10 @@ const TIMED_ONCE_IN: u64 = 2_000 * MICROSECOND;
 const MOST_UNTIMED: u64 = 512;
 /// Two times agree if they differ by less than this and a quarter.
 const NOISE: u64 = 30 * MICROSECOND;
+/// A launch that seems too long for any gap is never timed again, though other processes may have slowed it.
+/// So it is tried after each of these waits, and believed from then on.
+const DOUBTS: [u64; 3] = [500 * MILLISECOND, 2_000 * MILLISECOND, 8_000 * MILLISECOND];
+const DOUBTFUL: u64 = 2 * MILLISECOND;
 const MOST_KEYS: usize = 1 << 16;
 
 /// Launches that should take equally long.
@@ -53,6 +57,8 @@ struct History {
     samples: u8,
     /// Launches to go before the next is timed.
     untimed: u64,
+    /// How often its cost has been doubted in a row, and what it was.
+    doubts: (usize, u64),
 }
 
 impl History {
@@ -92,12 +98,22 @@ impl Costs {
         if took.abs_diff(history.cost()) > NOISE + history.cost() / 4 {
             history.untimed = 0;
         }
+        if took < history.doubts.1 / 4 * 3 {
+            history.doubts = (0, 0);
+        }
         history.times = [took.max(1), history.times[0], history.times[1]];
         history.samples = (history.samples + 1).min(3);
     }
 
-    pub fn forget(&mut self, key: Key) {
-        self.0.remove(&key);
+    /// Forgets the cost of a launch that has `waited` so long that it deserves another try, and says if it did.
+    pub fn doubt(&mut self, key: Key, waited: u64) -> bool {
+        let Some(history) = self.0.get_mut(&key) else { return false };
+        let (count, cost) = (history.doubts.0, history.cost());
+        let is_due = cost > DOUBTFUL && DOUBTS.get(count).is_some_and(|&wait| waited > wait);
+        if is_due {
+            *history = History { doubts: (count + 1, cost), ..History::default() };
+        }
+        is_due
     }
 }
 
@@ -126,6 +142,18 @@ mod tests {
         assert_eq!((0..1000).filter(|_| costs.launching(KEY).wants_timing).count(), 3);
         costs.learn(KEY, 900 * MICROSECOND);
         assert!(costs.launching(KEY).wants_timing);
+    }
+
+    #[test]
+    fn a_long_launch_gets_three_more_tries_and_a_short_time_restores_them() {
+        let mut costs = after(&[40_000; 3]);
+        assert!(!costs.doubt(KEY, 100 * MILLISECOND));
+        let tries = [40, 40, 20, 20, 20, 20, 20].map(|millis| {
+            let is_tried = costs.doubt(KEY, 60_000 * MILLISECOND);
+            costs.learn(KEY, millis * MILLISECOND);
+            is_tried
+        });
+        assert_eq!(tries, [true, true, true, true, true, true, false]);
     }
 
     #[test]

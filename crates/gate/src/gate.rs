@@ -55,8 +55,6 @@ pub struct State {
     pub held: u32,
     /// When the program was last seen at work on the card.
     pub worked: u64,
-    /// How often a long estimate has been doubted.
-    pub doubts: u32,
     /// Whether the driver may no longer be called, or nothing would see work end.
     pub is_shut: bool,
     previous: Handle,

@@ -63,6 +63,8 @@ pub struct Reports {
     pub backlog: AtomicU64,
     /// How long the launch that waits for a grant should take; zero if none waits.
     pub need: AtomicU64,
+    /// From when that launch could have had the card.
+    pub ready: AtomicU64,
     /// The longest launch since the daemon last cleared this.
     pub longest: AtomicU64,
     /// A stopwatch in one word. Stopped: its reading, doubled. Running: when it read zero, doubled, plus one.

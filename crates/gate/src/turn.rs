@@ -15,10 +15,6 @@ const STUCK: u64 = 50 * MILLISECOND;
 const SHORTEST_SLEEP: u64 = 20 * MICROSECOND;
 /// A sleeper shows this often that it is alive, and looks whether the daemon is.
 const LONGEST_SLEEP: u64 = 50 * MILLISECOND;
-/// A launch that seems too long for any gap is never timed again, though other processes may have slowed it.
-/// So it is tried after each of these waits, and believed from then on.
-const DOUBTS: [u64; 3] = [500 * MILLISECOND, 2_000 * MILLISECOND, 8_000 * MILLISECOND];
-const DOUBTFUL: u64 = 2 * MILLISECOND;
 
 pub fn is_open(state: &State, page: &Page, estimate: Estimate, now: u64) -> bool {
     let end = state.backlog.end(now);
@@ -47,24 +43,23 @@ pub fn wait<'a>(
         let (turn, until) = (orders.turn.load(SeqCst), orders.until.load(SeqCst));
         state.poll(page, now);
         let (end, drained) = (state.backlog.end(now), state.backlog.drained(now));
+        let ready = drained.map_or(end, |at| at.max(began));
         // A grant made to measure must not be lost to the time that it takes to wake.
-        let start =
-            if has_slept && end == now && now < until { orders.written.load(SeqCst).min(now) } else { end };
+        let start = if now < until { ready.max(orders.written.load(SeqCst)) } else { end };
         let fits = start + estimate.cost <= until;
         if fits && (has_room(&state, page, end - now) || now - began > STUCK) {
             break;
         }
-        if doubts(&mut state, estimate, now - began) {
-            state.costs.forget(key);
+        if state.costs.doubt(key, now - began) {
             *estimate = state.costs.launching(key);
             continue;
         }
         reports.active.store(now, Relaxed);
+        reports.ready.store(ready, SeqCst);
         reports.need.store(if fits { 0 } else { estimate.cost }, SeqCst);
-        reports.set_starved(drained.is_some(), drained.map_or(now, |at| at.max(began)));
-        if !fits
-            && told.replace((drained.is_some(), estimate.cost)) != Some((drained.is_some(), estimate.cost))
-        {
+        reports.set_starved(drained.is_some(), ready.min(now));
+        let news = (!fits).then_some((drained.is_some(), estimate.cost));
+        if std::mem::replace(&mut told, news) != news && !fits {
             gate.link.ring();
         }
         let sleep = match drained {
@@ -83,11 +78,4 @@ pub fn wait<'a>(
         reports.need.store(0, SeqCst);
     }
     state
-}
-
-fn doubts(state: &mut State, estimate: &Estimate, waited: u64) -> bool {
-    let is_due =
-        estimate.cost > DOUBTFUL && DOUBTS.get(state.doubts as usize).is_some_and(|&wait| waited > wait);
-    state.doubts += u32::from(is_due);
-    is_due
 }

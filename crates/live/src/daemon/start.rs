@@ -14,7 +14,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::errands::{Errands, Journal, Surveyor};
-use super::gates::HANDOVER;
+use super::gates::{HANDOVER, SLICE};
 use super::{BELL, Daemon, LISTENER, SIGNALS, metrics};
 use crate::books::Books;
 use crate::driver::checkpoint::Checkpoints;
@@ -152,7 +152,7 @@ impl Daemon {
             device: self.device.clone().unwrap_or_else(|| "no device".into()),
             sms: SmCount::ZERO,
             seed: 0,
-            config: Config { policy: Policy::Sliced, slice: Config::SLICE, handover: HANDOVER, vram },
+            config: Config { policy: Policy::Sliced, slice: SLICE, handover: HANDOVER, vram },
             warnings: self.warnings.clone(),
         }
     }

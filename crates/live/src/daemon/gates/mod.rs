@@ -15,7 +15,7 @@ use cotenant_gate::LAYOUT;
 use self::alerts::{Alert, Stage};
 use self::gated::{Gated, Regime};
 use self::port::Port;
-pub use self::turns::HANDOVER;
+pub use self::turns::{HANDOVER, SLICE};
 use super::Daemon;
 use super::clients::{ClientId, Role};
 use super::tenant::Tenant;

@@ -31,8 +31,9 @@ pub struct Reading {
     pub job: Option<Nanos>,
     /// When the work in flight should end.
     pub backlog: Nanos,
-    /// The length of the launch that waits for a grant.
+    /// The length of the launch that waits for a grant, and from when it could have run.
     pub need: Nanos,
+    pub ready: Nanos,
     /// Whether a launch is held with nothing in flight, and for how long that was so since the last reading.
     pub is_starved: bool,
     pub starved: Nanos,
@@ -46,6 +47,7 @@ impl Reading {
                 job: Some(one.min(two)),
                 backlog: self.backlog.max(other.backlog),
                 need: self.need.max(other.need),
+                ready: if self.need > other.need { self.ready } else { other.ready },
                 is_starved: self.is_starved && other.is_starved,
                 starved: self.starved.min(other.starved),
             },
@@ -100,6 +102,7 @@ impl Port {
             job: (is_alive && !began.is_zero()).then_some(began),
             backlog: self.time(&reports.backlog).min(now + LONGEST),
             need: Nanos(reports.need.load(SeqCst)).min(LONGEST),
+            ready: self.time(&reports.ready).min(now + LONGEST),
             is_starved: reports.is_starved(),
             starved: Nanos(starved - std::mem::replace(&mut self.starved, starved)).min(LONGEST),
         }

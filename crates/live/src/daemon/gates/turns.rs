@@ -11,6 +11,9 @@ use super::port::Reading;
 
 /// What the card loses when it changes process: the driver's switch, and a sleeper's waking.
 pub const HANDOVER: Nanos = Nanos::micros(200);
+/// Slices while a job could come unannounced. With two in flight, a kernel of this length can always be
+/// launched before the one ahead of it has ended.
+pub const SLICE: Nanos = Nanos::micros(800);
 /// Grants are multiples of this.
 const PIECE: Nanos = Nanos::micros(50);
 /// The progress that a floor plans to get from its time, and the most that it is credited with: the gate's
@@ -148,7 +151,7 @@ impl Turns {
         }
         // The gate forgives itself the time that it takes to wake, so a launch fits if it did when granted.
         let is_blocked =
-            |until| !reading.need.is_zero() && reading.backlog.max(self.granted) + reading.need > until;
+            |until| !reading.need.is_zero() && reading.ready.max(self.granted) + reading.need > until;
         let (was_blocked, is_drained) =
             (is_blocked(self.until()), now > reading.backlog + OVERRUN || reading.backlog.is_zero());
         if was_blocked && reading.is_starved {
@@ -161,7 +164,7 @@ impl Turns {
         }
         let is_waiting = !reading.need.is_zero() && (was_blocked || self.flights.is_empty());
         let covered = self.flights.back().map_or(now, |flight| flight.end.max(now));
-        let need = if is_waiting { reading.backlog.max(now) + reading.need - covered } else { Nanos::ZERO };
+        let need = if is_waiting { reading.ready.max(now) + reading.need - covered } else { Nanos::ZERO };
         if need.max(self.need) - need.min(self.need) > PIECE {
             self.need = need;
             events.push(Event::Needs { tenant: self.tenant, span: need });
@@ -220,7 +223,7 @@ mod tests {
 
     #[test]
     fn a_long_launch_asks_for_what_is_missing_or_else_for_all_of_it() {
-        let waiting = Reading { backlog: us(900), need: us(5000), ..Reading::default() };
+        let waiting = Reading { backlog: us(900), ready: us(900), need: us(5000), ..Reading::default() };
         let needs = |micros| Event::Needs { tenant: TENANT, span: us(micros) };
         let mut turns = granted(Ground::Spare);
         assert_eq!(advance(&mut turns, waiting, 400), [needs(3700)]);
