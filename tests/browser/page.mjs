@@ -1,4 +1,4 @@
-// Opens the pages of `run --html` and `compare --html` in headless Chromium, as a user would.
+// Opens the pages of `run`, `compare` and `plan` in headless Chromium, as a user would.
 //
 // Usage: node tests/browser/page.mjs PATH_TO_COTENANT [FOLDER_FOR_SCREENSHOTS]
 // It needs `chromium` on PATH and the npm package playwright-core on NODE_PATH.
@@ -37,7 +37,7 @@ const clashing = (duration) => scenario(duration, `
 
 function cotenant(...args) {
   const { status, stderr } = spawnSync(program, args, { cwd: folder, encoding: "utf8" });
-  assert.ok(status === 0 || (status === 1 && args[0] === "compare"), stderr);
+  assert.ok(status === 0 || (status === 1 && args[0] !== "run"), stderr);
 }
 
 /** Opens the page that a command writes, hands it to `use`, and fails on any error or request. */
@@ -126,6 +126,12 @@ test("a comparison marks what differs", () => {
     assert.equal(await page.locator("figure.scatter canvas").count(), 2);
   });
 });
+
+test("a plan shows each way of sharing", () =>
+  withPage("plan", ["plan", clashing("2s")], async (page) => {
+    assert.ok((await page.locator("figure.timeline").count()) >= 3);
+    assert.equal(await page.locator("img").count(), 0);
+  }));
 
 test("a run in which nothing ran still has a page", () =>
   withPage("empty", ["run", scenario("1ms", `(name: "a", joins: "500us", arrivals: At(["400us"]), work: Timed(solo: "1s"))`)], async (page) => {

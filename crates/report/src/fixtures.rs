@@ -61,7 +61,7 @@ fn no_damage_to_a_log_makes_its_readers_panic() {
     let lines: Vec<&str> = log.split_inclusive('\n').collect();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("log");
-    let rounds = std::env::var("DAMAGE_ROUNDS").map_or(42, |rounds| rounds.parse().unwrap());
+    let rounds = 42;
     let is_read = |&round: &usize| {
         // Half of the damage goes to the header and to the tenants' terms.
         let place = if round % 2 == 0 { round / 2 % 2 } else { round * 31 % lines.len() };

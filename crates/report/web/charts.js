@@ -40,7 +40,7 @@ function drawLatency(figure, { timeline, name, deadline, dropped, curves }) {
   const head = caption(figure, name, curves.length > 1 ? curves.map((curve, index) => [curve.label, colour(index)]) : []);
   if (dropped && curves.length === 1) head.append(element("span", "key", `without its ${number(dropped, 15)} dropped`));
   const series = (_, index) => ({ stroke: colour(index), width: 2, spanGaps: true, fill: curves.length > 1 ? null : `${colour(0)}22`, points: { show: !finer } });
-  const splits = () => [...[0, 50, 90, 99, 99.9, 99.99].map(nines).filter((at) => at <= reach - 0.05), reach + 0.3];
+  const splits = () => [...[50, 90, 99, 99.9, 99.99].map(nines).filter((at) => at <= reach - 0.2), reach + 0.3];
   const options = {
     height: 200,
     scales: { x: { time: false, range: [0, reach + 0.3] }, y: fromZero(deadline ?? 0) },

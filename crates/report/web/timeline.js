@@ -276,7 +276,8 @@ function drawTimeline(figure, { timeline: index, worst }) {
     view.showJob(arrived, latency);
     figure.scrollIntoView({ block: "nearest" });
   });
-  if (worst) view.showJob(...worst);
+  // Behind a backlog that grows without bound, the first miss says more than the worst.
+  if (worst && worst[1] < view.shortestDeadline() * 20) view.showJob(...worst);
   else if (view.misses.length) view.showJob(view.misses[0].from, view.misses[0].until - view.misses[0].from);
   else if (view.timeline.memory.points.length > rows.length + 1) view.show(0, view.end);
   else view.show(view.excerpts[0].marks[0]?.from ?? 0, (view.shortestDeadline() ?? view.end) * 8);
