@@ -2,51 +2,85 @@
 
 use cotenant_core::Nanos;
 
-/// A tournament tree over one timer for each slot. Of equal timers, the lowest slot comes first.
-#[derive(Clone, Debug)]
-pub(crate) struct Agenda {
-    /// A time in the high bits and a slot in the low ones, so that one comparison orders both.
-    nodes: Box<[u64]>,
-    slot_bits: u32,
+/// A time in the high bits and a slot in the low ones, so that one comparison orders both.
+pub(crate) trait Key: Copy + Ord {
+    fn new(at: Nanos, slot: usize) -> Self;
+    fn time(self) -> Nanos;
+    fn slot(self) -> usize;
 }
 
-impl Agenda {
-    pub fn new(slots: usize) -> Self {
-        let leaves = slots.next_power_of_two();
-        Self { nodes: vec![u64::MAX; 2 * leaves].into(), slot_bits: leaves.trailing_zeros() }
+/// For up to 256 slots. A timer more than two years off never runs out.
+impl Key for u64 {
+    #[inline]
+    fn new(at: Nanos, slot: usize) -> Self {
+        at.0.min(Self::MAX >> 8) << 8 | slot as u64
     }
 
-    /// Sets a slot's timer. One too far off to be stored never runs out: with 256 slots, that is two years.
+    #[inline]
+    fn time(self) -> Nanos {
+        if self >> 8 == Self::MAX >> 8 { Nanos::MAX } else { Nanos(self >> 8) }
+    }
+
+    #[inline]
+    fn slot(self) -> usize {
+        usize::from(self as u8)
+    }
+}
+
+impl Key for u128 {
+    #[inline]
+    fn new(at: Nanos, slot: usize) -> Self {
+        Self::from(at.0) << 64 | slot as u128
+    }
+
+    #[inline]
+    fn time(self) -> Nanos {
+        Nanos((self >> 64) as u64)
+    }
+
+    #[inline]
+    fn slot(self) -> usize {
+        self as u32 as usize
+    }
+}
+
+/// A tournament tree over one timer for each slot. Of equal timers, the lowest slot comes first.
+#[derive(Clone, Debug)]
+pub(crate) struct Agenda<K> {
+    /// The two contenders of each match; match 1 is the final, and the second half holds the slots.
+    matches: Box<[[K; 2]]>,
+    earliest: K,
+}
+
+impl<K: Key> Agenda<K> {
+    pub fn new(slots: usize) -> Self {
+        let never = K::new(Nanos::MAX, 0);
+        Self { matches: vec![[never; 2]; slots.next_power_of_two()].into(), earliest: never }
+    }
+
+    /// Sets a slot's timer; [`Nanos::MAX`] stops it.
     #[inline]
     pub fn set(&mut self, slot: usize, at: Nanos) {
-        let mut node = self.nodes.len() / 2 + slot;
-        let mut earliest = at.0.min(self.never()) << self.slot_bits | slot as u64;
-        let (pairs, _) = self.nodes.as_chunks_mut::<2>();
-        for _ in 0..self.slot_bits {
-            let pair = &mut pairs[node / 2];
-            pair[node % 2] = earliest;
-            earliest = earliest.min(pair[1 - node % 2]);
+        let (mut node, mut earliest) = (self.matches.len() + slot, K::new(at, slot));
+        while node > 1 {
+            let contenders = &mut self.matches[node / 2];
+            contenders[node % 2] = earliest;
+            let other = contenders[1 - node % 2];
+            earliest = std::hint::select_unpredictable(other < earliest, other, earliest);
             node /= 2;
         }
-        self.nodes[1] = earliest;
+        self.earliest = earliest;
     }
 
     /// The earliest timer.
     #[inline]
     pub fn next(&self) -> Nanos {
-        let at = self.nodes[1] >> self.slot_bits;
-        if at == self.never() { Nanos::MAX } else { Nanos(at) }
+        self.earliest.time()
     }
 
     /// The slot of the earliest timer, if it has run out by `now`.
     #[inline]
     pub fn due(&self, now: Nanos) -> Option<usize> {
-        let at = self.nodes[1] >> self.slot_bits;
-        (at <= now.0 && at != self.never()).then_some((self.nodes[1] ^ at << self.slot_bits) as usize)
-    }
-
-    #[inline]
-    fn never(&self) -> u64 {
-        u64::MAX >> self.slot_bits
+        (self.next() <= now && self.next() < Nanos::MAX).then_some(self.earliest.slot())
     }
 }

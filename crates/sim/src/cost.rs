@@ -1,14 +1,9 @@
 //! What a block asks of its SM and of memory, and how long that takes.
 
-use cotenant_core::{Bytes, Kernel, Math, Nanos, Ratio};
+use cotenant_core::{Bytes, Math};
 use cotenant_scenario::Profile;
-use cotenant_scenario::profile::Footprint;
 
-use crate::engine::{Offer, stretch_under};
 use crate::physics::{Physics, Reach};
-
-/// Below this, a wave is too short for the order in which its blocks end to matter.
-const SHORTEST_STAGGERED_WAVE: f64 = 20_000.0;
 
 /// A warp's loads are in flight during its arithmetic, so nearly all of the shorter of the two is hidden.
 const EXPOSED: f64 = 0.02;
@@ -27,7 +22,7 @@ pub(crate) enum Rank {
 /// The demands of one block. Times are nanoseconds at the full clock.
 ///
 /// `n` such blocks alone on an SM take `serial + max(c, m) + exposed * min(c, m)`, where
-/// `c = n * pipe / reach`, rounded off toward `chain`, and `m = stretch * max(n * port / reach, wait)`.
+/// `c = n * pipe / reach`, rounded off toward `chain`, and `m = max(n * port / reach, wait)`, which grows with memory's stretch.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct BlockCost {
     /// Its time on the SM's execution units, if it had them to itself at their full rate.
@@ -41,6 +36,8 @@ pub(crate) struct BlockCost {
     pub port: f64,
     /// How many warps it takes to fill the port.
     pub port_reach: Reach,
+    /// The share of its traffic that L2 serves. That comes back sooner, so fewer warps fill the port.
+    pub hits: f64,
     /// The least time that its traffic takes on an idle card, however few blocks share the SM.
     pub wait: f64,
     /// Time that overlaps with nothing of its own and takes nothing from other blocks.
@@ -63,16 +60,38 @@ pub(crate) struct Pace {
     pub serial: f64,
     pub compute: f64,
     pub memory: f64,
+    /// What each unit of stretch beyond one adds to `memory`.
+    pub queueing: f64,
     pub exposed: f64,
 
     pub droop: f64,
 }
 
 impl Pace {
+    /// The same where cohorts together want `factor` times what the SM's port can carry.
+    #[inline]
+    pub fn on_shared_port(self, factor: f64) -> Self {
+        if factor == 1.0 {
+            self
+        } else {
+            Self {
+                memory: self.memory * factor,
+                queueing: larger(self.queueing, self.memory * factor),
+                ..self
+            }
+        }
+    }
+
+    /// The traffic's time under that stretch.
+    #[inline]
+    pub fn waiting(&self, stretch: f64) -> f64 {
+        self.memory + self.queueing * (stretch - 1.0)
+    }
+
     /// The time at the full clock, when memory takes `stretch` times as long as on an idle card.
     #[inline]
     pub fn time(&self, stretch: f64) -> f64 {
-        let memory = self.memory * stretch;
+        let memory = self.waiting(stretch);
         let (long, short) =
             if memory > self.compute { (memory, self.compute) } else { (self.compute, memory) };
         self.serial + long + self.exposed * short
@@ -108,10 +127,16 @@ impl BlockCost {
     pub fn pace(&self, physics: &Physics, blocks: u32, warps: u32) -> Pace {
         let (count, warps) = (f64::from(blocks), blocks * warps);
         let busy = count * self.pipe * physics.slowness(self.pipe_reach, warps);
+        let reaching = (f64::from(warps) * (1.0 + self.hits)) as u32;
+        let memory = larger(count * self.port * physics.slowness(self.port_reach, reaching), self.wait);
+        // A full SM hides part of the idle latency behind its port, but a queue delays every request alike.
+        let sparseness =
+            if self.port_reach == Reach::Copy { f64::from(physics.warps) / f64::from(warps) } else { 0.0 };
         Pace {
             serial: self.serial,
             compute: if self.chain > 0.0 { soft_max(busy, self.chain) } else { busy },
-            memory: larger(count * self.port * physics.slowness(self.port_reach, warps), self.wait),
+            memory,
+            queueing: larger(memory, count * self.port * sparseness),
             exposed: self.exposed,
 
             droop: self.droop,
@@ -165,6 +190,7 @@ impl BlockCost {
             },
             port: from_dram / physics.sm_rate + from_l2 / *profile.l2.gb_s_per_sm,
             port_reach: Reach::Copy,
+            hits,
             exposed: EXPOSED,
             load: from_dram / physics.sm_rate,
             l2_time: bytes / profile.l2.gb_s.max(profile.peak_gb_s()),
@@ -181,123 +207,4 @@ pub(crate) fn l2_hits(profile: &Profile, working_set: Bytes, traffic: Bytes) -> 
     }
     let beyond = (working_set - *profile.l2.fits).0 as f64;
     1.0 - beyond / ((*profile.l2.spills - *profile.l2.fits).0 as f64).max(1.0)
-}
-
-/// A launch, as the engine sees it.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Grid {
-    pub blocks: u32,
-    pub footprint: Footprint,
-    pub cluster: u32,
-    pub cooperative: bool,
-    pub cost: BlockCost,
-    /// What each block goes on to do once `cost` is done.
-    pub sequel: Option<BlockCost>,
-    /// How many blocks, the last to get through `cost`, end without the sequel.
-    pub early: u32,
-    /// How many of the blocks on an SM end together. Schedulers favour the oldest warps, so blocks that
-    /// are bound by arithmetic end a few at a time; those that wait on memory all move together.
-    pub batch: u32,
-    /// The stretch that it causes when alone on its SMs.
-    pub stretch: f64,
-}
-
-impl Grid {
-    /// `kernel`'s shape with blocks of that cost, for a tenant on `sms`.
-    pub fn new(profile: &Profile, physics: &Physics, kernel: &Kernel, cost: BlockCost, sms: u32) -> Self {
-        let occupancy = profile.occupancy(kernel).max(1);
-        let mut footprint = Footprint::of(kernel);
-        // Registers come from four parts of the SM, so fewer blocks may fit than their sum suggests.
-        if footprint.registers.saturating_mul(occupancy + 1) <= *profile.limits.registers
-            && profile.occupancy(&Kernel { registers: 1, ..kernel.clone() }) > occupancy
-        {
-            footprint.registers = *profile.limits.registers / (occupancy + 1) + 1;
-        }
-        let resident = occupancy.min(kernel.blocks.div_ceil(sms));
-        let full = cost.pace(physics, resident, footprint.warps);
-        let at_once = f64::from(kernel.blocks.min(resident * sms));
-        let offer =
-            Offer { load: cost.load * at_once, l2_time: cost.l2_time * at_once, pace: full, least: 0.0 };
-        let stretch = if cost.uses_memory() { stretch_under(physics, &[offer], 1.0, 0.0) } else { 1.0 };
-        let wave = full.time(stretch);
-        let saturates = |&blocks: &u32| {
-            let time = cost.pace(physics, blocks, footprint.warps).time(stretch);
-            time * f64::from(resident) <= 1.05 * wave * f64::from(blocks)
-        };
-        let staggered = physics.seniority > 0.5
-            && full.compute > full.memory * stretch
-            && wave >= SHORTEST_STAGGERED_WAVE;
-        let batch = (1..resident).find(saturates).filter(|_| staggered).unwrap_or(occupancy);
-        let (cluster, cooperative) = (kernel.cluster.max(1), kernel.cooperative);
-        let batch = if cluster > 1 { occupancy } else { batch };
-        Self {
-            blocks: kernel.blocks,
-            footprint,
-            cluster,
-            cooperative,
-            cost,
-            sequel: None,
-            early: 0,
-            batch,
-            stretch,
-        }
-    }
-
-    /// One wave that takes `time` on the whole card: traffic for the share `memory` of it, then arithmetic.
-    pub fn wave(
-        profile: &Profile,
-        physics: &Physics,
-        kernel: &Kernel,
-        time: Nanos,
-        memory: Ratio,
-        sms: u32,
-    ) -> Self {
-        let (blocks, time, memory) = (f64::from(kernel.blocks), time.0 as f64, memory.as_f64().min(1.0));
-        let pipe = time * (1.0 - memory) * f64::from(physics.sms) / blocks;
-        let energy = pipe * *profile.power.fp32_watts / f64::from(physics.sms);
-        let arithmetic = BlockCost { pipe, energy, rank: Rank::Arithmetic, ..BlockCost::default() };
-        let bytes = time * memory * physics.bandwidth(physics.sms) / blocks;
-        let traffic =
-            BlockCost { exposed: 0.0, ..BlockCost::counted(profile, physics, 0.0, Math::Fp32, bytes, 0.0) };
-        let at_full = physics.slowness(Reach::Copy, *profile.limits.threads / 32);
-        let traffic =
-            BlockCost { port: traffic.port / at_full, pipe: traffic.pipe.min(0.9 * traffic.port), ..traffic };
-        if memory == 0.0 {
-            return Self::new(profile, physics, kernel, arithmetic, sms);
-        }
-        Self {
-            sequel: (memory < 1.0).then_some(arithmetic),
-            ..Self::new(profile, physics, kernel, traffic, sms)
-        }
-    }
-
-    /// Makes it so many of its blocks, each with `factor` times the work.
-    #[inline]
-    pub fn resize(&mut self, blocks: u32, factor: f64) {
-        self.blocks = blocks;
-        if factor != 1.0 {
-            self.cost = self.cost.scaled(factor);
-            if let Some(sequel) = &mut self.sequel {
-                *sequel = sequel.scaled(factor);
-            }
-        }
-    }
-
-    pub fn costs(&self) -> impl Iterator<Item = &BlockCost> {
-        std::iter::once(&self.cost).chain(&self.sequel)
-    }
-
-    /// The mean block's energy, sequel included.
-    pub fn energy(&self) -> f64 {
-        self.cost.energy + self.sequel.map_or(0.0, |cost| cost.energy * self.sequel_share())
-    }
-
-    /// Its load on memory, likewise.
-    pub fn load(&self) -> f64 {
-        self.cost.load + self.sequel.map_or(0.0, |cost| cost.load * self.sequel_share())
-    }
-
-    fn sequel_share(&self) -> f64 {
-        1.0 - f64::from(self.early) / f64::from(self.blocks.max(1))
-    }
 }

@@ -10,6 +10,7 @@ mod coasting;
 mod cost;
 mod engine;
 mod faults;
+mod grid;
 mod losses;
 mod physics;
 mod power;

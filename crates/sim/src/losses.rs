@@ -8,7 +8,7 @@ use crate::world::World;
 /// The running totals that causes are measured by, as they stood when a launch began.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Readings {
-    at: Nanos,
+    pub at: Nanos,
     /// Its process's time on the card.
     ran: Nanos,
     stretch_time: f64,
@@ -66,7 +66,7 @@ impl World {
             Nanos::ZERO
         } else if stream.has_rivals {
             let stretch = (after.stretch_time - before.stretch_time) / ran.0.max(1) as f64;
-            let pace = grid.cost.pace(&self.watch.physics, grid.batch, grid.footprint.warps);
+            let pace = grid.cost.pace(&self.watch.physics, grid.exit.last_batch, grid.footprint.warps);
             lost.min(nanos(float(solo) * (pace.time(stretch) / pace.time(grid.stretch) - 1.0)))
         } else {
             lost

@@ -33,6 +33,8 @@ pub(crate) struct Physics {
     pub sms: u32,
     /// Bytes per nanosecond of one full SM on an idle card. Loads on memory are counted in such SMs.
     pub sm_rate: f64,
+    /// The warps of a full SM.
+    pub warps: u32,
     pub seniority: f64,
     pub tensor_clock: f64,
     /// The most load that a GPC can put on memory.
@@ -58,6 +60,7 @@ impl Physics {
         Self {
             sms,
             sm_rate,
+            warps: *profile.limits.threads / 32,
             seniority: *profile.compute.seniority,
             tensor_clock: *profile.compute.tensor_clock,
             gpc_load: *profile.bandwidth.sms_per_gpc,

@@ -3,8 +3,9 @@
 use cotenant_core::{Action, Bytes, Demand, Kernel, Math, Nanos, Op, PieceRun, Ratio, SmCount, Workload};
 use cotenant_scenario::Profile;
 
-use crate::cost::{BlockCost, Grid, l2_hits};
+use crate::cost::{BlockCost, l2_hits};
 use crate::engine::{SmSet, Work};
+use crate::grid::Grid;
 use crate::physics::{Reach, micros, nanos};
 use crate::power::Draw;
 use crate::stopwatch::{Lane, Stopwatch};
@@ -30,6 +31,8 @@ pub(crate) struct Instruction {
     /// The part of `issue` that is a call by the thread which launches for all of the process.
     pub call: Nanos,
     pub repeat: u32,
+    /// Whether `solo` is given rather than worked out, so that no company can make it shorter.
+    pub timed: bool,
     /// The SMs that it runs on when alone.
     pub visits: SmSet,
 }
@@ -166,13 +169,23 @@ fn instruction(
                 issue,
                 call,
                 repeat: op.repeat,
+                timed: matches!(op.action, Action::Wave { .. }),
                 visits: SmSet::EMPTY,
             };
         }
     };
     let solo = watch.time(&grid, lane);
     let (task, issue) = (Task::Kernel(grid), op.host_gap + call);
-    Instruction { task, solo, gap, issue, call, repeat: op.repeat, visits: watch.visited() }
+    Instruction {
+        task,
+        solo,
+        gap,
+        issue,
+        call,
+        repeat: op.repeat,
+        timed: matches!(op.action, Action::Wave { .. }),
+        visits: watch.visited(),
+    }
 }
 
 fn synthetic(kernel: &Kernel, watch: &Stopwatch, lane: Lane) -> Grid {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use cotenant_core::Nanos;
 use cotenant_scenario::Profile;
 
-use crate::cost::Grid;
 use crate::engine::{Engine, Layout, SmSet};
+use crate::grid::Grid;
 use crate::physics::Physics;
 
 /// The SMs of a partition, or of the whole card.

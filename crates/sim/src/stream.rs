@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use cotenant_core::{Event, Grant, GrantId, Losses, Nanos, PieceMap, TenantId};
 
 use crate::coasting::Coast;
-use crate::cost::Grid;
 use crate::engine::SmSet;
 use crate::faults::{Hazards, Stalls};
+use crate::grid::Grid;
 use crate::losses::Readings;
-use crate::physics::nanos;
+use crate::physics::{float, nanos};
 use crate::program::{Program, Task};
 use crate::vram::Holding;
 use crate::world::World;
@@ -54,7 +54,8 @@ pub(crate) enum State {
     /// It has waited since then for another stream of its hardware queue.
     Aliased(Nanos),
     Running(Readings),
-    Copying,
+    /// Its launch holds no SM and ends with the stream's timer, as a copy does.
+    Ending,
     Coasting(Coast),
     /// The tenant has crashed.
     Dead,
@@ -191,7 +192,7 @@ impl World {
                 stream.losses.blocks += self.now - since;
                 self.begin(index);
             }
-            State::Copying => self.end_launch(index),
+            State::Ending => self.end_launch(index),
             State::Coasting(coast) => self.end_coast(index, coast),
             State::Idle | State::Running(_) | State::Dead => {}
         }
@@ -213,7 +214,7 @@ impl World {
             let link = &mut self.links[usize::from(to_host)];
             stream.losses.bandwidth += *link - self.now;
             *link = self.now.max(*link) + nanos(instruction.solo.0 as f64 * order.factor);
-            stream.state = State::Copying;
+            stream.state = State::Ending;
             self.timers.set(index, *link);
         } else if !self.try_coast(index, &order) {
             self.stop_coasting();
@@ -268,6 +269,17 @@ impl World {
         self.running -= 1;
         if let State::Running(readings) = self.streams[index].state {
             self.attribute(index, &readings);
+            let stream = &mut self.streams[index];
+            let (order, program) = (&stream.orders[0], &stream.program);
+            let instruction = &program.instructions[order.instruction];
+            if instruction.timed && instruction.grid().is_some_and(|grid| grid.sequel.is_some()) {
+                // Its phases can overlap beside other work, but it was promised to take no less than alone.
+                let earliest = readings.at + nanos(float(instruction.solo) * order.factor * 0.999);
+                if earliest > self.now {
+                    stream.state = State::Ending;
+                    return self.timers.set(index, earliest);
+                }
+            }
         }
         self.end_launch(index);
     }
@@ -320,7 +332,7 @@ impl World {
             }
             State::Waiting { in_gap } => process.in_gaps -= u32::from(in_gap),
             State::Coasting(_) => self.coaster = self.coaster.filter(|&coaster| coaster != index),
-            State::Idle | State::Aliased(_) | State::Copying => {}
+            State::Idle | State::Aliased(_) | State::Ending => {}
         }
         stream.orders.clear();
         self.timers.set(index, Nanos::MAX);

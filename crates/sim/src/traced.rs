@@ -2,7 +2,8 @@
 
 use cotenant_core::{Demand, Kernel, Nanos, Workload};
 
-use crate::cost::{BlockCost, Grid};
+use crate::cost::BlockCost;
+use crate::grid::Grid;
 use crate::physics::Reach;
 use crate::stopwatch::{Lane, Stopwatch};
 

@@ -67,7 +67,7 @@ pub(crate) struct World {
 
     /// One for each tenant, and its timer.
     pub streams: Vec<Stream>,
-    pub timers: Agenda,
+    pub timers: Agenda<u128>,
     /// The streams of the grants in each shared hardware queue.
     pub hardware_queues: Vec<VecDeque<usize>>,
     /// When the host link is free, to the card and to the host.

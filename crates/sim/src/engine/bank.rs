@@ -65,6 +65,9 @@ pub(super) struct Cohort {
     pub blocks: u32,
     /// Zero until the next batch has been timed.
     pub batch: u32,
+    /// The work until it ends, in whole blocks, and what is then left of the blocks that straggle.
+    pub work: f64,
+    pub straggling: f64,
     pub in_sequel: bool,
     pub end: Nanos,
     /// What the whole batch takes at the present rates.
@@ -76,7 +79,7 @@ pub(super) struct Cohort {
 
 impl Cohort {
     fn is_like(&self, other: &Self) -> bool {
-        let state = |c: &Self| (c.end, c.stream, c.blocks, c.batch, c.in_sequel);
+        let state = |c: &Self| (c.end, c.stream, c.blocks, c.batch, c.in_sequel, c.work);
         state(self) == state(other)
     }
 }

@@ -21,7 +21,8 @@ use self::memory::Memory;
 pub(crate) use self::memory::{Offer, stretch_under};
 pub(crate) use self::sm_set::SmSet;
 use crate::agenda::Agenda;
-use crate::cost::{BlockCost, Grid};
+use crate::cost::BlockCost;
+use crate::grid::Grid;
 use crate::physics::{Physics, float, nanos};
 
 /// How the SMs are arranged for a run.
@@ -64,9 +65,32 @@ impl Launch {
         self.grid.sequel.as_ref().filter(|_| in_sequel).unwrap_or(&self.grid.cost)
     }
 
+    /// Decides which blocks of a cohort end next.
+    #[inline]
+    fn choose_batch(&self, cohort: &mut Cohort) {
+        cohort.batch = if cohort.in_sequel {
+            cohort.blocks.min(self.grid.exit.sequel_batch)
+        } else {
+            self.batch_of(cohort.blocks)
+        };
+        cohort.work = f64::from(cohort.batch);
+        if cohort.straggling > 0.0 {
+            (cohort.batch, cohort.work) = (cohort.blocks, std::mem::take(&mut cohort.straggling));
+        } else if self.grid.exit.straggle > 0.0 && self.unplaced == 0 && cohort.blocks > 1 {
+            let stragglers = cohort.blocks.div_ceil(8);
+            cohort.straggling = f64::from(stragglers) * self.grid.exit.straggle;
+            (cohort.batch, cohort.work) =
+                (cohort.blocks - stragglers, f64::from(cohort.blocks) - cohort.straggling);
+        }
+    }
+
     #[inline]
     fn batch_of(&self, blocks: u32) -> u32 {
-        if blocks >= 2 * self.grid.batch { self.grid.batch } else { blocks }
+        if blocks >= self.grid.exit.batch.saturating_add(self.grid.exit.last_batch) {
+            self.grid.exit.batch
+        } else {
+            blocks
+        }
     }
 }
 
@@ -92,7 +116,7 @@ pub(crate) struct Engine {
     clock_loss: f64,
 
     banks: Vec<Bank>,
-    ends: Agenda,
+    ends: Agenda<u64>,
     borders: SmSet,
     /// Banks that may have room, have blocks, use memory, use tensor cores, and whose rates are out of date.
     open: SmSet,
@@ -107,6 +131,8 @@ pub(crate) struct Engine {
     queue: Vec<u32>,
     /// Streams whose kernels have just ended.
     finished: Vec<u32>,
+    /// A stream whose blocks have just left the SMs, in truth one SM after another.
+    drifter: Option<u32>,
     /// Work that has been launched and not yet metered.
     unmetered: Work,
     /// Scratch for placement: banks and their room, or SMs and theirs.
@@ -149,6 +175,7 @@ impl Engine {
             active: 0,
             queue: Vec::new(),
             finished: Vec::new(),
+            drifter: None,
             unmetered: Work::default(),
             rooms: Vec::new(),
         }
@@ -253,6 +280,7 @@ impl Engine {
             } else if !self.queue.is_empty() {
                 self.place();
             }
+            self.drifter = None;
         }
         if self.active == 0 {
             self.settle();
@@ -308,7 +336,7 @@ impl Engine {
         }
         // Before its last wave, a launch that is first in line gets back the very room that it frees.
         if launch.judged != self.now {
-            (launch.judged, launch.before_last_wave) = (self.now, launch.unplaced >= launch.resident);
+            (launch.judged, launch.before_last_wave) = (self.now, launch.unplaced > launch.resident);
         }
         let refills = launch.before_last_wave && launch.first_in_line.contains(first);
         if refills
@@ -327,6 +355,9 @@ impl Engine {
         }
         bank.room.give_back(&launch.grid.footprint, ended);
         launch.resident -= ended * bank.sms;
+        if launch.grid.exit.drifts {
+            self.drifter = Some(stream);
+        }
         self.open.set(first, true);
         self.touched.set(first, true);
         if refills && launch.grid.cluster > 1 {

@@ -16,6 +16,8 @@ impl Engine {
             if !(sms & self.open).is_empty() && launch.unplaced > 0 {
                 if launch.grid.cluster > 1 {
                     self.place_clusters(stream, sms);
+                } else if self.drifter.is_some_and(|drifter| drifter != stream) {
+                    self.pack_blocks(stream, sms);
                 } else if self.shortcuts || launch.grid.cooperative {
                     self.place_blocks(stream, sms, u32::MAX);
                 } else {
@@ -69,6 +71,28 @@ impl Engine {
             self.admit(stream, first, each + u32::from(fuller > 0));
         }
         true
+    }
+
+    /// Fills one SM after another, as happens when their room comes free at slightly different times.
+    fn pack_blocks(&mut self, stream: u32, sms: SmSet) {
+        let (launch, banks) = (&self.launches[stream as usize], (sms & self.open).iter());
+        let (footprint, mut left) = (launch.grid.footprint, launch.unplaced);
+        let room = |first: usize| self.banks[first].room.holds(&footprint) * self.banks[first].sms;
+        if launch.grid.cooperative && banks.clone().map(room).sum::<u32>() < left {
+            return;
+        }
+        for mut first in banks {
+            let (room, mut sms) = (self.banks[first].room.holds(&footprint), self.banks[first].sms);
+            while room > 0 && sms > 0 && left > 0 {
+                let each = room.min(left);
+                let filled = sms.min(left / each);
+                if filled < sms {
+                    self.split(first, filled);
+                }
+                self.admit(stream, first, each);
+                (first, sms, left) = (first + filled as usize, sms - filled, left - filled * each);
+            }
+        }
     }
 
     /// Puts `each` blocks on every SM of a bank.

@@ -50,17 +50,18 @@ impl Engine {
     #[inline]
     fn retime(&mut self, first: usize) {
         let bank = &mut self.banks[first];
-        let stretch = self.memory.stretches[bank.zone as usize] * bank.port_delay;
+        let stretch = self.memory.stretches[bank.zone as usize];
         let mut earliest = u64::MAX;
         for cohort in &mut bank.cohorts {
             let fresh = cohort.batch == 0;
             if fresh {
-                cohort.batch = self.launches[cohort.stream as usize].batch_of(cohort.blocks);
+                self.launches[cohort.stream as usize].choose_batch(cohort);
             }
-            let mut span = larger(cohort.least, cohort.needs.pace.time(stretch));
+            let mut span =
+                larger(cohort.least, cohort.needs.pace.on_shared_port(bank.port_delay).time(stretch));
             let clock = smaller(self.clock, 1.0 - cohort.needs.pace.droop);
-            if cohort.batch != cohort.blocks || clock != 1.0 {
-                span *= f64::from(cohort.batch) / (f64::from(cohort.blocks) * clock);
+            if cohort.work != f64::from(cohort.blocks) || clock != 1.0 {
+                span *= cohort.work / (f64::from(cohort.blocks) * clock);
             }
             span = larger(span, 1.0);
             if fresh {

@@ -19,10 +19,10 @@ pub(super) struct Needs {
     rank: Rank,
     pub uses: Uses,
     pub pace: Pace,
-    /// Its time on the execution units, the share of them that it would use, and the share that its age secures.
+    /// Its time on the execution units, the share of them that it would use, and the share that it leaves to younger warps.
     work: f64,
     appetite: f64,
-    claim: f64,
+    leaves: f64,
     /// The share of the port that it would use.
     port: f64,
 }
@@ -49,7 +49,7 @@ impl Needs {
             pace,
             work,
             appetite: work / larger(pace.time(launch.grid.stretch), 1e-9),
-            claim: 1.0 - f64::from(1u32 << (30 - halvings)) / f64::from(1u32 << 30),
+            leaves: f64::from(1u32 << (30 - halvings)) / f64::from(1u32 << 30),
             port: if cost.port > 0.0 { f64::from(blocks) * cost.port / pace.time(1.0) } else { 0.0 },
         }
     }
@@ -90,15 +90,28 @@ impl Bank {
 /// Serves the cohorts by rank and then by age, and blends that with shares in proportion to their appetites.
 #[inline]
 fn share_by_seniority(cohorts: &mut [Cohort], appetites: [f64; 3], seniority: f64) {
-    let fairness = larger((1.0 - seniority) / (appetites[0] + appetites[1] + appetites[2]), LEAST_SHARE);
-    let after_first = larger(1.0 - appetites[0], 0.0);
-    let (mut left, mut younger) = ([1.0, after_first, larger(after_first - appetites[1], 0.0)], appetites);
-    for cohort in cohorts.iter_mut().filter(|cohort| cohort.needs.appetite > 0.0) {
-        let Needs { rank, work, appetite, claim, .. } = cohort.needs;
-        let (left, younger) = (&mut left[rank as usize], &mut younger[rank as usize]);
-        *younger -= appetite;
-        let senior = smaller(appetite, larger(*left * claim, *left - *younger));
-        *left = larger(*left - senior, 0.0);
-        cohort.least = work / (seniority * senior + fairness * appetite);
+    let mut behind = appetites[0] + appetites[1] + appetites[2];
+    let (fairness, mut left) = (larger((1.0 - seniority) / behind, LEAST_SHARE), 1.0);
+    for rank in (0..appetites.len()).filter(|&rank| appetites[rank] > 0.0) {
+        let (mut overtakes, mut peers) = ([false; 3], appetites[rank]);
+        for cohort in cohorts.iter_mut().filter(|cohort| cohort.needs.appetite > 0.0) {
+            let Needs { work, appetite, leaves, .. } = cohort.needs;
+            if cohort.needs.rank as usize != rank {
+                overtakes[cohort.needs.rank as usize] = cohort.needs.rank as usize > rank;
+                continue;
+            }
+            (behind, peers) = (behind - appetite, peers - appetite);
+            // It holds on to less against older warps, and to everything against younger ones that stall.
+            let leaves = if overtakes[Rank::Traffic as usize] {
+                larger(leaves, 0.5)
+            } else if overtakes[Rank::Other as usize] || peers > 1e-9 {
+                leaves
+            } else {
+                0.0
+            };
+            let senior = smaller(appetite, left - smaller(left * leaves, behind));
+            left = larger(left - senior, 0.0);
+            cohort.least = work / (seniority * larger(senior, 0.0) + fairness * appetite);
+        }
     }
 }
