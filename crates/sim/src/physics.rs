@@ -125,7 +125,8 @@ fn stretches(curve: &[(u32, f64)], sm_rate: f64, sms: u32) -> Vec<f64> {
 /// The nearest whole number of nanoseconds. Signed conversions take one instruction, unsigned ones many.
 #[inline]
 pub(crate) fn nanos(ns: f64) -> Nanos {
-    Nanos(((ns + 0.5) as i64).max(0) as u64)
+    // Simple ratios often give exact halves, which the last bit of a sum must not tip either way.
+Nanos(((ns + 0.500_137) as i64).max(0) as u64)
 }
 
 /// A time as a number, for the same reason by way of a signed one.

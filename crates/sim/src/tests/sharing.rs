@@ -30,9 +30,8 @@ fn beside(tenants: [TenantSetup; 2]) -> (f64, f64, Losses) {
 #[test]
 fn a_long_block_delays_whatever_needs_its_sm() {
     let (alone, shared, losses) =
-        beside([timed(All, Nanos::millis(1), 1, 0), timed(All, Nanos::millis(110), 1, 0)]);
-    assert_near(shared, 11.0, 5.0);
-    assert_near(losses.blocks.as_millis(), shared - alone, 1.0);
+        beside([timed(All, Nanos::millis(1), 1, 0), timed(All, Nanos::millis(110), 1, 100)]);
+    assert_near(shared, 11.0, 5.0); assert_near(losses.blocks.as_millis(), shared - alone, 1.0);
 }
 
 #[test]
