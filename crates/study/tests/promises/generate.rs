@@ -42,6 +42,11 @@ pub fn with_faults(seed: u64) -> Spec {
     for tenant in &mut spec.tenants {
         tenant.vram.bytes =
             Bytes::mib(draw.0.random_range(0..budget.as_mib() * if hungry { 80 } else { 12 } / 100));
+        if hungry && draw.chance(0.6) {
+            // Higher priorities come later, so that they find the card full.
+            let delay = draw.time(20.0, 120.0) * tenant.priority as u64;
+            (tenant.joins, tenant.leaves) = (tenant.joins + delay, tenant.leaves.map(|at| at + delay));
+        }
         if draw.chance(0.02) {
             tenant.vram.bytes = budget * 2;
         }
