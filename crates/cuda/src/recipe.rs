@@ -234,11 +234,12 @@ impl Work {
         };
         let tail = (self.tail.round() as u32).saturating_add(odd_steps as u32);
         let rounds = moving.max(bursts.div_ceil(ROUND_BURSTS));
+        let longest = u64::from(room) / full;
         let room = self.working_set.map_or(room.into(), |words| words.min(room.into()));
         let share = room / u64::from(at_once);
         let share = if self.working_set.is_some() { share + full / 2 } else { share };
         // Regions that start on a multiple of 512 bytes copy up to 8% faster, and more evenly.
-        let span = words.next_multiple_of(32).min((share / full).max(1) * full);
+        let span = words.next_multiple_of(32).min((share / full).min(longest).max(1) * full);
         Arguments {
             regions: room.checked_div(span).unwrap_or(1).max(1) as u32,
             span: span as u32,
@@ -326,6 +327,16 @@ mod tests {
         let demand = Demand::Counted { flops: 0.0, math: Math::Fp32, bytes, working_set };
         let found = Recipe::of(&Kernel::plain(1056, 256, demand)).arguments(ROOM);
         assert_eq!(Bytes(u64::from(found.regions * found.span) * 2 * WORD), Bytes::mib(16));
+    }
+
+    #[test]
+    fn one_block_stays_within_a_working_set_that_fills_the_room() {
+        let (bytes, working_set) = (Bytes::gib(4), Some(Bytes::gib(1)));
+        let demand = Demand::Counted { flops: 0.0, math: Math::Fp32, bytes, working_set };
+        for threads in 1..=1024 {
+            let found = Recipe::of(&Kernel::plain(1, threads, demand.clone())).arguments(ROOM);
+            assert!(found.regions * found.span <= ROOM.words, "{found:?}");
+        }
     }
 
     #[test]
