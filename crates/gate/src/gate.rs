@@ -222,11 +222,11 @@ impl Gate {
         }
         let (began, code) = (os::now(), call());
         let (mut state, now) = (self.lock(), os::now());
+        if let Some(recorder) = &mut state.recorder {
+            recorder.waited(began, now);
+        }
         if code == SUCCESS && !state.is_shut && state.jobs.is_open() {
             state.poll(page, now);
-            if let Some(recorder) = &mut state.recorder {
-                recorder.waited(began, now);
-            }
             state.jobs.waited();
             if now - began > PROMPT_CALL {
                 state.work(page, now);

@@ -13,8 +13,9 @@ pub(super) fn dispatch(lane: &mut Lane, now: Nanos, ids: &mut GrantIds, out: &mu
     for slot in launchable.drain(..) {
         let tenant = lane.tenant(slot);
         let part = (tenant.remaining() / PARTS).max(SHORTEST_PART);
-        let endless = tenant.terms.open_ended;
-        while lane.tenant(slot).next_piece().is_some() && !(endless && lane.tenant(slot).in_flight > 0) {
+        // A job too long for the clock to measure goes out in several rounds.
+        let most = if tenant.terms.open_ended { 1 } else { 4 * PARTS as u32 };
+        while lane.tenant(slot).next_piece().is_some() && lane.tenant(slot).in_flight < most {
             out.extend(lane.grant(slot, part, Ground::Unscheduled, ids.next(), now).map(Command::Run));
         }
     }

@@ -1,6 +1,13 @@
 //! Nothing that dies or hangs keeps a gate shut.
 
+use std::io::{IoSliceMut, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+
+use cotenant_gate::LAYOUT;
 use nix::sys::signal::Signal;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
 use super::super::rig::signal;
 use super::{MS, Program, Rig, eventually, watch};
@@ -100,4 +107,55 @@ fn a_stopped_background_gives_up_its_turn() {
     let _second = rig.launcher("batch", "", "");
     await_starving(&rig);
     opens_after(&mut rig, |_| signal(pid, Signal::SIGSTOP));
+}
+
+fn greet(rig: &Rig, name: &str, layout: u32) -> UnixStream {
+    let mut stream = UnixStream::connect(rig.socket()).unwrap();
+    writeln!(stream, r#"{{"op":"gate","version":1,"layout":{layout},"name":"{name}"}}"#).unwrap();
+    stream
+}
+
+#[test]
+fn a_gate_of_another_release_or_of_no_tenant_gets_no_page() {
+    let rig = Rig::new("");
+    let _tenant = rig.launcher("camera", "--period 10ms", "jobs=0");
+    for (name, layout) in [("camera", LAYOUT + 1), ("nobody", LAYOUT)] {
+        let mut answer = String::new();
+        greet(&rig, name, layout).read_to_string(&mut answer).unwrap();
+        assert!(answer.contains("no tenant called"), "{answer}");
+    }
+}
+
+/// A program with a stray pointer can write anything to its page.
+#[test]
+fn nonsense_on_a_page_does_the_daemon_no_harm() {
+    let mut rig = Rig::new("--log log");
+    let _camera = rig.launcher("camera", "--period 10ms", "jobs=0");
+    let _batch = rig.launcher("batch", "--minimum-background-progress-pct 20", "");
+    for name in ["camera", "batch"] {
+        let mut stream = greet(&rig, name, LAYOUT);
+        let (mut reply, mut space) = ([0; 64], nix::cmsg_space!(i32));
+        let mut buffers = [IoSliceMut::new(&mut reply)];
+        let message =
+            recvmsg::<()>(stream.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC);
+        let Some(ControlMessageOwned::ScmRights(sent)) = message.unwrap().cmsgs().unwrap().next() else {
+            panic!()
+        };
+        let page = std::fs::File::options().write(true).open(format!("/proc/self/fd/{}", sent[0])).unwrap();
+        assert!(page.set_len(0).is_err());
+        let mut state = 1u64;
+        for _ in 0..60 {
+            let words = (0..size_of::<cotenant_gate::Page>() / 8).flat_map(|_| {
+                state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                [0, 7, state, u64::MAX, cotenant_gate::now()][(state >> 33) as usize % 5].to_ne_bytes()
+            });
+            page.write_all_at(&words.collect::<Vec<_>>(), 0).unwrap();
+            writeln!(stream, r#"{{"op":"ring"}}"#).unwrap();
+            assert_eq!(rig.state(name), "resident");
+        }
+    }
+    opens_after(&mut rig, |_| {});
+    assert!(rig.stop_daemon().success());
+    rig.run("replay log").exits(0);
+    rig.run("report log").prints("camera");
 }

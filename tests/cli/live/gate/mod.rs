@@ -1,6 +1,6 @@
 //! The launch gate, in real processes on a stub driver whose kernels take real time.
 //!
-//! Times here are long and limits loose, so that a busy machine passes; a gate that did nothing would not.
+//! Times here are long and limits loose, so that a busy machine passes, and a gate that did nothing would not.
 
 mod faults;
 mod launches;
@@ -66,6 +66,17 @@ fn watch(millis: u64) -> (u64, u64) {
     let from = cotenant_gate::now();
     std::thread::sleep(Duration::from_millis(millis));
     (from, cotenant_gate::now())
+}
+
+/// Watches spells of `millis` until `judge` passes one: a busy host can keep any process from launching in time.
+#[track_caller]
+fn in_some_spell(millis: u64, judge: impl Fn(u64, u64) -> (bool, String)) {
+    eventually("a spell passes", || {
+        let (from, to) = watch(millis);
+        let (passes, figures) = judge(from, to);
+        eprintln!("{figures}");
+        passes.then_some(())
+    });
 }
 
 impl Rig {

@@ -1,6 +1,6 @@
 //! Deadlines and floors, judged by when the stub's kernels ran.
 
-use super::{MS, Rig, eventually, time_within, watch};
+use super::{MS, Rig, eventually, in_some_spell, time_within};
 
 const PERIODIC: &str = "period=100 kernels=4 kernel=10000";
 
@@ -8,20 +8,20 @@ const PERIODIC: &str = "period=100 kernels=4 kernel=10000";
 fn background_fills_the_gaps_and_clears_the_card_for_each_job() {
     let mut rig = Rig::new("--log log");
     let _foreground = rig.launcher("camera", "--period 100ms", PERIODIC);
-    let _background = rig.launcher("batch", "", "kernels=100 kernel=2000");
+    let _background = rig.launcher("batch", "", "kernels=100 kernel=4000");
     rig.await_gate("camera", |gate| gate.jobs > Some(5));
-    let (from, to) = watch(2000);
-    let (camera, batch) = (rig.launches("camera"), rig.launches("batch"));
-    let mut overlaps: Vec<_> = (camera.chunks_exact(4).filter(|job| job[0].start > from && job[3].end < to))
-        .map(|job| time_within(&batch, job[0].start, job[3].end))
-        .collect();
-    overlaps.sort_unstable();
-    assert_eq!(overlaps[overlaps.len() / 2], 0, "a job is anticipated: {overlaps:?}");
-    let share = time_within(&batch, from, to) * 100 / (to - from);
-    assert!((25..66).contains(&share), "the background had {share}% of the card, and 60% is free");
-
-    let gate = rig.gate("camera");
-    assert!((39.0..60.0).contains(&gate.latency_ms.unwrap().p50) && gate.held == 0, "{gate:?}");
+    in_some_spell(1000, |from, to| {
+        let (camera, batch) = (rig.launches("camera"), rig.launches("batch"));
+        let jobs = camera.chunks_exact(4).filter(|job| job[0].start > from && job[3].end < to);
+        let disturbed = jobs.filter(|job| time_within(&batch, job[0].start, job[3].end) > 0).count();
+        let share = time_within(&batch, from, to) * 100 / (to - from);
+        (
+            disturbed <= 1 && (40..62).contains(&share),
+            format!("{disturbed} jobs disturbed, {share}% of a free 60%"),
+        )
+    });
+    let gate = rig.await_gate("camera", |gate| (39.0..50.0).contains(&gate.latency_ms.unwrap().p50));
+    assert_eq!(gate.held, 0, "it has a standing grant");
     rig.run("status").prints("100 ms every 100 ms").prints("worst window");
     assert!(rig.stop_daemon().success());
     rig.run("replay log").exits(0);
@@ -39,32 +39,36 @@ fn a_floor_holds_against_a_foreground_that_wants_the_whole_card() {
     );
     rig.serve("--scenario s.ron");
     let _foreground = rig.launcher("camera", "", "kernels=10 kernel=5000");
-    let _background = rig.launcher("batch", "", "kernels=20 kernel=1000");
+    let _background = rig.launcher("batch", "", "kernels=20 kernel=4000");
     rig.await_gate("batch", |gate| gate.scheduled && gate.floor_pct == Some(30.0));
-    let (from, to) = watch(3000);
-    let (camera, batch) = (rig.launches("camera"), rig.launches("batch"));
-    let windows = (from..to - 1000 * MS).step_by(10 * MS as usize);
-    let least = windows.map(|start| time_within(&batch, start, start + 1000 * MS) / (10 * MS)).min().unwrap();
-    // A host that keeps the program itself from launching takes from its progress alone too.
-    assert!(least >= 15, "the worst window had {least}%");
-    let share = time_within(&camera, from, to) * 100 / (to - from);
-    assert!((20..76).contains(&share), "the foreground had {share}% of the card");
+    in_some_spell(2200, |from, to| {
+        let (camera, batch) = (rig.launches("camera"), rig.launches("batch"));
+        let windows = (from..to - 1000 * MS).step_by(10 * MS as usize);
+        let least =
+            windows.map(|start| time_within(&batch, start, start + 1000 * MS) / (10 * MS)).min().unwrap();
+        let share = time_within(&camera, from, to) * 100 / (to - from);
+        (
+            least >= 25 && (40..76).contains(&share),
+            format!("{least}% in the worst window, {share}% for the camera"),
+        )
+    });
     assert!(rig.gate("camera").deadline_misses > Some(10));
 }
 
 #[test]
 fn the_higher_foreground_goes_first() {
     let rig = Rig::new("");
-    let _low = rig.launcher("low", "--deadline 1s --priority 1", "kernels=100 kernel=2000");
+    let _low = rig.launcher("low", "--deadline 1s --priority 1", "kernels=100 kernel=4000");
     let _high = rig.launcher("high", "--period 100ms --priority 2", PERIODIC);
     rig.await_gate("high", |gate| gate.jobs > Some(5));
-    let (from, to) = watch(1000);
-    let (low, high) = (rig.launches("low"), rig.launches("high"));
-    let overlap: u64 = high.iter().map(|it| time_within(&low, it.start.max(from), it.end.min(to))).sum();
-    assert!(
-        overlap < 150 * MS && time_within(&low, from, to) > 200 * MS,
-        "they shared {overlap} ns of 400 ms"
-    );
+    in_some_spell(1000, |from, to| {
+        let (low, high) = (rig.launches("low"), rig.launches("high"));
+        let overlap: u64 = high.iter().map(|it| time_within(&low, it.start.max(from), it.end.min(to))).sum();
+        (
+            overlap < 40 * MS && time_within(&low, from, to) > 300 * MS,
+            format!("they shared {overlap} ns of 400 ms"),
+        )
+    });
 }
 
 #[test]

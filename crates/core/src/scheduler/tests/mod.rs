@@ -1,5 +1,7 @@
 //! The scheduler under events that no scenario produces: those of live processes, and nonsense.
 
+mod live;
+
 use super::*;
 use crate::{
     Bytes, Grant, PieceRun, Queue, Ratio, Refusal, Residency, Rhythm, SmCount, Timeouts, VramConfig,
@@ -102,7 +104,7 @@ fn no_sequence_of_events_panics_or_spins() {
         let mut scheduler = scheduler(if round % 4 == 0 { Policy::Native } else { Policy::Sliced });
         let (mut now, mut grants) = (Nanos::ZERO, Vec::<Grant>::new());
         for _ in 0..300 {
-            let (tenant, kind, pick) = (TenantId(draw(4) as u32), draw(24), draw(64) as usize);
+            let (tenant, kind, pick) = (TenantId(draw(4) as u32), draw(27), draw(64) as usize);
             let mut amount = || amounts[draw(7) as usize];
             let event = match kind {
                 0..3 => {
@@ -119,7 +121,7 @@ fn no_sequence_of_events_panics_or_spins() {
                         rhythm: [Rhythm::Periodic { period, jitter, first }, bounded, Rhythm::Backlogged]
                             [pick / 7 % 3],
                         pieces: vec![pieces; pick / 5 % 3],
-                        open_ended: pick % 11 == 0,
+                        open_ended: pick % 11 < 4,
                         ..terms(&tenant.0.to_string(), Bytes(amount()))
                     };
                     Event::Declared { tenant, terms: Box::new(terms) }
@@ -129,6 +131,9 @@ fn no_sequence_of_events_panics_or_spins() {
                 9..12 => Event::Arrived { tenant, at: Nanos(amount()), size: Ratio(amount()) },
                 12..17 if !grants.is_empty() => match grants.remove(pick % grants.len()) {
                     Grant { tenant, id, .. } if kind == 12 => Event::GrantFailed { tenant, grant: id },
+                    Grant { tenant, id, .. } if kind == 13 => {
+                        Event::Spent { tenant, grant: id, worth: Nanos(amount()) }
+                    }
                     Grant { tenant, id, .. } => {
                         Event::Finished { tenant, grant: id, losses: Default::default() }
                     }
@@ -141,6 +146,11 @@ fn no_sequence_of_events_panics_or_spins() {
                     .clone(),
                 21 => Event::Observed { tenant, bytes: Bytes(amount()) },
                 22 => Event::JobEnded { tenant },
+                23 => Event::Needs { tenant, span: Nanos(amount()) },
+                24 => {
+                    let pieces = vec![PieceRun::timed(amount(), Nanos(amount())); pick % 3];
+                    Event::Retimed { tenant, pieces, lead: Nanos(amount()) }
+                }
                 _ => Event::Adopted { tenant, resident: pick % 2 == 0 },
             };
             now += Nanos(amounts[pick % 6]);
