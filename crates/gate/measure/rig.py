@@ -22,7 +22,7 @@ class Program:
                 command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=errors and files.enter_context(errors.open("w")),
+                stderr=files.enter_context(errors.open("w")) if errors else None,
                 text=True,
                 env=os.environ | environment,
             )
@@ -58,7 +58,9 @@ class Rig(ExitStack):
             print(row, file=rows)
         print(f"{time.monotonic() - self.began:.0f} s: {row}", file=sys.stderr)
 
-    def start(self, command: list[str], environment: dict[str, str] | None = None, errors: Path | None = None) -> Program:
+    def start(
+        self, command: list[str], environment: dict[str, str] | None = None, errors: Path | None = None
+    ) -> Program:
         program = Program(command, environment or {}, errors)
         self.callback(program.process.terminate)
         return program

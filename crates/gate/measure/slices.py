@@ -141,7 +141,9 @@ def measure(rig: Rig, options: argparse.Namespace) -> None:
     gated = start_gated(rig, "gated", [], ["--minimum-background-progress-pct", "20"])
     daemons = {lead: rig.serve(lead) for lead in options.leads}
     leads = {lead: start_gated(rig, lead, ["--lead", lead], []) for lead in options.leads}
-    recorded = start_pair(rig, *(rig.under("none", it, "--record", f"{out}/{it}.ron") for it in ("resnet50", "prefill")))
+    recorded = start_pair(
+        rig, *(rig.under("none", it, "--record", f"{out}/{it}.ron") for it in ("resnet50", "prefill"))
+    )
     mps = start_mps(rig) if options.mps else {}
     pairs = [plain, gated, recorded, *leads.values(), *mps.values()]
     for program in {program for pair in pairs for program in (pair.foreground, pair.background)}:

@@ -26,6 +26,8 @@ pub(super) struct Ledger {
     by_force: VecDeque<Mark>,
     done: Nanos,
     in_flight: Nanos,
+    /// Whether a grant can turn out to be worth less than planned, so that none in flight closes a window.
+    is_unsure: bool,
     /// Work moves this on, and the tenant is behind its pace when time passes it.
     pace: Nanos,
     opened: Nanos,
@@ -34,7 +36,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn open(plan: FloorPlan, now: Nanos) -> Self {
+    pub fn open(plan: FloorPlan, is_unsure: bool, now: Nanos) -> Self {
         let marks = VecDeque::from([Mark { at: now, done: Nanos::ZERO }]);
         let (by_slack, by_force) = (marks.clone(), marks.clone());
         Self {
@@ -44,6 +46,7 @@ impl Ledger {
             by_force,
             done: Nanos::ZERO,
             in_flight: Nanos::ZERO,
+            is_unsure,
             pace: now + plan.rest,
             opened: now,
             next_ration: now,
@@ -137,7 +140,8 @@ impl Ledger {
     }
 
     fn close_met_windows(&mut self) {
-        let met = |mark: &Mark| mark.done + self.plan.quota <= self.done + self.in_flight;
+        let sure = if self.is_unsure { self.done } else { self.done + self.in_flight };
+        let met = |mark: &Mark| mark.done + self.plan.quota <= sure;
         for marks in [&mut self.marks, &mut self.by_slack, &mut self.by_force] {
             while marks.front().is_some_and(met) {
                 marks.pop_front();

@@ -33,5 +33,6 @@ fn standing(lane: &Lane, tenant: &Tenant) -> Nanos {
         None if rival.terms.priority == tenant.terms.priority => Nanos::MAX,
         None => rival.needs_card().map_or(Nanos::ZERO, |(at, _)| at),
     });
-    claims.fold(lane.latest_starts.time(), Nanos::min)
+    let owed = claims.fold(lane.latest_starts.time(), Nanos::min);
+    if owed == Nanos::MAX { owed } else { owed - lane.config.handover * 2 }
 }

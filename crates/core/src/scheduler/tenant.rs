@@ -223,7 +223,9 @@ impl Tenant {
     pub fn keep_ledger(&mut self, now: Nanos) {
         let resident = matches!(self.access, Access::Resident | Access::Draining | Access::Leaving);
         match self.floor.filter(|_| resident && !self.jobs.is_empty()) {
-            Some(plan) if self.ledger.is_none() => self.ledger = Some(Ledger::open(plan, now)),
+            Some(plan) if self.ledger.is_none() => {
+                self.ledger = Some(Ledger::open(plan, self.terms.open_ended, now));
+            }
             Some(_) => {}
             None => self.ledger = None,
         }

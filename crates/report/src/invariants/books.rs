@@ -103,7 +103,10 @@ impl Books {
                 self.seat(tenant)?.1.flights.iter_mut().find(|flight| flight.id == grant)?.worth = worth;
                 self.end_grant(tenant, grant, true, charges)?;
             }
-            Event::Needs { .. } | Event::Retimed { .. } => {}
+            Event::Needs { tenant, span } => self.seat(tenant)?.0.need = span,
+            Event::Retimed { tenant, ref pieces, .. } => {
+                self.seat(tenant)?.0.longest_piece = pieces.iter().map(|run| run.estimate).max()?;
+            }
             Event::JobEnded { tenant } => {
                 self.void_grants(tenant)?;
                 self.seat(tenant)?.0.jobs.front_mut()?.over = true;
@@ -474,6 +477,7 @@ fn take_note(tenant: &mut Tenant, lane: &Lane, note: &Note, now: Nanos, charges:
             tenant.memory = Memory::Releasing { by, overdue: true }
         }
         (Note::Waiting { .. }, Memory::Waiting) => {}
+        (Note::Standing { .. }, _) if tenant.terms.open_ended && tenant.is_foreground() => {}
         (_, memory) => charges.add(
             Promise::Bookkeeping,
             Some(tenant),

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use cotenant_core::{Command, Grant, Ground, Nanos, Note, Policy, Rhythm};
+use cotenant_core::{Command, Grant, Ground, Nanos, Note, Policy, Ratio, Rhythm};
 
 use super::books::Books;
 use super::lane::Lane;
@@ -69,7 +69,8 @@ pub(super) fn before_grant(books: &Books, grant: &Grant, charges: &mut Charges) 
 
 /// A job that comes unannounced waits for the slices in flight, so they must be short.
 fn check_slice_length(books: &Books, lane: &Lane, tenant: &Tenant, grant: &Grant, charges: &mut Charges) {
-    let divisible = grant.pieces.end.saturating_sub(grant.pieces.start) > 1;
+    let divisible = grant.pieces.end.saturating_sub(grant.pieces.start) > 1
+        && grant.span > tenant.need * Ratio::percent(110);
     if divisible && grant.span > books.config.slice * 2 + books.config.handover {
         let unannounced = |it: &Tenant| !matches!(it.terms.rhythm, Rhythm::Periodic { .. });
         let exposed = books.of(&lane.foreground).any(|it| it.is_settled() && unannounced(it));

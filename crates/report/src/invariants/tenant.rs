@@ -72,6 +72,8 @@ pub(super) struct Tenant {
     pub(super) pieces: u64,
     /// Its longest piece, by the first estimates.
     pub(super) longest_piece: Nanos,
+    /// What an open-ended tenant last said that a grant must cover.
+    pub(super) need: Nanos,
     /// How much longer than those estimates its grants have been expected or seen to take.
     pub(super) stretch: RecentMax,
     /// The most that `stretch` has ever been: the scheduler may be slow to forget.
@@ -118,6 +120,7 @@ impl Tenant {
             pieces: terms.pieces.iter().fold(0, |sum, run| run.count.saturating_add(sum)),
             longest_piece: terms.pieces.iter().map(|run| run.estimate).max().unwrap_or_default(),
             stretch: RecentMax::new(terms.window * 4),
+            need: Nanos::ZERO,
             worst_stretch: Ratio::ONE,
             terms: Terms { pieces: Vec::new(), ..terms.clone() },
             jobs: VecDeque::new(),
@@ -206,7 +209,7 @@ impl Tenant {
         let (span, ground) = (Nanos::ZERO, Ground::Spare);
         let piece =
             self.table.sum(&Grant { id, tenant: self.id, job: job.id, pieces, span, size: job.size, ground });
-        piece.estimate * self.worst_stretch * Ratio::percent(110)
+        (piece.estimate * self.worst_stretch + self.need) * Ratio::percent(110)
     }
 
     /// The nominal time of the next periodic arrival, which is past while the job is awaited.

@@ -88,6 +88,14 @@ impl Rig {
         (program, pid)
     }
 
+    /// Stops a daemon that was started with `--log log`, whose log must replay and keep the scheduler's rules.
+    #[track_caller]
+    fn check_log(&mut self) {
+        assert!(self.stop_daemon().success());
+        self.run("replay log").exits(0);
+        self.run("report log").exits(0);
+    }
+
     fn gate(&self, name: &str) -> GateStatus {
         self.entry(name).and_then(|tenant| tenant.gate).unwrap_or_default()
     }

@@ -23,8 +23,7 @@ fn background_fills_the_gaps_and_clears_the_card_for_each_job() {
     let gate = rig.await_gate("camera", |gate| (39.0..50.0).contains(&gate.latency_ms.unwrap().p50));
     assert_eq!(gate.held, 0, "it has a standing grant");
     rig.run("status").prints("100 ms every 100 ms").prints("worst window");
-    assert!(rig.stop_daemon().success());
-    rig.run("replay log").exits(0);
+    rig.check_log();
 }
 
 #[test]
@@ -37,7 +36,7 @@ fn a_floor_holds_against_a_foreground_that_wants_the_whole_card() {
         "s.ron",
         format!("Scenario(device: \"h200\", duration: \"1s\", tenants: [{camera}, {batch}])"),
     );
-    rig.serve("--scenario s.ron");
+    rig.serve("--scenario s.ron --log log");
     let _foreground = rig.launcher("camera", "", "kernels=10 kernel=5000");
     let _background = rig.launcher("batch", "", "kernels=20 kernel=4000");
     rig.await_gate("batch", |gate| gate.scheduled && gate.floor_pct == Some(30.0));
@@ -53,11 +52,12 @@ fn a_floor_holds_against_a_foreground_that_wants_the_whole_card() {
         )
     });
     assert!(rig.gate("camera").deadline_misses > Some(10));
+    rig.check_log();
 }
 
 #[test]
 fn the_higher_foreground_goes_first() {
-    let rig = Rig::new("");
+    let mut rig = Rig::new("--log log");
     let _low = rig.launcher("low", "--deadline 1s --priority 1", "kernels=100 kernel=4000");
     let _high = rig.launcher("high", "--period 100ms --priority 2", PERIODIC);
     rig.await_gate("high", |gate| gate.jobs > Some(5));
@@ -69,6 +69,7 @@ fn the_higher_foreground_goes_first() {
             format!("they shared {overlap} ns of 400 ms"),
         )
     });
+    rig.check_log();
 }
 
 #[test]

@@ -165,7 +165,9 @@ impl Turns {
         let is_waiting = !reading.need.is_zero() && (was_blocked || self.flights.is_empty());
         let covered = self.flights.back().map_or(now, |flight| flight.end.max(now));
         let need = if is_waiting { reading.ready.max(now) + reading.need - covered } else { Nanos::ZERO };
-        if need.max(self.need) - need.min(self.need) > PIECE {
+        // The need falls all the time while work in flight runs on.
+        let excess = if reading.is_starved { PIECE } else { PIECE.max(self.need / 4) };
+        if need > self.need + PIECE || need + excess < self.need {
             self.need = need;
             events.push(Event::Needs { tenant: self.tenant, span: need });
         }
