@@ -1,6 +1,6 @@
 //! What a block asks of its SM and of memory, and how long that takes.
 
-use cotenant_core::{Bytes, Math};
+use cotenant_core::Math;
 use cotenant_scenario::Profile;
 
 use crate::physics::{Physics, Reach};
@@ -193,18 +193,9 @@ impl BlockCost {
             hits,
             exposed: EXPOSED,
             load: from_dram / physics.sm_rate,
-            l2_time: bytes / profile.l2.gb_s.max(profile.peak_gb_s()),
+            l2_time: bytes / physics.l2_rate,
             energy: flops / rate * watts / f64::from(physics.sms),
             ..Self::default()
         }
     }
-}
-
-/// The share of the traffic over a working set that L2 serves.
-pub(crate) fn l2_hits(profile: &Profile, working_set: Bytes, traffic: Bytes) -> f64 {
-    if working_set >= traffic || working_set >= *profile.l2.spills {
-        return 0.0;
-    }
-    let beyond = (working_set - *profile.l2.fits).0 as f64;
-    1.0 - beyond / ((*profile.l2.spills - *profile.l2.fits).0 as f64).max(1.0)
 }

@@ -49,6 +49,10 @@ pub(crate) struct Grid {
     pub exit: Exit,
     /// The stretch that it causes when alone on its SMs.
     pub stretch: f64,
+    /// The load that it then puts on DRAM, in full SMs.
+    pub offered: f64,
+    /// The bytes that it goes over repeatedly, or zero.
+    pub working_set: f64,
 }
 
 impl Exit {
@@ -92,7 +96,20 @@ impl Grid {
         if cluster > 1 {
             (exit.batch, exit.straggle) = (u32::MAX, 0.0);
         }
-        Self { blocks, footprint, cluster, cooperative, cost, sequel: None, early: 0, exit, stretch }
+        let offered = if cost.load > 0.0 { offer.load * stretch / pace.time(stretch) } else { 0.0 };
+        Self {
+            blocks,
+            footprint,
+            cluster,
+            cooperative,
+            cost,
+            sequel: None,
+            early: 0,
+            exit,
+            stretch,
+            offered,
+            working_set: 0.0,
+        }
     }
 
     /// One wave that takes `time` on the whole card: traffic for the share `memory` of it, then arithmetic.

@@ -33,6 +33,10 @@ pub(crate) struct Physics {
     pub sms: u32,
     /// Bytes per nanosecond of one full SM on an idle card. Loads on memory are counted in such SMs.
     pub sm_rate: f64,
+    /// Bytes per nanosecond through L2 for the whole card.
+    pub l2_rate: f64,
+    /// The most bytes that L2 holds without a miss, and the fewest with which everything misses.
+    l2_span: (f64, f64),
     /// The warps of a full SM.
     pub warps: u32,
     pub seniority: f64,
@@ -60,6 +64,8 @@ impl Physics {
         Self {
             sms,
             sm_rate,
+            l2_rate: profile.l2.gb_s.max(profile.peak_gb_s()),
+            l2_span: (profile.l2.fits.0 as f64, profile.l2.spills.0 as f64),
             warps: *profile.limits.threads / 32,
             seniority: *profile.compute.seniority,
             tensor_clock: *profile.compute.tensor_clock,
@@ -83,6 +89,12 @@ impl Physics {
             Some(&[below, above]) => below + (above - below) * (load - whole as f64),
             _ => self.stretches[self.sms as usize] * load / f64::from(self.sms),
         }
+    }
+
+    /// The share of traffic that L2 serves, if it sees so many `bytes` between two uses of a line.
+    pub fn l2_hits(&self, bytes: f64) -> f64 {
+        let (fits, spills) = self.l2_span;
+        ((spills - bytes) / (spills - fits).max(1.0)).clamp(0.0, 1.0)
     }
 
     /// The bytes per nanosecond that so many full SMs move together.
@@ -126,7 +138,7 @@ fn stretches(curve: &[(u32, f64)], sm_rate: f64, sms: u32) -> Vec<f64> {
 #[inline]
 pub(crate) fn nanos(ns: f64) -> Nanos {
     // Simple ratios often give exact halves, which the last bit of a sum must not tip either way.
-Nanos(((ns + 0.500_137) as i64).max(0) as u64)
+    Nanos(((ns + 0.500_137) as i64).max(0) as u64)
 }
 
 /// A time as a number, for the same reason by way of a signed one.

@@ -3,7 +3,7 @@
 use cotenant_core::{Action, Bytes, Demand, Kernel, Math, Nanos, Op, PieceRun, Ratio, SmCount, Workload};
 use cotenant_scenario::Profile;
 
-use crate::cost::{BlockCost, l2_hits};
+use crate::cost::BlockCost;
 use crate::engine::{SmSet, Work};
 use crate::grid::Grid;
 use crate::physics::{Reach, micros, nanos};
@@ -190,9 +190,13 @@ fn instruction(
 
 fn synthetic(kernel: &Kernel, watch: &Stopwatch, lane: Lane) -> Grid {
     let (profile, physics, blocks) = (&*watch.profile, &*watch.physics, f64::from(kernel.blocks));
+    let reused = match kernel.demand {
+        Demand::Counted { bytes, working_set: Some(set), .. } if set < bytes => Some(set.0 as f64),
+        _ => None,
+    };
     let cost = match kernel.demand {
-        Demand::Counted { flops, math, bytes, working_set } => {
-            let hits = working_set.map_or(0.0, |set| l2_hits(profile, set, bytes));
+        Demand::Counted { flops, math, bytes, .. } => {
+            let hits = reused.map_or(0.0, |set| physics.l2_hits(set));
             BlockCost::counted(profile, physics, flops.max(0.0) / blocks, math, bytes.0 as f64 / blocks, hits)
         }
         Demand::Tiles { sharing, tile, tiles, reuse } => {
@@ -200,7 +204,7 @@ fn synthetic(kernel: &Kernel, watch: &Stopwatch, lane: Lane) -> Grid {
         }
         Demand::Traced { .. } => unreachable!("traced kernels have a reading of their own"),
     };
-    Grid::new(profile, physics, kernel, cost, lane.sms)
+    Grid { working_set: reused.unwrap_or(0.0), ..Grid::new(profile, physics, kernel, cost, lane.sms) }
 }
 
 /// The launch and the gap that together take `solo` on the whole card.

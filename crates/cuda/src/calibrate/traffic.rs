@@ -14,7 +14,11 @@ const BLOCK_WORDS: f64 = 4096.0;
 /// The rate of a copy by many small blocks, in GB/s. The cost of a launch cancels between two grids.
 fn streaming(bench: &mut Bench, stream: &Stream, working_set: Option<Bytes>) -> Result<f64, DriverError> {
     // Long blocks, so that the time between one and the next does not count against the rate.
-let work = Work { words: 4.0 * BLOCK_WORDS, working_set: working_set.map(|bytes| bytes.0 / 32), ..Work::default() };
+    let work = Work {
+        words: 4.0 * BLOCK_WORDS,
+        working_set: working_set.map(|bytes| bytes.0 / 32),
+        ..Work::default()
+    };
     let mut recipe = Recipe::wave(bench.hardware.limits(), stream.sms(), work);
     recipe.geometry.blocks *= 4;
     let (short, bytes) = (bench.time(stream, recipe)?, recipe.traffic());

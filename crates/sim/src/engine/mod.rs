@@ -3,6 +3,7 @@
 //! The engine has a clock of its own, which stands still while the process is switched out.
 
 mod bank;
+mod cache;
 mod clusters;
 mod memory;
 mod placement;
@@ -229,6 +230,10 @@ impl Engine {
         let launch = &mut self.launches[stream as usize];
         launch.grid = *grid;
         launch.grid.resize(blocks, factor);
+        if grid.working_set > 0.0 {
+            self.displace(stream);
+        }
+        let launch = &mut self.launches[stream as usize];
         (launch.unplaced, launch.sequels, launch.judged) =
             (blocks, blocks.saturating_sub(grid.early), Nanos::ZERO);
         self.unmetered.energy += f64::from(blocks) * launch.grid.energy();

@@ -31,7 +31,8 @@ fn beside(tenants: [TenantSetup; 2]) -> (f64, f64, Losses) {
 fn a_long_block_delays_whatever_needs_its_sm() {
     let (alone, shared, losses) =
         beside([timed(All, Nanos::millis(1), 1, 0), timed(All, Nanos::millis(110), 1, 100)]);
-    assert_near(shared, 11.0, 5.0); assert_near(losses.blocks.as_millis(), shared - alone, 1.0);
+    assert_near(shared, 11.0, 5.0);
+    assert_near(losses.blocks.as_millis(), shared - alone, 1.0);
 }
 
 #[test]
@@ -181,4 +182,17 @@ fn a_cluster_on_sm86_is_refused_before_anything_runs() {
     assert!(
         matches!(refusal, Err(GpuError::Unsupported { tenant: Some(TenantId(1)), reason }) if reason.contains("sm86"))
     );
+}
+
+#[test]
+fn a_streaming_neighbour_pushes_a_large_working_set_out_of_l2_and_not_a_small_one() {
+    let beside_a_copy = |working_set| {
+        let demand = Demand::Counted { flops: 0.0, math: Math::Fp32, bytes: Bytes::gib(1), working_set };
+        let tenants =
+            vec![launching(Count(24), Kernel::plain(3840, 256, demand), 1), launching(Rest, copy(64), 1)];
+        alone_and_shared("h200", tenants, Nanos::micros(100)).1
+    };
+    let [small, large, streaming] = [Some(Bytes::mib(2)), Some(Bytes::mib(18)), None].map(beside_a_copy);
+    assert_near(large, streaming, 5.0);
+    assert!(small < 0.9 * streaming, "{small} against {streaming}");
 }
