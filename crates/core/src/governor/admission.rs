@@ -18,6 +18,8 @@ struct Pass {
     /// What is used now but will come free.
     returning: u128,
     candidates: Vec<Candidate>,
+    /// A victim that is counted on but cannot go yet. Until it can, no later plan is whole either.
+    protected: Option<TenantId>,
 }
 
 impl Governor {
@@ -67,6 +69,7 @@ impl Governor {
             committed: u128::from(self.config.contexts.0) + total(|_| true),
             returning: total(super::Claim::is_returning_memory),
             candidates,
+            protected: None,
         }
     }
 
@@ -102,8 +105,10 @@ impl Governor {
         pass.committed = wanted;
         pass.returning += victims.iter().map(|victim| u128::from(victim.charge.0)).sum::<u128>();
         pass.candidates.retain(|candidate| victims.iter().all(|victim| victim.tenant != candidate.tenant));
-        if let Some(victim) = victims.iter().find(|victim| victim.protected_until.is_some()) {
-            return Some(WaitCause::Protected { victim: victim.tenant });
+        let protected = victims.iter().find(|victim| victim.protected_until.is_some());
+        pass.protected = protected.map(|victim| victim.tenant).or(pass.protected);
+        if let Some(victim) = pass.protected {
+            return Some(WaitCause::Protected { victim });
         }
         for victim in victims {
             out.push(Command::Note { tenant: victim.tenant, note: Note::Draining { by: id } });

@@ -12,7 +12,7 @@ mod slices;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cotenant_core::{Command, Nanos, Observer, Step};
 use cotenant_report::{Checker, Results, Tally, Violation};
@@ -57,6 +57,19 @@ fn run(fields: &str, tenants: &[&str]) -> Results {
     results
 }
 
+fn scenario_file(name: &str, seed: u64) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{seed}.ron"))
+}
+
+/// Keeps the scenario on disk while it is judged, so that one that hangs or aborts is left there.
+fn watched<T>(name: &str, seed: u64, spec: Spec, judge: fn(&Spec) -> T) -> T {
+    let path = scenario_file(&format!("running-{name}"), seed);
+    std::fs::write(&path, to_text(&spec).unwrap()).unwrap();
+    let verdict = judge(&spec);
+    std::fs::remove_file(path).unwrap();
+    verdict
+}
+
 /// The kind of a failure, which shrinking must keep, and its description.
 type Failure = (String, String);
 
@@ -74,7 +87,7 @@ fn assert_none_fails(
         for &seed in seeds.iter().take(shown()) {
             let small =
                 shrink::shrink(make(seed), |spec| judge(spec).is_some_and(|failure| failure.0 == *kind));
-            let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{seed}.ron"));
+            let path = scenario_file(name, seed);
             std::fs::write(&path, to_text(&small).unwrap()).unwrap();
             println!("  {}: {}", path.display(), judge(&small).unwrap().1);
         }
@@ -130,7 +143,7 @@ fn harm_done(spec: &Spec) -> Option<Failure> {
 
 #[test]
 fn random_faults_break_no_invariant_and_progress_resumes() {
-    let judged = |seed| Some((seed, harm_done(&generate::with_faults(seed))?));
+    let judged = |seed| Some((seed, watched("faults", seed, generate::with_faults(seed), harm_done)?));
     let failures: Vec<_> = seeds(150).into_par_iter().filter_map(judged).collect();
     println!(
         "{} of {} scenarios with faults broke an invariant or stalled",
