@@ -1,10 +1,11 @@
 //! The CUDA backend, over the stub driver.
 
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use crate::stub_driver::Stubbed;
-use crate::support::{Outcome, Sandbox};
+use crate::support::{Outcome, Sandbox, in_repository};
 
 const BUSY: &str =
     r#"(name: "a", arrivals: Backlogged, work: Timed(solo: "2ms", pieces: 4, memory_pct: 10))"#;
@@ -181,6 +182,17 @@ fn calibration_warns_of_a_busy_card_and_of_what_it_cannot_measure() {
         .prints("turn_us: Measured(2000.0)")
         .prints("switch_us: Measured(100.0)");
     driver.run(&["calibrate", "-o", "no/such/card.ron"]).exits(2).complains("cannot write");
+}
+
+/// Record them again with `cotenant selftest -o tests/data/selftest/CARD` when the scheduler changes.
+#[test]
+fn logs_from_real_cards_replay_to_identical_commands() {
+    let files = |folder: PathBuf| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let logs = files(in_repository("tests/data/selftest"))
+        .flat_map(files)
+        .filter(|path| path.extension().unwrap() == "gz");
+    let replayed = logs.map(|log| Sandbox::new().run(&["replay", log.to_str().unwrap()]).exits(0));
+    assert!(replayed.map(|outcome| outcome.prints("identical commands").prints("(cuda)")).count() >= 6);
 }
 
 #[test]

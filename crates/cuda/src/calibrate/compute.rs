@@ -10,8 +10,8 @@ use crate::workspace::{Loaded, Portion};
 
 pub fn rates(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
     let (compute, warp_counts) = (&mut profile.compute, bench.warp_counts());
-    compute.clock_mhz = measured(clock_mhz(bench, Math::Fp32)?);
-    compute.tensor_clock = measured((clock_mhz(bench, Math::Tensor)? / *compute.clock_mhz).min(1.0));
+    compute.clock_mhz = measured(clock_mhz(bench, 0.0)?);
+    compute.tensor_clock = measured((clock_mhz(bench, 3.0)? / *compute.clock_mhz).min(1.0));
     for (math, full, by_warps) in [
         (Math::Fp32, &mut compute.fp32_gflops_per_sm, &mut compute.fp32_by_warps),
         (Math::Tensor, &mut compute.tensor_gflops_per_sm, &mut compute.tensor_by_warps),
@@ -45,14 +45,15 @@ pub fn steadiness(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuErr
     Ok(())
 }
 
-/// The SM clock, from a kernel's own counters, while a little of `math` runs beside it.
-fn clock_mhz(bench: &mut Bench, math: Math) -> Result<f64, DriverError> {
+/// The SM clock, from a kernel's own counters, while light tensor work runs beside it for so many of its stays.
+/// Heavier work would starve the probe between its readings of the two clocks.
+fn clock_mhz(bench: &mut Bench, tensor_stays: f64) -> Result<f64, DriverError> {
     let (Bench { hardware, workspace, .. }, stay) = (bench, Nanos::millis(5));
     let (report, beside) =
         (Buffer::new(&hardware.device, Bytes(32))?, Stream::new(&hardware.device, None, 0)?);
     let (limits, probe) = (hardware.limits(), Geometry::plain(1, 32));
-    let load = with_warps(limits.sms, 16, Work { math, steps: 1.0, ..Work::default() });
-    let load = load.scaled(3.0 * stay.as_seconds() / load.guess_seconds(limits, limits.sms));
+    let load = with_warps(limits.sms, 4, Work { math: Math::Tensor, steps: 1.0, ..Work::default() });
+    let load = load.scaled(tensor_stays * stay.as_seconds() / load.guess_seconds(limits, limits.sms));
     workspace.launch(&beside, &Loaded::new(hardware, load)?, Portion::WHOLE)?;
     hardware.kernels.linger(&hardware.stream, &probe, stay, None)?;
     hardware.kernels.linger(&hardware.stream, &probe, stay, Some(&report))?;

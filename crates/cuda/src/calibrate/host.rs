@@ -79,6 +79,15 @@ fn chain(bench: &mut Bench, marked: bool) -> Result<f64, DriverError> {
     Ok(clock.now().0 as f64)
 }
 
+pub fn copies(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
+    let copies = [false, true].map(|to_host| Task::Copy { bytes: CHUNK, to_host });
+    let CopyTimes([to_card, to_host]) = CopyTimes::measure(&bench.hardware, &copies)?;
+    let gb_s = |(least, per_byte): (f64, f64)| measured(1.0 / (per_byte + least / CHUNK.0 as f64));
+    (profile.host_link.to_card_gb_s, profile.host_link.to_host_gb_s) = (gb_s(to_card), gb_s(to_host));
+    profile.host_link.latency_us = measured((to_card.0 + to_host.0) / 2e3);
+    Ok(())
+}
+
 pub fn memory(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
     let device = &bench.hardware.device;
     let (free, total) = device.memory()?;
@@ -100,12 +109,6 @@ pub fn memory(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> 
         |small: f64, large: f64| Figure::Measured((rounded(small), rounded((large - small).max(0.0) / gib)));
     profile.memory.allocate_us = line(small_times.0, large_times.0);
     profile.memory.free_us = line(small_times.1, large_times.1);
-
-    let copies = [false, true].map(|to_host| Task::Copy { bytes: CHUNK, to_host });
-    let CopyTimes([to_card, to_host]) = CopyTimes::measure(&bench.hardware, &copies)?;
-    let gb_s = |(least, per_byte): (f64, f64)| measured(1.0 / (per_byte + least / CHUNK.0 as f64));
-    (profile.host_link.to_card_gb_s, profile.host_link.to_host_gb_s) = (gb_s(to_card), gb_s(to_host));
-    profile.host_link.latency_us = measured((to_card.0 + to_host.0) / 2e3);
     Ok(())
 }
 

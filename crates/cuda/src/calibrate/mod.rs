@@ -15,18 +15,20 @@ use crate::CudaGpu;
 
 type Probe = fn(&mut Bench, &mut Profile) -> Result<(), GpuError>;
 
-/// In order: each may use what those before it found, and the last heats the card.
-const PROBES: [(&str, Probe); 10] = [
+/// In order: each may use what those before it found. The last two disturb what follows them: one heats
+/// the card, and copies run at under half their rate just after gigabytes are freed.
+const PROBES: [(&str, Probe); 11] = [
     ("other programs", host::strangers),
     ("arithmetic", compute::rates),
     ("bandwidth", traffic::bandwidth),
     ("L2", traffic::l2),
     ("shared memory", tiles::rates),
     ("launches", host::launches),
-    ("memory and copies", host::memory),
+    ("host copies", host::copies),
     ("processes", host::processes),
     ("steadiness", compute::steadiness),
     ("power", power::draws),
+    ("memory", host::memory),
 ];
 
 /// A measured profile, and what its user should know.

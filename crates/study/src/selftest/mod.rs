@@ -87,7 +87,7 @@ pub struct Check {
 
 /// Every check. Those in `conformance` set no upper limit on any time, so a slow host cannot fail them.
 pub fn checks() -> impl Iterator<Item = Check> {
-    [conformance::CHECKS, sharing::CHECKS, timing::CHECKS]
+    [conformance::CHECKS, timing::CHECKS, sharing::CHECKS]
         .into_iter()
         .flatten()
         .map(|&(name, run)| Check { name, run })
@@ -196,7 +196,9 @@ mod tests {
     }
 
     /// A simulator that is told something other than what the suite said.
-    struct Misheard(Simulated, fn(&mut Command));
+    struct Misheard(Simulated, Bug);
+
+    type Bug = fn(&mut Command);
 
     impl Misheard {
         fn inner(&mut self) -> &mut Simulator {
@@ -240,7 +242,7 @@ mod tests {
 
     #[test]
     fn a_backend_that_cuts_corners_fails() {
-        let bugs: [(fn(&mut Command), &str); 3] = [
+        let bugs: [(Bug, &str); 3] = [
             (
                 |command| {
                     if let Command::Run(grant) = command {

@@ -61,12 +61,12 @@ impl Rig<'_> {
         let (backend, gpu) = (self.subject.backend(), self.subject.fresh());
         let run = Run::prepare(&spec, backend, gpu)?;
         let log =
-            self.folder.map(|folder| LogWriter::create(&folder.join(format!("{name}.log.gz")), run.header()));
+            self.folder.map(|folder| LogWriter::create(folder.join(format!("{name}.log.gz")), run.header()));
         let mut observers = (Tally::new(run.header()), log.transpose().map_err(|error| failed(&error))?);
         let ending = run.drive(gpu, &mut observers)?;
         let results = observers.0.finish(&ending);
         if let Some((folder, log)) = self.folder.zip(observers.1) {
-            let kept = AtomicFile::write(&folder.join(format!("{name}.json")), results.to_json().as_bytes());
+            let kept = AtomicFile::write(folder.join(format!("{name}.json")), results.to_json().as_bytes());
             kept.and(log.finish(Some(&ending))).map_err(|error| failed(&error))?;
         }
         Ok(results)
