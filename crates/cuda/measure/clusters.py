@@ -22,10 +22,11 @@ PATTERNS = ("matmul", "attention", "sparse", "large")
 SHARINGS = ("Global", "Dsmem", "Multicast")
 SIZES = (1, 2, 4, 8, 16)
 COMPANIES = ("alone", "beside", "urgent")
+URGENT_PERIOD_MS = 4.1
 # Small blocks that end at different times, so that room for a cluster comes free bit by bit.
 BACKGROUND = 'Kernels([(blocks: 8448, threads: 256, flops: 1.2e10, bytes: "512MiB")])'
 
-# By case and tenant: the milliseconds that a job takes on the card, and in the simulator.
+# By case and tenant: a time in milliseconds on the card, and in the simulator.
 Figures = dict[tuple[str, str], tuple[float, float]]
 
 
@@ -43,7 +44,8 @@ def case_text(pattern: str, sharing: str, size: int, company: str) -> str:
         text = re.sub(r'\(\s*name: "neighbour".*?\n        \),', "", text, flags=re.DOTALL)
     if company == "urgent":
         text = text.replace('Every("2ms")', "Backlogged").replace("priority: 1", "priority: -1")
-        text = text.replace("Backlogged", 'Every("4.1ms")', 1).replace("repeat: 4", "repeat: 1")
+        text = text.replace("Backlogged", f'Every("{URGENT_PERIOD_MS}ms")', 1)
+        text = re.sub(r"blocks: (\d+)", lambda found: f"blocks: {int(found[1]) // 4}", text)
         text = re.sub(r"Timed\(.*\)", BACKGROUND, text)
     return text
 
@@ -82,7 +84,10 @@ def read_figures(cotenant: str, results: Path, options: list[str]) -> Figures:
     figures: Figures = {}
     for figure in json.loads(validate(cotenant, [*options, "--saved", str(results)]))["cards"][0]["figures"]:
         key, card, simulator = (figure["case"], figure["tenant"]), figure["measured"], figure["simulated"]
-        if figure["metric"] == "progress_pct":
+        if figure["metric"] == "progress_pct" and key[0].endswith("urgent.ron"):
+            # What the background loses to each urgent launch.
+            card, simulator = (URGENT_PERIOD_MS * (1 - pct / 100) for pct in (card, simulator))
+        elif figure["metric"] == "progress_pct":
             # A backlogged tenant's time for each job is its time alone over its progress.
             simulated_solo = solos[key] * (1 + figure["solo_error_pct"] / 100)
             card, simulator = 100 * solos[key] / card, 100 * simulated_solo / simulator
@@ -100,7 +105,7 @@ def print_table(title: str, sharings: tuple[str, ...], cell: Callable[[str, str,
 
 
 def print_tables(figures: Figures) -> None:
-    """Prints the time alone, the neighbour's latency and the tiles' time beside it."""
+    """Prints every table."""
 
     def milliseconds(company: str, tenant: str) -> Callable[[str, str, int, int], str]:
         def cell(pattern: str, sharing: str, size: int, side: int) -> str:
@@ -113,7 +118,7 @@ def print_tables(figures: Figures) -> None:
     print_table("A job beside the neighbour, ms:", SHARINGS, milliseconds("beside", "tiles"))
     print_table("The neighbour's latency, ms:", SHARINGS, milliseconds("beside", "neighbour"))
     print_table("An urgent launch over a background, ms:", SHARINGS, milliseconds("urgent", "tiles"))
-    print_table("That background's job, ms:", SHARINGS, milliseconds("urgent", "neighbour"))
+    print_table("What that background loses to it, ms:", SHARINGS, milliseconds("urgent", "neighbour"))
 
 
 def main() -> None:

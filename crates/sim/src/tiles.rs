@@ -6,7 +6,7 @@
 use cotenant_core::{Bytes, Kernel, TileSharing};
 use cotenant_scenario::Profile;
 
-use crate::cost::BlockCost;
+use crate::cost::{BlockCost, Rank};
 use crate::physics::Physics;
 
 /// Bytes that a thread reads at a time.
@@ -66,6 +66,7 @@ pub(crate) fn cost(
         chain: tiles * turn.chain,
         port: tiles * turn.port,
         wait: tiles * (turn.latency + turn.port),
+        rank: Rank::Traffic,
         serial: ENDS * 1e3 / *profile.compute.clock_mhz,
         exposed: EXPOSED,
         // A cluster's blocks run together, so whichever asks first brings a tile into L2 for the rest.
@@ -106,8 +107,9 @@ fn turn(profile: &Profile, kernel: &Kernel, sharing: TileSharing, bytes: f64, re
             let network = (reuse * bytes * far + CROSSING * part) / *clusters.remote_gb_s_per_sm;
             Turn {
                 chain: clusters.barrier_ns.1 + cycle * (words(part) * FETCHED_WORD + reuse * pass),
-                pipe: network.max(cycle * (warps * MAPPED_TILE_ISSUE + reuse * pass_issue)),
-                port: part / read_rate,
+                pipe: cycle * (warps * MAPPED_TILE_ISSUE + reuse * pass_issue),
+                // Waiting on the network takes no execution units from a neighbour.
+                port: network.max(part / read_rate),
                 latency: direct(clusters.barrier_ns.1),
             }
         }
