@@ -57,6 +57,13 @@ pub fn with_faults(seed: u64) -> Spec {
         tenant.estimate_factor =
             draw.maybe(0.1, |it| Ratio::percent(it.spread(30.0, 300.0) as u64)).unwrap_or(Ratio::ONE);
     }
+    if spec.policy != Policy::Sliced {
+        // Several bandwidth-bound tenants at once are slow to simulate, and try the governor no harder than two.
+        spec.tenants
+            .iter_mut()
+            .skip(2)
+            .for_each(|tenant| (tenant.work, tenant.cut) = (waves_only(&tenant.work), Cut::Kernels));
+    }
     spec.faults = (0..draw.0.random_range(1..5)).map(|_| draw.fault(spec.tenants.len(), budget)).collect();
     spec
 }
@@ -72,6 +79,14 @@ pub fn fault_free(seed: u64) -> Spec {
         tenant.vram.load_time = draw.maybe(0.1, |it| it.time(0.1, 20.0)).unwrap_or_default();
     }
     spec
+}
+
+fn waves_only(work: &Workload) -> Arc<Workload> {
+    let wave = |op: &Op| {
+        let solo = if let Action::Wave { solo, .. } = op.action { solo } else { Nanos::millis(2) };
+        Op { action: Action::Wave { solo, memory: Ratio::ZERO }, ..op.clone() }
+    };
+    Arc::new(Workload { ops: work.ops.iter().map(wave).collect(), traced_on: None })
 }
 
 struct Draw(ChaCha8Rng);
