@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import os
 import re
 import statistics
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 from programs import PROGRAMS
 from rig import HERE, Program, Rig, card, python
 
-ROUND = 0.15
+ROUND = 0.05
 # JAX would otherwise take most of the card, and choose its kernels by timing them.
 ENVIRONMENT = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -37,6 +38,7 @@ def start(rig: Rig, name: str, command: list[str]) -> dict[str, Program]:
     sliced = rig.under("shared", name, "--minimum-background-progress-pct", "5") + profiled
     return {
         "plain": rig.start(command, ENVIRONMENT),
+        "control": rig.start(command, ENVIRONMENT),
         "background": rig.start(rig.under("free", name) + command, ENVIRONMENT),
         "foreground": rig.start(rig.under("observed", name, "--deadline", "33ms") + command, ENVIRONMENT),
         "sliced": rig.start(sliced + command, ENVIRONMENT, rig.folder / f"{name}.errors"),
@@ -44,11 +46,15 @@ def start(rig: Rig, name: str, command: list[str]) -> dict[str, Program]:
 
 
 def compare_speeds(rig: Rig, name: str, variants: dict[str, Program], rounds: int) -> None:
-    """In short rounds by turns, since the host's speed drifts by more than the gate costs."""
+    """In short rounds by turns on one core, since cores and moments differ by more than the gate costs.
+    The control is a second process with no gate: its loss is the noise that remains."""
+    gated = [pid for daemon in ("free", "observed") for pid in rig.tenants(daemon)[name]["pids"]]
+    for pid in [variants["plain"].process.pid, variants["control"].process.pid, *gated]:
+        os.sched_setaffinity(pid, {max(os.sched_getaffinity(0))})
     speeds = [{way: program.ask(ROUND) for way, program in variants.items()} for _ in range(rounds)]
     loss = {
         f"{way}_loss_pct": round(100 * (1 - statistics.median(it[way] / it["plain"] for it in speeds)), 1)
-        for way in ("background", "foreground")
+        for way in ("control", "background", "foreground")
     }
     rig.write("speed", program=name, steps_s=round(statistics.median(it["plain"] for it in speeds)), **loss)
 
@@ -59,7 +65,8 @@ def measure(rig: Rig, rounds: int) -> None:
     rig.serve("free")
     rig.serve("observed", "--observe")
     rig.serve("shared")
-    commands = {name: python("programs.py", name) for name in PROGRAMS} | {"nvcc": [f"{rig.folder}/plain"]}
+    commands = {name: python("programs.py", name) for name in PROGRAMS}
+    commands |= {"nvcc": [f"{rig.folder}/plain"], "empty_kernels": [f"{rig.folder}/plain", "empty"]}
     programs = {name: start(rig, name, command) for name, command in commands.items()}
     digests = {name: {it.hear() for it in variants.values()} for name, variants in programs.items()}
     tenants = rig.tenants("shared")
@@ -76,7 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cotenant", help="the program")
     parser.add_argument("out", type=Path, help="the folder for frameworks.jsonl")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     with Rig(options.cotenant, options.out / "frameworks.jsonl") as rig:
         measure(rig, options.rounds)

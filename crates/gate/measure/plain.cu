@@ -1,4 +1,5 @@
 // A plain CUDA program that launches in every way that the runtime offers. It talks as programs.py does.
+// Given an argument, it launches only kernels that do nothing: the gate's worst case.
 #include <chrono>
 #include <cooperative_groups.h>
 #include <cstdio>
@@ -23,7 +24,7 @@ static void check(cudaError_t error) {
     if (error != cudaSuccess) fprintf(stderr, "%s\n", cudaGetErrorString(error)), exit(1);
 }
 
-int main() {
+int main(int argc, char **) {
     unsigned *words;
     check(cudaMalloc(&words, COUNT * sizeof *words));
     check(cudaMemset(words, 0, COUNT * sizeof *words));
@@ -37,6 +38,10 @@ int main() {
     check(cudaStreamEndCapture(stream, &graph));
     check(cudaGraphInstantiate(&executable, graph));
     auto step = [&] {
+        if (argc > 1) {
+            for (int launch = 0; launch < 500; launch++) stir<<<1, THREADS>>>(words, 0);
+            return check(cudaDeviceSynchronize());
+        }
         for (int launch = 0; launch < 20; launch++) stir<<<BLOCKS, THREADS>>>(words, 2000);
         void *arguments[] = {&words};
         check(cudaLaunchCooperativeKernel((void *)mirror, BLOCKS, THREADS, arguments));

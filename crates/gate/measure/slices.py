@@ -144,8 +144,10 @@ def measure(rig: Rig, options: argparse.Namespace) -> None:
     recorded = start_pair(
         rig, *(rig.under("none", it, "--record", f"{out}/{it}.ron") for it in ("resnet50", "prefill"))
     )
+    rig.serve("sudden")
+    sudden = start_pair(rig, rig.under("sudden", "foreground", "--deadline", "33ms"), rig.under("sudden", "background"))
     mps = start_mps(rig) if options.mps else {}
-    pairs = [plain, gated, recorded, *leads.values(), *mps.values()]
+    pairs = [plain, gated, recorded, sudden, *leads.values(), *mps.values()]
     for program in {program for pair in pairs for program in (pair.foreground, pair.background)}:
         program.hear()
     for pair in pairs:
@@ -172,6 +174,7 @@ def measure(rig: Rig, options: argparse.Namespace) -> None:
     compare_backgrounds(rig, "gated_background_alone", plain, gated)
     for lead, pair in leads.items():
         share(rig, f"gated_lead_{lead}", pair, options.fewer_frames)
+    share(rig, "gated_without_period", sudden, options.fewer_frames)
     kill_daemon(rig, leads[options.leads[0]], daemons[options.leads[0]], steps_s_alone)
     for name, pair in mps.items():
         share(rig, name, pair, options.fewer_frames)
@@ -183,8 +186,8 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="the folder for slices.jsonl and the recorded workloads")
     parser.add_argument("--frames", type=int, default=1000, help="alone, by default and gated")
     parser.add_argument("--fewer-frames", type=int, default=150, help="for every other row")
-    parser.add_argument("--overload", type=float, default=10, help="seconds")
-    parser.add_argument("--leads", nargs="+", default=["3ms", "5ms", "8ms"], help="further values of --lead")
+    parser.add_argument("--overload", type=float, default=8, help="seconds")
+    parser.add_argument("--leads", nargs="+", default=["3ms", "5ms", "7ms"], help="further values of --lead")
     parser.add_argument("--no-mps", dest="mps", action="store_false")
     parser.add_argument("--log", help="the file for the daemon's log")
     options = parser.parse_args()

@@ -46,8 +46,8 @@ pub struct Timing {
     pub key: Key,
     /// Whether its estimate is a guess.
     pub is_first: bool,
-    /// How long the stream stood idle during the launch call, which may have had to load the kernel.
-    pub idle: u64,
+    /// From when the stream stands idle until the launch call returns, which may have to load the kernel first.
+    pub free: u64,
     pub call: Option<Call>,
 }
 
@@ -56,6 +56,7 @@ struct Mark {
     event: Event,
     /// When the card should get there.
     due: u64,
+    recorded: u64,
     timing: Option<Timing>,
 }
 
@@ -132,7 +133,7 @@ impl Backlog {
         self.guesses += u32::from(timing.as_ref().is_some_and(|timing| timing.is_first));
         let track = self.track(stream, now);
         (track.free, track.unmarked) = (track.free.max(now), (0, 0));
-        track.marks.push_back(Mark { event, due: track.free, timing });
+        track.marks.push_back(Mark { event, due: track.free, recorded: now, timing });
     }
 
     pub fn recycle(&mut self, event: Event) {
@@ -144,10 +145,10 @@ impl Backlog {
     pub fn poll(&mut self, now: u64, mut timed: impl FnMut(Key, Option<Call>, u64)) -> bool {
         let mut moved = false;
         for index in 0..self.tracks.len() {
-            while let Some(Mark { event, timing, .. }) = self.take_passed(index, now) {
-                if let Some(Timing { start, key, is_first, idle, call }) = timing {
+            while let Some(Mark { event, recorded, timing, .. }) = self.take_passed(index, now) {
+                if let Some(Timing { start, key, is_first, free, call }) = timing {
                     if let Some(took) = driver::elapsed(start.handle, event.handle) {
-                        timed(key, call, took.saturating_sub(idle));
+                        timed(key, call, took.saturating_sub(recorded.saturating_sub(free)));
                     }
                     self.guesses -= u32::from(is_first);
                     self.recycle(start);

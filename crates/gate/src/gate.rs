@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::backlog::{Backlog, Stream, Timing};
-use crate::costs::{Costs, Key};
+use crate::costs::{Costs, Estimate, Key};
 use crate::driver::{self, Code, Handle, SUCCESS, Shape};
 use crate::graphs::{Graph, Graphs};
 use crate::jobs::Jobs;
 use crate::link::Link;
-use crate::page::Page;
+use crate::page::{NEVER, Page};
 use crate::recorder::Recorder;
 use crate::{MICROSECOND, MILLISECOND, os, turn, watcher};
 
@@ -19,6 +19,9 @@ use crate::{MICROSECOND, MILLISECOND, os, turn, watcher};
 const FIRST_CONTACT: u64 = 200 * MILLISECOND;
 /// A call that takes longer has waited for something.
 const PROMPT_CALL: u64 = 30 * MICROSECOND;
+
+/// How late the watcher may see a job end. Waking it takes a system call.
+const LATE_LOOK: u64 = 100 * MICROSECOND;
 
 static GATE: AtomicPtr<Gate> = AtomicPtr::new(ptr::null_mut());
 
@@ -30,6 +33,14 @@ pub enum Work {
 pub struct Launch {
     pub stream: Handle,
     pub work: Work,
+}
+
+/// A launch between the gate and the driver's answer.
+struct Admission {
+    stream: Stream,
+    begins_job: bool,
+    wants_mark: bool,
+    timing: Option<Timing>,
 }
 
 pub struct Gate {
@@ -55,6 +66,8 @@ pub struct State {
     pub held: u32,
     /// When the program was last seen at work on the card.
     pub worked: u64,
+    /// When the watcher will wake by itself.
+    pub next_look: u64,
     /// Whether the driver may no longer be called, or nothing would see work end.
     pub is_shut: bool,
     previous: Handle,
@@ -89,9 +102,19 @@ impl State {
         }
     }
 
-    fn work(&mut self, page: &Page, now: u64) {
-        self.worked = now;
-        page.reports.active.store(now, Relaxed);
+    fn start_timing(
+        &mut self,
+        launch: &Launch,
+        stream: Stream,
+        key: Key,
+        estimate: Estimate,
+    ) -> Option<Timing> {
+        let call = self.recorder.as_mut().and_then(|recorder| recorder.note(launch));
+        let (start, is_first) = (self.backlog.record(stream, true)?, estimate.samples == 0);
+        // Once it has been uploaded, a graph starts to run long before its launch call returns.
+        let starts_early = matches!(launch.work, Work::Graph(_)) && !is_first;
+        let free = if starts_early { NEVER } else { self.backlog.free(stream, os::now()) };
+        Some(Timing { start, key, is_first, free, call })
     }
 }
 
@@ -141,19 +164,17 @@ impl Gate {
         self.records || page.orders.metered.load(Relaxed) != 0
     }
 
-    /// Tells the daemon and the watcher that a job has begun. The lock keeps the socket open meanwhile.
-    pub fn announce(&self, _: &mut State) {
-        self.link.ring();
-        os::wake(&self.alarm);
-    }
-
     #[inline]
     pub fn launch(&self, launch: Launch, call: impl FnOnce() -> Code) -> Code {
         if driver::is_capturing(launch.stream) {
             return call();
         }
         let page = self.link.page();
-        let code = if self.meters(page) { self.meter(page, &launch, call) } else { call() };
+        let admission = if self.meters(page) { self.admit(page, &launch) } else { None };
+        let code = call();
+        if let Some(admission) = admission {
+            self.launched(page, admission, code);
+        }
         if code == SUCCESS {
             let kernels = if let Work::Graph(graph) = &launch.work { graph.kernels } else { 1 };
             page.reports.launches.fetch_add(1, Relaxed);
@@ -162,11 +183,11 @@ impl Gate {
         code
     }
 
-    fn meter(&self, page: &'static Page, launch: &Launch, call: impl FnOnce() -> Code) -> Code {
+    /// Holds a launch until its turn, and counts it as in flight; nothing if there is nobody to meter it for.
+    fn admit(&self, page: &Page, launch: &Launch) -> Option<Admission> {
         let (stream, mut state, mut now) = (Stream::of(launch.stream), self.lock(), os::now());
         if state.is_shut || !(self.records || page.orders.is_fresh(now)) {
-            drop(state);
-            return call();
+            return None;
         }
         let key = state.key(&launch.work);
         let mut estimate = state.costs.launching(key);
@@ -174,44 +195,48 @@ impl Gate {
             page.reports.longest.store(estimate.cost, Relaxed);
         }
         let State { jobs, backlog, worked, .. } = &mut *state;
-        let mut is_news = jobs.launching(page, now, || backlog.drained(now).map(|at| at.max(*worked)));
+        let mut begins_job = jobs.launching(page, now, || backlog.drained(now).map(|at| at.max(*worked)));
         state.calls += 1;
         if !turn::is_open(&state, page, estimate, now) {
-            if std::mem::take(&mut is_news) {
-                self.announce(&mut state);
+            if std::mem::take(&mut begins_job) {
+                self.link.ring();
             }
             state = turn::wait(self, state, page, key, &mut estimate);
             now = os::now();
         }
         let is_timed = (estimate.wants_timing || self.records) && !state.is_shut;
-        let noted = state.recorder.as_mut().and_then(|recorder| recorder.note(launch));
-        let start = if is_timed { state.backlog.record(stream, true) } else { None };
-        let free = if is_timed { state.backlog.free(stream, os::now()) } else { now };
-        let wants_mark = state.backlog.add(stream, estimate.cost, now);
+        let timing = is_timed.then(|| state.start_timing(launch, stream, key, estimate)).flatten();
+        let wants_mark = state.backlog.add(stream, estimate.cost, now) || timing.is_some();
         page.reports.backlog.store(state.backlog.end(now), Relaxed);
-        drop(state);
+        Some(Admission { stream, begins_job, wants_mark, timing })
+    }
 
-        let code = call();
-
+    /// The daemon hears of a new job only now, so that its first launch is not kept waiting.
+    fn launched(&self, page: &Page, admission: Admission, code: Code) {
         let (mut state, now) = (self.lock(), os::now());
         state.calls -= 1;
-        state.work(page, now);
-        if is_news {
-            self.announce(&mut state);
-        }
-        if (wants_mark || start.is_some()) && !state.is_shut {
-            // Once it has been uploaded, a graph starts to run long before its launch call returns.
-            let is_first = estimate.samples == 0;
-            let starts_early = matches!(launch.work, Work::Graph(_)) && !is_first;
-            let idle = if starts_early { 0 } else { now.saturating_sub(free) };
-            let timing = start.map(|start| Timing { start, key, is_first, idle, call: noted });
-            match timing {
+        if admission.wants_mark && !state.is_shut {
+            match admission.timing {
                 Some(timing) if code != SUCCESS => state.backlog.recycle(timing.start),
-                timing => state.backlog.mark(stream, timing, now),
+                timing => state.backlog.mark(admission.stream, timing, now),
             }
             state.poll(page, now);
         }
-        code
+        if admission.begins_job {
+            self.link.ring();
+        }
+        self.work(&mut state, page, now);
+    }
+
+    /// Notes that the program is at work, and wakes the watcher if it would sleep through the job's end.
+    fn work(&self, state: &mut State, page: &Page, now: u64) {
+        state.worked = now;
+        page.reports.active.store(now, Relaxed);
+        let Some(linger) = state.jobs.linger(page) else { return };
+        if state.next_look > state.backlog.end(now).saturating_add(linger).saturating_add(LATE_LOOK) {
+            state.next_look = now;
+            os::wake(&self.alarm);
+        }
     }
 
     /// A program that waits for the card sees its work end sooner than the watcher can.
@@ -229,8 +254,7 @@ impl Gate {
             state.poll(page, now);
             state.jobs.waited();
             if now - began > PROMPT_CALL {
-                state.work(page, now);
-                os::wake(&self.alarm);
+                self.work(&mut state, page, now);
             }
         }
         code
@@ -267,7 +291,7 @@ impl Gate {
                 recorder.begin_job(now);
             }
             if self.meters(page) {
-                self.announce(&mut state);
+                self.link.ring();
             }
         }
     }
@@ -275,14 +299,9 @@ impl Gate {
     pub fn end_job(&self) {
         let (mut state, page, now) = (self.lock(), self.link.page(), os::now());
         state.jobs.end();
-        state.work(page, now);
+        self.work(&mut state, page, now);
         if state.jobs.linger(page).is_some() {
-            if let Some(recorder) = &mut state.recorder {
-                recorder.end_job(now);
-            }
-            if self.meters(page) {
-                os::wake(&self.alarm);
-            }
+            state.recorder.iter_mut().for_each(|recorder| recorder.end_job(now));
         }
     }
 }

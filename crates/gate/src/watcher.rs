@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::gate::Gate;
+use crate::gate::{Gate, State};
 use crate::recorder::Recorder;
 use crate::{MICROSECOND, MILLISECOND, os};
 
@@ -20,7 +20,11 @@ pub fn watch(gate: &Gate) {
             do_chores(gate, now);
             chores = now + CHORES;
         }
-        os::sleep(&gate.alarm, alarm, look(gate).unwrap_or(CHORES));
+        let (mut state, now) = (gate.lock(), os::now());
+        let sleep = look(gate, &mut state, now).unwrap_or(CHORES);
+        state.next_look = now + sleep;
+        drop(state);
+        os::sleep(&gate.alarm, alarm, sleep);
     }
 }
 
@@ -38,9 +42,8 @@ fn do_chores(gate: &Gate, now: u64) {
 }
 
 /// Ends the job if it is over, or else says when to look again.
-fn look(gate: &Gate) -> Option<u64> {
+fn look(gate: &Gate, state: &mut State, now: u64) -> Option<u64> {
     let page = gate.link.page();
-    let (mut state, now) = (gate.lock(), os::now());
     if state.is_shut || !state.jobs.is_open() {
         return None;
     }
@@ -49,8 +52,7 @@ fn look(gate: &Gate) -> Option<u64> {
     // While launches keep coming they do the polling, and the driver's lock is better left to them.
     let patience = linger.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP);
     if state.calls > 0 || quiet < patience {
-        let is_held = state.held > 0 || page.reports.need.load(Relaxed) > 0;
-        let sleep = if is_held { LONGEST_SLEEP * 4 } else { patience.saturating_sub(quiet).max(quiet / 8) };
+        let sleep = if state.held > 0 { CHORES } else { patience.saturating_sub(quiet).max(quiet / 8) };
         return Some(sleep.clamp(SHORTEST_SLEEP, CHORES));
     }
     state.poll(page, now);

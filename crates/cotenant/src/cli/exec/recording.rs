@@ -35,9 +35,12 @@ impl Recording {
         match code.filter(|_| std::process::id() == self.writer) {
             None => Ok(()),
             Some(0) => self.write(),
-            Some(_) => self
-                .write()
-                .or_else(|_| Ok(output::warn(format_args!("{} is not written", self.file.display())))),
+            Some(_) => {
+                if self.write().is_err() {
+                    output::warn(format_args!("{} is not written", self.file.display()));
+                }
+                Ok(())
+            }
         }
     }
 
