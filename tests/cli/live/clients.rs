@@ -40,7 +40,7 @@ impl Client {
     }
 
     #[track_caller]
-    fn is_dropped(mut self) {
+    fn await_hangup(mut self) {
         let ended = self.0.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
         assert!(matches!(ended, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)), "{ended:?}");
     }
@@ -58,7 +58,7 @@ fn a_tenant_can_speak_the_protocol_itself() {
     high.finish();
     assert_eq!(client.reply(), json!({"is": "reload"}));
     assert_eq!(client.send(json!({"op": "leave"})).reply(), json!({"is": "left"}));
-    client.is_dropped();
+    client.await_hangup();
 
     let mut inquirer = Client::sending(&rig, "{\"op\":\"status\",\"version\":1}\r\n");
     inquirer.0.get_ref().shutdown(Shutdown::Write).unwrap();
@@ -85,7 +85,7 @@ fn malformed_and_oversized_requests_get_a_reason_and_harm_nobody() {
         let mut client = Client::sending(&rig, bytes);
         let reply = client.reply();
         assert!(reply["reason"].as_str().unwrap().contains(reason), "{reply}");
-        client.is_dropped();
+        client.await_hangup();
     }
     assert_eq!(good.send(json!({"op": "lease"})).reply()["is"], "granted");
     assert_eq!(rig.status().tenants.len(), 1);
@@ -110,12 +110,12 @@ fn stalled_clients_are_dropped_while_the_rest_are_served() {
     let silent: Vec<_> = (0..200).map(|_| Client::sending(&rig, "")).collect();
     let halfway = Client::sending(&rig, "{\"op\":\"attach\",\"version\":1,\"name\":\"idle\"}\n{\"op\":");
     rig.tenant("served", 1, "").finish();
-    silent.into_iter().chain([halfway]).for_each(Client::is_dropped);
+    silent.into_iter().chain([halfway]).for_each(Client::await_hangup);
     assert_eq!(idle.send(json!({"op": "lease"})).reply()["is"], "granted", "a tenant may be silent for ever");
 }
 
 #[test]
-fn a_client_that_never_reads_is_dropped() {
+fn a_client_that_never_reads_await_hangup() {
     let rig = Rig::new(BOOKS_ONLY);
     let mut holder = Client::join(&rig, "a");
     assert_eq!(holder.send(json!({"op": "lease"})).reply()["is"], "granted");
