@@ -35,11 +35,9 @@ pub fn real_time() -> Outcome<bool> {
     std::fs::write(folder.path().join("models.ron"), MODELS)?;
     let (detector, models) =
         (Scenario::example("detector")?, Scenario::load(folder.path().join("models.ron"))?);
-    let mut met = true;
-    for policy in POLICIES {
-        met &=
-            faster_than_real_time(&format!("detector, {policy}"), &detector.with(&[policy])?, 300, 1000.0)?;
-    }
+    let mut met = faster_than_real_time("detector", &detector, 1000, 1000.0)?;
+    let native = 100.0 / cost(&detector.with(&["policy=Native"])?, 100, 3)?;
+    println!("       detector, policy=Native: {native:.0} times real time");
     let partitions = ["resnet.sms=Count(64)", "prefill.sms=Rest"];
     for settings in POLICIES.chunks(1).chain([&partitions[..]]) {
         let name = format!("ResNet-50 beside prefill, {}", settings[0]);

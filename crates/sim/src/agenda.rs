@@ -1,5 +1,7 @@
 //! The earliest of a fixed set of timers.
 
+use std::hint::select_unpredictable;
+
 use cotenant_core::Nanos;
 
 /// A time in the high bits and a slot in the low ones, so that one comparison orders both.
@@ -47,39 +49,53 @@ impl Key for u128 {
 /// A tournament tree over one timer for each slot. Of equal timers, the lowest slot comes first.
 #[derive(Clone, Debug)]
 pub(crate) struct Agenda<K> {
-    /// The two contenders of each match; match 1 is the final, and the second half holds the slots.
-    matches: Box<[[K; 2]]>,
+    /// Node 1 is the root, the children of `n` are `2n` and `2n + 1`, and the second half holds the slots.
+    nodes: Box<[K]>,
     earliest: K,
 }
 
 impl<K: Key> Agenda<K> {
     pub fn new(slots: usize) -> Self {
         let never = K::new(Nanos::MAX, 0);
-        Self { matches: vec![[never; 2]; slots.next_power_of_two()].into(), earliest: never }
+        Self { nodes: vec![never; 2 * slots.next_power_of_two()].into(), earliest: never }
     }
 
     /// Sets a slot's timer; [`Nanos::MAX`] stops it.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, slot: usize, at: Nanos) {
-        let (mut node, mut earliest) = (self.matches.len() + slot, K::new(at, slot));
+        // The mask changes no index, and shows the compiler that each is in bounds.
+        let Some(mask) = self.nodes.len().checked_sub(1) else { return };
+        let (mut node, mut earliest) = (self.nodes.len() / 2 + slot, K::new(at, slot));
         while node > 1 {
-            let contenders = &mut self.matches[node / 2];
-            contenders[node % 2] = earliest;
-            let other = contenders[1 - node % 2];
-            earliest = std::hint::select_unpredictable(other < earliest, other, earliest);
+            self.nodes[node & mask] = earliest;
+            let other = self.nodes[(node ^ 1) & mask];
+            earliest = select_unpredictable(other < earliest, other, earliest);
             node /= 2;
         }
         self.earliest = earliest;
     }
 
+    /// The earliest timer of all slots but this one.
+    #[inline(always)]
+    pub fn next_besides(&self, slot: usize) -> Nanos {
+        let Some(mask) = self.nodes.len().checked_sub(1) else { return Nanos::MAX };
+        let (mut node, mut earliest) = (self.nodes.len() / 2 + slot, K::new(Nanos::MAX, 0));
+        while node > 1 {
+            let other = self.nodes[(node ^ 1) & mask];
+            earliest = select_unpredictable(other < earliest, other, earliest);
+            node /= 2;
+        }
+        earliest.time()
+    }
+
     /// The earliest timer.
-    #[inline]
+    #[inline(always)]
     pub fn next(&self) -> Nanos {
         self.earliest.time()
     }
 
     /// The slot of the earliest timer, if it has run out by `now`.
-    #[inline]
+    #[inline(always)]
     pub fn due(&self, now: Nanos) -> Option<usize> {
         (self.next() <= now && self.next() < Nanos::MAX).then_some(self.earliest.slot())
     }

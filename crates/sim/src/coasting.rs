@@ -19,16 +19,18 @@ pub(crate) struct Coast {
 
 impl World {
     /// Lets a stream coast through the launches of `order` if nothing can disturb them yet.
-    #[inline]
+    #[inline(always)]
     pub fn try_coast(&mut self, index: usize, order: &Order) -> bool {
-        let stream = &mut self.streams[index];
+        let stream = &self.streams[index];
         let has_card = self.running == 0
             && self.coaster.is_none()
             && !self.turns.switching
             && self.turns.owner == stream.process;
-        if !(self.may_coast && (has_card || stream.apart)) {
-            return false;
-        }
+        self.may_coast && (has_card || stream.apart) && self.coast(index, order)
+    }
+
+    fn coast(&mut self, index: usize, order: &Order) -> bool {
+        let stream = &mut self.streams[index];
         let instruction = &stream.program.instructions[order.instruction];
         let Some(grid) = instruction.grid() else { return false };
         let solo = if order.is_whole(grid) {
@@ -36,7 +38,7 @@ impl World {
             instruction.solo
         } else {
             let mut part = *grid;
-            part.resize(order.blocks, order.factor);
+            part.become_part_of(grid, order.blocks, order.factor);
             let solo = self.watch.time(&part, stream.program.lane);
             stream.visited |= self.watch.visited();
             solo
@@ -67,7 +69,7 @@ impl World {
     }
 
     /// Puts the coasting stream, if any, where it would be had the engine run its launches.
-    #[inline]
+    #[inline(always)]
     pub fn stop_coasting(&mut self) {
         if let Some(index) = self.coaster.take()
             && let State::Coasting(coast) = self.streams[index].state

@@ -89,7 +89,7 @@ impl Pace {
     }
 
     /// The time at the full clock, when memory takes `stretch` times as long as on an idle card.
-    #[inline]
+    #[inline(always)]
     pub fn time(&self, stretch: f64) -> f64 {
         let memory = self.waiting(stretch);
         let (long, short) =
@@ -123,7 +123,7 @@ impl BlockCost {
     }
 
     /// The pace of `blocks` of `warps` each, alone on an SM.
-    #[inline]
+    #[inline(always)]
     pub fn pace(&self, physics: &Physics, blocks: u32, warps: u32) -> Pace {
         let (count, warps) = (f64::from(blocks), blocks * warps);
         let busy = count * self.pipe * physics.slowness(self.pipe_reach, warps);
@@ -144,6 +144,7 @@ impl BlockCost {
     }
 
     /// The same block with `factor` times the work.
+    #[inline(always)]
     pub fn scaled(self, factor: f64) -> Self {
         Self {
             pipe: self.pipe * factor,

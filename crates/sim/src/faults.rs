@@ -25,8 +25,11 @@ impl Stalls {
     }
 
     /// The first instant from `at` on that is in no stall.
-    #[inline]
+    #[inline(always)]
     pub fn clear_at(&self, at: Nanos) -> Nanos {
+        if self.0.is_empty() {
+            return at;
+        }
         self.ending_after(at).filter(|span| span.start <= at).map_or(at, |span| span.end)
     }
 

@@ -139,15 +139,29 @@ impl Grid {
         Self { sequel, exit: Exit { sequel_batch, straggle: 0.0, drifts: false, ..grid.exit }, ..grid }
     }
 
-    /// Makes it so many of its blocks, each with `factor` times the work.
-    #[inline]
-    pub fn resize(&mut self, blocks: u32, factor: f64) {
-        self.blocks = blocks;
-        if factor != 1.0 {
-            self.cost = self.cost.scaled(factor);
-            if let Some(sequel) = &mut self.sequel {
-                *sequel = sequel.scaled(factor);
-            }
+    /// Makes this so many of `grid`'s blocks, each with `factor` times the work.
+    #[inline(always)]
+    pub fn become_part_of(&mut self, grid: &Self, blocks: u32, factor: f64) {
+        let Self {
+            offered,
+            working_set,
+            footprint,
+            cluster,
+            cooperative,
+            early,
+            exit,
+            stretch,
+            blocks: _,
+            ref cost,
+            ref sequel,
+        } = *grid;
+        (self.blocks, self.footprint, self.cluster, self.cooperative) =
+            (blocks, footprint, cluster, cooperative);
+        (self.early, self.exit, self.stretch, self.cost) = (early, exit, stretch, cost.scaled(factor));
+        (self.offered, self.working_set) = (offered, working_set);
+        match sequel {
+            Some(sequel) => self.sequel = Some(sequel.scaled(factor)),
+            None => self.sequel = None,
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod agenda;
 mod bound;
+mod chains;
 mod coasting;
 mod cost;
 mod engine;
@@ -25,6 +26,7 @@ mod turns;
 mod vram;
 mod world;
 
+pub use chains::run_chains;
 pub use simulator::Simulator;
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ pub(crate) struct Readings {
 }
 
 impl World {
-    #[inline]
+    #[inline(always)]
     pub fn readings(&self, index: usize, alone: bool) -> Readings {
         let process = &self.processes[self.streams[index].process];
         Readings {
@@ -31,7 +31,7 @@ impl World {
     }
 
     /// Adds what a stream's launch has lost since `before` to the losses of its grant.
-    #[inline]
+    #[inline(always)]
     pub fn attribute(&mut self, index: usize, before: &Readings) {
         let after = self.readings(index, true);
         let stream = &mut self.streams[index];

@@ -52,19 +52,30 @@ pub(crate) struct Regulator {
     tick: Nanos,
     last: Nanos,
     average: Draw,
+    /// Whether a kernel has started or ended since `last`.
+    stirred: bool,
 }
 
 impl Regulator {
     pub fn new(profile: &Profile, engaged: bool) -> Self {
         let tick = nanos(*profile.power.response_ms * 1e6 / TICKS);
-        Self { engaged, next: Nanos::MAX, clock: 1.0, tick, last: Nanos::ZERO, average: Draw::default() }
+        Self {
+            engaged,
+            next: Nanos::MAX,
+            clock: 1.0,
+            tick,
+            last: Nanos::ZERO,
+            average: Draw::default(),
+            stirred: false,
+        }
     }
 
-    /// Starts deciding again, since the card has work.
+    /// Takes note that a kernel has started or ended.
     #[inline]
-    pub fn wake(&mut self, now: Nanos) {
-        if self.engaged && self.next == Nanos::MAX {
-            self.next = now + self.tick;
+    pub fn stir(&mut self, now: Nanos) {
+        if self.engaged {
+            self.stirred = true;
+            self.next = self.next.min(now + self.tick);
         }
     }
 
@@ -74,8 +85,10 @@ impl Regulator {
         let weight = 1.0 - libm::exp(-((now - self.last).0 as f64) / (*profile.power.response_ms * 1e6));
         self.average.sms += weight * (draw.sms - self.average.sms);
         self.average.dram += weight * (draw.dram - self.average.dram);
+        // While the same kernels run on, decisions thin out, so that a long one costs little more than a short one.
+        let pause = if std::mem::take(&mut self.stirred) { self.tick } else { (now - self.last) * 3 / 2 };
         self.last = now;
         self.clock = self.average.clock(profile);
-        self.next = if idle && self.clock == 1.0 { Nanos::MAX } else { now + self.tick };
+        self.next = if idle && self.clock == 1.0 { Nanos::MAX } else { now + pause };
     }
 }

@@ -29,6 +29,7 @@ pub(crate) struct Seating<'a> {
     pub seed: u64,
     pub faults: &'a [Fault],
     pub shortcuts: bool,
+    pub spare_banks: i32,
 }
 
 impl Seating<'_> {
@@ -69,7 +70,12 @@ impl Seating<'_> {
         for sm in cut.partitions.iter().flat_map(|p| [p.first_sm, p.first_sm + p.sms.0]) {
             borders.set((sm % self.profile.sms().0) as usize, true);
         }
-        Layout { borders, gpcs: gpcs.into(), shortcuts: self.shortcuts }
+        Layout {
+            borders,
+            gpcs: gpcs.into(),
+            shortcuts: self.shortcuts,
+            spare_banks: self.spare_banks + setup.tenants.len() as i32,
+        }
     }
 
     fn empty_world(&self, layout: &Layout, tenants: usize) -> World {
@@ -209,6 +215,7 @@ impl World {
     fn relate_streams(&mut self) {
         self.regulator.engaged = worst_draw(&self.profile, &self.streams).clock(&self.profile) < 1.0;
         self.may_coast &= !self.regulator.engaged;
+        self.processes.iter_mut().for_each(|process| process.engine.metered = self.regulator.engaged);
         let loaders = self.streams.iter().filter(|stream| stream.program.loads_memory()).count();
         let lowers_clock =
             |stream: &Stream| *self.profile.compute.tensor_clock < 1.0 && stream.program.uses_tensor_cores();

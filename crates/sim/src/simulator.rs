@@ -8,6 +8,9 @@ use cotenant_scenario::{Fault, Profile};
 use crate::seating::Seating;
 use crate::world::World;
 
+/// SMs may be in this many different states, and one more for each tenant and each partition.
+const SPARE_BANKS: i32 = 2;
+
 /// A card that behaves as its profile says. The same commands at the same times give the same events.
 #[derive(Clone, Debug)]
 pub struct Simulator {
@@ -15,19 +18,32 @@ pub struct Simulator {
     seed: u64,
     faults: Vec<Fault>,
     shortcuts: bool,
+    spare_banks: i32,
     world: Option<Box<World>>,
 }
 
 impl Simulator {
     /// A card on which `faults` happen; `seed` decides whom their chances strike.
     pub fn new(profile: Arc<Profile>, seed: u64, faults: &[Fault]) -> Self {
-        Self { profile, seed, faults: faults.to_vec(), shortcuts: true, world: None }
+        Self {
+            profile,
+            seed,
+            faults: faults.to_vec(),
+            shortcuts: true,
+            spare_banks: SPARE_BANKS,
+            world: None,
+        }
     }
 
     /// The same card without its shortcuts: every block is placed by itself, every SM is kept apart and
     /// no wave or launch is skipped. It is far slower, and serves to check them.
     pub fn block_by_block(self) -> Self {
-        Self { shortcuts: false, ..self }
+        Self { shortcuts: false, ..self.unbounded() }
+    }
+
+    /// The same card with no bound on the number of different states that its SMs are in.
+    pub(crate) fn unbounded(self) -> Self {
+        Self { spare_banks: i32::MAX / 2, ..self }
     }
 
     /// The most that tenants on other SMs can multiply a job's time by, through bandwidth, power, the
@@ -59,6 +75,7 @@ impl Gpu for Simulator {
             seed: self.seed,
             faults: &self.faults,
             shortcuts: self.shortcuts,
+            spare_banks: self.spare_banks,
         };
         let (world, card) = seating.prepare(setup)?;
         self.world = Some(Box::new(world));

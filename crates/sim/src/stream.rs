@@ -223,12 +223,12 @@ impl World {
     }
 
     /// Hands a stream's next kernel to its process's engine.
-    #[inline]
+    #[inline(always)]
     pub fn run_on_engine(&mut self, index: usize) {
         self.launches += 1;
         let readings = self.readings(index, self.running == 0);
         self.running += 1;
-        self.regulator.wake(self.now);
+        self.regulator.stir(self.now);
         let stream = &mut self.streams[index];
         stream.state = State::Running(readings);
         let (order, engine) = (&stream.orders[0], &mut self.processes[stream.process].engine);
@@ -264,9 +264,10 @@ impl World {
     }
 
     /// Moves a stream on from a kernel that the engine has ended.
-    #[inline]
+    #[inline(always)]
     pub fn end_kernel(&mut self, index: usize) {
         self.running -= 1;
+        self.regulator.stir(self.now);
         if let State::Running(readings) = self.streams[index].state {
             self.attribute(index, &readings);
             let stream = &mut self.streams[index];

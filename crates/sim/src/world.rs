@@ -95,7 +95,7 @@ pub(crate) struct World {
 
 impl World {
     /// Has the host see `event` at `at`.
-    #[inline]
+    #[inline(always)]
     pub fn report(&mut self, at: Nanos, event: Event) {
         match self.outbox.back() {
             Some(&(last, _)) if last > at => {
@@ -140,7 +140,7 @@ impl World {
     }
 
     /// Runs the process that has the card toward `until`, and says whether a kernel's end stopped it.
-    #[inline]
+    #[inline(always)]
     fn run_engine(&mut self, until: Nanos) -> bool {
         let owner = self.turns.owner;
         let process = &mut self.processes[owner];

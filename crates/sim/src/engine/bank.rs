@@ -29,7 +29,7 @@ impl Room {
     }
 
     /// How many such blocks fit.
-    #[inline]
+    #[inline(always)]
     pub fn holds(&self, block: &Footprint) -> u32 {
         let by_memory = (self.registers / block.registers).min(self.shared_memory / block.shared_memory);
         (self.blocks >> block.slots_log2).min(self.warps / block.warps).min(by_memory)
@@ -40,7 +40,7 @@ impl Room {
         self.blocks == 0 || self.warps == 0 || self.registers == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, block: &Footprint, count: u32) {
         self.blocks -= count << block.slots_log2;
         self.warps -= count * block.warps;
@@ -48,7 +48,7 @@ impl Room {
         self.shared_memory -= count * block.shared_memory;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn give_back(&mut self, block: &Footprint, count: u32) {
         self.blocks += count << block.slots_log2;
         self.warps += count * block.warps;
@@ -68,6 +68,8 @@ pub(super) struct Cohort {
     /// The work until it ends, in whole blocks, and what is then left of the blocks that straggle.
     pub work: f64,
     pub straggling: f64,
+    /// The share of its blocks that only round it up to the same number on each SM of the bank, and do no work.
+    pub padding: f64,
     pub in_sequel: bool,
     pub end: Nanos,
     /// What the whole batch takes at the present rates.
@@ -75,11 +77,13 @@ pub(super) struct Cohort {
     /// What its share of the execution units allows, where other kernels are on the SM.
     pub least: f64,
     pub needs: Needs,
+    /// Whether its share of the SM has changed since it was timed.
+    pub stale: bool,
 }
 
 impl Cohort {
     fn is_like(&self, other: &Self) -> bool {
-        let state = |c: &Self| (c.end, c.stream, c.blocks, c.batch, c.in_sequel, c.work);
+        let state = |c: &Self| (c.end, c.stream, c.blocks, c.batch, c.in_sequel, c.work, c.padding);
         state(self) == state(other)
     }
 }
@@ -101,6 +105,13 @@ pub(super) struct Bank {
 }
 
 impl Engine {
+    /// Kernels that contend without pause would in time leave every SM in a state of its own, and each
+    /// event would cost a hundred times as much. So past a few banks, odd blocks are spread over a whole one.
+    #[inline]
+    pub(super) fn may_split(&self) -> bool {
+        self.spare_banks > 0 || self.active == 1
+    }
+
     /// Makes the SMs of a bank past its first `keep` a bank of their own.
     pub(super) fn split(&mut self, first: usize, keep: u32) {
         let second = first + keep as usize;
@@ -109,31 +120,39 @@ impl Engine {
         (new.zone, new.port_delay) = (old.zone, old.port_delay);
         new.cohorts.clone_from(&old.cohorts);
         old.sms = keep;
+        self.spare_banks -= 1;
         let (after, end) = (second + new.sms as usize, new.end);
         if let Some(bank) = self.banks.get_mut(after) {
             bank.previous = second as u32;
         }
-        for set in [&mut self.open, &mut self.busy, &mut self.loaded, &mut self.tensor, &mut self.touched] {
+        for set in [&mut self.open, &mut self.busy, &mut self.loaded, &mut self.tensor] {
             set.set(second, set.contains(first));
+        }
+        if self.touched.contains(first) {
+            self.touched.insert(second);
         }
         self.ends.set(second, end);
     }
 
     /// Joins a bank to those on either side that have come to be like it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn merge_around(&mut self, first: usize) {
         let bank = &self.banks[first];
         if bank.sms > 0 {
             let previous = bank.previous as usize;
-            self.merge(first, first + bank.sms as usize);
-            self.merge(previous, first);
+            let (end, next) = (bank.end, first + bank.sms as usize);
+            if self.banks.get(next).is_some_and(|next| next.end == end) {
+                self.merge(first, next);
+            }
+            if self.banks[previous].end == end {
+                self.merge(previous, first);
+            }
         }
     }
 
-    #[inline]
     fn merge(&mut self, first: usize, second: usize) {
         let (Some(a), Some(b)) = (self.banks.get(first), self.banks.get(second)) else { return };
-        if a.end != b.end || self.borders.contains(second) || a.cohorts.len() != b.cohorts.len() {
+        if self.borders.contains(second) || a.cohorts.len() != b.cohorts.len() {
             return;
         }
         if !a.cohorts.iter().zip(&b.cohorts).all(|(a, b)| a.is_like(b)) {
@@ -141,6 +160,7 @@ impl Engine {
         }
         let sms = std::mem::take(&mut self.banks[second].sms);
         self.banks[first].sms += sms;
+        self.spare_banks += 1;
         if let Some(bank) = self.banks.get_mut(second + sms as usize) {
             bank.previous = first as u32;
         }

@@ -5,24 +5,29 @@
 mod bank;
 mod cache;
 mod clusters;
+mod launch;
 mod memory;
+mod meter;
 mod placement;
 mod rates;
 mod sharing;
 mod skipping;
 mod sm_set;
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use cotenant_core::Nanos;
 use cotenant_scenario::Profile;
 
 use self::bank::{Bank, Cohort, Room};
+use self::launch::Launch;
 use self::memory::Memory;
 pub(crate) use self::memory::{Offer, stretch_under};
+pub(crate) use self::meter::Work;
 pub(crate) use self::sm_set::SmSet;
+use self::sm_set::Touched;
 use crate::agenda::Agenda;
-use crate::cost::BlockCost;
 use crate::grid::Grid;
 use crate::physics::{Physics, float, nanos};
 
@@ -35,71 +40,8 @@ pub(crate) struct Layout {
     pub gpcs: Arc<[SmSet]>,
     /// Whether like SMs move as one and steady waves are skipped. It changes the cost, not the result.
     pub shortcuts: bool,
-}
-
-/// A stream's kernel on the card. A stream has one at most.
-#[derive(Clone, Debug, Default)]
-struct Launch {
-    grid: Grid,
-    unplaced: u32,
-    resident: u32,
-    /// The blocks that are still to start their sequel.
-    sequels: u32,
-    priority: u32,
-    /// The SMs that it may use.
-    lane: SmSet,
-    /// Those of them on which no other launch is ahead of it in the queue.
-    first_in_line: SmSet,
-    /// The SMs that the stream's blocks have run on.
-    visited: SmSet,
-    /// Whether it had a whole wave still to place at `judged`, before any of the blocks that ended then.
-    before_last_wave: bool,
-    judged: Nanos,
-    /// While waves are skipped: the blocks that end in each nanosecond, and in one batch everywhere.
-    flow: f64,
-    batches: u32,
-}
-
-impl Launch {
-    #[inline]
-    fn cost(&self, in_sequel: bool) -> &BlockCost {
-        self.grid.sequel.as_ref().filter(|_| in_sequel).unwrap_or(&self.grid.cost)
-    }
-
-    /// Decides which blocks of a cohort end next.
-    #[inline]
-    fn choose_batch(&self, cohort: &mut Cohort) {
-        cohort.batch = if cohort.in_sequel {
-            cohort.blocks.min(self.grid.exit.sequel_batch)
-        } else {
-            self.batch_of(cohort.blocks)
-        };
-        cohort.work = f64::from(cohort.batch);
-        if cohort.straggling > 0.0 {
-            (cohort.batch, cohort.work) = (cohort.blocks, std::mem::take(&mut cohort.straggling));
-        } else if self.grid.exit.straggle > 0.0 && self.unplaced == 0 && cohort.blocks > 1 {
-            let stragglers = cohort.blocks.div_ceil(8);
-            cohort.straggling = f64::from(stragglers) * self.grid.exit.straggle;
-            (cohort.batch, cohort.work) =
-                (cohort.blocks - stragglers, f64::from(cohort.blocks) - cohort.straggling);
-        }
-    }
-
-    #[inline]
-    fn batch_of(&self, blocks: u32) -> u32 {
-        if blocks >= self.grid.exit.batch.saturating_add(self.grid.exit.last_batch) {
-            self.grid.exit.batch
-        } else {
-            blocks
-        }
-    }
-}
-
-/// Work, in the units of [`BlockCost`].
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Work {
-    pub energy: f64,
-    pub load: f64,
+    /// How many banks there may be beyond one for each partition, while kernels contend.
+    pub spare_banks: i32,
 }
 
 #[derive(Clone, Debug)]
@@ -117,6 +59,7 @@ pub(crate) struct Engine {
     clock_loss: f64,
 
     banks: Vec<Bank>,
+    spare_banks: i32,
     ends: Agenda<u64>,
     borders: SmSet,
     /// Banks that may have room, have blocks, use memory, use tensor cores, and whose rates are out of date.
@@ -124,7 +67,7 @@ pub(crate) struct Engine {
     busy: SmSet,
     loaded: SmSet,
     tensor: SmSet,
-    touched: SmSet,
+    touched: Touched,
 
     launches: Vec<Launch>,
     active: u32,
@@ -136,6 +79,8 @@ pub(crate) struct Engine {
     drifter: Option<u32>,
     /// Work that has been launched and not yet metered.
     unmetered: Work,
+    /// Whether anyone reads the meter.
+    pub metered: bool,
     /// Scratch for placement: banks and their room, or SMs and theirs.
     rooms: Vec<(u32, u32)>,
 }
@@ -166,18 +111,20 @@ impl Engine {
             clock_loss: 0.0,
             ends: Agenda::new(banks.len()),
             banks,
+            spare_banks: layout.spare_banks,
             borders,
             open: borders,
             busy: SmSet::EMPTY,
             loaded: SmSet::EMPTY,
             tensor: SmSet::EMPTY,
-            touched: SmSet::EMPTY,
+            touched: Touched::default(),
             launches: Vec::new(),
             active: 0,
             queue: Vec::new(),
             finished: Vec::new(),
             drifter: None,
             unmetered: Work::default(),
+            metered: false,
             rooms: Vec::new(),
         }
     }
@@ -213,7 +160,7 @@ impl Engine {
 
     pub fn set_clock(&mut self, clock: f64) {
         self.allowed_clock = clock;
-        self.touched |= self.busy;
+        self.busy.iter().for_each(|first| self.touched.insert(first));
     }
 
     pub fn set_outside_load(&mut self, load: f64) {
@@ -221,24 +168,31 @@ impl Engine {
     }
 
     /// Puts so many blocks of `grid`, each with `factor` times its work, in the hardware queue for an idle stream.
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self, stream: u32, grid: &Grid, blocks: u32, factor: f64) {
         if self.active == 0 {
             self.now = Nanos::ZERO;
         }
         self.active += 1;
         let launch = &mut self.launches[stream as usize];
-        launch.grid = *grid;
-        launch.grid.resize(blocks, factor);
+        launch.grid.become_part_of(grid, blocks, factor);
         if grid.working_set > 0.0 {
             self.displace(stream);
         }
         let launch = &mut self.launches[stream as usize];
         (launch.unplaced, launch.sequels, launch.judged) =
             (blocks, blocks.saturating_sub(grid.early), Nanos::ZERO);
-        self.unmetered.energy += f64::from(blocks) * launch.grid.energy();
-        self.unmetered.load += f64::from(blocks) * launch.grid.load();
-        let priority = launch.priority;
+        if self.metered {
+            self.unmetered.energy += f64::from(blocks) * launch.grid.energy();
+            self.unmetered.load += f64::from(blocks) * launch.grid.load();
+        }
+        let (priority, lane) = (launch.priority, launch.lane);
+        if self.queue.is_empty() {
+            if !self.offer(stream, lane) {
+                self.queue.push(stream);
+            }
+            return;
+        }
         let behind = self.queue.iter().rposition(|&other| self.launches[other as usize].priority >= priority);
         self.queue.insert(behind.map_or(0, |position| position + 1), stream);
         self.place();
@@ -251,7 +205,7 @@ impl Engine {
             let bank = &mut self.banks[first];
             for cohort in bank.cohorts.extract_if(.., |cohort| cohort.stream == stream) {
                 bank.room.give_back(&launch.grid.footprint, cohort.blocks);
-                self.touched.set(first, true);
+                self.touched.insert(first);
                 self.open.set(first, true);
             }
         }
@@ -265,7 +219,7 @@ impl Engine {
     }
 
     /// Runs for `span`, or until some kernel ends, and returns the time that passed.
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self, span: Nanos) -> Nanos {
         let (start, limit) = (self.now, self.now + span);
         while self.finished.is_empty() {
@@ -277,9 +231,9 @@ impl Engine {
             if self.ends.due(next).is_none() {
                 return span;
             }
-            while let Some(first) = self.ends.due(next) {
-                self.end_batches(first);
-            }
+            while let Some(first) = self.ends.due(next)
+                && self.end_batches(first)
+            {}
             if self.touched.is_empty() {
                 self.skip_waves(limit);
             } else if !self.queue.is_empty() {
@@ -294,7 +248,7 @@ impl Engine {
     }
 
     /// A stream whose kernel has just ended.
-    #[inline]
+    #[inline(always)]
     pub fn take_finished(&mut self) -> Option<u32> {
         if self.finished.len() > 1 {
             self.finished.sort_unstable_by(|a, b| b.cmp(a));
@@ -302,42 +256,58 @@ impl Engine {
         self.finished.pop()
     }
 
-    /// Ends the batches of a bank that are due now.
-    #[inline]
-    fn end_batches(&mut self, first: usize) {
-        let mut index = 0;
-        while let Some(offset) =
-            self.banks[first].cohorts[index..].iter().position(|c| c.end <= self.now && c.batch > 0)
-        {
-            index += offset;
-            self.end_batch(first, index);
+    /// Ends the batches of a bank that are due now, and says whether other banks may be due too.
+    #[inline(always)]
+    fn end_batches(&mut self, first: usize) -> bool {
+        loop {
+            // Which cohort is due cannot be predicted, so the search does not branch on it.
+            let (mut oldest, mut count) = (0, 0);
+            for (index, cohort) in self.banks[first].cohorts.iter().enumerate().rev() {
+                let due = (cohort.end.0 <= self.now.0) & (cohort.batch > 0);
+                (oldest, count) = (select_unpredictable(due, index, oldest), count + u32::from(due));
+            }
+            if count > 0 {
+                self.end_batch(first, oldest);
+            }
+            if count <= 1 {
+                break;
+            }
         }
         let bank = &mut self.banks[first];
-        let steady = !self.touched.contains(first);
-        bank.end = if steady {
-            bank.cohorts.iter().fold(Nanos::MAX, |end, cohort| end.min(cohort.end))
+        if !self.touched.contains(first) {
+            bank.end = Nanos(bank.cohorts.iter().fold(u64::MAX, |end, cohort| end.min(cohort.end.0)));
+        } else if self.ends.next_besides(first) > self.now {
+            // Its timer is set when it is settled.
+            return false;
         } else {
-            Nanos::MAX
-        };
+            bank.end = Nanos::MAX;
+        }
         self.ends.set(first, bank.end);
+        true
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_batch(&mut self, first: usize, index: usize) {
+        let may_split = self.may_split();
         let bank = &mut self.banks[first];
         let youngest = index + 1 == bank.cohorts.len();
         let cohort = &mut bank.cohorts[index];
         let (stream, ended) = (cohort.stream, cohort.batch);
         let launch = &mut self.launches[stream as usize];
         if launch.grid.sequel.is_some() && !cohort.in_sequel && launch.sequels >= cohort.blocks {
-            let sms = bank.sms.min(launch.sequels / cohort.blocks);
-            launch.sequels -= sms * cohort.blocks;
-            if sms < bank.sms {
-                self.split(first, sms);
+            let mut sms = bank.sms.min(launch.sequels / cohort.blocks);
+            if sms < bank.sms && !may_split {
+                sms = if 2 * sms >= bank.sms { bank.sms } else { 0 };
             }
-            let cohort = &mut self.banks[first].cohorts[index];
-            (cohort.in_sequel, cohort.batch) = (true, 0);
-            return self.touched.set(first, true);
+            if sms > 0 {
+                launch.sequels = launch.sequels.saturating_sub(sms * cohort.blocks);
+                if sms < bank.sms {
+                    self.split(first, sms);
+                }
+                let cohort = &mut self.banks[first].cohorts[index];
+                (cohort.in_sequel, cohort.batch) = (true, 0);
+                return self.touched.insert(first);
+            }
         }
         // Before its last wave, a launch that is first in line gets back the very room that it frees.
         if launch.judged != self.now {
@@ -364,37 +334,13 @@ impl Engine {
             self.drifter = Some(stream);
         }
         self.open.set(first, true);
-        self.touched.set(first, true);
+        self.touched.insert(first);
         if refills && launch.grid.cluster > 1 {
             self.admit(stream, first, ended);
         } else if launch.resident == 0 && launch.unplaced == 0 {
             self.active -= 1;
             self.finished.push(stream);
         }
-    }
-
-    /// The work done since the last call.
-    pub fn meter(&mut self) -> Work {
-        self.settle();
-        let mut left = Work::default();
-        for launch in self.queue.iter().map(|&stream| &self.launches[stream as usize]) {
-            left.energy += f64::from(launch.unplaced) * launch.grid.energy();
-            left.load += f64::from(launch.unplaced) * launch.grid.load();
-        }
-        for bank in self.busy.iter().map(|first| &self.banks[first]) {
-            for cohort in &bank.cohorts {
-                let launch = &self.launches[cohort.stream as usize];
-                let done = f64::from(cohort.batch) * (1.0 - (cohort.end - self.now).0 as f64 / cohort.span);
-                let (cost, sms) = (launch.cost(cohort.in_sequel), f64::from(bank.sms));
-                let to_come = if cohort.in_sequel { 0.0 } else { launch.grid.energy() - cost.energy };
-                left.energy +=
-                    sms * (f64::from(cohort.blocks) * (cost.energy + to_come) - done * cost.energy);
-                let to_come = if cohort.in_sequel { 0.0 } else { launch.grid.load() - cost.load };
-                left.load += sms * (f64::from(cohort.blocks) * (cost.load + to_come) - done * cost.load);
-            }
-        }
-        let launched = std::mem::replace(&mut self.unmetered, left);
-        Work { energy: (launched.energy - left.energy).max(0.0), load: (launched.load - left.load).max(0.0) }
     }
 }
 

@@ -10,21 +10,8 @@ impl Engine {
     pub(super) fn place(&mut self) {
         let (mut unclaimed, mut position) = (!SmSet::EMPTY, 0);
         while let Some(&stream) = self.queue.get(position) {
-            let launch = &mut self.launches[stream as usize];
-            let (lane, sms) = (launch.lane, launch.lane & unclaimed);
-            launch.first_in_line = sms;
-            if !(sms & self.open).is_empty() && launch.unplaced > 0 {
-                if launch.grid.cluster > 1 {
-                    self.place_clusters(stream, sms);
-                } else if self.drifter.is_some_and(|drifter| drifter != stream) {
-                    self.pack_blocks(stream, sms);
-                } else if self.shortcuts || launch.grid.cooperative {
-                    self.place_blocks(stream, sms, u32::MAX);
-                } else {
-                    while self.place_blocks(stream, sms, 1) {}
-                }
-            }
-            if self.launches[stream as usize].unplaced == 0 {
+            let lane = self.launches[stream as usize].lane;
+            if self.offer(stream, lane & unclaimed) {
                 self.queue.remove(position);
             } else {
                 unclaimed = unclaimed & !lane;
@@ -33,8 +20,26 @@ impl Engine {
         }
     }
 
+    /// Lets a launch place blocks on `sms`, where it is first in line, and says whether it has none left.
+    #[inline(always)]
+    pub(super) fn offer(&mut self, stream: u32, sms: SmSet) -> bool {
+        let launch = &mut self.launches[stream as usize];
+        launch.first_in_line = sms;
+        if !(sms & self.open).is_empty() && launch.unplaced > 0 {
+            if launch.grid.cluster > 1 {
+                self.place_clusters(stream, sms);
+            } else if self.drifter.is_some_and(|drifter| drifter != stream) {
+                self.pack_blocks(stream, sms);
+            } else {
+                let at_a_time = if self.shortcuts || launch.grid.cooperative { u32::MAX } else { 1 };
+                while self.place_blocks(stream, sms, at_a_time) && at_a_time == 1 {}
+            }
+        }
+        self.launches[stream as usize].unplaced == 0
+    }
+
     /// Places up to `most` blocks, each on the SM with room for the most, and says whether it placed any.
-    #[inline]
+    #[inline(always)]
     fn place_blocks(&mut self, stream: u32, sms: SmSet, most: u32) -> bool {
         let launch = &self.launches[stream as usize];
         let blocks = launch.unplaced.min(most);
@@ -65,6 +70,10 @@ impl Engine {
             let fuller = if room >= level { extra.min(sms) } else { 0 };
             extra -= fuller;
             if 0 < fuller && fuller < sms {
+                if !self.may_split() {
+                    self.admit_padded(stream, first, each * sms + fuller);
+                    continue;
+                }
                 self.split(first, fuller);
                 self.admit(stream, first + fuller as usize, each);
             }
@@ -87,6 +96,9 @@ impl Engine {
                 let each = room.min(left);
                 let filled = sms.min(left / each);
                 if filled < sms {
+                    if !self.may_split() {
+                        return self.admit_padded(stream, first, left);
+                    }
                     self.split(first, filled);
                 }
                 self.admit(stream, first, each);
@@ -95,8 +107,22 @@ impl Engine {
         }
     }
 
+    /// Spreads the work of a launch's last `blocks` evenly over the SMs of a bank.
+    fn admit_padded(&mut self, stream: u32, first: usize, blocks: u32) {
+        let (bank, launch) = (&mut self.banks[first], &mut self.launches[stream as usize]);
+        let each = blocks.div_ceil(bank.sms);
+        let added = each * bank.sms - blocks;
+        (launch.unplaced, launch.sequels) = (launch.unplaced + added, launch.sequels + added);
+        bank.cohorts.push(Cohort {
+            stream,
+            padding: f64::from(added) / f64::from(blocks + added),
+            ..Cohort::default()
+        });
+        self.admit(stream, first, each);
+    }
+
     /// Puts `each` blocks on every SM of a bank.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(&mut self, stream: u32, first: usize, each: u32) {
         if each == 0 {
             return;
@@ -119,7 +145,7 @@ impl Engine {
         }
         self.open.set(first, !bank.room.is_full());
         self.busy.set(first, true);
-        self.touched.set(first, true);
+        self.touched.insert(first);
     }
 }
 

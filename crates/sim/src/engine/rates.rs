@@ -8,14 +8,16 @@ use crate::physics::{float, nanos};
 
 impl Engine {
     /// Brings touched banks up to date, and with them all others that a change of the clock or of memory's load affects.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self) {
-        if self.touched.is_empty() {
-            return;
+        if !self.touched.is_empty() {
+            self.settle_touched();
         }
-        let touched = std::mem::take(&mut self.touched);
-        let (mut stale, mut load_changed) = (touched, false);
-        for first in touched.iter() {
+    }
+
+    fn settle_touched(&mut self) {
+        let mut load_changed = false;
+        for first in self.touched.list.iter().map(|&first| usize::from(first)) {
             let bank = &mut self.banks[first];
             let uses = bank.share(&self.physics, &self.launches);
             if uses.memory || self.loaded.contains(first) {
@@ -31,29 +33,38 @@ impl Engine {
         }
         let clock =
             smaller(self.allowed_clock, if self.tensor.is_empty() { 1.0 } else { self.physics.tensor_clock });
-        if clock != self.clock {
-            (self.clock, stale, load_changed) = (clock, stale | self.busy, true);
-        }
-        if load_changed {
+        let clock_changed = clock != self.clock;
+        self.clock = clock;
+        if load_changed || clock_changed {
             self.load_memory();
-            stale |= self.loaded;
+            for first in if clock_changed { self.busy } else { self.loaded }.iter() {
+                if !self.touched.contains(first) {
+                    self.retime(first, clock_changed);
+                }
+            }
         }
-        for first in stale.iter() {
-            self.retime(first);
+        for index in 0..self.touched.list.len() {
+            self.retime(self.touched.list[index].into(), clock_changed);
         }
-        for first in touched.iter() {
-            self.merge_around(first);
+        for index in 0..self.touched.list.len() {
+            self.merge_around(self.touched.list[index].into());
         }
+        self.touched.clear();
     }
 
     /// Moves the end of each batch of a bank to where the present rates put it.
-    #[inline]
-    fn retime(&mut self, first: usize) {
+    #[inline(always)]
+    fn retime(&mut self, first: usize, clock_changed: bool) {
         let bank = &mut self.banks[first];
         let stretch = self.memory.stretches[bank.zone as usize];
         let mut earliest = u64::MAX;
         for cohort in &mut bank.cohorts {
             let fresh = cohort.batch == 0;
+            if !(fresh | cohort.stale | cohort.needs.uses.memory | clock_changed) {
+                earliest = earliest.min(cohort.end.0);
+                continue;
+            }
+            cohort.stale = false;
             if fresh {
                 self.launches[cohort.stream as usize].choose_batch(cohort);
             }
@@ -63,7 +74,7 @@ impl Engine {
             if cohort.work != f64::from(cohort.blocks) || clock != 1.0 {
                 span *= cohort.work / (f64::from(cohort.blocks) * clock);
             }
-            span = larger(span, 1.0);
+            span = larger(span * (1.0 - cohort.padding), 1.0);
             if fresh {
                 (cohort.end, cohort.span) = (self.now + nanos(span), span);
             } else if (span - cohort.span).abs() > 1e-12 * span {

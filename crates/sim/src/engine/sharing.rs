@@ -23,6 +23,8 @@ pub(super) struct Needs {
     work: f64,
     appetite: f64,
     leaves: f64,
+    /// Its time alone, if it uses them at all.
+    busy: f64,
     /// The share of the port that it would use.
     port: f64,
 }
@@ -35,11 +37,12 @@ pub(super) struct Uses {
 }
 
 impl Needs {
-    #[inline]
+    #[inline(always)]
     fn of(physics: &Physics, cohort: &Cohort, launch: &Launch) -> Self {
         let (cost, blocks, warps) =
             (launch.cost(cohort.in_sequel), cohort.blocks, launch.grid.footprint.warps);
         let (pace, work) = (cost.pace(physics, blocks, warps), f64::from(blocks) * cost.pipe);
+        let (time, busy) = (pace.time(launch.grid.stretch), work > 0.0);
         let halvings = (blocks * warps).div_ceil(SCHEDULERS).min(30);
         Self {
             blocks,
@@ -48,7 +51,8 @@ impl Needs {
             uses: Uses { memory: cost.uses_memory(), tensor: cost.pipe_reach == Reach::Tensor },
             pace,
             work,
-            appetite: work / larger(pace.time(launch.grid.stretch), 1e-9),
+            busy: if busy { time } else { 0.0 },
+            appetite: if busy { work / time } else { 0.0 },
             leaves: f64::from(1u32 << (30 - halvings)) / f64::from(1u32 << 30),
             port: if cost.port > 0.0 { f64::from(blocks) * cost.port / pace.time(1.0) } else { 0.0 },
         }
@@ -57,39 +61,45 @@ impl Needs {
 
 impl Bank {
     /// Works out what each cohort gets of the SM, and returns what any of them uses.
-    #[inline]
+    #[inline(always)]
     pub(super) fn share(&mut self, physics: &Physics, launches: &[Launch]) -> Uses {
-        let (mut appetites, mut port, mut uses) = ([0.0; 3], 0.0, Uses::default());
+        let (mut appetite, mut port, mut uses) = (0.0, 0.0, Uses::default());
         for cohort in &mut self.cohorts {
             if (cohort.needs.blocks, cohort.needs.in_sequel) != (cohort.blocks, cohort.in_sequel) {
                 cohort.needs = Needs::of(physics, cohort, &launches[cohort.stream as usize]);
+                cohort.stale = true;
             }
-            cohort.least = 0.0;
-            appetites[cohort.needs.rank as usize] += cohort.needs.appetite;
+            appetite += cohort.needs.appetite;
             port += cohort.needs.port;
-            uses = Uses {
-                memory: uses.memory | cohort.needs.uses.memory,
-                tensor: uses.tensor | cohort.needs.uses.tensor,
-            };
+            uses.memory |= cohort.needs.uses.memory;
+            uses.tensor |= cohort.needs.uses.tensor;
         }
         let crowded = self.cohorts.len() > 1;
         self.port_delay = if crowded { larger(port, 1.0) } else { 1.0 };
-        let all = appetites[0] + appetites[1] + appetites[2];
-        if crowded && all > 1.0 {
-            if physics.seniority > 0.0 {
-                share_by_seniority(&mut self.cohorts, appetites, physics.seniority);
-            } else {
-                let share = |needs: &Needs| needs.work * all / larger(needs.appetite, 1e-12);
-                self.cohorts.iter_mut().for_each(|cohort| cohort.least = share(&cohort.needs));
-            }
+        let contended = crowded && appetite > 1.0;
+        if contended && physics.seniority > 0.0 {
+            share_by_seniority(&mut self.cohorts, physics.seniority);
+        } else {
+            let slowdown = if contended { appetite } else { 0.0 };
+            self.cohorts.iter_mut().for_each(|cohort| cohort.limit(cohort.needs.busy * slowdown));
         }
         uses
     }
 }
 
+impl Cohort {
+    #[inline(always)]
+    fn limit(&mut self, least: f64) {
+        self.stale |= least != self.least;
+        self.least = least;
+    }
+}
+
 /// Serves the cohorts by rank and then by age, and blends that with shares in proportion to their appetites.
 #[inline]
-fn share_by_seniority(cohorts: &mut [Cohort], appetites: [f64; 3], seniority: f64) {
+fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
+    let mut appetites = [0.0; 3];
+    cohorts.iter().for_each(|cohort| appetites[cohort.needs.rank as usize] += cohort.needs.appetite);
     let mut behind = appetites[0] + appetites[1] + appetites[2];
     let (fairness, mut left) = (larger((1.0 - seniority) / behind, LEAST_SHARE), 1.0);
     for rank in (0..appetites.len()).filter(|&rank| appetites[rank] > 0.0) {
@@ -111,7 +121,7 @@ fn share_by_seniority(cohorts: &mut [Cohort], appetites: [f64; 3], seniority: f6
             };
             let senior = smaller(appetite, left - smaller(left * leaves, behind));
             left = larger(left - senior, 0.0);
-            cohort.least = work / (seniority * larger(senior, 0.0) + fairness * appetite);
+            cohort.limit(work / (seniority * larger(senior, 0.0) + fairness * appetite));
         }
     }
 }

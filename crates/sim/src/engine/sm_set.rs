@@ -22,23 +22,23 @@ impl SmSet {
         Self(std::array::from_fn(|word| below(range.end, word) & !below(range.start, word)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, sm: usize, present: bool) {
         let word = &mut self.0[sm / 64 % WORDS];
         *word = *word & !(1 << (sm % 64)) | u64::from(present) << (sm % 64);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn contains(&self, sm: usize) -> bool {
         self.0[sm / 64 % WORDS] >> (sm % 64) & 1 == 1
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.0.iter().fold(0, |any, word| any | word) == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn iter(self) -> Members {
         Members { word: self.0[0], index: 0, set: self }
     }
@@ -54,7 +54,7 @@ pub(crate) struct Members {
 impl Iterator for Members {
     type Item = usize;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<usize> {
         while self.word == 0 {
             self.index += 1;
@@ -94,5 +94,38 @@ impl Not for SmSet {
     #[inline]
     fn not(self) -> Self {
         Self(self.0.map(|word| !word))
+    }
+}
+
+/// A set of banks that is usually small and soon emptied.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Touched {
+    pub list: Vec<u8>,
+    set: SmSet,
+}
+
+impl Touched {
+    #[inline(always)]
+    pub fn insert(&mut self, first: usize) {
+        if !self.set.contains(first) {
+            self.set.set(first, true);
+            self.list.push(first as u8);
+        }
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, first: usize) -> bool {
+        self.set.contains(first)
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.list.clear();
+        self.set = SmSet::EMPTY;
     }
 }

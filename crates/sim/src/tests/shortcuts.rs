@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::rig::{Rig, profile, tenant};
+use super::rig::{Rig, assert_near, counted, launching, profile, tenant, timed};
 use crate::Simulator;
 
 /// A small card with clusters, few hardware queues and short turns, whose cap tensor work reaches.
@@ -104,7 +104,7 @@ proptest! {
         tenants in tenants(),
         script in prop::collection::vec((0..900_000u64, 0..12u32, 0..3u64, 0..3u64, select(&[100, 100, 37, 250][..])), 1..7),
     ) {
-        let fast = Simulator::new(small_card(), 1, &[]);
+        let fast = Simulator::new(small_card(), 1, &[]).unbounded();
         prop_assert_eq!(outcome(fast.clone(), &tenants, &script), outcome(fast.block_by_block(), &tenants, &script));
     }
 }
@@ -112,12 +112,31 @@ proptest! {
 #[test]
 fn two_billion_blocks_are_skipped_alone_and_beside_a_neighbour() {
     let blocks = i32::MAX as u32 / 8 * 8;
-    let copy = super::rig::counted(blocks, 1e15, Bytes::gib(1 << 18));
+    let copy = counted(blocks, 1e15, Bytes::gib(1 << 18));
     let clustered = Kernel { cluster: 8, ..copy.clone() };
-    let tenants = [(Sms::Count(32), copy), (Sms::Rest, clustered)]
-        .map(|(sms, kernel)| super::rig::launching(sms, kernel, 1));
+    let tenants =
+        [(Sms::Count(32), copy), (Sms::Rest, clustered)].map(|(sms, kernel)| launching(sms, kernel, 1));
     let mut rig = Rig::new("h200", tenants.to_vec());
     let alone = rig.latency(0);
     rig.launch(1);
     assert!(rig.latency(0) > 1.2 * alone);
+}
+
+#[test]
+fn bounding_the_states_of_sms_hardly_changes_a_long_contest() {
+    let waves = [(1714, 7, 40), (5306, 14, 95), (6552, 9, 0)];
+    let mut tenants =
+        Vec::from(waves.map(|(us, pieces, memory)| timed(Sms::All, Nanos::micros(us), pieces, memory)));
+    tenants.push(launching(Sms::All, counted(37, 1e9, Bytes::mib(20)), 9));
+    let end = |gpu| {
+        let (mut rig, jobs) = (Rig::on(gpu, tenants.clone()), [0, 1, 2, 3].repeat(3));
+        let grants: Vec<_> = jobs.into_iter().map(|tenant| rig.launch(tenant)).collect();
+        grants.into_iter().map(|grant| rig.finish(grant).0).max().unwrap().as_millis()
+    };
+    let mut card = Profile::clone(&small_card());
+    *card.launch.queues = 8;
+    let bounded = Simulator::new(card.into(), 1, &[]);
+    let (rounded, exact) = (end(bounded.clone()), end(bounded.unbounded()));
+    assert_ne!(rounded, exact, "the bound is never reached");
+    assert_near(rounded, exact, 2.0);
 }

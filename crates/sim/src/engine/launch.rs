@@ -1,0 +1,66 @@
+//! A kernel on the card, and which of its blocks end next.
+
+use cotenant_core::Nanos;
+
+use super::SmSet;
+use super::bank::Cohort;
+use crate::cost::BlockCost;
+use crate::grid::Grid;
+
+/// A stream's kernel on the card. A stream has one at most.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Launch {
+    pub grid: Grid,
+    pub unplaced: u32,
+    pub resident: u32,
+    /// The blocks that are still to start their sequel.
+    pub sequels: u32,
+    pub priority: u32,
+    /// The SMs that it may use.
+    pub lane: SmSet,
+    /// Those of them on which no other launch is ahead of it in the queue.
+    pub first_in_line: SmSet,
+    /// The SMs that the stream's blocks have run on.
+    pub visited: SmSet,
+    /// Whether it had a whole wave still to place at `judged`, before any of the blocks that ended then.
+    pub before_last_wave: bool,
+    pub judged: Nanos,
+    /// While waves are skipped: the blocks that end in each nanosecond, and in one batch everywhere.
+    pub flow: f64,
+    pub batches: u32,
+}
+
+impl Launch {
+    #[inline]
+    pub fn cost(&self, in_sequel: bool) -> &BlockCost {
+        self.grid.sequel.as_ref().filter(|_| in_sequel).unwrap_or(&self.grid.cost)
+    }
+
+    /// Decides which blocks of a cohort end next.
+    #[inline]
+    pub fn choose_batch(&self, cohort: &mut Cohort) {
+        cohort.batch = if cohort.in_sequel {
+            cohort.blocks.min(self.grid.exit.sequel_batch)
+        } else {
+            self.batch_of(cohort.blocks)
+        };
+        cohort.work = f64::from(cohort.batch);
+        if cohort.straggling > 0.0 {
+            (cohort.batch, cohort.work) = (cohort.blocks, std::mem::take(&mut cohort.straggling));
+        } else if self.grid.exit.straggle > 0.0 && self.unplaced == 0 && cohort.blocks > 1 {
+            let stragglers = cohort.blocks.div_ceil(8);
+            cohort.straggling = f64::from(stragglers) * self.grid.exit.straggle;
+            (cohort.batch, cohort.work) =
+                (cohort.blocks - stragglers, f64::from(cohort.blocks) - cohort.straggling);
+        }
+    }
+
+    #[inline]
+    pub fn batch_of(&self, blocks: u32) -> u32 {
+        if blocks >= self.grid.exit.batch.saturating_add(self.grid.exit.last_batch) {
+            self.grid.exit.batch
+        } else {
+            blocks
+        }
+    }
+}
