@@ -5,6 +5,8 @@ use cotenant_scenario::Profile;
 
 /// The most warps that a profile's SM can hold.
 const MAX_WARPS: usize = 128;
+/// Fitted on the H100 and the H200: the share of L2's peak rate that kernels of long blocks sustain.
+const SUSTAINED_L2: f64 = 0.93;
 
 /// How the rate of a resource grows with the resident warps that use it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,7 +66,7 @@ impl Physics {
         Self {
             sms,
             sm_rate,
-            l2_rate: profile.l2.gb_s.max(profile.peak_gb_s()),
+            l2_rate: (*profile.l2.gb_s * SUSTAINED_L2).max(profile.peak_gb_s()),
             l2_span: (profile.l2.fits.0 as f64, profile.l2.spills.0 as f64),
             warps: *profile.limits.threads / 32,
             seniority: *profile.compute.seniority,
@@ -119,10 +121,8 @@ fn share_at(points: &[(u32, f64)], warps: u32) -> f64 {
 /// that is linear between the measured points. That gives the knee its shape from very few of them.
 fn stretches(curve: &[(u32, f64)], sm_rate: f64, sms: u32) -> Vec<f64> {
     let mut points = vec![(1, 1.0)];
-    let mut delivered: f64 = 0.0;
     for &(count, rate) in curve {
-        delivered = delivered.max(rate);
-        let stretch = (sm_rate * f64::from(count) / delivered).max(points[points.len() - 1].1);
+        let stretch = (sm_rate * f64::from(count) / rate).max(points[points.len() - 1].1);
         points.push((count, stretch));
     }
     let (last, at_last) = points[points.len() - 1];

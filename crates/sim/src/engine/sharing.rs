@@ -7,6 +7,8 @@ use crate::physics::{Physics, Reach};
 
 /// The least share of what it could use that a cohort gets, whatever is ahead of it.
 const LEAST_SHARE: f64 = 1e-4;
+/// Fitted on the H200: what older tensor warps keep of an SM that single precision has filled.
+const TENSOR_SHARE: f64 = 0.16;
 /// An SM has this many schedulers. Each older warp on one takes half of the turns that are left.
 const SCHEDULERS: u32 = 4;
 
@@ -114,8 +116,10 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
             // It holds on to less against older warps, and to everything against younger ones that stall.
             let leaves = if overtakes[Rank::Traffic as usize] {
                 larger(leaves, 0.5)
-            } else if overtakes[Rank::Other as usize] || peers > 1e-9 {
+            } else if peers > 1e-9 {
                 leaves
+            } else if overtakes[Rank::Other as usize] {
+                larger(leaves, TENSOR_SHARE)
             } else {
                 0.0
             };
