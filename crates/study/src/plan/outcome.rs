@@ -11,7 +11,7 @@ use super::way::{Kind, Way};
 use crate::expect;
 use crate::run::Run;
 
-/// A way is safe if it would still work with the simulator this far out, which is its worst allowed error.
+/// A way is safe if it would still work with the simulator this far out.
 pub(super) const MARGIN: f64 = 0.1;
 /// Progress or latency within this share of the best counts as equal.
 const TIE: f64 = 0.05;
