@@ -67,8 +67,8 @@ impl Line {
         Ratio(Ratio::ONE.0.saturating_sub(self.share.0))
     }
 
-    fn slack_at(self, span: Nanos) -> Option<Nanos> {
-        (span * self.left()).0.checked_sub(self.burst.0).map(Nanos)
+    fn slack_at(self, span: Nanos, not_due: Nanos) -> Option<Nanos> {
+        (span * self.left() + not_due).0.checked_sub(self.burst.0).map(Nanos)
     }
 }
 
@@ -107,14 +107,19 @@ impl Level<'_> {
     /// The least slack at any deadline that falls `earliest` or later into a busy period.
     fn least_slack_from(&self, earliest: Nanos) -> Option<Nanos> {
         if self.above.len() + self.peers.len() > EXACT_STREAMS {
-            return self.line.slack_at(earliest);
+            return self.line.slack_at(earliest, Nanos::ZERO);
         }
         let mut least = self.slack_at(earliest)?;
+        // The line counts all that can arrive, but what arrives within a deadline of the end is not yet due.
+        let not_due = |&(stream, deadline): &(Stream, Nanos)| {
+            (deadline.min(earliest) - stream.cost) * Ratio::of(stream.cost, stream.period)
+        };
+        let not_due: Nanos = self.peers.iter().map(not_due).sum();
         for &(stream, deadline) in self.peers {
             let first = if earliest < deadline { 0 } else { stream.followers(earliest - deadline) + 1 };
             for job in first..=first.saturating_add(EXACT_DEADLINES) {
                 let span = deadline + (stream.period * job - stream.jitter);
-                let bound = self.line.slack_at(span);
+                let bound = self.line.slack_at(span, not_due);
                 if bound >= Some(least) {
                     break;
                 }

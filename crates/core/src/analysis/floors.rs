@@ -49,6 +49,9 @@ pub struct LanePlan {
     pub keeping: Keeping,
     /// Whether foreground and floors together want more than the lane has.
     pub overloaded: bool,
+    /// In an overloaded lane, the highest foreground priority that does not fit beside the floors and
+    /// the priorities above it, unless there are none above it.
+    pub crowded_out: Option<i32>,
     /// For each load, how its floor is kept; `None` without one, or if nothing is left for it.
     pub floors: Vec<Option<FloorPlan>>,
 }
@@ -116,6 +119,7 @@ impl LanePlan {
             slack: Nanos::ZERO,
             keeping: Keeping::Gaps,
             overloaded: false,
+            crowded_out: None,
             floors: vec![None; loads.len()],
         };
         if finest < Nanos::MAX {
@@ -155,7 +159,9 @@ impl<'a> Planner<'a> {
             (Keeping::Force, with_slack)
         };
         plan.keeping = if all_admitted { keeping } else { Keeping::Beyond };
-        plan.overloaded = total > self.foreground_line().left();
+        let first_over = self.first_priority_over(total);
+        plan.overloaded = first_over.is_some();
+        plan.crowded_out = first_over.filter(|&over| self.foreground.iter().any(|load| load.priority > over));
 
         let periodic = || self.foreground.iter().filter(|load| load.periodic).map(|load| load.stream);
         let widest_gap = periodic().map(|stream| stream.period + stream.jitter - stream.cost).min();
@@ -199,8 +205,16 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn foreground_line(&self) -> Line {
-        self.foreground.iter().map(|load| &load.stream).fold(Line::FLAT, Line::with)
+    /// The priority at which the foreground, taken from the top, no longer leaves the floors their `share`.
+    fn first_priority_over(&self, share: Ratio) -> Option<i32> {
+        let mut ranked = self.foreground.clone();
+        ranked.sort_by_key(|load| Reverse(load.priority));
+        let mut line = Line::FLAT;
+        let over = ranked.into_iter().find(|load| {
+            line = line.with(&load.stream);
+            line.left() < share
+        });
+        over.map(|load| load.priority)
     }
 
     fn background(&self) -> impl Iterator<Item = &Load> {

@@ -8,7 +8,7 @@ use super::lane::Lane;
 use super::tenant::Tenant;
 use super::tournament::Tournament;
 use crate::governor::Access;
-use crate::{Command, DropCause, Ground, Nanos};
+use crate::{Command, DropCause, Ground, Nanos, Rhythm};
 
 /// The running slice and the next.
 const IN_FLIGHT: u32 = 2;
@@ -68,6 +68,9 @@ impl Outlook<'_> {
         if let Some(slot) =
             self.lane.foreground.first(Nanos::MAX, Nanos::MAX, |slot| self.spares_higher(slot))
         {
+            if let Some(choice) = self.floor_ahead_of(slot) {
+                return Some(choice);
+            }
             let fits = self.piece(slot) <= self.before_floors();
             let budget = self.slice(slot).min(self.before_floors());
             return if fits {
@@ -84,11 +87,33 @@ impl Outlook<'_> {
         Some(Choice { slot, ground: Ground::Floor, budget: self.lane.plan.short })
     }
 
+    /// Where the foreground leaves no gaps, a floor's whole debt would fall due at once and hit every
+    /// priority. It is paid as it grows instead: by a priority that cannot be served anyway, or out of
+    /// the slack of a job that has no successor until it ends.
+    fn floor_ahead_of(&self, waiting: usize) -> Option<Choice> {
+        let (tenant, plan) = (self.lane.tenant(waiting), &self.lane.plan);
+        let room = if Some(tenant.terms.priority) <= plan.crowded_out {
+            self.gap().max(self.reach())
+        } else if tenant.terms.rhythm == Rhythm::Backlogged {
+            let due = tenant.current()?.arrived + tenant.terms.deadline?;
+            (due - self.start - tenant.remaining() - plan.short).min(self.gap())
+        } else {
+            return None;
+        };
+        let slot = self.lane.slack_claims.first(self.start, room, |_| true)?;
+        Some(Choice { slot, ground: Ground::Floor, budget: plan.short.min(room) })
+    }
+
+    /// The longest piece that ends within the foreground's slack.
+    fn reach(&self) -> Nanos {
+        self.expected.max(self.now) + self.lane.plan.slack - self.start
+    }
+
     /// A floor that is behind its pace goes before other background, and may spend slack if gaps are too few.
     fn behind_pace(&self) -> Option<Choice> {
         let (lane, plan) = (self.lane, &self.lane.plan);
         let furthest_behind = lane.paces.due(self.start)?;
-        let reach = self.expected.max(self.now) + plan.slack - self.start;
+        let reach = self.reach();
         if self.piece(furthest_behind) > reach.max(self.gap())
             && self.is_least_harmful_moment(furthest_behind)
         {

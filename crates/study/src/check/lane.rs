@@ -164,8 +164,8 @@ impl<'a> Lane<'a> {
                     )
                 }
                 Some(slack) if slack >= needed => {
-                    let outlook = format!("meets its {deadline} deadline with {} to spare", slack - needed);
-                    verdict.outlooks.push((member.index, Some(slack - needed), outlook));
+                    let outlook = format!("meets its {deadline} deadline with {} to spare", slack - blocking);
+                    verdict.outlooks.push((member.index, Some(slack - blocking), outlook));
                     continue;
                 }
                 _ => match (alone[at], blocker) {

@@ -35,6 +35,9 @@ pub(super) fn judge(
         let present: Vec<_> = lingering.iter().copied().filter(|other| leaves(other) > joins).collect();
         if let Some(conflict) = crowding(&members[index], &present, lingering.len(), config) {
             assessment.conflicts.push(conflict);
+            if lingering.len() > config.vram.max_tenants as usize {
+                members[index].gone = joins;
+            }
         } else if shortfall(&lingering, config) > Bytes::ZERO {
             let leaving = lingering.iter().filter(|other| leaves(other) <= joins);
             let wait = leaving.map(|other| other.gone - joins).max().unwrap_or_default();

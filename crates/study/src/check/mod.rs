@@ -79,7 +79,8 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     }
     for members in lanes.values() {
         let mut verdict = lane::judge(members, config);
-        remedies::suggest(members, config, &mut verdict.conflicts);
+        let several_processes = spec.tenants.iter().any(|tenant| tenant.process != spec.tenants[0].process);
+        remedies::suggest(members, config, several_processes, &mut verdict.conflicts);
         assessment.take(verdict);
     }
     if !spec.faults.is_empty() || exact != *spec {

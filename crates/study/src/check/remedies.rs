@@ -11,7 +11,12 @@ const LONGEST_TIME: Nanos = Nanos::seconds(3600);
 /// Each remedy judges the lane some dozens of times, so large lanes get them for their first conflicts only.
 const MEMBERS_JUDGED: usize = 128;
 
-pub(super) fn suggest(members: &[Member], config: &Config, conflicts: &mut [Conflict]) {
+pub(super) fn suggest(
+    members: &[Member],
+    config: &Config,
+    several_processes: bool,
+    conflicts: &mut [Conflict],
+) {
     if conflicts.is_empty() {
         return;
     }
@@ -36,6 +41,10 @@ pub(super) fn suggest(members: &[Member], config: &Config, conflicts: &mut [Conf
             conflict.remedies.push(last_resort(members).to_owned());
         } else if config.policy != Policy::Sliced {
             conflict.remedies.iter_mut().for_each(|remedy| remedy.insert_str(0, "set `policy: Sliced` and "));
+        }
+        if several_processes && piece.is_some() && config.policy == Policy::Sliced {
+            let remedy = "try `policy: Native` with `run`: the driver pauses long kernels between processes, with no promise";
+            conflict.remedies.push(remedy.to_owned());
         }
     }
 }

@@ -41,27 +41,29 @@ pub(super) fn rhythms(spec: &Spec) -> Vec<Rhythm> {
 }
 
 fn rhythm(tenant: &TenantSpec, duration: Nanos) -> Rhythm {
+    let span = tenant.deadline.unwrap_or(tenant.progress_window);
     match tenant.arrivals {
         Arrivals::Every { period, jitter } => Rhythm::Periodic { period, jitter, first: Some(tenant.joins) },
         Arrivals::Poisson { per_second } => Rhythm::Random { gap: Nanos((1e9 / per_second) as u64) },
         Arrivals::Bursts { every, random: true, size, .. } => Rhythm::Random { gap: every / u64::from(size) },
         Arrivals::Bursts { every, random: false, size, gap } => {
-            // A group's last job and the next group's first may be closer than the long-run gap.
-            let even = every / u64::from(size);
-            let ahead = (even - gap) * u64::from(size.saturating_sub(1));
-            let burst = if size > 1 { 1 + ahead.0.div_ceil(even.0.max(1)) } else { 1 };
-            Rhythm::Bounded { burst: burst as u32, gap: even, largest: Ratio::ONE }
+            // Two groups show every spacing that there is; over more, the mean rate is the limit.
+            let times =
+                (0..2).flat_map(|group| (0..size).map(move |job| every * group + gap * u64::from(job)));
+            let mut jobs: Vec<_> = times.map(|at| (at, Ratio::ONE)).collect();
+            jobs.sort_unstable();
+            bound(&jobs, span, every / u64::from(size))
         }
         Arrivals::At(ref jobs) => {
             let within = jobs.partition_point(|&(at, _)| tenant.joins + at < duration);
-            bound(&jobs[..within], tenant.deadline.unwrap_or(tenant.progress_window), duration)
+            bound(&jobs[..within], span, duration.max(span))
         }
         Arrivals::Backlogged => Rhythm::Backlogged,
     }
 }
 
-/// The tightest rate under which `jobs` never run further ahead than they do within one `span`.
-fn bound(jobs: &[(Nanos, Ratio)], span: Nanos, duration: Nanos) -> Rhythm {
+/// The tightest rate, down to one in `widest_gap`, under which `jobs` never run further ahead than they do within one `span`.
+fn bound(jobs: &[(Nanos, Ratio)], span: Nanos, widest_gap: Nanos) -> Rhythm {
     let within_span =
         |last: usize| last + 1 - jobs[..last].partition_point(|job| job.0 + span <= jobs[last].0);
     let burst = (0..jobs.len()).map(within_span).max().unwrap_or(1) as u64;
@@ -73,7 +75,7 @@ fn bound(jobs: &[(Nanos, Ratio)], span: Nanos, duration: Nanos) -> Rhythm {
             early <= gap * (burst - 1)
         })
     };
-    let (mut low, mut high) = (1, duration.0.max(span.0));
+    let (mut low, mut high) = (1, widest_gap.0);
     while low < high {
         let middle = low + (high - low).div_ceil(2);
         if conforms(Nanos(middle)) { low = middle } else { high = middle - 1 }

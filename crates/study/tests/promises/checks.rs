@@ -60,6 +60,14 @@ fn tenants_that_follow_each_other_do_not_conflict() {
 }
 
 #[test]
+fn long_deadlines_and_spaced_bursts_are_no_conflict() {
+    let patient = checked(RUN, &[&DETECTOR.replace(r#"deadline: "33ms""#, r#"deadline: "1h""#)]);
+    assert!(patient.tenants[0].slack_ms > Some(3_599_000.0), "{patient}");
+    let bursts = DETECTOR.replace(r#"Every("33ms")"#, r#"Bursts(every: "200ms", size: 3, gap: "20ms")"#);
+    assert!(checked(RUN, &[&bursts]).holds);
+}
+
+#[test]
 fn starvation_without_a_floor_is_a_note() {
     let assessment = checked(RUN, &[DETECTOR, &background("vlm", 90.0, "")]);
     assert!(assessment.holds && assessment.notes[0].contains("will starve"), "{assessment}");

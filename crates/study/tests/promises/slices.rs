@@ -98,6 +98,22 @@ fn overload_is_shed_by_priority() {
 }
 
 #[test]
+fn a_floor_takes_its_time_from_the_lowest_priority() {
+    let low =
+        r#"name: "low", arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "18ms", pieces: 36)"#;
+    let tenants = run(RUN, &[DETECTOR, low, &background("vlm", 0.5, &floor(20))]).tenants;
+    assert_eq!((tenants[0].deadline_misses, tenants[2].floor_held), (0, Some(true)), "{tenants:?}");
+    assert!(tenants[1].deadline_misses * 2 < tenants[1].arrived, "{tenants:?}");
+}
+
+#[test]
+fn a_floor_runs_in_the_slack_of_a_backlogged_foreground() {
+    let busy = r#"name: "busy", arrivals: Backlogged, deadline: "10ms", work: Timed(solo: "4ms", pieces: 8)"#;
+    let results = run(RUN, &[busy, &background("vlm", 1.0, &floor(20))]);
+    assert_eq!((results.deadline_misses(), results.tenants[1].floor_held), (0, Some(true)), "{results}");
+}
+
+#[test]
 fn a_long_piece_of_lower_priority_is_held_back() {
     let long = r#"name: "long", arrivals: Every("250ms"), deadline: "800ms", work: Timed(solo: "94ms")"#;
     let tenants = run(RUN, &[DETECTOR, long, &background("filler", 1.0, "")]).tenants;
