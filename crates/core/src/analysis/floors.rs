@@ -168,6 +168,12 @@ impl<'a> Planner<'a> {
         let next_idle = periodic().map(|stream| stream.period + stream.jitter).max().unwrap_or_default();
         let others_longest = self.foreground.iter().map(|load| load.longest).max().unwrap_or_default();
         let spare = supply.spare(&floors);
+        // A priority that is crowded out yields to the floors, so they have all that those above it leave.
+        let survivors = plan.crowded_out.map(|priority| {
+            let foreground =
+                self.foreground.iter().copied().filter(|load| load.priority > priority).collect();
+            Supply::new(&Planner { foreground, ..*self }, plan, &floors, longest, true)
+        });
         for admitted in &floors {
             let Admitted { floor, stretch, horizon, share, longest, .. } = *admitted;
             let disruptive =
@@ -180,11 +186,12 @@ impl<'a> Planner<'a> {
             };
             let pace = Ratio::of(room - rest, floor.quota).max(stretch);
             let forced_rate = stretch * Ratio::of(Nanos(total.0), Nanos(share.0));
-            let by_slack = match keeping {
-                Keeping::Force => {
+            let by_slack = match (&survivors, keeping) {
+                (Some(supply), _) => supply.service(admitted, &floors),
+                (None, Keeping::Force) => {
                     Service { rate: Ratio::of(horizon * UNSURE_PACE, floor.quota), within: horizon }
                 }
-                _ => Service { rate: Ratio::of(room - room * spare, floor.quota), within: room },
+                (None, _) => supply.service(admitted, &floors),
             };
             let overshoot = others_longest + longest.max(plan.short) * 2 + plan.long;
             plan.floors[admitted.index] = Some(FloorPlan {
@@ -330,6 +337,12 @@ impl Supply {
     fn needed(&self, floors: &[Admitted]) -> Ratio {
         let shares = floors.iter().map(|it| Ratio::of(it.floor.quota * it.stretch, self.room(it)).0);
         Ratio(shares.fold(0, u64::saturating_add))
+    }
+
+    /// The floor's part of the supply, if all of it goes to the floors.
+    fn service(&self, floor: &Admitted, floors: &[Admitted]) -> Service {
+        let room = self.room(floor);
+        Service { rate: Ratio::of(room - room * self.spare(floors), floor.floor.quota), within: room }
     }
 
     fn suffices(&self, floors: &[Admitted]) -> bool {

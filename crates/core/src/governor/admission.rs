@@ -24,13 +24,9 @@ struct Pass {
 
 impl Governor {
     pub(super) fn serve_requests(&mut self, now: Nanos, out: &mut Vec<Command>) {
-        let wanting = self.claims.iter().filter(|(_, claim)| claim.wants_room());
-        let mut requests: Vec<_> =
-            wanting.map(|(&id, claim)| (Reverse(claim.priority), claim.ticket, id)).collect();
-        requests.sort_unstable();
         let mut pass = self.open_pass(now);
         let mut awaited = false;
-        for (_, _, id) in requests {
+        for id in self.requests_in_order() {
             let cause = self.serve(id, &mut pass, now, out);
             awaited |= matches!(cause, Some(WaitCause::Releases | WaitCause::Protected { .. }));
             let Some(claim) = self.claims.get_mut(&id) else { continue };
@@ -47,6 +43,20 @@ impl Governor {
             out.push(Command::Note { tenant: id, note: Note::Spared });
             self.enter(id, Residency::Resident, Nanos::MAX);
         }
+    }
+
+    /// By priority and then ticket; but one that may not evict does not take the room that another has made.
+    fn requests_in_order(&self) -> Vec<TenantId> {
+        let wanting = || self.claims.iter().filter(|(_, claim)| claim.wants_room());
+        let place = |claim: &super::Claim| (Reverse(claim.priority), claim.ticket);
+        let last_evictor = wanting().filter(|(_, it)| it.has_victims).map(|(_, it)| place(it)).max();
+        let order = |(&id, claim): (&TenantId, &super::Claim)| {
+            let behind = last_evictor.filter(|_| !claim.terms.may_evict);
+            (behind.max(Some(place(claim))), behind.is_some(), place(claim), id)
+        };
+        let mut requests: Vec<_> = wanting().map(order).collect();
+        requests.sort_unstable();
+        requests.into_iter().map(|(.., id)| id).collect()
     }
 
     fn open_pass(&self, now: Nanos) -> Pass {
@@ -89,7 +99,7 @@ impl Governor {
                 return Some(WaitCause::Retry);
             }
             out.push(Command::Load { tenant: id, bytes: claim.terms.bytes });
-            claim.ready_at = now + claim.terms.load_time;
+            (claim.ready_at, claim.has_victims) = (now + claim.terms.load_time, false);
             let timeout = claim.ready_at + self.config.timeouts.load;
             self.enter(id, Residency::Loading, timeout);
             return None;
@@ -110,6 +120,7 @@ impl Governor {
         if let Some(victim) = pass.protected {
             return Some(WaitCause::Protected { victim });
         }
+        claim.has_victims |= !victims.is_empty();
         for victim in victims {
             out.push(Command::Note { tenant: victim.tenant, note: Note::Draining { by: id } });
             let draining = Residency::Draining(ReleaseCause::EvictedFor(id));

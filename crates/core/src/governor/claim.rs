@@ -62,6 +62,8 @@ pub(super) struct Claim {
     /// Its place among requests of one priority.
     pub ticket: u64,
     pub said: Option<WaitCause>,
+    /// Whether tenants have been evicted for its present request.
+    pub has_victims: bool,
     pub was_evicted: bool,
     pub leaving: bool,
     /// Whether it can run no more: it crashed, or its memory went before its work did.
@@ -83,6 +85,7 @@ impl Claim {
             failures: 0,
             ticket: 0,
             said: None,
+            has_victims: false,
             was_evicted: false,
             leaving: false,
             dead: false,

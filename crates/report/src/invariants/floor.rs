@@ -80,11 +80,12 @@ impl Watch {
     fn close(&mut self, instant: Nanos, window: Nanos, due: Nanos, lane: &Lane, after: GrantId) {
         while let Some(start) = self.starts.front().copied().filter(|start| start.at + window < instant) {
             self.starts.pop_front();
-            let got = self.done - start.done;
+            let (got, piece) = (self.done - start.done, self.claim.map_or(Nanos::ZERO, |claim| claim.piece));
             if got < due {
                 self.caught_up_at = self.done + due;
             }
-            let excuse = start.lost + (due - got);
+            // A delay past any margin that is kept can push a whole piece out of the window.
+            let excuse = start.lost + (due - got - piece).max(window / 200).min(due - got);
             let worse = self.shortfall.is_none_or(|it| excuse > it.excuse);
             if got < due && excuse > lane.lost && start.at >= self.unfit_until && worse {
                 let after = self.shortfall.map_or(after, |it| it.after.max(after));
