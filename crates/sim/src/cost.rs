@@ -40,6 +40,8 @@ pub(crate) struct BlockCost {
     pub hits: f64,
     /// The least time that its traffic takes on an idle card, however few blocks share the SM.
     pub wait: f64,
+    /// The least that each unit of stretch beyond one adds to that.
+    pub jam: f64,
     /// Time that overlaps with nothing of its own and takes nothing from other blocks.
     pub serial: f64,
     /// The part of the shorter of its arithmetic and its traffic that the longer does not hide.
@@ -136,7 +138,7 @@ impl BlockCost {
             serial: self.serial,
             compute: if self.chain > 0.0 { soft_max(busy, self.chain) } else { busy },
             memory,
-            queueing: larger(memory, count * self.port * sparseness),
+            queueing: larger(larger(memory, self.jam), count * self.port * sparseness),
             exposed: self.exposed,
 
             droop: self.droop,
@@ -150,6 +152,7 @@ impl BlockCost {
             pipe: self.pipe * factor,
             port: self.port * factor,
             wait: self.wait * factor,
+            jam: self.jam * factor,
             serial: self.serial * factor,
             load: self.load * factor,
             l2_time: self.l2_time * factor,

@@ -37,6 +37,9 @@ const CROSSING: f64 = 0.43;
 const READ_ONLY: f64 = 1.2;
 /// The wait for a fetch that threads start, against one by the copy engine, which has a barrier to signal.
 const DIRECT_FETCH: f64 = 0.8;
+/// A tile is whole only when its slowest line has come, and behind a queue that takes this many fetches' time.
+/// Fitted to three launches beside a copy.
+const SLOWEST_LINE: f64 = 4.0;
 /// With two buffers, a slow fetch and a slow read do not quite hide each other.
 const EXPOSED: f64 = 0.13;
 
@@ -66,6 +69,7 @@ pub(crate) fn cost(
         chain: tiles * turn.chain,
         port: tiles * turn.port,
         wait: tiles * (turn.latency + turn.port),
+        jam: tiles * SLOWEST_LINE * *profile.clusters.tile_ns,
         rank: Rank::Traffic,
         serial: ENDS * 1e3 / *profile.compute.clock_mhz,
         exposed: EXPOSED,

@@ -7,7 +7,8 @@ use cotenant_scenario::profile::Figure;
 use super::bench::{Bench, measured, rounded};
 use crate::clock::Clock;
 use crate::draft::Task;
-use crate::driver::{Buffer, DriverError, Geometry, Holding};
+use crate::driver::{Buffer, DriverError, Geometry, Holding, Stream};
+use crate::hardware::Hardware;
 use crate::latency::Latency;
 use crate::link::{CHUNK, CopyTimes};
 use crate::recipe::{Recipe, Work};
@@ -52,10 +53,42 @@ pub fn launches(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError
         costs.push(chain(bench, true)? - chain(bench, false)?);
     }
     profile.launch.grant_us = measured((typical(costs) / CHAIN as f64 / 1e3).max(0.0));
-    // The driver has no query for this.
-    let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|text| text.parse().ok());
-    profile.launch.queues = Figure::Datasheet(queues.filter(|count| (1..=32).contains(count)).unwrap_or(8));
+    profile.launch.queues = Figure::Measured(queues(bench)?);
     Ok(())
+}
+
+/// How many streams run side by side before one waits behind another in a hardware queue.
+fn queues(bench: &Bench) -> Result<u32, DriverError> {
+    // `CUDA_DEVICE_MAX_CONNECTIONS` goes no higher.
+    const MOST: u32 = 32;
+    let mut streams = vec![Stream::new(&bench.hardware.device, None, 0)?];
+    for count in 1..MOST {
+        streams.push(Stream::new(&bench.hardware.device, None, 0)?);
+        // A host that stalls once looks the same.
+        if last_waits(bench, &streams)? && last_waits(bench, &streams)? {
+            return Ok(count);
+        }
+    }
+    Ok(MOST)
+}
+
+/// Gives each stream two kernels in turn. A queue stops at the second, which waits for the first,
+/// and so does any stream behind it.
+fn last_waits(bench: &Bench, streams: &[Stream]) -> Result<bool, DriverError> {
+    let (Hardware { device, kernels, .. }, stay) = (&*bench.hardware, Nanos::millis(1));
+    let [first, last] = [Buffer::new(device, Bytes(32))?, Buffer::new(device, Bytes(32))?];
+    for (position, stream) in streams.iter().enumerate() {
+        for report in [Some(if position == 0 { &first } else { &last }), None] {
+            kernels.linger(
+                stream,
+                &Geometry::plain(1, 32),
+                stay,
+                report.filter(|_| position % (streams.len() - 1) == 0),
+            )?;
+        }
+    }
+    streams.iter().try_for_each(|stream| stream.drain(stay * 2))?;
+    Ok(last.read(2)?[1].saturating_sub(first.read(2)?[1]) >= stay.0)
 }
 
 const CHAIN: usize = 100;

@@ -78,7 +78,6 @@ fn carried_over(mut profile: Profile) -> Profile {
         compute: seniority, traffic_ns_per_kib, tensor_clock;
         bandwidth: gb_s_by_sms, by_warps, sms_per_gpc;
         l2: gb_s_per_sm;
-        launch: queues;
         processes: turn_us, switch_us;
         memory: context, partition;
         clusters: shared_gb_s_per_sm, remote_gb_s_per_sm, tile_ns, barrier_ns;
