@@ -10,6 +10,7 @@ mod live;
 mod plan;
 mod run;
 mod stub_driver;
+mod real_models;
 mod support;
 mod sweep;
 mod validate;

@@ -24,6 +24,7 @@ const SCENARIOS: &[(&str, &str)] = embedded![
     "tiles-attention.ron",
     "tiles-sparse.ron",
     "tiles-large.ron",
+    "real-models.ron",
     "rtx3070-compute.ron",
     "rtx3070-compute-10-sms.ron",
     "rtx3070-compute-beside-copy.ron",
@@ -34,7 +35,7 @@ const SCENARIOS: &[(&str, &str)] = embedded![
 ];
 
 /// The files that those scenarios name, by the paths that they use.
-const WORKLOADS: &[(&str, &str)] = embedded![];
+const WORKLOADS: &[(&str, &str)] = embedded!["workloads/llm-prefill.ron", "workloads/resnet50-b16.ron",];
 
 /// A built-in scenario.
 #[derive(Clone, Copy, Debug)]

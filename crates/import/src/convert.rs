@@ -81,7 +81,7 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, ImportEr
     let stored = Stored {
         version: stored::VERSION,
         source: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-        card: stored_card.map(|card| stored::Card { idle_pct: (typical.idle * 100.0).round(), ..card }),
+        card: Some(stored::Card { idle_pct: (typical.idle * 100.0).round(), ..stored_card }),
         timings: options.timings.clone(),
         ops: ops.collect(),
     };
@@ -128,7 +128,7 @@ fn identify_card(
     gpu: u32,
     options: &ImportOptions,
     warnings: &mut Vec<String>,
-) -> (Option<stored::Card>, demand::Card) {
+) -> (stored::Card, demand::Card) {
     let device = trace.devices.get(&gpu).cloned().unwrap_or_default();
     let name = options.card.as_deref().or(device.name.as_deref()).map(excerpt);
     let sms = device.sms.map(SmCount);
@@ -142,11 +142,7 @@ fn identify_card(
     let (assumed_sms, rates) =
         listed.or_else(|| datasheet(likely_card(trace), sms)).expect("every likely card is listed");
     let sms = sms.or(listed.map(|(sms, _)| sms)).map(|sms| sms.0);
-    let stored = (name.is_some() || sms.is_some()).then(|| stored::Card {
-        name: name.unwrap_or_default(),
-        sms,
-        idle_pct: 0.0,
-    });
+    let stored = stored::Card { name: name.unwrap_or_default(), sms, idle_pct: 0.0 };
     (stored, demand::Card { sms: assumed_sms.0, rates })
 }
 

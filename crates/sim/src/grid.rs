@@ -46,6 +46,8 @@ pub(crate) struct Grid {
     pub sequel: Option<BlockCost>,
     /// How many blocks, the last to get through `cost`, end without the sequel.
     pub early: u32,
+    /// What its load on memory draws, as a share of what the same load of a plain copy does.
+    pub dram_power: f64,
     pub exit: Exit,
     /// The stretch that it causes when alone on its SMs.
     pub stretch: f64,
@@ -105,6 +107,7 @@ impl Grid {
             cost,
             sequel: None,
             early: 0,
+            dram_power: 1.0,
             exit,
             stretch,
             offered,
@@ -174,9 +177,9 @@ impl Grid {
         self.cost.energy + self.sequel.map_or(0.0, |cost| cost.energy * self.sequel_share())
     }
 
-    /// Its load on memory, likewise.
+    /// Its load on memory, likewise, as the power cap counts it.
     pub fn load(&self) -> f64 {
-        self.cost.load + self.sequel.map_or(0.0, |cost| cost.load * self.sequel_share())
+        (self.cost.load + self.sequel.map_or(0.0, |cost| cost.load * self.sequel_share())) * self.dram_power
     }
 
     fn sequel_share(&self) -> f64 {

@@ -56,13 +56,18 @@ pub(crate) struct Program {
 impl Program {
     /// Compiles `work`, whose kernels must be able to launch on `lane`.
     pub fn compile(work: &Workload, lane: Lane, watch: &mut Stopwatch) -> Self {
-        let reading = traced::Reading::new(work, watch);
+        let profile = watch.profile.clone();
+        let reading = traced::Reading::new(work, &profile, watch, lane);
         let is_traced =
             |op: &Op| matches!(op.action, Action::Kernel(Kernel { demand: Demand::Traced { .. }, .. }));
         // A trace's gaps hold its launch calls, and a graph makes none.
         let call =
             if work.ops.iter().any(is_traced) { Nanos::ZERO } else { micros(*watch.profile.launch.call_us) };
-        let instructions = work.ops.iter().map(|op| instruction(op, lane, call, &reading, watch)).collect();
+        let mut instructions: Vec<_> =
+            work.ops.iter().map(|op| instruction(op, lane, call, &reading, watch)).collect();
+        if work.ops.iter().any(is_traced) {
+            instructions[0].issue += traced::Reading::graph_launch(work);
+        }
         Self { lane, instructions }
     }
 
@@ -91,7 +96,7 @@ impl Program {
         for (instruction, grid) in self.instructions.iter().filter_map(|each| Some((each, each.grid()?))) {
             let blocks = f64::from(grid.blocks) * f64::from(instruction.repeat);
             work.energy += blocks * grid.energy();
-            work.load += blocks * grid.cost.load;
+            work.load += blocks * grid.load();
         }
         let (mut clock, mut times) = (1.0, self.launch_times_at(watch, 1.0));
         for _ in 0..2 {
@@ -152,7 +157,7 @@ fn instruction(
     let profile = watch.profile.clone();
     let (grid, gap, call) = match op.action {
         Action::Kernel(ref kernel) => match reading.grid(kernel, watch, lane) {
-            Some(grid) => (grid, traced::GAP, call),
+            Some((grid, gap)) => (grid, gap, call),
             None => (synthetic(kernel, watch, lane), micros(*profile.launch.gap_us), call),
         },
         Action::Wave { solo, memory } => {

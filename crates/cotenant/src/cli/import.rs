@@ -1,6 +1,6 @@
 //! `cotenant import`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cotenant_core::Bytes;
 use cotenant_import::{ImportOptions, Timing, UNPACKED_LIMIT, import};
@@ -45,12 +45,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    if args.output.as_deref().is_some_and(|output| same_file(output, &args.trace)) {
-        return Err(Failure::Input(format!(
-            "the output would replace the trace {}; give -o another name",
-            args.trace.display()
-        )));
-    }
+    output::check_paths(&[&args.trace], &[args.output.as_deref()])?;
     let options = ImportOptions {
         gpu: args.gpu,
         graph: args.graph,
@@ -68,10 +63,6 @@ pub fn run(args: Args) -> Result<(), Failure> {
         None => output::note("nothing was written; name a workload file with -o"),
     }
     if args.json { output::print_json(&imported.summary) } else { output::print(&imported.summary) }
-}
-
-fn same_file(one: &Path, other: &Path) -> bool {
-    matches!((one.canonicalize(), other.canonicalize()), (Ok(one), Ok(other)) if one == other)
 }
 
 fn timing(text: &str) -> Result<Timing, String> {

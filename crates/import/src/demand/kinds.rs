@@ -146,17 +146,17 @@ impl Name {
     pub fn memory_wait_pct(&self) -> f64 {
         match self.kind() {
             Kind::Elementwise | Kind::Communication => 0.0,
-            Kind::Matrix | Kind::Attention if self.is_thin() => 80.0,
-            Kind::Attention => 15.0,
-            Kind::Matrix => 45.0,
-            Kind::LayoutIn | Kind::LayoutOut => 65.0,
+            Kind::Matrix | Kind::Attention if self.is_thin() => 100.0,
+            Kind::Attention => 20.0,
+            Kind::Matrix => 62.0,
+            Kind::LayoutIn | Kind::LayoutOut => 88.0,
             Kind::Other
                 if self.has(&["batch_norm", "bn_", "memcpy", "memset", "copy", "index", "gather"]) =>
             {
                 90.0
             }
-            Kind::Other if self.has(&["pool"]) => 25.0,
-            Kind::Other => 45.0,
+            Kind::Other if self.has(&["pool"]) => 35.0,
+            Kind::Other => 62.0,
         }
     }
 
@@ -182,9 +182,7 @@ impl Name {
         // Clusters leave some SMs of each GPC unused.
         let nearly_full = per_sm == 1 && f64::from(shape.blocks) >= 0.85 * f64::from(sms);
         match self.kind() {
-            Kind::Matrix | Kind::Attention => {
-                one_wave && (nearly_full || shape.blocks.is_multiple_of(sms) || self.has(&["nvjet"]))
-            }
+            Kind::Matrix | Kind::Attention => one_wave && (nearly_full || shape.blocks.is_multiple_of(sms)),
             Kind::Other => {
                 one_wave
                     && shape.blocks.is_multiple_of(sms)

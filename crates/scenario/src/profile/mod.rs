@@ -3,6 +3,7 @@
 mod figure;
 mod file;
 mod launch;
+mod other_card;
 mod split;
 
 use cotenant_core::{Bytes, SmCount};
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use figure::{Figure, Source};
 pub use file::ProfileError;
 pub use launch::{Footprint, LaunchError};
+pub use other_card::Adapter;
 pub use split::{Partition, PartitionError, Partitioning, Split};
 
 /// What the simulator knows of a card. Rates are those at the clock that it holds below its power cap.

@@ -6,6 +6,7 @@ mod terms;
 
 use cotenant_core::{
     Card, Config, Ending, Gpu, GpuError, Header, Observer, REVISION, Scheduler, Terms, VramConfig, drive,
+    same_card,
 };
 use cotenant_scenario::Spec;
 
@@ -78,5 +79,16 @@ fn warnings(spec: &Spec, card: &Card) -> Vec<String> {
     let over = spec.vram_budget.filter(|&budget| budget > card.free).map(|budget| {
         format!("vram_budget is {budget}, but the card has {} free, so that is the budget", card.free)
     });
-    card.warnings.iter().cloned().chain(over).chain(terms::overlap_warning(spec)).collect()
+    let foreign = spec.tenants.iter().filter_map(|tenant| {
+        let traced_on = &tenant.work.traced_on.as_ref()?.name;
+        (!same_card(traced_on, &card.name)).then(|| {
+            format!(
+                "the work of {} was traced on {}, so its times on the {} are a scaled estimate; trace it on that card",
+                tenant.name,
+                if traced_on.is_empty() { "an unnamed card" } else { traced_on },
+                card.name
+            )
+        })
+    });
+    card.warnings.iter().cloned().chain(over).chain(foreign).chain(terms::overlap_warning(spec)).collect()
 }

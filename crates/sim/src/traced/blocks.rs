@@ -1,0 +1,142 @@
+//! The blocks that take a kernel's traced time.
+
+use cotenant_core::{Demand, Kernel, Math};
+
+use super::fitted;
+use crate::cost::BlockCost;
+use crate::grid::Grid;
+use crate::physics::Reach;
+use crate::stopwatch::{Lane, Stopwatch};
+
+/// A traced kernel, in a shape that can launch on this card.
+pub(super) struct Traced {
+    pub shape: Kernel,
+    /// Nanoseconds alone on the whole card.
+    pub time: f64,
+    pub flops: f64,
+    pub math: Math,
+    pub bytes: f64,
+    pub persistent: bool,
+    pub tiles: u32,
+    pub memory_wait: f64,
+}
+
+impl Traced {
+    pub fn of(shape: Kernel) -> Option<Self> {
+        let Demand::Traced { solo, flops, math, bytes, persistent, tiles, memory_wait, .. } = shape.demand
+        else {
+            return None;
+        };
+        let (time, bytes, memory_wait) =
+            (solo.0.max(1) as f64, bytes.0 as f64, memory_wait.as_f64().min(1.0));
+        Some(Self { shape, time, flops: flops.max(0.0), math, bytes, persistent, tiles, memory_wait })
+    }
+}
+
+pub(super) struct Blocks {
+    kernel: Traced,
+    /// The mean block of the whole-card launch.
+    cost: BlockCost,
+}
+
+impl Blocks {
+    /// Starts from the fastest blocks that can move the kernel's bytes. If the card's bandwidth then explains the
+    /// traced time, the kernel was bound by it, and will lose little on fewer SMs; if not, its blocks are slower.
+    pub fn fit(kernel: Traced, watch: &mut Stopwatch, clock: f64) -> Self {
+        let (blocks, sms) = (kernel.shape.blocks, watch.physics.sms);
+        let resident = watch.profile.occupancy(&kernel.shape).max(1).min(blocks.div_ceil(sms));
+        let waves = f64::from(blocks.div_ceil(sms * resident));
+        let port = kernel.bytes / f64::from(blocks) / watch.physics.sm_rate;
+        let longest = kernel.time * clock / waves;
+        let shortest =
+            (port * f64::from(resident) * fitted::PORT_COST).max(fitted::ROUND_TRIP).min(longest * 0.8);
+        let mut found = Self { kernel, cost: BlockCost::default() };
+        let whole = watch.whole_card();
+        let mut time_of = |life: f64, load: f64| {
+            found.cost = found.cost_of(life, shortest, load, resident, watch);
+            let grid = found.on(whole, 1.0, watch);
+            watch.time_under(&grid, whole, clock, 0.0).0 as f64 / found.kernel.time
+        };
+        let load = port * fitted::LOAD_COST;
+        if time_of(shortest, load) < 1.0 {
+            solve(shortest, longest * 2.0, |life| time_of(life, load));
+        } else {
+            // L2 served the rest of its traffic.
+            solve(0.0, load, |load| time_of(shortest, load));
+        }
+        found
+    }
+
+    /// A block that lives for `life` among `resident` others on an idle card, `shortest` of it for its bytes alone.
+    fn cost_of(&self, life: f64, shortest: f64, load: f64, resident: u32, watch: &Stopwatch) -> BlockCost {
+        let (profile, physics, kernel) = (&*watch.profile, &*watch.physics, &self.kernel);
+        let (blocks, resident) = (f64::from(kernel.shape.blocks), f64::from(resident));
+        let wait = (kernel.memory_wait * life).max(shortest).min(life);
+        let (pipe_reach, costliness) = match kernel.math {
+            Math::Tensor => (Reach::Tensor, fitted::TENSOR_ENERGY),
+            Math::Fp32 => (Reach::Full, 1.0),
+        };
+        let warps = resident as u32 * kernel.shape.threads.div_ceil(32);
+        let energy = costliness
+            * BlockCost::counted(profile, physics, kernel.flops / blocks, kernel.math, 0.0, 0.0).energy;
+        let watts = energy * resident / life * blocks.min(physics.sms.into());
+        let budget = (*profile.power.cap_watts - *profile.power.idle_watts).max(1.0);
+        BlockCost {
+            pipe: (life - wait) / resident / physics.slowness(pipe_reach, warps),
+            pipe_reach,
+            port: (kernel.bytes / blocks / physics.sm_rate).min(shortest / resident),
+            wait,
+            exposed: 1.0,
+            load,
+            energy,
+            droop: (fitted::DROOP * watts / budget).min(fitted::DEEPEST_DROOP),
+            ..BlockCost::default()
+        }
+    }
+
+    /// The launch on `lane`, with `factor` times the work.
+    pub fn on(&self, lane: Lane, factor: f64, watch: &Stopwatch) -> Grid {
+        let cost = self.cost.scaled(factor);
+        let grid = if self.kernel.persistent {
+            self.resized(cost, lane, watch)
+        } else {
+            Grid::new(&watch.profile, &watch.physics, &self.kernel.shape, cost, lane.sms)
+        };
+        Grid { dram_power: fitted::DRAM_POWER, ..grid }
+    }
+
+    /// Libraries size a persistent grid to the SMs that it has. Its blocks share the tiles, and some get one fewer.
+    fn resized(&self, cost: BlockCost, lane: Lane, watch: &Stopwatch) -> Grid {
+        let traced = self.kernel.shape.blocks;
+        let blocks = traced.min(lane.sms.saturating_mul(traced.div_ceil(watch.physics.sms)));
+        let busy = |tiles: u32| f64::from(tiles) / f64::from(tiles.div_ceil(blocks)) / f64::from(blocks);
+        let tiles = match self.kernel.tiles {
+            tiles @ 1.. if blocks == traced || busy(tiles) > fitted::KEEPS_TILES => tiles.max(blocks),
+            _ => {
+                (f64::from(blocks) * if blocks == traced { fitted::ROUNDS } else { fitted::NEW_ROUNDS })
+                    as u32
+            }
+        };
+        let (rounds, extra) = (tiles / blocks, tiles % blocks);
+        let tile = cost.scaled(f64::from(traced) / f64::from(tiles));
+        let shape = Kernel { blocks, ..self.kernel.shape.clone() };
+        let grid = Grid::new(&watch.profile, &watch.physics, &shape, tile.scaled(rounds.into()), lane.sms);
+        if extra == 0 { grid } else { Grid { sequel: Some(tile), early: blocks - extra, ..grid } }
+    }
+}
+
+/// Finds where the rising function `ratio` is one, and calls it there last.
+fn solve(mut low: f64, mut high: f64, mut ratio: impl FnMut(f64) -> f64) {
+    const TOLERANCE: f64 = 1e-3;
+    let (mut at_low, mut at_high) = (ratio(low) - 1.0, ratio(high) - 1.0);
+    for _ in 0..16 {
+        // False position, kept off the ends so that a flat stretch cannot stall it.
+        let part = if at_low < at_high { (at_low / (at_low - at_high)).clamp(0.05, 0.95) } else { 0.5 };
+        let middle = low + (high - low) * part;
+        match ratio(middle) - 1.0 {
+            here if here.abs() < TOLERANCE => return,
+            here if here < 0.0 => (low, at_low) = (middle, here),
+            here => (high, at_high) = (middle, here),
+        }
+    }
+}

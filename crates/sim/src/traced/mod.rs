@@ -1,0 +1,110 @@
+//! Kernels of real programs, known by their time in a trace.
+//!
+//! A trace gives one time for each kernel: alone, on a whole card, at whatever clock the power cap left it. A reading
+//! finds the blocks that take that time under those conditions, and the engine does the rest.
+
+mod blocks;
+mod fitted;
+
+use cotenant_core::{Action, Demand, Kernel, Nanos, Ratio, SmCount, Workload, same_card};
+use cotenant_scenario::Profile;
+use cotenant_scenario::profile::Adapter;
+
+use self::blocks::{Blocks, Traced};
+use crate::engine::Work;
+use crate::grid::Grid;
+use crate::physics::nanos;
+use crate::power::Draw;
+use crate::stopwatch::{Lane, Stopwatch};
+
+/// A longer graph starts to run while the rest of it is sent.
+const LONGEST_UPLOAD: usize = 500;
+
+/// Reads the traced kernels of one workload for one card and lane.
+pub(crate) struct Reading<'a> {
+    adapter: Adapter<'a>,
+    /// The share of the full clock that the traced times were taken at.
+    clock: f64,
+    /// What the user's own timings say the work is multiplied by on this lane.
+    correction: f64,
+}
+
+impl<'a> Reading<'a> {
+    pub fn new(work: &Workload, profile: &'a Profile, watch: &mut Stopwatch, lane: Lane) -> Self {
+        let card = work.traced_on.as_ref();
+        let mut reading = Self { adapter: profile.adapter(card), clock: 1.0, correction: 1.0 };
+        let (done, time) = reading.job(work, watch, watch.whole_card(), 1.0);
+        let period = time / card.map_or(Ratio::ONE, |card| card.busy.max(Ratio(1)));
+        // The work took this long at the lowered clock, so the two settle together.
+        for _ in 0..8 {
+            reading.clock =
+                Draw::of(&watch.profile, &watch.physics, done, period, reading.clock).clock(&watch.profile);
+        }
+        if let Some(card) = card.filter(|card| same_card(&card.name, &profile.name)) {
+            reading.correction = reading.correction_for(work, &card.timings, watch, lane);
+        }
+        reading
+    }
+
+    /// The host's time to launch `work` as a graph; zero if it has gaps, which hold its launch calls.
+    pub fn graph_launch(work: &Workload) -> Nanos {
+        let is_graph = work.ops.len() > 1 && work.ops.iter().all(|op| op.host_gap.is_zero());
+        if is_graph {
+            nanos(fitted::GRAPH_NODE * work.ops.len().min(LONGEST_UPLOAD) as f64)
+        } else {
+            Nanos::ZERO
+        }
+    }
+
+    /// The launch that stands for `kernel` on `lane` and the gap after it, or nothing if it is not a traced one.
+    pub fn grid(&self, kernel: &Kernel, watch: &mut Stopwatch, lane: Lane) -> Option<(Grid, Nanos)> {
+        let Demand::Traced { pause, .. } = kernel.demand else { return None };
+        let blocks = Blocks::fit(Traced::of(self.adapter.adapt(kernel))?, watch, self.clock);
+        Some((blocks.on(lane, self.correction, watch), nanos(fitted::GAP * self.correction) + pause))
+    }
+
+    /// The work of one job's kernels, and their time alone on `lane` at `clock`.
+    fn job(&self, work: &Workload, watch: &mut Stopwatch, lane: Lane, clock: f64) -> (Work, Nanos) {
+        let (mut done, mut time) = (Work::default(), Nanos::ZERO);
+        for op in &work.ops {
+            let Action::Kernel(kernel) = &op.action else { continue };
+            let Some((grid, gap)) = self.grid(kernel, watch, lane) else { continue };
+            let blocks = f64::from(grid.blocks) * f64::from(op.repeat);
+            done.energy += blocks * grid.energy();
+            done.load += blocks * grid.load();
+            time += (watch.time_under(&grid, lane, clock, 0.0) + gap) * u64::from(op.repeat);
+        }
+        (done, time)
+    }
+
+    /// Measured over predicted time at each timing, read off at `lane`: a straight line between neighbouring timings,
+    /// one at the whole card unless it has a timing too, and level below the smallest.
+    fn correction_for(
+        &self,
+        work: &Workload,
+        timings: &[(SmCount, Nanos)],
+        watch: &mut Stopwatch,
+        lane: Lane,
+    ) -> f64 {
+        let all = watch.physics.sms;
+        let timings =
+            || timings.iter().map(|&(sms, solo)| (sms.0, solo)).filter(|&(sms, _)| (1..=all).contains(&sms));
+        let below = timings().filter(|&(sms, _)| sms <= lane.sms).max();
+        let above = timings().filter(|&(sms, _)| sms >= lane.sms).min();
+        let mut point = |(sms, solo): (u32, Nanos)| {
+            let lane = Lane { first: 0, sms };
+            let (mut clock, (mut done, mut time)) = (1.0, self.job(work, watch, lane, 1.0));
+            for _ in 0..2 {
+                clock = Draw::of(&watch.profile, &watch.physics, done, time, clock).clock(&watch.profile);
+                (done, time) = self.job(work, watch, lane, clock);
+            }
+            (f64::from(sms), (solo - Self::graph_launch(work)).max(solo / 2).0 as f64 / time.0.max(1) as f64)
+        };
+        match (below.map(&mut point), above.map(&mut point).unwrap_or((f64::from(all), 1.0))) {
+            (Some(below), above) if f64::from(lane.sms) < above.0 => {
+                below.1 + (above.1 - below.1) * (f64::from(lane.sms) - below.0) / (above.0 - below.0)
+            }
+            (_, above) => above.1,
+        }
+    }
+}
