@@ -43,7 +43,7 @@ BUGS = [
     Bug("Deadlines", "the latest deadline goes first", "scheduler/lane.rs",
         "job.arrived + deadline", "Nanos::seconds(99) - job.arrived - deadline"),
     Bug("Latency", "a floor that is behind its pace takes the card", "scheduler/ledger.rs",
-        "self.latest(&self.by_force, self.plan.by_force).max(self.next_ration)", "self.pace - self.plan.rest"),
+        "self.latest(&self.by_force, self.plan.by_force)", "self.pace - self.plan.rest"),
     Bug("Latency", "slices stay long though a job could come unannounced", "scheduler/slicing.rs",
         "self.lane.sudden > 0", "false"),
     Bug("NoWaste", "the end of every gap is left idle", "scheduler/slicing.rs",

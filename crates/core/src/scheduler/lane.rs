@@ -51,6 +51,8 @@ pub(super) struct Lane {
     pub paces: Tournament,
     pub slack_claims: Tournament,
     pub latest_starts: Tournament,
+    /// Floors, in the order in which they run once one of them must.
+    pub forced_turns: Tournament,
     pub timers: Tournament,
     /// Foreground tenants that may need the card with no warning.
     pub sudden: usize,
@@ -81,6 +83,7 @@ impl Lane {
             paces: Tournament::default(),
             slack_claims: Tournament::default(),
             latest_starts: Tournament::default(),
+            forced_turns: Tournament::default(),
             timers: Tournament::default(),
             sudden: 0,
             launchable: Vec::new(),
@@ -144,9 +147,8 @@ impl Lane {
     /// Forgets a tenant's grants in flight; the time that they had counts towards its floor.
     pub fn void_grants(&mut self, slot: usize, now: Nanos) {
         let worth = self.flights.iter().filter(|flight| flight.slot == slot).map(|flight| flight.worth).sum();
-        if let Some(flight) = self.flights.iter().find(|flight| flight.slot == slot) {
-            self.last_end = (now, flight.ground);
-        }
+        let Some(first) = self.flights.iter().find(|flight| flight.slot == slot) else { return };
+        self.last_end = (now, first.ground);
         self.flights.retain(|flight| flight.slot != slot);
         self.update(slot, now, |tenant| {
             tenant.in_flight = 0;
@@ -299,12 +301,15 @@ impl Lane {
                 }
                 let untried = self.plan.keeping >= Keeping::Force && tenant.is_untried();
                 let trial = if untried { ledger.trial() } else { Nanos::MAX };
-                self.latest_starts.set_time(slot, ledger.latest_start().min(trial));
+                let latest_start = ledger.latest_start().min(trial);
+                self.latest_starts.set_time(slot, latest_start);
+                self.forced_turns.set_time(slot, latest_start.max(ledger.next_ration()));
             }
             None => {
                 self.paces.remove(slot);
                 self.slack_claims.remove(slot);
                 self.latest_starts.remove(slot);
+                self.forced_turns.remove(slot);
             }
         }
     }

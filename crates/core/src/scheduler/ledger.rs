@@ -74,7 +74,12 @@ impl Ledger {
 
     /// The last moment at which its next piece can start with every window still met.
     pub fn latest_start(&self) -> Nanos {
-        self.latest(&self.by_force, self.plan.by_force).max(self.next_ration)
+        self.latest(&self.by_force, self.plan.by_force)
+    }
+
+    /// Before this, other floors go first when floors have the card.
+    pub fn next_ration(&self) -> Nanos {
+        self.next_ration
     }
 
     /// When a tenant whose estimates are untried should run a first piece, in time to learn that they are low.
@@ -83,10 +88,10 @@ impl Ledger {
     }
 
     /// Counts `worth` granted by force. However far behind a stall has left it, a floor gets no more
-    /// than its share of the lane, or its debt would cost the other floors their windows.
+    /// than its share while other floors are due, or its debt would cost them their windows.
     pub fn ration(&mut self, worth: Nanos, now: Nanos) {
         let on_time = now - self.plan.margin;
-        let in_debt = self.latest(&self.by_force, self.plan.by_force) < on_time;
+        let in_debt = self.latest_start() < on_time;
         let due = self.next_ration.clamp(on_time, now) + worth * self.plan.by_force.rate;
         self.next_ration = if in_debt { due } else { Nanos::ZERO };
     }

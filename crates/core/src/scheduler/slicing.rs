@@ -83,7 +83,7 @@ impl Outlook<'_> {
     }
 
     fn forced(&self) -> Option<Choice> {
-        let slot = self.lane.latest_starts.due(Nanos::MAX)?;
+        let slot = self.lane.forced_turns.due(Nanos::MAX)?;
         Some(Choice { slot, ground: Ground::Floor, budget: self.lane.plan.short })
     }
 

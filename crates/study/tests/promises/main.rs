@@ -125,7 +125,9 @@ fn harm_done(spec: &Spec) -> Option<Failure> {
     }
     let gave_up =
         |index: usize| results.tenants[index].crashed || results.tenants[index].drops.tenant_gone > 0;
-    let stays = |index: usize| spec.tenants[index].leaves.is_none() && !gave_up(index);
+    // A fault can hand a tenant's memory to a higher priority for good; the checker sees that it returns if it can.
+    let displaced = |index: usize| results.tenants[index].evictions + results.tenants[index].refusals > 0;
+    let stays = |index: usize| spec.tenants[index].leaves.is_none() && !gave_up(index) && !displaced(index);
     let mut stalled =
         (0..spec.tenants.len()).filter(|index| stays(*index) && !granted.contains_key(index)).peekable();
     stalled.peek()?;
