@@ -11,6 +11,9 @@ use crate::power::Draw;
 use crate::stopwatch::{Lane, Stopwatch};
 use crate::{tiles, traced};
 
+/// Fitted on the H100 and the H200: what a stream loses while a copy's requests build up and its writes drain.
+const RAMP: Nanos = Nanos::micros(3);
+
 /// What a stream does for one operation.
 #[derive(Clone, Debug)]
 #[allow(clippy::large_enum_variant, reason = "nearly all are kernels, and the engine reads them in place")]
@@ -158,7 +161,15 @@ fn instruction(
     let (grid, gap, call) = match op.action {
         Action::Kernel(ref kernel) => match reading.grid(kernel, watch, lane) {
             Some((grid, gap)) => (grid, gap, call),
-            None => (synthetic(kernel, watch, lane), micros(*profile.launch.gap_us), call),
+            None => {
+                let grid = synthetic(kernel, watch, lane);
+                let ramp = if grid.cost.port_reach == Reach::Copy && grid.cost.uses_memory() {
+                    RAMP
+                } else {
+                    Nanos::ZERO
+                };
+                (grid, micros(*profile.launch.gap_us) + ramp, call)
+            }
         },
         Action::Wave { solo, memory } => {
             let (grid, gap) = wave(solo, memory, watch, lane);
@@ -174,7 +185,7 @@ fn instruction(
                 issue,
                 call,
                 repeat: op.repeat,
-                timed: matches!(op.action, Action::Wave { .. }),
+                timed: false,
                 visits: SmSet::EMPTY,
             };
         }
