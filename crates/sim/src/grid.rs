@@ -146,6 +146,7 @@ impl Grid {
     #[inline(always)]
     pub fn become_part_of(&mut self, grid: &Self, blocks: u32, factor: f64) {
         let Self {
+            dram_power,
             offered,
             working_set,
             footprint,
@@ -161,7 +162,7 @@ impl Grid {
         (self.blocks, self.footprint, self.cluster, self.cooperative) =
             (blocks, footprint, cluster, cooperative);
         (self.early, self.exit, self.stretch, self.cost) = (early, exit, stretch, cost.scaled(factor));
-        (self.offered, self.working_set) = (offered, working_set);
+        (self.offered, self.working_set, self.dram_power) = (offered, working_set, dram_power);
         match sequel {
             Some(sequel) => self.sequel = Some(sequel.scaled(factor)),
             None => self.sequel = None,
