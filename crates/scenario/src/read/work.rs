@@ -6,6 +6,7 @@ use cotenant_core::{Action, Demand, Kernel, Math, Nanos, Op, Ratio, TileSharing,
 
 use super::fields::Fields;
 use super::{Reader, span_of};
+use crate::limits::MAX_DURATION;
 use crate::syntax::{Node, Shape};
 
 const MATHS: &[(&str, Math)] = &[("Fp32", Math::Fp32), ("Tensor", Math::Tensor)];
@@ -51,6 +52,13 @@ impl Reader<'_> {
         let memory = fields.get("memory_pct", |node| self.percent(node)).unwrap_or(Ratio::ZERO);
         let host_gap = self.host_gap(fields);
         let (solo, pieces) = (solo?, u64::from(repeat));
+        if solo > MAX_DURATION {
+            return self.refuse(
+                span_of(node, "solo"),
+                "the solo time is past the limit of 366 days",
+                "check its unit",
+            );
+        }
         if pieces > solo.0 {
             let message = format!("{solo} in {pieces} pieces leaves each less than a nanosecond");
             return self.refuse(
