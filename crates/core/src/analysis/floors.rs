@@ -141,10 +141,7 @@ impl<'a> Planner<'a> {
     }
 
     fn fill(&self, plan: &mut LanePlan) {
-        let slacks = tolerances(self.loads, &[]).into_iter().zip(self.loads);
-        let slacks = slacks.filter(|(_, load)| load.deadline.is_some()).map(|(slack, _)| slack);
-        plan.slack = slacks.min().flatten().unwrap_or_default();
-
+        plan.slack = self.slack().unwrap_or_default();
         let (floors, all_admitted) = self.admit(plan);
         let total = Ratio(floors.iter().map(|floor| floor.share.0).sum());
         let longest = floors.iter().map(|floor| floor.longest).max().unwrap_or_default() + self.handover;
@@ -210,6 +207,20 @@ impl<'a> Planner<'a> {
                 share,
             });
         }
+    }
+
+    /// What every foreground tenant can absorb. There is none to spend where a long piece of a lower
+    /// priority may be held back, since that depends on the gaps falling where they do.
+    fn slack(&self) -> Option<Nanos> {
+        let priorities = || self.foreground.iter().map(|load| load.priority);
+        let (lowest, highest) = (priorities().min()?, priorities().max()?);
+        let below = self.foreground.iter().filter(|load| load.priority < highest);
+        let longest_below = below.map(|load| load.longest).max().unwrap_or_default();
+        let spendable = |(tolerance, load): (Option<Nanos>, &Load)| {
+            tolerance.filter(|&it| it >= longest_below || load.priority == lowest || !load.periodic)
+        };
+        let each = tolerances(self.loads, &[]).into_iter().zip(self.loads);
+        each.filter(|(_, load)| load.deadline.is_some()).map(spendable).min()?
     }
 
     /// The priority at which the foreground, taken from the top, no longer leaves the floors their `share`.

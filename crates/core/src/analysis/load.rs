@@ -121,8 +121,9 @@ impl FloorLoad {
         let window = if too_short { terms.window.max(piece_worth / share) } else { terms.window };
         let quota = owed(window);
         let between_jobs = Ratio::of(handover, shape.worth).0;
-        let steepest = Ratio((shape.steepest * factor).0.saturating_add(between_jobs).max(1));
-        let mean = Ratio::of(shape.job * factor + handover, shape.worth);
+        // However low an estimate is, no piece takes less than it does alone on the whole card.
+        let steepest = Ratio((shape.steepest * factor).max(Ratio::ONE).0.saturating_add(between_jobs));
+        let mean = Ratio::of((shape.job * factor).max(shape.worth) + handover, shape.worth);
         let overall = steepest.min(mean * Ratio::of(quota + shape.worth * size, quota));
         Self { window, quota, piece_worth, steepest, overall }
     }

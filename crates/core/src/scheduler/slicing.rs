@@ -139,17 +139,15 @@ impl Outlook<'_> {
         // Floors' latest starts already allow for each other's pieces.
         let fits = |slot| self.lane.tenant(slot).ledger.is_some() || self.piece(slot) <= self.before_floors();
         let mut slot = self.lane.background.first(Nanos::MAX, self.gap(), |_| true)?;
+        let mut ground = Ground::Spare;
         if !fits(slot) {
             if let Some(choice) = self.making_room_for(slot) {
                 return Some(choice);
             }
             slot = self.lane.background.first(Nanos::MAX, self.gap(), fits)?;
+            ground = if self.lane.tenant(slot).ledger.is_some() { Ground::Pace } else { ground };
         }
-        Some(Choice {
-            slot,
-            ground: Ground::Spare,
-            budget: self.background_slice(slot).min(self.before_floors()),
-        })
+        Some(Choice { slot, ground, budget: self.background_slice(slot).min(self.before_floors()) })
     }
 
     /// The floor that stands in the way of a tenant's piece runs early, if that can clear the way.

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use cotenant_core::{Command, Nanos, Observer, Step};
-use cotenant_report::{Checker, Results, Tally, Violation};
+use cotenant_report::{Checker, Results, Tally, TenantResults, Violation};
 use cotenant_scenario::{Spec, to_text};
 use cotenant_sim::Simulator;
 use cotenant_study::check::check;
@@ -127,7 +127,13 @@ fn harm_done(spec: &Spec) -> Option<Failure> {
         |index: usize| results.tenants[index].crashed || results.tenants[index].drops.tenant_gone > 0;
     // A fault can hand a tenant's memory to a higher priority for good; the checker sees that it returns if it can.
     let displaced = |index: usize| results.tenants[index].evictions + results.tenants[index].refusals > 0;
-    let stays = |index: usize| spec.tenants[index].leaves.is_none() && !gave_up(index) && !displaced(index);
+    let has_work = |it: &TenantResults| it.arrived > it.completed + it.dropped;
+    let stays = |index: usize| {
+        has_work(&results.tenants[index])
+            && spec.tenants[index].leaves.is_none()
+            && !gave_up(index)
+            && !displaced(index)
+    };
     let mut stalled =
         (0..spec.tenants.len()).filter(|index| stays(*index) && !granted.contains_key(index)).peekable();
     stalled.peek()?;
