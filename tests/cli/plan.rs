@@ -157,3 +157,18 @@ fn random_arrivals_are_tried_on_several_seeds_with_the_same_answer_on_any_number
     assert_eq!(one.json()["seeds"], serde_json::json!([1, 2, 3]));
     assert_eq!(one.stdout, on("4").stdout);
 }
+
+#[test]
+fn a_later_deadline_is_no_remedy_for_a_backlog_that_grows() {
+    let flags = "--device h100 --foreground 34ms --every 33ms --background 1ms --duration 500ms --json";
+    let plan = plan(&Sandbox::new(), &flags.split(' ').collect::<Vec<_>>()).exits(1).json();
+    let kinds: Vec<_> = plan["changes"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
+    assert_eq!(kinds, ["rate"]);
+}
+
+#[test]
+fn an_expectation_that_nothing_meets_is_named() {
+    let args = ["detector", "--duration", "200ms", "--set", "detector.expect.max_p99=1ms", "--json"];
+    let plan = plan(&Sandbox::new(), &args).exits(1).json();
+    assert!(plan["advice"].as_str().unwrap().contains("max_p99 is 1 ms"), "{plan}");
+}

@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use super::Brief;
 use super::judge::unknown_bandwidth;
-use super::outcome::{Grade, MARGIN, Outcome, Trial, is_random};
+use super::outcome::{Grade, Outcome, best, is_random};
 use super::search::Search;
+use super::trial::{MARGIN, Trial};
 use super::way::{Kind, Way};
 
 /// The ways to share a card side by side, and what to do. `Display` gives the advice and a table.
@@ -122,7 +123,7 @@ impl Plan {
             device: runs[0].results.device.clone(),
             works: choice.is_some(),
             recommended: choice.map(|it| it.way.kind),
-            advice: choice.map_or_else(|| refusal(&changes), |it| recommendation(spec, it)),
+            advice: choice.map_or_else(|| refusal(search, &changes), |it| recommendation(spec, it)),
             options: search.finalists.iter().map(|it| Candidate::new(spec, it)).collect(),
             finer_cut,
             changes,
@@ -169,13 +170,18 @@ fn recommendation(spec: &Spec, choice: &Outcome) -> String {
     format!("{action}{memory}{}{}.", if facts.is_empty() { "" } else { ": " }, list(&facts, 4))
 }
 
-fn refusal(changes: &[Change]) -> String {
-    match changes.first() {
-        Some(change) => format!("Nothing works as written; the smallest change that would is to {}.", change.sentence()),
-        None => "Nothing works, and no single change to cuts, deadlines, rates, floors, VRAM or tenants is enough; \
-                 `cotenant check` lists the conflicts."
-            .to_owned(),
+fn refusal(search: &Search, changes: &[Change]) -> String {
+    if let Some(change) = changes.first() {
+        return format!(
+            "Nothing works as written; the smallest change that would is to {}.",
+            change.sentence()
+        );
     }
+    let closest = best(search.spec, &search.finalists).map(|it| Candidate::new(search.spec, it).failures);
+    let failures = list(&closest.unwrap_or_default(), 3);
+    format!(
+        "Nothing works, and no one change to cuts, deadlines, rates, floors, VRAM or tenants is enough. At best, {failures}."
+    )
 }
 
 fn notes(search: &Search, brief: &Brief) -> Vec<String> {

@@ -9,7 +9,8 @@ use cotenant_sim::Simulator;
 use rayon::prelude::*;
 
 use super::Brief;
-use super::outcome::{Outcome, Trial, is_random};
+use super::outcome::{Outcome, is_random};
+use super::trial::Trial;
 use super::way::{Kind, Way};
 use crate::run::Run;
 

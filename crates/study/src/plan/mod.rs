@@ -9,6 +9,7 @@ mod remedies;
 mod search;
 mod sketch;
 mod summary;
+mod trial;
 mod way;
 
 use cotenant_core::{GpuError, Ratio};

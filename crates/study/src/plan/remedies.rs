@@ -9,8 +9,9 @@ use rayon::prelude::*;
 use super::answer::{Change, ChangeKind};
 use super::cuts::{self, Recut};
 use super::judge::{Depth, Judge};
-use super::outcome::{Outcome, Trial, of_kind};
+use super::outcome::{Outcome, of_kind};
 use super::search::Search;
+use super::trial::Trial;
 use super::way::{Kind, Memory, Way, budget, is_foreground};
 
 /// Deadlines and periods grow in steps of 2%, to about fifty times their length.

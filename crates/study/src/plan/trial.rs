@@ -1,0 +1,214 @@
+//! One simulated run of one way, and what went wrong in it.
+
+use std::collections::BTreeMap;
+
+use cotenant_core::{
+    Command, Event, GpuError, Nanos, Observer, PieceRun, Policy, Queue, Ratio, Rhythm, Sms, Step, Terms,
+};
+use cotenant_report::wording::{count, percent};
+use cotenant_report::{Results, Tally, TenantResults};
+use cotenant_scenario::profile::Partitioning;
+use cotenant_scenario::{Arrivals, Spec, TenantSpec};
+use cotenant_sim::Simulator;
+
+use crate::expect;
+use crate::run::Run;
+
+/// A way is safe if it would still work with the simulator this far out.
+pub(super) const MARGIN: f64 = 0.1;
+
+/// One simulated run.
+#[derive(Clone, Debug)]
+pub(super) struct Trial {
+    pub results: Results,
+    /// SMs that their partition kept idle, on average, and those in no partition.
+    pub stranded_sms: f64,
+    /// A sentence for each thing that went wrong.
+    pub failures: Vec<String>,
+    /// Whether any of those is not a late job.
+    pub fails_otherwise: bool,
+    /// Whether it has [`MARGIN`] to spare.
+    pub safe: bool,
+}
+
+impl Trial {
+    pub fn run(spec: &Spec, allowed_misses: Ratio) -> Result<Self, GpuError> {
+        let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
+        let run = Run::prepare(spec, "sim", &mut gpu)?;
+        let requests: Vec<_> = spec.tenants.iter().map(|tenant| tenant.sms).collect();
+        let mut observers =
+            (Tally::new(run.header()), Idleness::new(spec.profile.partition(spec.split, &requests)?));
+        let overloaded = overloaded(spec, run.terms());
+        let ending = run.drive(&mut gpu, &mut observers)?;
+        let results = observers.0.finish(&ending);
+
+        let tenants = || spec.tenants.iter().zip(&results.tenants);
+        let late = tenants().filter_map(|(tenant, got)| lateness(tenant, got, allowed_misses));
+        let mut others: Vec<_> = tenants().filter_map(|(tenant, got)| shortage(tenant, got)).collect();
+        let behind = tenants().zip(overloaded).filter(|&((tenant, got), overloaded)| {
+            queues_without_end(tenant) && (overloaded || has_backlog(got))
+        });
+        others.extend(behind.map(|((tenant, _), _)| format!("{:?} falls behind without bound", tenant.name)));
+        others.extend(expect::unmet(spec, &results));
+        Ok(Self {
+            stranded_sms: observers.1.stranded(ending.at),
+            fails_otherwise: !others.is_empty(),
+            failures: late.chain(others).collect(),
+            safe: tenants().all(|(tenant, got)| has_margin(spec, tenant, got)),
+            results,
+        })
+    }
+
+    /// The foreground's worst latency of that kind, as a share of its deadline.
+    pub fn tightness(&self, latency: impl Fn(&TenantResults) -> Option<f64>) -> f64 {
+        let shares = self
+            .results
+            .tenants
+            .iter()
+            .filter(|it| it.arrived > 0)
+            .filter_map(|tenant| Some(latency(tenant).unwrap_or(f64::INFINITY) / tenant.deadline_ms?));
+        shares.fold(0.0, f64::max)
+    }
+
+    /// The largest share of a tenant's jobs that were late.
+    pub fn miss_rate(&self) -> f64 {
+        self.results
+            .tenants
+            .iter()
+            .map(|it| it.deadline_misses as f64 / it.arrived.max(1) as f64)
+            .fold(0.0, f64::max)
+    }
+
+    /// The largest share of a floor that went unmet.
+    pub fn floor_deficit(&self) -> f64 {
+        let deficit = |it: &TenantResults| Some(1.0 - it.min_window_progress_pct? / it.floor_pct?);
+        self.results.tenants.iter().filter_map(deficit).fold(0.0, f64::max)
+    }
+
+    pub fn background_progress(&self) -> f64 {
+        self.results
+            .tenants
+            .iter()
+            .filter(|it| it.deadline_ms.is_none())
+            .filter_map(|it| it.progress_pct)
+            .sum()
+    }
+}
+
+fn lateness(tenant: &TenantSpec, got: &TenantResults, allowed: Ratio) -> Option<String> {
+    let too_many = got.deadline_misses as f64 > allowed.as_f64() * got.arrived as f64;
+    // A number in `expect` is judged with the other expectations.
+    (too_many && tenant.expect.max_misses.is_none()).then(|| {
+        format!("{:?} misses {} of {}", got.name, got.deadline_misses, count(got.arrived, "deadline"))
+    })
+}
+
+/// Whether a foreground tenant's jobs keep coming and wait until they are run. If it cannot keep up, a long
+/// deadline holds only because the run ends.
+fn queues_without_end(tenant: &TenantSpec) -> bool {
+    let endless =
+        !matches!(tenant.arrivals, Arrivals::At(_) | Arrivals::Backlogged) && tenant.leaves.is_none();
+    endless && tenant.deadline.is_some() && tenant.queue != Queue::Latest
+}
+
+/// For each tenant, whether it takes turns in a lane whose foreground and floors want more than all its time.
+fn overloaded(spec: &Spec, terms: &[Terms]) -> Vec<bool> {
+    let mut loads: BTreeMap<u32, f64> = BTreeMap::new();
+    for (tenant, terms) in spec.tenants.iter().zip(terms) {
+        let job = PieceRun::joined(&terms.pieces);
+        let time = job.estimate / tenant.estimate_factor;
+        let load = match (terms.rhythm, terms.floor) {
+            (Rhythm::Backlogged, Some(floor)) if tenant.leaves.is_none() => {
+                Ratio::of(time, job.worth) * floor
+            }
+            (
+                Rhythm::Periodic { period: gap, .. } | Rhythm::Bounded { gap, .. } | Rhythm::Random { gap },
+                _,
+            ) if queues_without_end(tenant) => Ratio::of(time, gap),
+            _ => Ratio::ZERO,
+        };
+        *loads.entry(terms.lane).or_default() += load.as_f64();
+    }
+    terms.iter().map(|terms| spec.policy == Policy::Sliced && loads[&terms.lane] >= 1.0).collect()
+}
+
+/// Whether more jobs wait at the end than chance or a burst explains.
+fn has_backlog(got: &TenantResults) -> bool {
+    let waiting = got.arrived.saturating_sub(got.completed + got.dropped);
+    waiting >= 20 && waiting * 4 >= got.arrived
+}
+
+fn shortage(tenant: &TenantSpec, got: &TenantResults) -> Option<String> {
+    let idle = got.progress_pct.is_none_or(|progress| progress == 0.0);
+    let problem = if got.out_of_memory > 0 {
+        "runs out of memory".to_owned()
+    } else if got.refusals > 0 && idle {
+        "never gets its memory".to_owned()
+    } else if got.floor_held == Some(false) {
+        format!("gets {} in its worst window, under its floor", percent(got.min_window_progress_pct))
+    } else if idle && got.arrived > 0 && tenant.deadline.is_none() && got.evictions == 0 && !got.crashed {
+        "is starved".to_owned()
+    } else {
+        return None;
+    };
+    Some(format!("{:?} {problem}", got.name))
+}
+
+fn has_margin(spec: &Spec, tenant: &TenantSpec, got: &TenantResults) -> bool {
+    let latency = if got.deadline_misses == 0 { got.latency_ms.max } else { None };
+    let in_time =
+        latency.zip(got.deadline_ms).is_none_or(|(latency, deadline)| latency * (1.0 + MARGIN) <= deadline);
+    // On the whole card the scheduler steers by the progress that it sees, so a floor needs no margin.
+    let steered = spec.policy == Policy::Sliced && tenant.sms == Sms::All;
+    let above = got
+        .min_window_progress_pct
+        .zip(got.floor_pct)
+        .is_none_or(|(least, floor)| least >= floor * (1.0 + MARGIN));
+    in_time && (steered || above)
+}
+
+/// How long each partition has no work.
+struct Idleness {
+    cut: Partitioning,
+    /// For each partition: its grants in flight, when it last fell idle, and its idle time before that.
+    clocks: Vec<(u32, Nanos, Nanos)>,
+}
+
+impl Idleness {
+    fn new(cut: Partitioning) -> Self {
+        Self { clocks: vec![(0, Nanos::ZERO, Nanos::ZERO); cut.partitions.len()], cut }
+    }
+
+    fn stranded(&self, end: Nanos) -> f64 {
+        let idle_sms =
+            self.cut.partitions.iter().zip(&self.clocks).map(|(partition, &(in_flight, since, idle))| {
+                let idle = if in_flight == 0 { idle + (end - since) } else { idle };
+                f64::from(partition.sms.0) * Ratio::of(idle, end.max(Nanos(1))).as_f64()
+            });
+        f64::from(self.cut.unassigned.0) + idle_sms.sum::<f64>()
+    }
+}
+
+impl Observer for Idleness {
+    fn step(&mut self, step: &Step) {
+        for event in &step.events {
+            if let Event::Finished { tenant, .. } | Event::GrantFailed { tenant, .. } = event
+                && let Some(seat) = self.cut.seats[tenant.index()]
+            {
+                let (in_flight, since, _) = &mut self.clocks[seat];
+                (*in_flight, *since) = (in_flight.saturating_sub(1), step.at);
+            }
+        }
+        for command in &step.commands {
+            if let Command::Run(grant) = command
+                && let Some(seat) = self.cut.seats[grant.tenant.index()]
+            {
+                let (in_flight, since, idle) = &mut self.clocks[seat];
+                if *in_flight == 0 {
+                    *idle += step.at - *since;
+                }
+                *in_flight += 1;
+            }
+        }
+    }
+}
