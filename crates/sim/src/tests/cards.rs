@@ -83,7 +83,7 @@ fn copies_on_the_h200_slow_each_other_as_measured() {
         let (before, after) =
             alone_and_shared("h200", vec![copy(victim, 2, 1), copy(neighbour, 4, 20)], Nanos::micros(300));
 
-        assert_near(after / before, slowdown, 8.0);
+        assert_near(after / before, slowdown, 4.0);
     }
 }
 
