@@ -218,7 +218,7 @@ fn smaller_footprint(spec: &Spec, step: usize) -> Turn {
     let (largest, less) = (largest(spec), MEMORY_STEP * step as u64);
     edited(spec, (ChangeKind::Vram, "fit", less.0 as f64 / largest.vram.bytes.0 as f64), |_, tenant| {
         let bytes = (tenant.name == largest.name && is_crowded(spec)).then_some(&mut tenant.vram.bytes)?;
-        *bytes = *bytes - less;
+        *bytes -= less;
         Some((format!("in {bytes} of VRAM"), vec![format!("vram={}", exact_bytes(*bytes))]))
     })
 }

@@ -15,6 +15,8 @@ const VERSION: u32 = 1;
 const MAX_FILE: u64 = 64 << 20;
 
 const BUILT_IN: &[(&str, &str)] = &[
+    ("h200", include_str!("saved/h200.json")),
+    ("h100", include_str!("saved/h100.json")),
     ("rtx3070-laptop", include_str!("saved/rtx3070-laptop.json")),
     ("a6000", include_str!("saved/a6000.json")),
 ];

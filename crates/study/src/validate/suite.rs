@@ -112,7 +112,8 @@ impl Suite<'_> {
     }
 
     fn scenarios(&mut self) {
-        let applications: [(&str, fn(&mut Draw, Policy) -> Spec); 5] = [
+        type Application = fn(&mut Draw, Policy) -> Spec;
+        let applications: [(&str, Application); 5] = [
             ("detector", Draw::detector),
             ("cameras", Draw::cameras),
             ("serving", Draw::serving),
