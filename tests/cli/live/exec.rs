@@ -199,3 +199,10 @@ fn the_command_has_the_terminal() {
     program.await_text("hung up");
     eventually("all have left", || rig.status().tenants.is_empty().then_some(()));
 }
+
+#[test]
+fn an_unload_command_that_needs_a_shell_is_refused() {
+    let rig = Rig::new(BOOKS_ONLY);
+    rig.run("exec --unload 'echo a && echo b' -- true").exits(2).complains("sh -c");
+    rig.run(r#"exec --unload "sh -c 'echo a && echo b'" -- true"#).exits(0);
+}

@@ -67,7 +67,9 @@ impl Daemon {
             WaitCause::Releases => "enough memory is on its way back".to_owned(),
             WaitCause::Protected { victim } => {
                 let victim = self.tenants.get(victim).map_or("a tenant", |victim| &victim.record.name);
-                format!("{victim} cannot be evicted just yet")
+                format!(
+                    "{victim} cannot be evicted just yet: it has only just loaded, or failed to give up its memory"
+                )
             }
             WaitCause::NoRoom { .. } => {
                 format!("there is no room for {} in a budget of {}", tenant.record.requested, self.budget)

@@ -226,7 +226,9 @@ impl Ledger {
 fn waiting(cause: WaitCause, account: &Account, other: &str) -> String {
     match cause {
         WaitCause::Releases => "waits for memory that is being released".into(),
-        WaitCause::Protected { .. } => format!("waits for {other}, which is loading or has only just loaded"),
+        WaitCause::Protected { .. } => {
+            format!("waits for {other}, which has only just loaded or failed to give up its memory")
+        }
         WaitCause::NoRoom { short } if account.terms.vram.may_evict => {
             format!("finds no room: it is {short} short even after every eviction open to it")
         }

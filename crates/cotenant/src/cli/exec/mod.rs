@@ -97,6 +97,8 @@ fn parse_words(line: &str) -> Result<Words, &'static str> {
     let words = shlex::split(line).ok_or("a quotation is not closed")?;
     if words.is_empty() {
         Err("the command is empty")
+    } else if words.iter().any(|word| ["&&", "||", "|", ";", ">", ">>", "<"].contains(&word.as_str())) {
+        Err("it is run without a shell; for pipes, lists and redirections write sh -c '...'")
     } else {
         Ok(Words(words.into_iter().map(Into::into).collect()))
     }
