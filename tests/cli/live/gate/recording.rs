@@ -1,6 +1,7 @@
 //! `exec --record`
 
 use super::{Rig, stubbed};
+use crate::support::{Sandbox, in_repository};
 
 /// The kernels in the recorded job, and the median latency in milliseconds that the simulator gives it.
 fn record(rig: &Rig, arguments: &str) -> (usize, f64) {
@@ -33,4 +34,21 @@ fn a_program_that_launches_nothing_leaves_the_old_file() {
     rig.run("exec --record job.ron -- false").exits(1).complains("job.ron is not written");
     rig.run("exec --record no/such/folder.ron -- touch ran").exits(2);
     assert!(rig.sandbox.read("job.ron") == "old" && !rig.sandbox.path("ran").exists());
+}
+
+#[test]
+fn the_simulator_predicts_the_gated_run_on_an_h200_from_its_recordings() {
+    let folder = in_repository("crates/gate/measure/h200");
+    let rows = std::fs::read_to_string(folder.join("slices.jsonl")).unwrap();
+    let mut rows = rows.lines().map(|row| serde_json::from_str::<serde_json::Value>(row).unwrap());
+    let card = rows.find(|row| row["t"] == "gated").unwrap();
+    let run =
+        Sandbox::new().run(&["run", folder.join("pair.ron").to_str().unwrap(), "--json"]).exits(0).json();
+    let figure = |value: &serde_json::Value| value.as_f64().unwrap();
+    let p99 = figure(&run["tenants"][0]["latency_ms"]["p99"]) / figure(&card["p99_ms"]);
+    let steps = figure(&run["tenants"][1]["completed"]) / 5.0 / figure(&card["background_steps_s"]);
+    assert!(
+        [p99, steps].iter().all(|ratio| (0.9..1.1).contains(ratio)),
+        "{p99} and {steps} times the card's"
+    );
 }
