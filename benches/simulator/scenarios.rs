@@ -49,7 +49,13 @@ pub fn real_time() -> Outcome<bool> {
 /// Runs first, so that the peak of memory is its own.
 pub fn scaling() -> Outcome<bool> {
     let detector = Scenario::example("detector")?;
-    let growth = cost(&detector, 3000, 5)? / cost(&detector, 300, 25)?;
+    // Ten short runs take turns with one long one, so that a busy machine slows both alike.
+    let (mut short, mut long) = (0.0, 0.0);
+    for _ in 0..10 {
+        short += (0..10).map(|_| cost(&detector, 100, 1)).sum::<Outcome<f64>>()? / 10.0;
+        long += cost(&detector, 1000, 1)?;
+    }
+    let growth = long / short;
     let mut met = judge(
         format!("ten times the duration costs {growth:.1} times as much"),
         "11 or less",

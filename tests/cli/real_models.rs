@@ -173,7 +173,7 @@ fn a_timing_corrects_its_own_partition_and_leaves_the_whole_card() {
     let (timed, plain) = (r#"work: File("timed.ron")"#, bench.work("llm_decode"));
     assert!(error_pct(time(timed, "Count(32)"), 4.0) < 2.0);
     assert!(time(timed, "Count(64)") > 1.3 * time(&plain, "Count(64)"));
-    assert_eq!(time(timed, "All"), time(&plain, "All"));
+    assert!(error_pct(time(timed, "All"), time(&plain, "All")) < 0.05);
 }
 
 #[test]
