@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cotenant_core::{Action, Bytes, Demand, GpuError, Kernel, Nanos, SmCount, TenantId, TenantSetup};
 use cotenant_scenario::Profile;
-use cotenant_scenario::profile::Partition;
+use cotenant_scenario::profile::{Adapter, LaunchError, Partition};
 use serde::{Deserialize, Serialize};
 
 use crate::driver::Limits;
@@ -50,7 +50,7 @@ impl Draft {
         let unsupported = |reason: String| GpuError::Unsupported { tenant: Some(id), reason };
         let mut draft =
             Self { tasks: Vec::new(), recipes: Vec::new(), aims: Vec::new(), persistent: Vec::new() };
-        let mut known = BTreeMap::new();
+        let (mut known, adapter) = (BTreeMap::new(), profile.adapter(tenant.work.traced_on.as_ref()));
         for op in &tenant.work.ops {
             let (recipe, aim, persistent) = match &op.action {
                 &Action::Copy { bytes, to_host } => {
@@ -58,8 +58,10 @@ impl Draft {
                     continue;
                 }
                 &Action::Wave { solo, memory } => wave(limits, solo, memory.as_f64().min(1.0)),
-                Action::Kernel(kernel) => {
-                    self::kernel(kernel, limits, profile, partition).map_err(unsupported)?
+                Action::Kernel(asked) => {
+                    let traced = matches!(asked.demand, Demand::Traced { .. });
+                    let asked = if traced { &stand_in(asked, &adapter, profile, partition) } else { asked };
+                    kernel(asked, profile, partition).map_err(|error| unsupported(error.to_string()))?
                 }
             };
             let time = match aim {
@@ -93,40 +95,33 @@ fn wave(limits: &Limits, solo: Nanos, memory: f64) -> (Recipe, Option<Aim>, bool
     )
 }
 
+/// The recipe, its aim, and whether it is persistent; or why it cannot launch.
 fn kernel(
     kernel: &Kernel,
-    limits: &Limits,
     profile: &Profile,
     partition: Option<&Partition>,
-) -> Result<(Recipe, Option<Aim>, bool), String> {
-    let mut kernel = kernel.clone();
-    let mut sized = kernel.clone();
+) -> Result<(Recipe, Option<Aim>, bool), LaunchError> {
     let (aim, persistent) = match kernel.demand {
         Demand::Traced { solo, persistent, pause, .. } => {
-            adapt(&mut kernel, profile, partition);
-            sized = kernel.clone();
-            if let Some(partition) = partition.filter(|_| persistent) {
-                sized.blocks = resized(kernel.blocks, kernel.cluster, limits.sms, partition.sms);
-            }
             (Some(Aim::StandIn { solo: solo + pause + TRACED_GAP }), persistent)
         }
         _ => (None, false),
     };
-    profile.check_launch(&sized, partition).map_err(|error| error.to_string())?;
-    let recipe = Recipe::of(&kernel);
-    // The kernels here may need more than the scenario states: room for tiles, and their own registers.
-    sized.shared_memory = recipe.geometry.shared_memory;
-    sized.registers = sized.registers.max(LEAST_REGISTERS);
-    profile.check_launch(&sized, partition).map_err(|error| error.to_string())?;
+    profile.check_launch(kernel, partition)?;
+    let recipe = Recipe::of(kernel);
+    // The kernels here may need more than the scenario states: room for whole words, and their own registers.
+    let (shared_memory, registers) = (recipe.geometry.shared_memory, kernel.registers.max(LEAST_REGISTERS));
+    profile.check_launch(&Kernel { shared_memory, registers, ..kernel.clone() }, partition)?;
     Ok((recipe, aim, persistent))
 }
 
-/// A real program's libraries pick kernels that the card and the partition can run, so its stand-ins do too.
-fn adapt(kernel: &mut Kernel, profile: &Profile, partition: Option<&Partition>) {
-    kernel.shared_memory = kernel.shared_memory.min(*profile.limits.shared_memory - Bytes::kib(1));
-    if profile.check_launch(kernel, partition).is_err() {
-        (kernel.cluster, kernel.cooperative) = (1, false);
-    }
+/// A traced kernel as it would be on this card. It keeps its clusters where they can launch; elsewhere
+/// a real program's libraries would pick a kernel without.
+fn stand_in(traced: &Kernel, adapter: &Adapter, profile: &Profile, partition: Option<&Partition>) -> Kernel {
+    let plain = adapter.adapt(traced);
+    let Kernel { cluster, non_portable_cluster, cooperative, .. } = *traced;
+    let faithful = Kernel { cluster, non_portable_cluster, cooperative, ..plain.clone() };
+    if profile.check_launch(&faithful, partition).is_ok() { faithful } else { plain }
 }
 
 /// The grid that a persistent kernel launches on `here`, given the one that it launches on `whole`.

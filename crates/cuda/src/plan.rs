@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use cotenant_core::{
-    Bytes, GpuError, Nanos, PieceMap, PieceRun, Seat, SmCount, TenantId, TenantSetup, same_card,
-};
+use cotenant_core::{Bytes, GpuError, Nanos, PieceMap, PieceRun, Seat, SmCount, TenantId, TenantSetup};
 use serde::{Deserialize, Serialize};
 
 use crate::draft::{Draft, Task, resized};
@@ -147,7 +145,7 @@ impl Planner {
         kernels: &[Loaded],
         times: &[f64],
     ) -> Result<(), DriverError> {
-        let (name, card) = (&setup.name, &self.hardware.limits().name);
+        let name = &setup.name;
         let (mut asked, mut on_card, mut on_host) = (Nanos::ZERO, Nanos::ZERO, Nanos::ZERO);
         for (op, task) in setup.work.ops.iter().zip(&draft.tasks) {
             let &Task::Kernel(position) = task else { continue };
@@ -163,12 +161,6 @@ impl Planner {
             self.warnings.push(format!(
                 "the kernels of {name:?} take {found} here instead of {asked}: a launch takes at least {}, and a busy card cannot be timed",
                 self.latency.call.max(Nanos(self.stopwatch.gap as u64))
-            ));
-        }
-        if let Some(traced) = setup.work.traced_on.as_ref().filter(|traced| !same_card(&traced.name, card)) {
-            let traced = &traced.name;
-            self.warnings.push(format!(
-                "{name:?} was traced on {traced:?}; its stand-ins keep those times on the {card}"
             ));
         }
         for Loaded { recipe, function, .. } in kernels {
