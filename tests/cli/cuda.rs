@@ -191,8 +191,12 @@ fn logs_from_real_cards_replay_to_identical_commands() {
     let logs = files(in_repository("tests/data/selftest"))
         .flat_map(files)
         .filter(|path| path.extension().unwrap() == "gz");
-    let replayed = logs.map(|log| Sandbox::new().run(&["replay", log.to_str().unwrap()]).exits(0));
-    assert!(replayed.map(|outcome| outcome.prints("identical commands").prints("(cuda)")).count() >= 6);
+    let logs: Vec<_> = logs.collect();
+    assert!(logs.len() >= 6, "{logs:?}");
+    for log in logs {
+        let outcome = Sandbox::new().run(&["replay", log.to_str().unwrap()]);
+        outcome.exits(0).prints("identical commands").prints("(cuda)");
+    }
 }
 
 #[test]
