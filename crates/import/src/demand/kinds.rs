@@ -153,7 +153,7 @@ impl Name {
             Kind::Other
                 if self.has(&["batch_norm", "bn_", "memcpy", "memset", "copy", "index", "gather"]) =>
             {
-                90.0
+                100.0
             }
             Kind::Other if self.has(&["pool"]) => 35.0,
             Kind::Other => 62.0,
