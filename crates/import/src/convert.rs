@@ -107,6 +107,19 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, ImportEr
         warnings,
     };
     add_warnings(&mut summary, &timeline.trace, &typical);
+    let in_jobs = jobs.iter().flat_map(Clone::clone).filter(|&at| timeline.is_kernel(at)).count();
+    let outside = summary.kernels_read.saturating_sub(in_jobs);
+    if outside * 10 > summary.kernels_read {
+        summary
+            .warnings
+            .push(format!("{outside} kernels were launched before or between the jobs, and are left out"));
+    }
+    for timing in options.timings.iter().filter(|timing| timing.solo_ms * 2e3 < summary.job.kernel_time_us) {
+        summary.warnings.push(format!(
+            "{} ms on {} SMs is under half of the traced time on the whole card; check --solo",
+            timing.solo_ms, timing.sms
+        ));
+    }
     Ok(Imported { summary, stored })
 }
 

@@ -40,13 +40,16 @@ impl Typical {
         let mut order: Vec<_> = (0..shown.len()).collect();
         order.sort_by_key(|&step| timeline.activity(shown.start + step).span.start);
         let activities: Vec<_> = order.iter().map(|&step| *timeline.activity(shown.start + step)).collect();
-        let gaps: Vec<_> = samples.iter().map(|job| host_gaps(timeline, job, &order)).collect();
+        // A host is only ever slowed, as in a first step, so one middling job gives the gaps: the quicker of two.
+        let mut gaps: Vec<_> = samples.iter().map(|job| host_gaps(timeline, job, &order)).collect();
+        gaps.sort_by_cached_key(|gaps| gaps.iter().sum::<i64>());
+        let gaps = &gaps[(gaps.len() - 1) / 2];
         let shares = own_shares(timeline, &activities, sms);
         let steps = activities.into_iter().enumerate().map(|(index, activity)| {
             let solo =
                 median(samples.iter().map(|job| timeline.activity(job.start + order[index]).span.length()));
             let overlap = Nanos((solo.0 as f64 * (1.0 - shares[index])).round() as u64).min(solo);
-            Step { activity, solo, overlap, host_gap: median(gaps.iter().map(|gaps| gaps[index])) }
+            Step { activity, solo, overlap, host_gap: Nanos(gaps[index] as u64) }
         });
         let steps: Vec<_> = steps.collect();
         let start = |job: &Job| timeline.activity(job.start + order[0]).span.start;
