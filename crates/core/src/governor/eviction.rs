@@ -30,7 +30,8 @@ pub(super) fn plan(candidates: &[Candidate], priority: i32, short: Bytes) -> Res
         freed += candidate.charge;
         victims.push(*candidate);
     }
-    if freed < short {
+    // Sums stop at the largest size, so a shortfall that has reached it is not known to be covered.
+    if freed < short || short == Bytes::MAX {
         return Err(short - freed);
     }
     // A later, larger victim may have made earlier ones unnecessary; the most valuable are spared first.
