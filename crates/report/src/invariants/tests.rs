@@ -137,9 +137,19 @@ fn foreground_waits_only_for_short_slices() {
 
 #[test]
 fn slack_is_not_spent_far_above_the_floor() {
-    let mut script = Script::resident([with_floor("b", 5)]);
-    script.arrive(0).grant(0, 0, 0..8, Spare).at(8).finish(0).grant(0, 0, 8..9, Spare).at(9).finish(0);
-    breaks(script.grant(0, 0, 9..10, Floor), Promise::Latency, "far above");
+    let ahead = Terms {
+        pieces: vec![PieceRun::timed(400, Nanos::millis(1))],
+        window: Nanos::seconds(1),
+        ..with_floor("b", 5)
+    };
+    let camera = Terms { rhythm: Rhythm::Random { gap: Nanos::seconds(1) }, ..periodic("camera", 0) };
+    let mut script = Script::resident([ahead, camera]);
+    script.arrive(0);
+    for piece in 0..200 {
+        script.grant(0, 0, piece..piece + 1, Spare).at(piece + 1).finish(0);
+    }
+    holds(script.clone().grant(0, 0, 200..201, Spare));
+    breaks(script.grant(0, 0, 200..201, Floor), Promise::Latency, "far above");
 }
 
 #[test]
