@@ -163,9 +163,10 @@ fn on_a_terminal(rig: &Rig, script: &str, keys: &[u8]) -> Program {
     nix::fcntl::fcntl(&terminal.master, nix::fcntl::FcntlArg::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC))
         .unwrap();
     let name = nix::unistd::ttyname(&terminal.slave).unwrap();
-    let mut command = Command::new("sh");
+    // A test run that was started in the background has Ctrl-C ignored, and would hand that down.
+    let mut command = Command::new("env");
     command
-        .args(["-c", r#"exec setsid --wait --ctty "$@" <"$0""#])
+        .args(["--default-signal", "sh", "-c", r#"exec setsid --wait --ctty "$@" <"$0""#])
         .arg(name)
         .arg(env!("CARGO_BIN_EXE_cotenant"));
     command.args(["exec", "--socket"]).arg(rig.socket()).args(["--", "sh", "-c", script]);
