@@ -220,7 +220,8 @@ impl Books {
                 (tenant.terms.rhythm, tenant.jobs.front_mut())
                 && job.arrived > flight.granted
             {
-                job.blocked = now - job.arrived;
+                // A grant that was queued ahead is also late by what the one before it overran.
+                (job.blocked, job.lost_before) = (now - job.arrived, job.lost_before.min(flight.lost_before));
             }
         }
     }
@@ -411,6 +412,7 @@ fn start_grant(tenant: &mut Tenant, lane: &mut Lane, grant: &Grant, now: Nanos, 
         tenant: tenant.id,
         job,
         granted: now,
+        lost_before: lane.lost,
         span,
         ground,
         pieces,

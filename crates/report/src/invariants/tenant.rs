@@ -52,6 +52,8 @@ pub(super) struct Flight {
     pub(super) tenant: TenantId,
     pub(super) job: JobId,
     pub(super) granted: Nanos,
+    /// Its lane's lost time when it was granted.
+    pub(super) lost_before: Nanos,
     pub(super) span: Nanos,
     pub(super) ground: Ground,
     pub(super) pieces: u64,
