@@ -72,6 +72,7 @@ def switch(path: Path, number: int, right: str, wrong: str) -> None:
 
 
 def plant() -> None:
+    shutil.rmtree(COPY / "crates", ignore_errors=True)
     shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns("target", ".*"), dirs_exist_ok=True)
     core = COPY / "crates/core/src"
     (core / "lib.rs").write_text((core / "lib.rs").read_text() + SWITCH)
