@@ -166,6 +166,86 @@ def recommender(batch: int = 16384, tables: int = 26, width: int = 128) -> Step:
     return chain(ids, [interact, *dense])
 
 
+def lstm(batch: int = 512, width: int = 1024, steps: int = 64) -> Step:
+    """A recurrent layer, cell by cell: cuDNN's own would run on streams outside a partition."""
+    cell, start = nn.LSTMCell(width, width, dtype=torch.half), noise(batch, width)
+
+    def run(sequence: Any) -> Any:
+        state = (start, start)
+        for x in sequence:
+            state = cell(x, state)
+        return state[0]
+
+    return chain(noise(steps, batch, width), [run])
+
+
+def experts(tokens: int = 4096, width: int = 1024, count: int = 32, capacity: int = 256) -> Step:
+    """Eight mixture-of-experts layers in which each expert chooses its tokens."""
+
+    def layer() -> Layer:
+        router = linear(width, count, False)
+        up, down = noise(count, width, 2 * width) * 0.02, noise(count, 2 * width, width) * 0.02
+
+        def run(h: Any) -> Any:
+            n = F.rms_norm(h, (width,))
+            weights, chosen = router(n).softmax(-1).t().topk(capacity)
+            routed = n.index_select(0, chosen.flatten()).view(count, capacity, width)
+            answers = torch.bmm(F.silu(torch.bmm(routed, up)), down) * weights.unsqueeze(-1)
+            return h.index_add(0, chosen.flatten(), answers.flatten(0, 1))
+
+        return run
+
+    return chain(noise(tokens, width), [layer() for _ in range(8)])
+
+
+def graph_network(nodes: int = 100_000, edges: int = 800_000, width: int = 128) -> Step:
+    """Three layers that sum messages along the edges of a random graph, in single precision."""
+    sources, targets = torch.randint(nodes, (2, edges))
+
+    def layer() -> Layer:
+        own, others = nn.Linear(width, width), nn.Linear(width, width)
+
+        def run(h: Any) -> Any:
+            summed = torch.zeros_like(h).index_add_(0, targets, h.index_select(0, sources))
+            return F.normalize(F.relu(own(h) + others(summed)))
+
+        return run
+
+    return chain(torch.randn(nodes, width), [layer() for _ in range(3)])
+
+
+def fourier(batch: int = 8, width: int = 32, side: int = 256) -> Step:
+    """Four layers of a Fourier neural operator, in single precision."""
+
+    def layer() -> Layer:
+        response = torch.randn(width, side, side // 2 + 1, dtype=torch.cfloat)
+        mix = nn.Conv2d(width, width, 1)
+        return lambda h: F.gelu(torch.fft.irfft2(torch.fft.rfft2(h) * response) + mix(h))
+
+    return chain(torch.randn(batch, width, side, side), [layer() for _ in range(4)])
+
+
+def video() -> Step:
+    """An 18-layer network of three-dimensional convolutions, on eight clips of 16 frames."""
+    return chain(noise(8, 3, 16, 112, 112), [torchvision.models.get_model("r3d_18").eval().half()])
+
+
+def training(batch: int = 16, length: int = 512, width: int = 512, words: int = 8192) -> Step:
+    """The forward pass, the backward pass and the update of a small language model."""
+    layer = nn.TransformerEncoderLayer(width, 8, 4 * width, 0.0, "gelu", batch_first=True, norm_first=True)
+    body = nn.TransformerEncoder(layer, 3, enable_nested_tensor=False)
+    net = nn.Sequential(body, nn.Linear(width, words)).bfloat16()
+    x, labels = noise(batch, length, width).bfloat16(), torch.randint(words, (batch * length,))
+    weights = list(net.parameters())
+
+    def step() -> object:
+        with torch.enable_grad():
+            gradients = torch.autograd.grad(F.cross_entropy(net(x).flatten(0, 1), labels), weights)
+        return torch._foreach_add_(weights, gradients, alpha=-1e-4)
+
+    return step
+
+
 def spin() -> Step:
     """Counts two million cycles on one SM, so its time gives the clock that the card really runs at."""
     return lambda: torch.cuda._sleep(2_000_000)
@@ -186,5 +266,11 @@ MODELS: dict[str, Callable[[], Step]] = {
     "vgg_fp32_b16": lambda: vision("vgg16", 16, 224, half=False),
     "recommender": recommender,
     "llm_batch_256": lambda: feed_forward(256, 5120, 13824, 12),
+    "lstm_b512": lstm,
+    "experts": experts,
+    "graph_network": graph_network,
+    "fourier_b8": fourier,
+    "video_b8": video,
+    "training_b16": training,
     "spin": spin,
 }

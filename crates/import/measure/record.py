@@ -94,6 +94,7 @@ def attempt(what: str) -> Iterator[None]:
 class Recorder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
         self.steps: dict[str, Step] = {}
         torch.zeros(1, device="cuda")
         self.sms = torch.cuda.get_device_properties(0).multi_processor_count
@@ -126,19 +127,24 @@ class Recorder:
         self.steps[model] = step
         if not traced:
             return
-        path = str(self.folder / f"{model}.pt.trace.json")
+        path = self.folder / f"{model}.pt.trace.json"
         with torch.profiler.profile(
             record_shapes=True,
             schedule=torch.profiler.schedule(wait=0, warmup=1, active=2, repeat=1),
-            on_trace_ready=lambda profiler: profiler.export_chrome_trace(path),
+            on_trace_ready=lambda profiler: profiler.export_chrome_trace(str(path)),
         ) as profiler:
             for _ in range(3):
                 step()
                 torch.cuda.synchronize()
                 profiler.step()
+        trace = json.loads(path.read_bytes())
+        # The other keys hold the names of this machine and its folders.
+        kept = {key: trace[key] for key in ("schemaVersion", "deviceProperties", "traceEvents")}
+        path.with_suffix(".json.gz").write_bytes(gzip.compress(json.dumps(kept).encode()))
+        path.unlink()
 
     def capture(self, lane: Lane, model: str) -> None:
-        """Captures on the lane's own stream, so that libraries size their grids to its SMs."""
+        """Captures on the lane's own stream, so that the graph runs on its SMs."""
         if model in lane.graphs:
             return
         graph = torch.cuda.CUDAGraph()
