@@ -56,6 +56,18 @@ fn a_recorded_model_keeps_its_launches_and_gets_its_demands_from_shapes() {
 }
 
 #[test]
+fn a_persistent_kernel_has_its_own_tiles_unless_a_counter_is_cleared_for_it() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&["import", &recorded("bert_b32"), "-o", "out.ron"]).exits(0);
+    let text = sandbox.read("out.ron");
+    let lines: Vec<_> = text.lines().collect();
+    let persistent = lines.windows(2).filter(|pair| pair[1].contains("persistent"));
+    let (counted, own): (Vec<_>, Vec<_>) = persistent.partition(|pair| !pair[1].contains("fixed_tiles"));
+    assert_eq!((counted.len(), own.len()), (24, 60));
+    assert!(counted.iter().all(|pair| pair[0].contains("Memset")));
+}
+
+#[test]
 fn a_step_owns_what_was_launched_in_it_and_its_time_is_the_median() {
     let mut events = vec![kernel("left_over", 0, 900)];
     for (step, time) in [(1, 100), (2, 500), (3, 120)] {

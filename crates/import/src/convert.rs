@@ -78,12 +78,14 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, ImportEr
         .iter()
         .zip(estimates)
         .map(|(step, estimate)| stored_op(&timeline.trace, step, estimate, card.sms, options.graph));
+    let mut ops: Vec<_> = ops.collect();
+    find_tile_counters(&mut ops);
     let stored = Stored {
         version: stored::VERSION,
         source: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         card: Some(stored::Card { idle_pct: (typical.idle * 100.0).round(), ..stored_card }),
         timings: options.timings.clone(),
-        ops: ops.collect(),
+        ops,
     };
     stored.to_workload()?;
 
@@ -206,6 +208,7 @@ fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bo
         cluster: Some(traits.cluster(shape)).filter(|&cluster| cluster > 1),
         persistent,
         tiles: if persistent { estimate.tiles } else { 0 },
+        fixed_tiles: persistent,
         memory_wait_pct: traits.memory_wait_pct(),
         flops: estimate.flops.round(),
         math: if estimate.tensor { StoredMath::Tensor } else { StoredMath::Fp32 },
@@ -215,6 +218,18 @@ fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bo
         overlap_us,
         gap_us,
     })
+}
+
+/// Blocks that take their tiles from a shared counter need it cleared, by a memset just before them on their stream.
+fn find_tile_counters(ops: &mut [StoredOp]) {
+    let mut cleared = BTreeSet::new();
+    for op in ops {
+        match op {
+            StoredOp::Memset(memset) => _ = cleared.insert(memset.stream),
+            StoredOp::Kernel(kernel) => kernel.fixed_tiles &= !cleared.remove(&kernel.stream),
+            StoredOp::Copy(_) => {}
+        }
+    }
 }
 
 fn is_known(shape: Shape) -> bool {

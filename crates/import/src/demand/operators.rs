@@ -100,7 +100,7 @@ impl Inputs {
         Self { tensors, values: list(values).iter().filter_map(value).collect() }
     }
 
-    /// Nothing where the inputs do not tell, as for a look-up, whose traffic depends on its indices.
+    /// Nothing where the inputs do not tell, as for a scatter, whose traffic depends on its indices.
     pub fn cost(&self, operator: &str) -> Option<Cost> {
         let name = operator.strip_prefix("aten::")?.trim_matches('_');
         let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
@@ -113,6 +113,8 @@ impl Inputs {
             _ if has(&["conv"]) && has(&["backward"]) => self.convolution_backward(name),
             _ if has(&["conv"]) && !has(&["convert"]) => self.convolution(name),
             "index_select" | "embedding" => self.look_up(),
+            "gather" => self.gather(),
+            "embedding_bag" | "embedding_bag_forward_only" => self.pooled_look_up(),
             _ if has(&[
                 "index",
                 "gather",
@@ -212,6 +214,19 @@ impl Inputs {
         Some(Cost { flops: 0.0, read: rows + indices.bytes(), written: rows, result: None })
     }
 
+    /// One element for each index. The indices are left out: they are mostly one column, expanded to whole rows.
+    fn gather(&self) -> Option<Cost> {
+        let [table, indices] = self.tensors.first_chunk()?;
+        let bytes = indices.elements() * table.element;
+        Some(Cost { flops: 0.0, read: bytes, written: bytes, result: None })
+    }
+
+    /// Reads a row for each index, and writes one for each bag.
+    fn pooled_look_up(&self) -> Option<Cost> {
+        let [table, _, bags] = self.tensors.first_chunk()?;
+        Some(Cost { written: bags.elements() * table.bytes() / table.dimensions.first()?, ..self.look_up()? })
+    }
+
     /// Operators that read their inputs once and write one result.
     fn streaming(&self, name: &str) -> Option<Cost> {
         const REDUCTIONS: [&str; 12] =
@@ -276,6 +291,12 @@ mod tests {
             cost("aten::_cudnn_attention_forward", "[[1, 2, 10, 8], [1, 2, 10, 8], [1, 2, 10, 8]]", "");
         assert_eq!(flash, cudnn);
         assert_eq!(flash.unwrap().0, 4.0 * 2.0 * 10.0 * 10.0 * 8.0);
+    }
+
+    #[test]
+    fn a_look_up_moves_its_rows_and_not_its_table() {
+        assert_eq!(cost("aten::gather", "[[1000, 8], [], [5, 8]]", ""), Some((0.0, 80.0, 80.0)));
+        assert_eq!(cost("aten::_embedding_bag", "[[1000, 8], [6], [2]]", ""), Some((0.0, 108.0, 32.0)));
     }
 
     #[test]

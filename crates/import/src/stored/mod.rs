@@ -110,6 +110,8 @@ pub struct StoredKernel {
     #[serde(default, skip_serializing_if = "is_default")]
     pub tiles: u32,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub fixed_tiles: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub flops: f64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub math: StoredMath,

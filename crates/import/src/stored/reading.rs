@@ -119,8 +119,9 @@ impl StoredKernel {
                 StoredMath::Tensor => Math::Tensor,
             },
             bytes: Bytes(self.bytes),
-            persistent: self.persistent,
-            tiles: self.tiles,
+            // Blocks with tiles of their own run in waves on fewer SMs, like any others.
+            persistent: self.persistent && !self.fixed_tiles,
+            tiles: if self.persistent { self.tiles } else { 0 },
             memory_wait: percent(self.memory_wait_pct)
                 .ok_or("`memory_wait_pct` must be between 0 and 100")?,
             pause: Nanos::ZERO,

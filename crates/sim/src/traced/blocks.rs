@@ -40,20 +40,32 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
-    /// Starts from the fastest blocks that can move the kernel's bytes. If the card's bandwidth then explains the
-    /// traced time, the kernel was bound by it, and will lose little on fewer SMs; if not, its blocks are slower.
-    pub fn fit(kernel: Traced, watch: &mut Stopwatch, clock: f64) -> Self {
+    /// Starts from the fastest blocks that can move the kernel's bytes and do its arithmetic, at `peak` operations a
+    /// nanosecond on each SM. If the card's bandwidth or its rate of starting blocks then explains the traced time, the
+    /// kernel will lose little on fewer SMs; if not, its blocks are slower.
+    pub fn fit(kernel: Traced, watch: &mut Stopwatch, clock: f64, peak: f64) -> Self {
         let (blocks, sms) = (kernel.shape.blocks, watch.physics.sms);
         let resident = watch.profile.occupancy(&kernel.shape).max(1).min(blocks.div_ceil(sms));
         let waves = f64::from(blocks.div_ceil(sms * resident));
         let port = kernel.bytes / f64::from(blocks) / watch.physics.sm_rate;
         let longest = kernel.time * clock / waves;
-        let shortest =
+        let traffic =
             (port * f64::from(resident) * fitted::PORT_COST).max(fitted::ROUND_TRIP).min(longest * 0.8);
+        let arithmetic = kernel.flops / f64::from(blocks) * f64::from(resident) / (peak * fitted::BEST_RATE);
+        let shortest = arithmetic.min(longest * 0.8).max(traffic);
+        let cycles = kernel.time * clock * *watch.profile.compute.clock_mhz / 1e3;
+        let waits_to_start = cycles < f64::from(blocks) * fitted::START_CYCLES;
+
         let mut found = Self { kernel, cost: BlockCost::default() };
         let whole = watch.whole_card();
         let mut time_of = |life: f64, load: f64| {
-            found.cost = found.cost_of(life, shortest, load, resident, watch);
+            found.cost = if waits_to_start {
+                // Its place on the SM stays empty for the rest of `life`, so a longer wait costs nothing at first.
+                let own = shortest.max(fitted::BRIEF_BLOCK).min(life);
+                BlockCost { chain: life, exposed: 0.0, ..found.cost_of(own, own, load, resident, watch) }
+            } else {
+                found.cost_of(life, traffic, load, resident, watch)
+            };
             let grid = found.on(whole, 1.0, watch);
             watch.time_under(&grid, whole, clock, 0.0).0 as f64 / found.kernel.time
         };
@@ -67,11 +79,11 @@ impl Blocks {
         found
     }
 
-    /// A block that lives for `life` among `resident` others on an idle card, `shortest` of it for its bytes alone.
-    fn cost_of(&self, life: f64, shortest: f64, load: f64, resident: u32, watch: &Stopwatch) -> BlockCost {
+    /// A block that lives for `life` among `resident` others on an idle card, `traffic` of it for its bytes alone.
+    fn cost_of(&self, life: f64, traffic: f64, load: f64, resident: u32, watch: &Stopwatch) -> BlockCost {
         let (profile, physics, kernel) = (&*watch.profile, &*watch.physics, &self.kernel);
         let (blocks, resident) = (f64::from(kernel.shape.blocks), f64::from(resident));
-        let wait = (kernel.memory_wait * life).max(shortest).min(life);
+        let wait = (kernel.memory_wait * life).max(traffic).min(life);
         let (pipe_reach, costliness) = match kernel.math {
             Math::Tensor => (Reach::Tensor, fitted::TENSOR_ENERGY),
             Math::Fp32 => (Reach::Full, 1.0),
@@ -84,7 +96,7 @@ impl Blocks {
         BlockCost {
             pipe: (life - wait) / resident / physics.slowness(pipe_reach, warps),
             pipe_reach,
-            port: (kernel.bytes / blocks / physics.sm_rate).min(shortest / resident),
+            port: (kernel.bytes / blocks / physics.sm_rate).min(traffic / resident),
             wait,
             exposed: 1.0,
             load,
@@ -96,32 +108,40 @@ impl Blocks {
 
     /// The launch on `lane`, with `factor` times the work.
     pub fn on(&self, lane: Lane, factor: f64, watch: &Stopwatch) -> Grid {
-        let cost = self.cost.scaled(factor);
-        let grid = if self.kernel.persistent {
-            self.resized(cost, lane, watch)
+        let mut cost = self.cost.scaled(factor);
+        // The card starts blocks as fast for a few SMs as for all, so each place's turn comes sooner.
+        cost.chain *= f64::from(lane.sms) / f64::from(watch.physics.sms);
+        let grid = if self.kernel.persistent || self.kernel.tiles > 0 {
+            self.tiled(cost, lane, watch)
         } else {
             Grid::new(&watch.profile, &watch.physics, &self.kernel.shape, cost, lane.sms)
         };
         Grid { dram_power: fitted::DRAM_POWER, ..grid }
     }
 
-    /// Libraries size a persistent grid to the SMs that it has. Its blocks share the tiles, and some get one fewer.
-    fn resized(&self, cost: BlockCost, lane: Lane, watch: &Stopwatch) -> Grid {
+    /// Blocks that loop over tiles, some over one fewer than the others.
+    ///
+    /// Where they take them from a counter, those that fit on `lane` do them all. Where each has its own, the whole grid
+    /// must run, in as many waves as that takes.
+    fn tiled(&self, cost: BlockCost, lane: Lane, watch: &Stopwatch) -> Grid {
         let traced = self.kernel.shape.blocks;
-        let blocks = traced.min(lane.sms.saturating_mul(traced.div_ceil(watch.physics.sms)));
-        let busy = |tiles: u32| f64::from(tiles) / f64::from(tiles.div_ceil(blocks)) / f64::from(blocks);
-        let tiles = match self.kernel.tiles {
-            tiles @ 1.. if blocks == traced || busy(tiles) > fitted::KEEPS_TILES => tiles.max(blocks),
-            _ => {
-                (f64::from(blocks) * if blocks == traced { fitted::ROUNDS } else { fitted::NEW_ROUNDS })
-                    as u32
-            }
+        let (blocks, saved) = if self.kernel.persistent {
+            (traced.min(lane.sms.saturating_mul(traced.div_ceil(watch.physics.sms))), 1.0)
+        } else {
+            (traced, fitted::TILE_SAVED)
         };
-        let (rounds, extra) = (tiles / blocks, tiles % blocks);
+        let tiles = match self.kernel.tiles {
+            0 => (f64::from(traced) * fitted::ROUNDS) as u32,
+            tiles => tiles.max(traced),
+        };
+        let (rounds, extra) = (f64::from(tiles / blocks), tiles % blocks);
         let tile = cost.scaled(f64::from(traced) / f64::from(tiles));
         let shape = Kernel { blocks, ..self.kernel.shape.clone() };
-        let grid = Grid::new(&watch.profile, &watch.physics, &shape, tile.scaled(rounds.into()), lane.sms);
-        if extra == 0 { grid } else { Grid { sequel: Some(tile), early: blocks - extra, ..grid } }
+        let doing = |tiles| Grid::new(&watch.profile, &watch.physics, &shape, tile.scaled(tiles), lane.sms);
+        if extra == 0 {
+            return doing(rounds);
+        }
+        Grid { sequel: Some(tile.scaled(saved)), early: blocks - extra, ..doing(rounds + 1.0 - saved) }
     }
 }
 

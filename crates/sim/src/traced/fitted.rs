@@ -3,7 +3,7 @@
 //! `docs/import.md` names the models, and gives the errors on others. Times are nanoseconds.
 
 /// From the end of a kernel to the start of the one that depends on it.
-pub const GAP: f64 = 750.0;
+pub const GAP: f64 = 880.0;
 /// The host's time for each node of a graph that it launches.
 pub const GRAPH_NODE: f64 = 400.0;
 
@@ -13,13 +13,19 @@ pub const ROUND_TRIP: f64 = 900.0;
 pub const PORT_COST: f64 = 1.13;
 /// The same for their load on memory; the count of bytes leaves out what is read twice.
 pub const LOAD_COST: f64 = 1.38;
+/// No kernel does its arithmetic at more than this part of the datasheet's rate.
+pub const BEST_RATE: f64 = 0.94;
+
+/// The whole card starts one block in about 1.2 cycles, and a kernel that takes fewer than this for each is bound by that.
+pub const START_CYCLES: f64 = 1.5;
+/// How long a block of such a kernel lives.
+pub const BRIEF_BLOCK: f64 = 1450.0;
 
 /// The tiles for each block of a persistent kernel whose tiles are not known.
 pub const ROUNDS: f64 = 15.5;
-/// In a partition, a library keeps its tiles if they keep the blocks this busy.
-pub const KEEPS_TILES: f64 = 0.85;
-/// Otherwise it chooses some that do about as well as so many for each block.
-pub const NEW_ROUNDS: f64 = 3.5;
+/// The part of a tile's time that a block with one fewer of its own saves: it fills and drains its pipeline like the
+/// others, and need not be among the last to start.
+pub const TILE_SAVED: f64 = 0.5;
 
 /// The energy of a library's tensor operation, in those of the profile's probe, whose operands never leave registers.
 /// With [`DRAM_POWER`] it stands for all of a kernel's draw, so neither is a measurement of its own part.

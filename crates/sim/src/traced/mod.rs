@@ -6,7 +6,7 @@
 mod blocks;
 mod fitted;
 
-use cotenant_core::{Action, Demand, Kernel, Nanos, Ratio, SmCount, Workload, same_card};
+use cotenant_core::{Action, Demand, Kernel, Math, Nanos, Ratio, SmCount, Workload, datasheet, same_card};
 use cotenant_scenario::Profile;
 use cotenant_scenario::profile::Adapter;
 
@@ -23,6 +23,8 @@ const LONGEST_UPLOAD: usize = 500;
 /// Reads the traced kernels of one workload for one card and lane.
 pub(crate) struct Reading<'a> {
     adapter: Adapter<'a>,
+    /// The most operations that an SM does in a nanosecond, in single precision and on its tensor cores.
+    peaks: (f64, f64),
     /// The share of the full clock that the traced times were taken at.
     clock: f64,
     /// What the user's own timings say the work is multiplied by on this lane.
@@ -32,7 +34,12 @@ pub(crate) struct Reading<'a> {
 impl<'a> Reading<'a> {
     pub fn new(work: &Workload, profile: &'a Profile, watch: &mut Stopwatch, lane: Lane) -> Self {
         let card = work.traced_on.as_ref();
-        let mut reading = Self { adapter: profile.adapter(card), clock: 1.0, correction: 1.0 };
+        // Libraries use wider tensor instructions than the profile's probe does.
+        let probed = (*profile.compute.fp32_gflops_per_sm, *profile.compute.tensor_gflops_per_sm);
+        let per_sm = |rate: f64| rate / 1e9 / f64::from(watch.physics.sms);
+        let peaks = datasheet(&profile.name, Some(profile.sms()))
+            .map_or(probed, |(_, rates)| (per_sm(rates.fp32), per_sm(rates.tensor)));
+        let mut reading = Self { adapter: profile.adapter(card), peaks, clock: 1.0, correction: 1.0 };
         let (done, time) = reading.job(work, watch, watch.whole_card(), 1.0);
         let period = time / card.map_or(Ratio::ONE, |card| card.busy.max(Ratio(1)));
         // The work took this long at the lowered clock, so the two settle together.
@@ -58,8 +65,9 @@ impl<'a> Reading<'a> {
 
     /// The launch that stands for `kernel` on `lane` and the gap after it, or nothing if it is not a traced one.
     pub fn grid(&self, kernel: &Kernel, watch: &mut Stopwatch, lane: Lane) -> Option<(Grid, Nanos)> {
-        let Demand::Traced { pause, .. } = kernel.demand else { return None };
-        let blocks = Blocks::fit(Traced::of(self.adapter.adapt(kernel))?, watch, self.clock);
+        let Demand::Traced { pause, math, .. } = kernel.demand else { return None };
+        let peak = if math == Math::Tensor { self.peaks.1 } else { self.peaks.0 };
+        let blocks = Blocks::fit(Traced::of(self.adapter.adapt(kernel))?, watch, self.clock, peak);
         Some((blocks.on(lane, self.correction, watch), nanos(fitted::GAP * self.correction) + pause))
     }
 
