@@ -16,7 +16,8 @@ pub enum ImportError {
     Empty,
     #[error(
         "it is not a trace: expected a PyTorch profiler trace (.json, .json.gz), an Nsight Systems SQLite export \
-         or its cuda_gpu_trace report as CSV"
+         or its cuda_gpu_trace report as CSV; a request log needs no import, and goes in a scenario as \
+         `arrivals: File(\"...\")`"
     )]
     UnknownFormat,
     #[error(

@@ -64,6 +64,10 @@ pub enum LogError {
     )]
     ExtraCells { place: Place },
     #[error(
+        "{place} opens a quote that is never closed; close it, or copy the file again if it was cut short"
+    )]
+    OpenQuote { place: Place },
+    #[error(
         "{place} is ambiguous: it may be two columns or one number with a decimal comma; \
          add a header row, or set `column` if they are columns"
     )]
@@ -161,7 +165,10 @@ impl Log {
         let rank = |column: usize| {
             let mut cells = self.rows.iter().take(SAMPLE_ROWS).map(|row| row.cell(column));
             let heading = times::heading_rank(&self.headings[column]);
-            let cell = cells.find(|cell| times::is_value(cell))?;
+            // A column that is headed as times but cannot be read is still the one to complain about.
+            let Some(cell) = cells.find(|cell| times::is_value(cell)) else {
+                return (heading > 0).then_some((1, 0));
+            };
             Some(match parse_moment(cell) {
                 Some(Moment::Dated { .. }) if !cell.contains(':') => (heading.min(1), 0),
                 Some(_) => (heading.max(1), 2),

@@ -94,15 +94,11 @@ impl Log {
 
     fn separated(text: &str, separator: u8, column_chosen: bool) -> Result<Self, LogError> {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let mut rows = Vec::new();
-        for record in table::reader(text.as_bytes(), separator).into_records() {
-            let cells = record.map_err(std::io::Error::from)?;
-            // A record's position is before the empty lines that lead up to it.
-            let (line, byte) = cells.position().map_or((0, 0), |at| (at.line(), at.byte() as usize));
-            let skipped = text.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count();
-            let row = Row { place: Place::Line(line + skipped as u64), cells };
-            if row.width() > 0 {
-                rows.push(row);
+        let mut rows = split_rows(&text, separator)?;
+        if first_data_row(&rows).is_none() {
+            // If every request starts with a `#`, that is part of its number and marks no comment.
+            for row in rows.iter_mut().filter(|row| row.values() > 0) {
+                row.cells = row.cells.iter().map(|cell| cell.trim_start_matches('#')).collect();
             }
         }
         let body = rows.split_off(first_data_row(&rows).ok_or(LogError::Empty)?);
@@ -142,7 +138,7 @@ impl Log {
         }
         let is_request = |row: &Row| !(0..width).all(|column| row.cell(column) == headings[column]);
         let mut rows: Vec<_> = body.into_iter().filter(is_request).collect();
-        while rows.last().is_some_and(is_footer) {
+        while rows.last().is_some_and(|last| is_footer(last, &rows[0])) {
             rows.pop();
         }
         Ok(Self { headings, rows, marks: Marks::default(), separator })
@@ -229,6 +225,30 @@ impl Log {
     }
 }
 
+/// The rows that have something in them.
+fn split_rows(text: &str, separator: u8) -> Result<Vec<Row>, LogError> {
+    let (mut rows, mut last_start) = (Vec::new(), 0);
+    for record in table::reader(text.as_bytes(), separator).into_records() {
+        let cells = record.map_err(std::io::Error::from)?;
+        // A record's position is before the empty lines that lead up to it.
+        let (line, byte) = cells.position().map_or((0, 0), |at| (at.line(), at.byte() as usize));
+        let skipped = text.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count();
+        let row = Row { place: Place::Line(line + skipped as u64), cells };
+        if row.width() > 0 {
+            rows.push(row);
+            last_start = byte;
+        }
+    }
+    // A CSV reader takes all that follows such a quote for one cell.
+    let quotes = text.as_bytes()[last_start..].iter().filter(|&&byte| byte == b'"').count();
+    match rows.last() {
+        Some(last) if quotes % 2 == 1 && last.filled().any(|cell| cell.contains('\n')) => {
+            Err(LogError::OpenQuote { place: last.place })
+        }
+        _ => Ok(rows),
+    }
+}
+
 /// A JSON value as a cell; a number keeps its digits.
 fn scalar(value: &RawValue) -> String {
     serde_json::from_str::<Option<String>>(value.get())
@@ -277,10 +297,13 @@ fn is_cut_number(row: &Row) -> bool {
     digits(row.cell(1)) && digits(row.cell(0))
 }
 
-fn is_footer(row: &Row) -> bool {
-    let first = row.filled().next().map(table::words).unwrap_or_default();
-    let sums =
-        ["total", "totals", "sum", "grand", "average", "mean", "count", "end", "generated", "exported"];
-    first.first().is_some_and(|word| sums.contains(&word.as_str()))
-        || first.last().is_some_and(|word| word == "rows")
+/// Whether a row at the end sums up the table that starts with `top`, or remarks on it.
+fn is_footer(row: &Row, top: &Row) -> bool {
+    let label = row.filled().next().map(table::words).unwrap_or_default();
+    let starts_with = |words: &[&str]| label.first().is_some_and(|word| words.contains(&word.as_str()));
+    let remarks =
+        starts_with(&["end", "generated", "exported"]) || label.last().is_some_and(|word| word == "rows");
+    // A request's own first cell may be such a word too.
+    let like_top = (row.width(), row.values()) == (top.width(), top.values());
+    starts_with(&["total", "totals", "sum", "grand", "average", "mean", "count"]) || (remarks && !like_top)
 }

@@ -24,6 +24,11 @@ fn every_spelling_of_a_log_gives_the_same_arrivals() {
         "time\n23:59:59\n23:59:59.25\n00:00:00.5\n",
         ",ts\n0,\"1,000\"\n1,\"1,000.25\"\n2,\"1,001.5\"\n",
         "id,time\n,[ms]\n1,0\n2,250\n3,1500\n",
+        "ts\n20231116181759000\n20231116181759250\n20231116181800500\n",
+        "ts,n\n20231116T235959Z,1\n20231116T235959.25Z,1\n20231117T000000.5Z,1\n",
+        "event,time\nstart,0\nstep,0.25\nend,1.5\nEnd of report\n",
+        "order,time\n#101,0\n#102,0.25\n#103,1.5\n",
+        "time,prompt\n0,a 5\" disk\n0.25,b\n1.5,\"two\nlines\"\n",
         "[0, 0.25, 1.5]",
         r#"{"gaps": [0, 0.25, 1.25], "sizes": [1, 2, 3]}"#,
         r#"{"model": "a", "requests": [{"t": 0}, {"t": 0.25}, {"t": "1.5"}]}"#,
@@ -37,6 +42,13 @@ fn every_spelling_of_a_log_gives_the_same_arrivals() {
 fn bare_numbers_that_go_up_and_down_are_gaps() {
     assert_eq!(millis("[0.03, 0.01, 0.07]", &LogOptions::default()), [30.0, 40.0, 110.0]);
     assert_eq!(millis("[0.01, 0.01]", &LogOptions::default()), [10.0, 20.0]);
+}
+
+#[test]
+fn digits_that_spell_dates_are_dates_unless_they_have_a_unit() {
+    let log = "ts\n20231116181759\n20231116181801\n";
+    assert_eq!(millis(log, &LogOptions::default()), [0.0, 2000.0]);
+    assert_eq!(millis(&log.replace("ts", "ts_ms"), &LogOptions::default()), [0.0, 42.0]);
 }
 
 #[test]
@@ -87,6 +99,8 @@ fn what_is_ambiguous_or_wrong_is_named() {
         ("time\n45246.76\n45246.77\n", "count of days"),
         ("time\n1.70016E+12\n1.70016E+12\n", "all its digits"),
         ("time\n3\n1\n4\n1\n", "set `times`"),
+        ("time,name\n0,a\n1,\"b\n2,c\n", "line 3 opens a quote"),
+        ("time;n\n16. Dezember 2023 18:17;1\n", "line 2: found \"16. Dezember 2023 18:17\""),
         ("gap\n1\n-1\n", "line 3: found \"-1\""),
         ("time\n1\n\nsoon\n2\n", "line 4: found \"soon\""),
         ("{\"ts\": 1}\n{\"ts\": null}\n", "line 2"),

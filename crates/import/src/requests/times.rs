@@ -2,7 +2,7 @@
 
 use super::rows::{Log, Row};
 use super::{LogError, LogOptions, LogTimes};
-use crate::table::{self, Decimal, Moment, Number, parse_moment};
+use crate::table::{self, Decimal, Moment, Number, parse_moment, parse_packed_moment};
 use crate::text::excerpt;
 
 const SECOND: u64 = 1_000_000_000;
@@ -73,6 +73,9 @@ pub fn read(log: &Log, column: usize, options: &LogOptions) -> Result<Vec<i128>,
         }
         Some(_) if options.times == Some(LogTimes::Gaps) => return Err(log.rows[0].bad(column, "a gap")),
         Some(_) => (moments(log, column, options, true)?, LogTimes::Timestamps),
+        None if stated != Some(LogTimes::Gaps) && are_packed_dates(log, column, options) => {
+            (log.rows.iter().filter_map(|row| packed_date(row, column)).collect(), LogTimes::Timestamps)
+        }
         None => {
             let (values, since_1970) = numbers(log, column, options, stated)?;
             let named = (since_1970 || heading_rank(heading) == 3).then_some(LogTimes::Timestamps);
@@ -91,6 +94,24 @@ pub fn read(log: &Log, column: usize, options: &LogOptions) -> Result<Vec<i128>,
     }
     let earliest = values.iter().copied().min().unwrap_or(0);
     Ok(values.into_iter().map(|value| value - earliest).collect())
+}
+
+fn packed_date(row: &Row, column: usize) -> Option<i128> {
+    match parse_packed_moment(row.cell(column))? {
+        Moment::Dated { day_first, .. } => day_first,
+        Moment::Clock { .. } => None,
+    }
+}
+
+/// Numbers without a unit that all spell dates are dates: no time since 1970 looks like that.
+fn are_packed_dates(log: &Log, column: usize, options: &LogOptions) -> bool {
+    options.unit.is_none()
+        && named_unit(&log.headings[column]).is_none()
+        && log.rows.iter().all(|row| packed_date(row, column).is_some())
+}
+
+fn named_unit(heading: &str) -> Option<u64> {
+    table::words(heading).iter().rev().find_map(|word| table::time_unit(word))
 }
 
 /// Instants rise, and gaps go up and down. A few steps back may be either.
@@ -132,8 +153,7 @@ fn numbers(
     if let (Some(_), true) = (epoch_unit, log.rows.len() > 1 && log.rows.iter().all(|row| rounded(&row))) {
         return Err(log.rows[0].bad(column, "a timestamp with all its digits; save the column as text"));
     }
-    let named = table::words(&log.headings[column]).iter().rev().find_map(|word| table::time_unit(word));
-    let unit = options.unit.map(|unit| unit.0).or(named).or(epoch_unit);
+    let unit = options.unit.map(|unit| unit.0).or(named_unit(&log.headings[column])).or(epoch_unit);
     if unit.is_none() && cells[0].1.is_none() && all_within(36_526.0, 55_000.0) {
         return Err(LogError::DaysOrSeconds {
             place: log.rows[0].place,

@@ -51,6 +51,8 @@ pub enum Moment {
 /// Reads a cell as a moment.
 pub fn parse_moment(cell: &str) -> Option<Moment> {
     let text = cell.trim_matches(['[', ']']).to_lowercase().replace("a.m.", "am").replace("p.m.", "pm");
+    let is_number = text.bytes().all(|byte| byte.is_ascii_digit() || b".,".contains(&byte));
+    let text = if is_number { text } else { spell_out(&text).unwrap_or(text) };
     let Some((before, clock, after)) = split_at_clock(&text) else {
         return date(&text, 0);
     };
@@ -58,6 +60,26 @@ pub fn parse_moment(cell: &str) -> Option<Moment> {
     let (time, rest) = apply_suffixes(clock, after)?;
     let day = format!("{} {rest}", before.trim_end_matches([':', '_']));
     if day.trim().is_empty() { Some(Moment::Clock { time, wraps }) } else { date(&day, time) }
+}
+
+/// Reads a cell of digits alone, such as `20231116181703`, as a moment of this century. It may as well be a number.
+pub fn parse_packed_moment(cell: &str) -> Option<Moment> {
+    parse_moment(&spell_out(cell).filter(|_| cell.starts_with("20"))?)
+}
+
+/// Puts the separators into `20231116t181703z`, whose `t`, seconds or whole time may be missing.
+fn spell_out(text: &str) -> Option<String> {
+    let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
+    let (day, rest) = text.split_at_checked(8).filter(|(day, _)| digits(day) == 8)?;
+    let rest = rest.strip_prefix(['t', ' ', '_', '-']).unwrap_or(rest);
+    let clock = match digits(rest) {
+        0 if rest.is_empty() => String::new(),
+        4 => format!("{}:{}", &rest[..2], &rest[2..]),
+        6 => format!("{}:{}:{}", &rest[..2], &rest[2..4], &rest[4..]),
+        9 => format!("{}:{}:{}.{}", &rest[..2], &rest[2..4], &rest[4..6], &rest[6..]),
+        _ => return None,
+    };
+    Some(format!("{}-{}-{} {clock}", &day[..4], &day[4..6], &day[6..]))
 }
 
 fn split_at_clock(text: &str) -> Option<(&str, &str, &str)> {
@@ -160,6 +182,8 @@ mod tests {
             "2023-11-16 18:17:03.5",
             "2023-11-16T18:17:03.500Z",
             "2023-11-16T19:47:03,5+01:30",
+            "20231116T191703.5+0100",
+            "20231116_181703500",
             "2023/11/16 18:17:03.5 UTC",
             "16.11.2023 18:17:03,5",
             "16/11/23 18:17:03.5",

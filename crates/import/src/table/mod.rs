@@ -3,7 +3,7 @@
 mod dates;
 mod numbers;
 
-pub use dates::{Moment, parse_moment};
+pub use dates::{Moment, parse_moment, parse_packed_moment};
 pub use numbers::{Decimal, Marks, Number};
 
 /// Lines that are looked at to find the separator.
