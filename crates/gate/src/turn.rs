@@ -38,14 +38,18 @@ pub fn wait<'a>(
 ) -> MutexGuard<'a, State> {
     let (orders, reports, began) = (&page.orders, &page.reports, os::now());
     let (mut now, mut has_slept, mut told) = (began, false, None);
+    let (due, mut reported) = (state.backlog.end(began), began);
     state.held += 1;
     while !state.is_shut && orders.is_binding(now) {
         let (turn, until) = (orders.turn.load(SeqCst), orders.until.load(SeqCst));
         state.poll(page, now);
         let (end, drained) = (state.backlog.end(now), state.backlog.drained(now));
         let ready = drained.map_or(end, |at| at.max(began));
+        // The end of work that cannot move recedes as fast as grants are made to cover it.
+        let is_stuck = drained.is_none() && end > due + STUCK;
+        let behind = if is_stuck { reported.min(now) } else { ready };
         // A grant made to measure must not be lost to the time that it takes to wake.
-        let start = if now < until { ready.max(orders.written.load(SeqCst)) } else { end };
+        let start = if now < until { behind.max(orders.written.load(SeqCst)) } else { end };
         let fits = start + estimate.cost <= until;
         if fits && (has_room(&state, page, end - now) || now - began > STUCK) {
             break;
@@ -55,6 +59,7 @@ pub fn wait<'a>(
             continue;
         }
         reports.active.store(now, Relaxed);
+        reported = ready;
         reports.ready.store(ready, SeqCst);
         reports.need.store(if fits { 0 } else { estimate.cost }, SeqCst);
         reports.set_starved(drained.is_some(), ready.min(now));
