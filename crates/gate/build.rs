@@ -25,6 +25,10 @@ fn main() {
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
     }
-    let status = rustc.arg("-o").arg(library).status().expect("rustc can be run");
-    assert!(status.success(), "the launch gate does not compile");
+    rustc.arg("-o").arg(library);
+    // A preloaded libgcc_s would take the place of a newer one that the program brings along.
+    let mut standalone = Command::new(rustc.get_program());
+    standalone.args(rustc.get_args()).arg("-lstatic:-bundle=gcc_eh");
+    let compiles = |rustc: &mut Command| rustc.status().expect("rustc can be run").success();
+    assert!(compiles(&mut standalone) || compiles(&mut rustc), "the launch gate does not compile");
 }

@@ -245,6 +245,7 @@ impl Keeper<'_> {
         let mut command = Command::new(words.first().cloned().unwrap_or_default());
         command.args(words.iter().skip(1)).env(MARK_VARIABLE, &self.mark);
         command.env(TENANT_VARIABLE, &self.exec.ask.name).env(SOCKET_VARIABLE, self.seat.place().socket());
+        preload::disinherit(&mut command);
         command
     }
 

@@ -1,12 +1,13 @@
 //! Putting the gate where the dynamic loader can read it, and nobody else can change it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, process};
 
 use cotenant_gate::{GREETING_VARIABLE, LAYOUT, LIBRARY};
@@ -18,16 +19,46 @@ use crate::error::Doing;
 use crate::system::socket::{check_own, open_own};
 use crate::wire::{Request, VERSION};
 
+const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
+const SANITIZER_VARIABLE: &str = "ASAN_OPTIONS";
+/// Without this, a program built with AddressSanitizer refuses to start behind any preloaded library.
+const ANY_LINK_ORDER: &str = "verify_asan_link_order=0";
+
 /// The variables that put the gate in front of a command of the tenant `name`.
 pub fn environment(name: &str) -> Result<Vec<(&'static str, OsString)>, Error> {
-    let mut preload = OsString::from(install()?);
-    if let Some(others) = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
-        // A sanitizer's runtime must stay first.
-        preload = [others, preload].join(":".as_ref());
-    }
+    // A sanitizer's runtime must stay first.
+    let preload = list(other_libraries().into_iter().chain([install()?.into()]));
+    let sanitizer = list([ANY_LINK_ORDER.into()].into_iter().chain(env::var_os(SANITIZER_VARIABLE)));
     let greeting = Request::Gate { version: VERSION, layout: LAYOUT, name: name.to_owned() };
     let greeting = serde_json::to_string(&greeting).expect("messages have only string keys");
-    Ok(vec![("LD_PRELOAD", preload), (GREETING_VARIABLE, greeting.into())])
+    Ok(vec![
+        (PRELOAD_VARIABLE, preload),
+        (SANITIZER_VARIABLE, sanitizer),
+        (GREETING_VARIABLE, greeting.into()),
+    ])
+}
+
+/// Takes `command` out from behind the gate of a tenant that started this one.
+pub fn disinherit(command: &mut Command) {
+    if env::var_os(GREETING_VARIABLE).is_some() {
+        command.env_remove(GREETING_VARIABLE).env(PRELOAD_VARIABLE, list(other_libraries()));
+    }
+}
+
+/// What is preloaded already, but for the gate of any release.
+fn other_libraries() -> Vec<OsString> {
+    let is_gate = |path: &OsStr| {
+        let file = Path::new(path).file_name().and_then(OsStr::to_str);
+        let hash = file.and_then(|file| file.strip_prefix("gate-")?.strip_suffix(".so"));
+        hash.is_some_and(|hash| hash.len() == 16 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
+    };
+    let preload = env::var_os(PRELOAD_VARIABLE).unwrap_or_default();
+    let paths = preload.as_bytes().split(|byte| b" :".contains(byte)).map(OsStr::from_bytes);
+    paths.filter(|path| !path.is_empty() && !is_gate(path)).map(OsStr::to_owned).collect()
+}
+
+fn list(items: impl IntoIterator<Item = OsString>) -> OsString {
+    Vec::from_iter(items).join(":".as_ref())
 }
 
 fn install() -> Result<PathBuf, Error> {
