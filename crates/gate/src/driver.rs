@@ -1,11 +1,10 @@
-//! The calls that the gate makes to the program's own driver. None waits for the card.
+//! What the gate asks of the program's own driver.
 
 use std::ffi::{CStr, c_char};
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::lookup;
+use crate::calls;
 
 /// A `CUresult`.
 pub type Code = i32;
@@ -53,7 +52,7 @@ pub struct LaunchConfig {
 /// A `CUDA_KERNEL_NODE_PARAMS_v2`.
 #[derive(Default)]
 #[repr(C)]
-struct NodeParameters {
+pub struct NodeParameters {
     function: Handle,
     shape: Shape,
     arguments: [usize; 2],
@@ -67,21 +66,6 @@ pub struct Compiled {
     pub name: String,
     pub registers: i32,
     pub shared: i32,
-}
-
-/// Calls the driver's `name` with arguments of the types given, and is `NOT_FOUND` if it has none.
-macro_rules! call {
-    ($name:literal, $($argument:expr => $type:ty),*) => {{
-        static ADDRESS: OnceLock<Option<usize>> = OnceLock::new();
-        match *ADDRESS.get_or_init(|| lookup::next($name)) {
-            Some(address) => {
-                // SAFETY: the types are those in cuda.h, and pointers among them are references.
-                let function = unsafe { std::mem::transmute::<usize, extern "C" fn($($type),*) -> Code>(address) };
-                function($($argument),*)
-            }
-            None => NOT_FOUND,
-        }
-    }};
 }
 
 /// The name of `stream` that means the same to every entry point.
@@ -104,9 +88,7 @@ pub fn end_capture() {
 /// Whether a launch on `stream` would go into a graph, or be refused because of a capture.
 pub fn is_capturing(stream: Handle) -> bool {
     let mut status = 0;
-    CAPTURES.load(SeqCst) > 0
-        && (call!(c"cuStreamIsCapturing", stream => Handle, &mut status => &mut i32) != SUCCESS
-            || status != 0)
+    CAPTURES.load(SeqCst) > 0 && (calls::cuStreamIsCapturing(stream, &mut status) != SUCCESS || status != 0)
 }
 
 /// Runs `queries` so that they break no capture: by default, one query from any thread breaks them all.
@@ -115,7 +97,7 @@ pub fn beside_captures<T>(queries: impl FnOnce() -> T) -> T {
         return queries();
     }
     let mut mode = RELAXED_CAPTURE;
-    let mut exchange = || call!(c"cuThreadExchangeStreamCaptureMode", &mut mode => &mut i32);
+    let mut exchange = || calls::cuThreadExchangeStreamCaptureMode(&mut mode);
     exchange();
     let result = queries();
     exchange();
@@ -125,52 +107,51 @@ pub fn beside_captures<T>(queries: impl FnOnce() -> T) -> T {
 /// The context that work on `stream` runs in.
 pub fn context_of(stream: Handle) -> Handle {
     let mut context = 0;
-    call!(c"cuStreamGetCtx", stream => Handle, &mut context => &mut Handle);
+    calls::cuStreamGetCtx(stream, &mut context);
     context
 }
 
 pub fn current_context() -> Handle {
     let mut context = 0;
-    call!(c"cuCtxGetCurrent", &mut context => &mut Handle);
+    calls::cuCtxGetCurrent(&mut context);
     context
 }
 
 pub fn create_event(context: Handle, timed: bool) -> Option<Handle> {
     let (mut event, mut popped) = (0, 0);
     let is_foreign = context != current_context();
-    if is_foreign && call!(c"cuCtxPushCurrent_v2", context => Handle) != SUCCESS {
+    if is_foreign && calls::cuCtxPushCurrent_v2(context) != SUCCESS {
         return None;
     }
-    let code =
-        call!(c"cuEventCreate", &mut event => &mut Handle, if timed { 0 } else { UNTIMED_EVENT } => u32);
+    let code = calls::cuEventCreate(&mut event, if timed { 0 } else { UNTIMED_EVENT });
     if is_foreign {
-        call!(c"cuCtxPopCurrent_v2", &mut popped => &mut Handle);
+        calls::cuCtxPopCurrent_v2(&mut popped);
     }
     (code == SUCCESS).then_some(event)
 }
 
 pub fn destroy_event(event: Handle) {
-    call!(c"cuEventDestroy_v2", event => Handle);
+    calls::cuEventDestroy_v2(event);
 }
 
 pub fn record(event: Handle, stream: Handle) -> bool {
-    call!(c"cuEventRecord", event => Handle, stream => Handle) == SUCCESS
+    calls::cuEventRecord(event, stream) == SUCCESS
 }
 
 /// After a fault nothing is pending any more.
 pub fn is_pending(event: Handle) -> bool {
-    call!(c"cuEventQuery", event => Handle) == NOT_READY
+    calls::cuEventQuery(event) == NOT_READY
 }
 
 pub fn elapsed(start: Handle, end: Handle) -> Option<u64> {
     let mut millis = 0.0;
-    let code = call!(c"cuEventElapsedTime", &mut millis => &mut f32, start => Handle, end => Handle);
+    let code = calls::cuEventElapsedTime(&mut millis, start, end);
     (code == SUCCESS).then_some((f64::from(millis) * 1e6) as u64)
 }
 
 /// Calls `visit` with each kernel node of `graph`, and of the graphs within it.
 pub fn visit_kernels(graph: Handle, visit: &mut impl FnMut(Handle)) {
-    let list = |nodes, count: &mut usize| call!(c"cuGraphGetNodes", graph => Handle, nodes => *mut Handle, count => &mut usize);
+    let list = |nodes, count: &mut usize| calls::cuGraphGetNodes(graph, nodes, count);
     let mut count = 0;
     list(std::ptr::null_mut(), &mut count);
     let mut nodes = vec![0; count];
@@ -179,12 +160,10 @@ pub fn visit_kernels(graph: Handle, visit: &mut impl FnMut(Handle)) {
     }
     for node in nodes.into_iter().filter(|&node| node != 0) {
         let (mut kind, mut child) = (-1, 0);
-        call!(c"cuGraphNodeGetType", node => Handle, &mut kind => &mut i32);
+        calls::cuGraphNodeGetType(node, &mut kind);
         if kind == KERNEL_NODE {
             visit(node);
-        } else if kind == GRAPH_NODE
-            && call!(c"cuGraphChildGraphNodeGetGraph", node => Handle, &mut child => &mut Handle) == SUCCESS
-        {
+        } else if kind == GRAPH_NODE && calls::cuGraphChildGraphNodeGetGraph(node, &mut child) == SUCCESS {
             visit_kernels(child, visit);
         }
     }
@@ -193,7 +172,7 @@ pub fn visit_kernels(graph: Handle, visit: &mut impl FnMut(Handle)) {
 /// What a kernel node launches.
 pub fn kernel_of(node: Handle) -> (Handle, Shape) {
     let mut found = NodeParameters::default();
-    call!(c"cuGraphKernelNodeGetParams_v2", node => Handle, &mut found => &mut NodeParameters);
+    calls::cuGraphKernelNodeGetParams_v2(node, &mut found);
     (if found.function == 0 { found.kernel } else { found.function }, found.shape)
 }
 
@@ -203,14 +182,14 @@ pub fn describe(function: Handle) -> Compiled {
     if function == 0 {
         return Compiled::default();
     }
-    let is_kernel = call!(c"cuFuncGetName", &mut name => &mut *const c_char, function => Handle) != SUCCESS
-        && call!(c"cuKernelGetName", &mut name => &mut *const c_char, function => Handle) == SUCCESS;
+    let is_kernel = calls::cuFuncGetName(&mut name, function) != SUCCESS
+        && calls::cuKernelGetName(&mut name, function) == SUCCESS;
     let attribute = |which| {
         let mut value = 0;
         if is_kernel {
-            call!(c"cuKernelGetAttribute", &mut value => &mut i32, which => i32, function => Handle, device() => i32);
+            calls::cuKernelGetAttribute(&mut value, which, function, device());
         } else {
-            call!(c"cuFuncGetAttribute", &mut value => &mut i32, which => i32, function => Handle);
+            calls::cuFuncGetAttribute(&mut value, which, function);
         }
         value
     };
@@ -222,8 +201,8 @@ pub fn describe(function: Handle) -> Compiled {
 /// Uses the program's C++ library, if it has one.
 fn demangled(name: &CStr) -> String {
     type Demangle = unsafe extern "C" fn(*const c_char, usize, usize, &mut i32) -> *mut c_char;
-    let demangle = lookup::loaded(c"libstdc++.so.6", c"__cxa_demangle");
-    if let Some(address) = demangle.filter(|_| name.to_bytes().starts_with(b"_Z")) {
+    let address = calls::DEMANGLE.load(Relaxed);
+    if address != 0 && name.to_bytes().starts_with(b"_Z") {
         // SAFETY: that is its type in the C++ ABI, and it returns null or a string from `malloc`.
         unsafe {
             let plain = std::mem::transmute::<usize, Demangle>(address)(name.as_ptr(), 0, 0, &mut 0);
@@ -239,14 +218,14 @@ fn demangled(name: &CStr) -> String {
 
 fn device() -> i32 {
     let mut device = 0;
-    call!(c"cuCtxGetDevice", &mut device => &mut i32);
+    calls::cuCtxGetDevice(&mut device);
     device
 }
 
 /// The name and the SMs of the current context's card.
 pub fn card() -> (String, i32) {
     let (mut name, mut sms) = ([0; 256], 0);
-    call!(c"cuDeviceGetName", &mut name => &mut [u8; 256], 255 => i32, device() => i32);
-    call!(c"cuDeviceGetAttribute", &mut sms => &mut i32, SM_COUNT => i32, device() => i32);
+    calls::cuDeviceGetName(&mut name, 255, device());
+    calls::cuDeviceGetAttribute(&mut sms, SM_COUNT, device());
     (CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(), sms)
 }

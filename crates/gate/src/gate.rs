@@ -13,7 +13,7 @@ use crate::jobs::Jobs;
 use crate::link::Link;
 use crate::page::{NEVER, Page};
 use crate::recorder::Recorder;
-use crate::{MICROSECOND, MILLISECOND, os, turn, watcher};
+use crate::{MICROSECOND, MILLISECOND, calls, os, turn, watcher};
 
 /// How long the program's first call waits for the daemon's page.
 const FIRST_CONTACT: u64 = 200 * MILLISECOND;
@@ -185,6 +185,7 @@ impl Gate {
 
     /// Holds a launch until its turn, and counts it as in flight; nothing if there is nobody to meter it for.
     fn admit(&self, page: &Page, launch: &Launch) -> Option<Admission> {
+        calls::look_up();
         let (stream, mut state, mut now) = (Stream::of(launch.stream), self.lock(), os::now());
         if state.is_shut || !(self.records || page.orders.is_fresh(now)) {
             return None;
@@ -261,11 +262,13 @@ impl Gate {
     }
 
     pub fn instantiated(&self, executable: Handle, source: Handle) {
+        calls::look_up();
         self.graphs.add(executable, source, self.records);
     }
 
     /// Under the lock, so that no query is under way that does not know of the capture.
     pub fn begin_capture(&self) {
+        calls::look_up();
         let _state = self.lock();
         driver::begin_capture();
     }
@@ -322,6 +325,9 @@ extern "C" fn shut() {
     while os::now() - began < FIRST_CONTACT {
         if let Ok(mut state) = gate.state.try_lock() {
             if !std::mem::replace(&mut state.is_shut, true) {
+                if gate.records {
+                    state.poll(gate.link.page(), os::now());
+                }
                 let ended = state.worked;
                 state.jobs.close(gate.link.page(), ended);
                 state.recorder.iter_mut().for_each(Recorder::flush);

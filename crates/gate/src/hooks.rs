@@ -18,6 +18,7 @@ const PER_THREAD_FLAG: u64 = 2;
 pub struct Family {
     /// Without the suffixes for versions and streams.
     pub names: &'static [&'static str],
+    pub exports: &'static [&'static str],
     pub slots: Slots,
     pub hook: fn(usize) -> *mut c_void,
 }
@@ -32,13 +33,14 @@ macro_rules! family {
         mod $module {
             use super::*;
 
-            family!(@hooks $names, $arguments, |$entry, $call| $body);
+            pub static FAMILY: Family =
+                Family { names: &$names, exports: &[$(stringify!($export)),*], slots: Slots::new(), hook };
+
+            family!(@hooks $arguments, |$entry, $call| $body);
             $(family!(@export $export, $arguments);)*
         }
     };
-    (@hooks $names:expr, ($($argument:ident: $type:ty),*), |$entry:pat_param, $call:ident| $body:expr) => {
-        pub static FAMILY: Family = Family { names: &$names, slots: Slots::new(), hook };
-
+    (@hooks ($($argument:ident: $type:ty),*), |$entry:pat_param, $call:ident| $body:expr) => {
         #[allow(clippy::too_many_arguments, reason = "they are the driver's")]
         unsafe fn run(entry: Entry, $($argument: $type),*) -> Code {
             // SAFETY: the address is the driver's for a call of this family, and the arguments are its caller's.
@@ -88,7 +90,10 @@ fn linked(known: &AtomicUsize, name: &'static str) -> Option<Entry> {
     if known.load(Relaxed) == 0 {
         known.store(lookup::next(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)?, Relaxed);
     }
-    Some(Entry { address: known.load(Relaxed), per_thread: name.ends_with("_ptsz\0") })
+    Some(Entry {
+        address: known.load(Relaxed),
+        per_thread: lookup::is_per_thread(&name.as_bytes()[..name.len() - 1]),
+    })
 }
 
 fn launch(entry: Entry, stream: Handle, work: Work, call: impl FnOnce() -> Code) -> Code {
@@ -224,10 +229,11 @@ family!(
 
 family!(
     end_context,
-    ["cuCtxDestroy", "cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset", "cuGreenCtxDestroy"],
+    ["cuCtxDestroy", "cuCtxDetach", "cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset", "cuGreenCtxDestroy"],
     [
         cuCtxDestroy,
         cuCtxDestroy_v2,
+        cuCtxDetach,
         cuDevicePrimaryCtxRelease,
         cuDevicePrimaryCtxRelease_v2,
         cuDevicePrimaryCtxReset,

@@ -9,6 +9,7 @@
 #![cfg_attr(not(preloaded), allow(dead_code, reason = "only the preloaded library reaches the hooks"))]
 
 mod backlog;
+mod calls;
 mod costs;
 mod driver;
 mod gate;

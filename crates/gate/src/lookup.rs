@@ -50,9 +50,15 @@ impl Slots {
 /// What to hand out in place of the driver's `found`, which was asked for as `name`.
 pub fn substitute(name: &CStr, found: *mut c_void, per_thread: bool) -> *mut c_void {
     let Some(family) = family(name).filter(|_| !found.is_null()) else { return found };
-    let entry =
-        Entry { address: found as usize, per_thread: per_thread || name.to_bytes().ends_with(b"_ptsz") };
+    // A call that takes no stream needs only one slot, however it is asked for.
+    let per_thread = per_thread && family.exports.iter().any(|export| is_per_thread(export.as_bytes()));
+    let entry = Entry { address: found as usize, per_thread: per_thread || is_per_thread(name.to_bytes()) };
     family.slots.claim(entry).map_or(found, |slot| (family.hook)(slot))
+}
+
+#[inline]
+pub fn is_per_thread(name: &[u8]) -> bool {
+    name.ends_with(b"_ptsz") || name.ends_with(b"_ptds")
 }
 
 fn family(name: &CStr) -> Option<&'static Family> {
@@ -108,10 +114,11 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: `dlsym` is given a string.
     let hooked =
         (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }).filter(|name| family(name).is_some());
+    let is_global = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
     match hooked {
         // These two search the gate too, and find its exports; but with no driver there is nothing to find.
-        Some(name) if handle == RTLD_DEFAULT && next(name).is_none() => find_beyond_gate,
-        Some(_) if handle != RTLD_DEFAULT && handle != RTLD_NEXT => find_hook,
+        Some(name) if is_global && next(name).is_none() => find_beyond_gate,
+        Some(_) if !is_global => find_hook,
         _ => real_dlsym(),
     }
 }
@@ -176,5 +183,18 @@ mod tests {
         assert_eq!(hook(c"cuGraphLaunch", 0x1000), legacy);
         assert_eq!(hook(c"cuGraphLaunch", 0), 0);
         assert_eq!(hook(c"cuGraphLaunchLater", 0x3000), 0x3000);
+    }
+
+    #[test]
+    fn there_is_a_hook_for_every_version_however_it_is_asked_for() {
+        let family = family(c"cuCtxDestroy").unwrap();
+        for (address, export) in (0x1000..).zip(family.exports) {
+            let (name, found) =
+                (std::ffi::CString::new(*export).unwrap(), ptr::without_provenance_mut(address));
+            assert!(
+                [false, true].iter().all(|&per_thread| substitute(&name, found, per_thread) != found),
+                "{export}"
+            );
+        }
     }
 }

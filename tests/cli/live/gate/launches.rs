@@ -49,7 +49,8 @@ fn a_capture_is_left_alone_and_its_graph_counts_its_kernels() {
 #[test]
 fn threads_forks_resets_and_kernels_that_wait_for_later_ones_all_finish() {
     let (rig, _idle) = contended();
-    let cases = [("threads=4", 120), ("act=fork", 33), ("act=reset", 30), ("act=spin", 48)];
+    let cases =
+        [("threads=4", 120), ("act=fork", 33), ("act=reset", 30), ("act=detach", 30), ("act=spin", 48)];
     for (index, (arguments, launches)) in cases.into_iter().enumerate() {
         let name = format!("case{index}");
         let (mut program, _) = rig.launcher(&name, "", &format!("jobs=3 {arguments}"));
@@ -57,6 +58,29 @@ fn threads_forks_resets_and_kernels_that_wait_for_later_ones_all_finish() {
         rig.await_gate(&name, |gate| gate.processes == 1 && gate.launches == launches);
         program.finish();
     }
+}
+
+#[test]
+fn a_library_can_launch_while_it_is_being_loaded() {
+    let rig = Rig::new("");
+    let (mut program, _) = rig.launcher("host", "--deadline 1s", "jobs=1 kernels=0 act=plug");
+    program.await_text("finished");
+    assert_eq!(rig.gate("host").launches, 3);
+}
+
+#[test]
+fn a_tenant_started_by_a_tenant_has_its_own_gate_or_none() {
+    let rig = Rig::new("");
+    let inner = |options| {
+        let show = "sh -c 'echo $LD_PRELOAD $COTENANT_GATE'";
+        let cotenant = env!("CARGO_BIN_EXE_cotenant");
+        let mut outer = rig.cotenant(&format!("exec -- '{cotenant}' exec --name inner {options} -- {show}"));
+        Outcome::of(outer.env("LD_PRELOAD", "libm.so.6")).exits(0).stdout
+    };
+    assert_eq!(inner("--no-gate"), "libm.so.6\n");
+    let gated = inner("");
+    assert!(gated.starts_with("libm.so.6:/") && gated.contains("\"inner\""), "{gated}");
+    assert_eq!(gated.matches("/gate-").count(), 1, "{gated}");
 }
 
 #[test]
@@ -77,6 +101,21 @@ fn a_program_without_cuda_is_unaffected() {
     assert_eq!(gated, plain.replace("false", "true"));
     let shell = rig.run("exec --period 10ms -- sh -c 'echo $(echo a | tr a b); exit 7'").exits(7);
     assert_eq!((shell.stdout.as_str(), shell.stderr.as_str()), ("b\n", ""));
+}
+
+#[test]
+#[ignore = "needs a C compiler with AddressSanitizer"]
+fn sanitized_and_static_programs_run_and_get_no_library_but_the_gate() {
+    let rig = Rig::new("");
+    rig.sandbox.write("plain.c", "int main(void) { return 7; }");
+    for option in ["-fsanitize=address", "-static"] {
+        let mut compiler = std::process::Command::new("cc");
+        Outcome::of(compiler.args([option, "plain.c", "-o", "plain"]).current_dir(rig.sandbox.path("")))
+            .exits(0);
+        rig.run("exec --period 10ms -- ./plain").exits(7);
+    }
+    let maps = rig.run("exec -- cat /proc/self/maps").exits(0).stdout;
+    assert!(maps.contains("/gate-") && !maps.contains("libgcc_s"), "{maps}");
 }
 
 #[test]

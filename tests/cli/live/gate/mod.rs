@@ -26,6 +26,7 @@ static STUBS: LazyLock<String> = LazyLock::new(|| {
     let builds = [
         ("driver.rs", "--crate-type=cdylib -Clink-arg=-Wl,-Bsymbolic,-soname,libcuda.so.1 -o libcuda.so"),
         ("launcher.rs", "-L. -o launcher"),
+        ("plugin.rs", "--crate-type=cdylib -L. -o libplugin.so"),
         ("bystander.rs", "--crate-type=cdylib --cfg=library -o libbystander.so"),
         ("bystander.rs", "-L. -o bystander"),
     ];
@@ -37,7 +38,7 @@ static STUBS: LazyLock<String> = LazyLock::new(|| {
     std::fs::copy(draft.path().join("libcuda.so"), draft.path().join("libcuda.so.1")).unwrap();
     std::fs::create_dir_all(&folder).unwrap();
     // One at a time, since another test process may be using them.
-    for name in ["libcuda.so.1", "launcher", "libbystander.so", "bystander"] {
+    for name in ["libcuda.so.1", "launcher", "libplugin.so", "libbystander.so", "bystander"] {
         std::fs::rename(draft.path().join(name), folder.join(name)).unwrap();
     }
     folder.to_str().unwrap().to_owned()

@@ -27,6 +27,11 @@ fn a_graph_is_recorded_as_its_kernels() {
 }
 
 #[test]
+fn a_kernel_that_ends_just_before_the_exit_is_recorded() {
+    assert_eq!(record(&Rig::idle(), "jobs=1 kernels=1 kernel=200 act=exit").0, 1);
+}
+
+#[test]
 fn a_program_that_launches_nothing_leaves_the_old_file() {
     let rig = Rig::idle();
     rig.sandbox.write("job.ron", "old");

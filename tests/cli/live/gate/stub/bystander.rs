@@ -30,7 +30,7 @@ fn main() {
     assert!(getppid() < -1);
     let program = dlopen(std::ptr::null(), 1);
     for (handle, name) in
-        [(0, c"cuLaunchKernel"), (program, c"cuInit"), (0, c"nothing"), (RTLD_NEXT, c"nothing")]
+        [(0, c"cuLaunchKernel"), (program, c"cuInit"), (RTLD_NEXT, c"cuInit"), (0, c"nothing"), (RTLD_NEXT, c"nothing")]
     {
         assert_eq!(dlsym(handle, name.as_ptr()), 0);
         assert!(unsafe { CStr::from_ptr(dlerror()) }.to_string_lossy().contains(&*name.to_string_lossy()));

@@ -88,6 +88,10 @@ fn launch(micros: usize, stream: (usize, usize)) -> i32 {
     if start - now < 100 * QUEUE { wait(start - QUEUE) } else { 0 }
 }
 
+fn free(stream: usize) -> u64 {
+    card().streams.get(&key(stream, false)).map_or(0, |free| *free)
+}
+
 fn wait(until: u64) -> i32 {
     std::thread::sleep(Duration::from_nanos(until.saturating_sub(now())));
     0
@@ -161,6 +165,8 @@ functions! {
     cuCtxGetCurrent(context: &mut usize) { set(context, 1) }
     cuStreamGetCtx(stream: usize, context: &mut usize) { set(context, 1) }
     cuDevicePrimaryCtxReset_v2(device: i32) { set(&mut card().events, BTreeMap::new()) }
+    cuCtxDetach(context: usize) { set(&mut card().events, BTreeMap::new()) }
+    cuStreamQuery(stream: usize) { if free(stream) > now() { NOT_READY } else { 0 } }
     cuCtxSynchronize() {
         let free = card().streams.values().copied().max();
         wait(free.unwrap_or(0))

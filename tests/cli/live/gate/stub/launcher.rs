@@ -7,7 +7,7 @@
 //! | `period=MS` | between jobs; none by default |
 //! | `threads=N` | each works by itself, on a stream of its own |
 //! | `pause=MS` | it declares its jobs, and idles for so long in the middle of each |
-//! | `act=A` | `fork`, `reset` or `spin`: what it does after each job |
+//! | `act=A` | `fork`, `reset`, `detach`, `plug`, `spin` or `exit`: what it does after each job |
 
 use std::ffi::{CStr, c_char};
 use std::mem::transmute;
@@ -53,6 +53,8 @@ unsafe extern "C" {
     safe fn cuStreamEndCapture(stream: usize, graph: &mut usize) -> i32;
     safe fn cuGraphInstantiateWithFlags(executable: &mut usize, graph: usize, flags: u64) -> i32;
     safe fn cuGraphLaunch(executable: usize, stream: usize) -> i32;
+    safe fn cuStreamQuery(stream: usize) -> i32;
+    safe fn cuCtxDetach(context: usize) -> i32;
     safe fn cuCtxSynchronize() -> i32;
     safe fn cuDevicePrimaryCtxReset_v2(device: i32) -> i32;
 }
@@ -147,6 +149,13 @@ fn act(launch_one: &dyn Fn() -> i32) {
             assert!(wait(&mut status) > 0 && status == 0);
         }
         "reset" => assert_eq!(cuDevicePrimaryCtxReset_v2(0), 0),
+        // It waits in a way that the gate cannot see.
+        "exit" => {
+            while cuStreamQuery(0) != 0 {}
+            std::process::exit(0)
+        }
+        "detach" => assert_eq!(cuCtxDetach(1), 0),
+        "plug" => assert_ne!(dlopen(c"libplugin.so".as_ptr(), 1), 0),
         // The kernel on stream 5 ends the first, though it is launched behind much that cannot move.
         "spin" => {
             assert_eq!(launch(cuLaunchKernel, 999_999_999, 0), 0);

@@ -1,0 +1,77 @@
+//! The driver's calls that the gate makes for itself, as cuda.h declares them. None waits for the card.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use crate::driver::{Code, Handle, NOT_FOUND, NodeParameters};
+use crate::lookup;
+
+static LOOKED_UP: AtomicBool = AtomicBool::new(false);
+/// The C++ library's `__cxa_demangle`, if the program has that library.
+pub static DEMANGLE: AtomicUsize = AtomicUsize::new(0);
+
+/// Finds every call; until then each is `NOT_FOUND`.
+///
+/// This takes the loader's lock, under which a library's constructor can launch. So it must come before the
+/// gate's own lock is taken, and it waits for no other thread that is doing the same.
+#[inline]
+pub fn look_up() {
+    if !LOOKED_UP.load(Acquire) {
+        find_all();
+        DEMANGLE.store(lookup::loaded(c"libstdc++.so.6", c"__cxa_demangle").unwrap_or(0), Relaxed);
+        LOOKED_UP.store(true, Release);
+    }
+}
+
+macro_rules! calls {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+        #[allow(non_upper_case_globals, reason = "they are the driver's names")]
+        mod address {
+            $(pub static $name: super::AtomicUsize = super::AtomicUsize::new(0);)*
+        }
+
+        #[cold]
+        fn find_all() {
+            $(
+                let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes());
+                address::$name.store(name.ok().and_then(lookup::next).unwrap_or(0), Relaxed);
+            )*
+        }
+
+        $(
+            #[allow(non_snake_case, reason = "it is the driver's name")]
+            pub fn $name($($argument: $type),*) -> Code {
+                type Call = Option<extern "C" fn($($type),*) -> Code>;
+                // SAFETY: the address is zero, or the driver's for a call of this type.
+                let call = unsafe { std::mem::transmute::<usize, Call>(address::$name.load(Relaxed)) };
+                call.map_or(NOT_FOUND, |call| call($($argument),*))
+            }
+        )*
+    };
+}
+
+calls! {
+    cuCtxGetCurrent(context: &mut Handle);
+    cuCtxGetDevice(device: &mut i32);
+    cuCtxPopCurrent_v2(context: &mut Handle);
+    cuCtxPushCurrent_v2(context: Handle);
+    cuDeviceGetAttribute(value: &mut i32, which: i32, device: i32);
+    cuDeviceGetName(name: &mut [u8; 256], size: i32, device: i32);
+    cuEventCreate(event: &mut Handle, flags: u32);
+    cuEventDestroy_v2(event: Handle);
+    cuEventElapsedTime(millis: &mut f32, start: Handle, end: Handle);
+    cuEventQuery(event: Handle);
+    cuEventRecord(event: Handle, stream: Handle);
+    cuFuncGetAttribute(value: &mut i32, which: i32, function: Handle);
+    cuFuncGetName(name: &mut *const c_char, function: Handle);
+    cuGraphChildGraphNodeGetGraph(node: Handle, graph: &mut Handle);
+    cuGraphGetNodes(graph: Handle, nodes: *mut Handle, count: &mut usize);
+    cuGraphKernelNodeGetParams_v2(node: Handle, found: &mut NodeParameters);
+    cuGraphNodeGetType(node: Handle, kind: &mut i32);
+    cuKernelGetAttribute(value: &mut i32, which: i32, kernel: Handle, device: i32);
+    cuKernelGetName(name: &mut *const c_char, kernel: Handle);
+    cuStreamGetCtx(stream: Handle, context: &mut Handle);
+    cuStreamIsCapturing(stream: Handle, status: &mut i32);
+    cuThreadExchangeStreamCaptureMode(mode: &mut i32);
+}
