@@ -13,6 +13,9 @@ use crate::{MICROSECOND, os};
 /// An event follows this much work, or this many launches. Each costs the host and the card about 2 us.
 const MARK_AFTER: u64 = 400 * MICROSECOND;
 const MARK_AFTER_LAUNCHES: u32 = 96;
+/// The same for short kernels while no grant depends on the projection.
+const LOOSE_MARK_AFTER: u64 = 2_000 * MICROSECOND;
+const LOOSE_MARK_AFTER_LAUNCHES: u32 = 512;
 const IDLE_TRACKS: usize = 16;
 
 /// Tells apart the streams that share a handle: the default ones of each context and thread.
@@ -25,11 +28,14 @@ pub struct Stream {
 
 impl Stream {
     pub fn of(handle: Handle) -> Self {
-        let thread = if handle == PER_THREAD_STREAM { os::pthread_self() } else { 0 };
         let context =
             if handle <= PER_THREAD_STREAM { driver::current_context() } else { driver::context_of(handle) };
-        Self { handle, context, thread }
+        Self { handle, context, thread: owner(handle) }
     }
+}
+
+fn owner(stream: Handle) -> usize {
+    if stream == PER_THREAD_STREAM { os::pthread_self() } else { 0 }
 }
 
 #[derive(Debug)]
@@ -71,6 +77,16 @@ struct Track {
 }
 
 impl Track {
+    /// Whether the calling thread could mean it by `stream`. Only the driver knows the context.
+    fn may_be(&self, stream: Handle) -> bool {
+        self.stream.handle == stream && self.stream.thread == owner(stream)
+    }
+
+    fn add(&mut self, cost: u64, now: u64) {
+        self.free = self.free.max(now) + cost;
+        self.unmarked = (self.unmarked.0 + cost, self.unmarked.1 + 1);
+    }
+
     /// The first mark turns out to be passed at `actual`, and everything behind it moves along.
     fn correct(&mut self, actual: u64) {
         let Some(due) = self.marks.front().map(|mark| mark.due) else { return };
@@ -109,9 +125,29 @@ impl Backlog {
     /// Counts a launch, and says whether a [`mark`](Self::mark) should follow it.
     pub fn add(&mut self, stream: Stream, cost: u64, now: u64) -> bool {
         let track = self.track(stream, now);
-        track.free = track.free.max(now) + cost;
-        track.unmarked = (track.unmarked.0 + cost, track.unmarked.1 + 1);
+        track.add(cost, now);
         track.unmarked.0 >= MARK_AFTER || track.unmarked.1 >= MARK_AFTER_LAUNCHES
+    }
+
+    /// Counts a short launch without asking the driver anything, unless a mark is overdue; says whether it did.
+    #[inline]
+    pub fn add_loosely(&mut self, stream: Handle, cost: u64, now: u64) -> bool {
+        let has_room = |track: &&mut Track| {
+            cost < MARK_AFTER
+                && track.unmarked.0 < LOOSE_MARK_AFTER
+                && track.unmarked.1 < LOOSE_MARK_AFTER_LAUNCHES
+        };
+        let track = self.tracks.iter_mut().find(|track| track.may_be(stream)).filter(has_room);
+        track.map(|track| track.add(cost, now)).is_some()
+    }
+
+    /// The program has seen the work on `stream`, or on all of them, end by `now`.
+    pub fn settle(&mut self, stream: Option<Handle>, now: u64) {
+        let has_ended =
+            |track: &&mut Track| track.marks.is_empty() && stream.is_none_or(|stream| track.may_be(stream));
+        for track in self.tracks.iter_mut().filter(has_ended) {
+            (track.free, track.unmarked) = (track.free.min(now), (0, 0));
+        }
     }
 
     /// Records an event on a stream that the calling thread is launching on.

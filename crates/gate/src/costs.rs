@@ -1,6 +1,6 @@
 //! How long each launch should take, learned by timing some of them.
 
-use std::collections::BTreeMap;
+use std::hash::{BuildHasherDefault, Hasher};
 
 use crate::driver::{Handle, Shape};
 use crate::{MICROSECOND, MILLISECOND};
@@ -19,7 +19,7 @@ const DOUBTFUL: u64 = 2 * MILLISECOND;
 const MOST_KEYS: usize = 1 << 16;
 
 /// Launches that should take equally long.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key(u64);
 
 impl Key {
@@ -28,16 +28,33 @@ impl Key {
     pub fn kernel(function: Handle, shape: &Shape, previous: Handle) -> Self {
         let threads = shape.threads();
         let dropped = (u64::BITS - threads.leading_zeros()).saturating_sub(4);
-        let words = [function as u64, threads >> dropped << dropped, previous as u64];
+        Self::of([function as u64, threads >> dropped << dropped, previous as u64])
+    }
+
+    pub fn graph(serial: u64) -> Self {
+        Self::of([serial, 0, 0])
+    }
+
+    fn of(words: [u64; 3]) -> Self {
         Self(
             words
                 .into_iter()
                 .fold(0, |hash, word| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)),
         )
     }
+}
 
-    pub fn graph(serial: u64) -> Self {
-        Self(serial)
+/// A key is a hash already.
+#[derive(Default)]
+struct Verbatim(u64);
+
+impl Hasher for Verbatim {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.try_into().map_or(0, u64::from_ne_bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
     }
 }
 
@@ -75,7 +92,8 @@ impl History {
 }
 
 #[derive(Debug, Default)]
-pub struct Costs(BTreeMap<Key, History>);
+#[allow(clippy::disallowed_types, reason = "it is never iterated")]
+pub struct Costs(std::collections::HashMap<Key, History, BuildHasherDefault<Verbatim>>);
 
 impl Costs {
     /// The estimate for a launch that is about to be made.
@@ -91,6 +109,16 @@ impl Costs {
             left => left - 1,
         };
         Estimate { cost, samples: history.samples, wants_timing }
+    }
+
+    /// As [`launching`](Self::launching), for a launch that need not be timed and whose cost `takes` accepts. Any
+    /// other changes nothing.
+    #[inline]
+    pub fn launching_untimed(&mut self, key: Key, takes: impl FnOnce(u64) -> bool) -> Option<u64> {
+        let history = self.0.get_mut(&key).filter(|history| history.untimed > 0)?;
+        let cost = Some(history.cost()).filter(|&cost| takes(cost))?;
+        history.untimed -= 1;
+        Some(cost)
     }
 
     pub fn learn(&mut self, key: Key, took: u64) {

@@ -38,7 +38,9 @@ pub struct Shape {
 
 impl Shape {
     pub fn threads(&self) -> u64 {
-        self.grid.iter().chain(&self.block).fold(1, |product, &side| product.saturating_mul(side.into()))
+        // The driver refuses any sides whose product wraps.
+        let volume = |sides: [u32; 3]| sides.into_iter().map(u64::from).fold(1, u64::wrapping_mul);
+        volume(self.grid).saturating_mul(volume(self.block))
     }
 }
 
@@ -86,6 +88,7 @@ pub fn end_capture() {
 }
 
 /// Whether a launch on `stream` would go into a graph, or be refused because of a capture.
+#[inline]
 pub fn is_capturing(stream: Handle) -> bool {
     let mut status = 0;
     CAPTURES.load(SeqCst) > 0 && (calls::cuStreamIsCapturing(stream, &mut status) != SUCCESS || status != 0)

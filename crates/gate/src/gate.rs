@@ -5,14 +5,13 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::backlog::{Backlog, Stream, Timing};
-use crate::costs::{Costs, Estimate, Key};
+use crate::backlog::{Stream, Timing};
 use crate::driver::{self, Code, Handle, SUCCESS, Shape};
 use crate::graphs::{Graph, Graphs};
-use crate::jobs::Jobs;
 use crate::link::Link;
 use crate::page::{NEVER, Page};
 use crate::recorder::Recorder;
+use crate::state::State;
 use crate::{MICROSECOND, MILLISECOND, calls, os, turn, watcher};
 
 /// How long the program's first call waits for the daemon's page.
@@ -54,72 +53,9 @@ pub struct Gate {
     state: Mutex<State>,
 }
 
-/// Never locked during a launch, which can wait for another thread's.
-#[derive(Default)]
-pub struct State {
-    pub costs: Costs,
-    pub backlog: Backlog,
-    pub jobs: Jobs,
-    pub recorder: Option<Recorder>,
-    /// Launch calls under way, and those among them that are held.
-    pub calls: u32,
-    pub held: u32,
-    /// When the program was last seen at work on the card.
-    pub worked: u64,
-    /// When the watcher will wake by itself.
-    pub next_look: u64,
-    /// Whether the driver may no longer be called, or nothing would see work end.
-    pub is_shut: bool,
-    previous: Handle,
-}
-
-impl State {
-    /// Catches up with the card.
-    pub fn poll(&mut self, page: &Page, now: u64) {
-        let Self { backlog, costs, recorder, .. } = self;
-        let moved = driver::beside_captures(|| {
-            backlog.poll(now, |key, call, took| {
-                costs.learn(key, took);
-                if let Some((recorder, call)) = recorder.as_mut().zip(call) {
-                    recorder.launched(call, took);
-                }
-            })
-        });
-        if moved {
-            page.reports.active.store(now, Relaxed);
-        }
-        page.reports
-            .backlog
-            .store(if backlog.drained(now).is_some() { 0 } else { backlog.end(now) }, Relaxed);
-    }
-
-    fn key(&mut self, work: &Work) -> Key {
-        match work {
-            Work::Kernel(function, shape) => {
-                Key::kernel(*function, shape, std::mem::replace(&mut self.previous, *function))
-            }
-            Work::Graph(graph) => Key::graph(graph.serial),
-        }
-    }
-
-    fn start_timing(
-        &mut self,
-        launch: &Launch,
-        stream: Stream,
-        key: Key,
-        estimate: Estimate,
-    ) -> Option<Timing> {
-        let call = self.recorder.as_mut().and_then(|recorder| recorder.note(launch));
-        let (start, is_first) = (self.backlog.record(stream, true)?, estimate.samples == 0);
-        // Once it has been uploaded, a graph starts to run long before its launch call returns.
-        let starts_early = matches!(launch.work, Work::Graph(_)) && !is_first;
-        let free = if starts_early { NEVER } else { self.backlog.free(stream, os::now()) };
-        Some(Timing { start, key, is_first, free, call })
-    }
-}
-
 impl Gate {
     /// Made at the program's first use of the driver: until then the gate has no thread, file or socket.
+    #[inline]
     pub fn get() -> &'static Self {
         Self::current().unwrap_or_else(Self::start)
     }
@@ -139,7 +75,7 @@ impl Gate {
             alarm: AtomicU32::new(0),
             dialled: AtomicU32::new(0),
             records: recorder.is_some(),
-            state: Mutex::new(State { recorder, ..State::default() }),
+            state: Mutex::new(State::new(recorder)),
         }));
         if GATE.compare_exchange(ptr::null_mut(), ptr::from_ref(gate).cast_mut(), AcqRel, Acquire).is_err() {
             return Self::get();
@@ -164,23 +100,38 @@ impl Gate {
         self.records || page.orders.metered.load(Relaxed) != 0
     }
 
-    #[inline]
+    /// Whether jobs are timed only to be reported, so that nothing is worth the program's time to learn sooner.
+    pub fn is_alone(&self, page: &Page) -> bool {
+        !self.records && page.orders.alone.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
     pub fn launch(&self, launch: Launch, call: impl FnOnce() -> Code) -> Code {
         if driver::is_capturing(launch.stream) {
             return call();
         }
         let page = self.link.page();
-        let admission = if self.meters(page) { self.admit(page, &launch) } else { None };
+        let admission =
+            if self.meters(page) && !self.coasts(page, &launch) { self.admit(page, &launch) } else { None };
         let code = call();
         if let Some(admission) = admission {
             self.launched(page, admission, code);
         }
-        if code == SUCCESS {
-            let kernels = if let Work::Graph(graph) = &launch.work { graph.kernels } else { 1 };
-            page.reports.launches.fetch_add(1, Relaxed);
-            page.reports.kernels.fetch_add(kernels, Relaxed);
+        match &launch.work {
+            _ if code != SUCCESS => {}
+            Work::Kernel(..) => _ = page.reports.kernels.fetch_add(1, Relaxed),
+            Work::Graph(graph) => {
+                page.reports.graphs.fetch_add(1, Relaxed);
+                page.reports.graph_kernels.fetch_add(graph.kernels, Relaxed);
+            }
         }
         code
+    }
+
+    #[inline(never)]
+    fn coasts(&self, page: &Page, launch: &Launch) -> bool {
+        let Work::Kernel(function, shape) = &launch.work else { return false };
+        self.is_alone(page) && self.lock().coast(page, launch.stream, *function, shape, os::now())
     }
 
     /// Holds a launch until its turn, and counts it as in flight; nothing if there is nobody to meter it for.
@@ -192,8 +143,11 @@ impl Gate {
         }
         let key = state.key(&launch.work);
         let mut estimate = state.costs.launching(key);
-        if estimate.samples > 1 && estimate.cost > page.reports.longest.load(Relaxed) {
-            page.reports.longest.store(estimate.cost, Relaxed);
+        if estimate.samples > 1 {
+            page.reports.note_length(estimate.cost);
+        }
+        if self.is_alone(page) {
+            state.catch_up(page, now);
         }
         let State { jobs, backlog, worked, .. } = &mut *state;
         let mut begins_job = jobs.launching(page, now, || backlog.drained(now).map(|at| at.max(*worked)));
@@ -223,39 +177,55 @@ impl Gate {
             }
             state.poll(page, now);
         }
-        if admission.begins_job {
+        if admission.begins_job && self.is_alone(page) {
+            (state.has_news, state.next_look) = (true, NEVER);
+        } else if admission.begins_job {
             self.link.ring();
         }
-        self.work(&mut state, page, now);
+        self.work(state, page, now, self.late_look(page));
     }
 
-    /// Notes that the program is at work, and wakes the watcher if it would sleep through the job's end.
-    fn work(&self, state: &mut State, page: &Page, now: u64) {
+    fn late_look(&self, page: &Page) -> u64 {
+        LATE_LOOK + if self.is_alone(page) { watcher::LONGEST_SLEEP } else { 0 }
+    }
+
+    /// Notes that the program is at work, and wakes the watcher if it would see the job end more than `late`.
+    fn work(&self, mut state: MutexGuard<'_, State>, page: &Page, now: u64, late: u64) {
         state.worked = now;
         page.reports.active.store(now, Relaxed);
         let Some(linger) = state.jobs.linger(page) else { return };
-        if state.next_look > state.backlog.end(now).saturating_add(linger).saturating_add(LATE_LOOK) {
+        if state.next_look > state.backlog.end(now).saturating_add(linger).saturating_add(late) {
             state.next_look = now;
+            drop(state);
             os::wake(&self.alarm);
         }
     }
 
-    /// A program that waits for the card sees its work end sooner than the watcher can.
-    pub fn synchronize(&self, call: impl FnOnce() -> Code) -> Code {
+    /// A program that waits for the work on `stream`, or on all, sees it end sooner than the watcher can.
+    pub fn synchronize(&self, stream: Option<Handle>, call: impl FnOnce() -> Code) -> Code {
         let page = self.link.page();
         if !self.meters(page) {
             return call();
         }
+        let is_alone = self.is_alone(page);
+        if is_alone {
+            self.lock().waits += 1;
+        }
         let (began, code) = (os::now(), call());
         let (mut state, now) = (self.lock(), os::now());
+        state.waits -= u32::from(is_alone);
         if let Some(recorder) = &mut state.recorder {
             recorder.waited(began, now);
         }
         if code == SUCCESS && !state.is_shut && state.jobs.is_open() {
             state.poll(page, now);
+            // Another thread may have launched meanwhile.
+            if is_alone && state.calls == 0 && state.worked <= began {
+                state.backlog.settle(stream, now);
+            }
             state.jobs.waited();
             if now - began > PROMPT_CALL {
-                self.work(&mut state, page, now);
+                self.work(state, page, now, self.late_look(page));
             }
         }
         code
@@ -288,7 +258,7 @@ impl Gate {
         if self.meters(page) && !state.is_shut {
             state.poll(page, now);
         }
-        let before = state.backlog.drained(now).map_or(state.backlog.end(now), |at| at.max(state.worked));
+        let before = state.ended(now).unwrap_or(state.backlog.end(now));
         if state.jobs.begin(page, now, before) {
             if let Some(recorder) = &mut state.recorder {
                 recorder.begin_job(now);
@@ -302,10 +272,10 @@ impl Gate {
     pub fn end_job(&self) {
         let (mut state, page, now) = (self.lock(), self.link.page(), os::now());
         state.jobs.end();
-        self.work(&mut state, page, now);
         if state.jobs.linger(page).is_some() {
             state.recorder.iter_mut().for_each(|recorder| recorder.end_job(now));
         }
+        self.work(state, page, now, LATE_LOOK);
     }
 }
 

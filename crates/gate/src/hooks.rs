@@ -42,6 +42,7 @@ macro_rules! family {
     };
     (@hooks ($($argument:ident: $type:ty),*), |$entry:pat_param, $call:ident| $body:expr) => {
         #[allow(clippy::too_many_arguments, reason = "they are the driver's")]
+        #[inline(always)]
         unsafe fn run(entry: Entry, $($argument: $type),*) -> Code {
             // SAFETY: the address is the driver's for a call of this family, and the arguments are its caller's.
             let $call = || unsafe {
@@ -96,6 +97,7 @@ fn linked(known: &AtomicUsize, name: &'static str) -> Option<Entry> {
     })
 }
 
+#[inline(always)]
 fn launch(entry: Entry, stream: Handle, work: Work, call: impl FnOnce() -> Code) -> Code {
     Gate::get().launch(Launch { stream: driver::explicit(stream, entry.per_thread), work }, call)
 }
@@ -107,7 +109,7 @@ fn on_success(code: Code, then: impl FnOnce()) -> Code {
     code
 }
 
-pub static FAMILIES: [&Family; 11] = [
+pub static FAMILIES: [&Family; 13] = [
     &kernel::FAMILY,
     &extended::FAMILY,
     &cooperative::FAMILY,
@@ -117,7 +119,9 @@ pub static FAMILIES: [&Family; 11] = [
     &instantiate::FAMILY,
     &begin_capture::FAMILY,
     &end_capture::FAMILY,
-    &synchronize::FAMILY,
+    &wait_for_all::FAMILY,
+    &wait_for_one::FAMILY,
+    &read_back::FAMILY,
     &end_context::FAMILY,
 ];
 
@@ -220,11 +224,29 @@ family!(
 );
 
 family!(
-    synchronize,
-    ["cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize"],
-    [cuCtxSynchronize, cuCtxSynchronize_v2, cuStreamSynchronize, cuStreamSynchronize_ptsz, cuEventSynchronize],
+    wait_for_all,
+    ["cuCtxSynchronize"],
+    [cuCtxSynchronize, cuCtxSynchronize_v2],
+    (context: Handle),
+    |_, call| Gate::get().synchronize(None, call)
+);
+
+// An event's handle is no stream's, so a wait for one says nothing of any stream.
+family!(
+    wait_for_one,
+    ["cuStreamSynchronize", "cuEventSynchronize"],
+    [cuStreamSynchronize, cuStreamSynchronize_ptsz, cuEventSynchronize],
     (object: Handle),
-    |_, call| Gate::get().synchronize(call)
+    |entry, call| Gate::get().synchronize(Some(driver::explicit(object, entry.per_thread)), call)
+);
+
+// A plain `cudaMemcpy` to the host, which is the only wait in many programs.
+family!(
+    read_back,
+    ["cuMemcpyDtoH"],
+    [cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds],
+    (to: usize, from: usize, bytes: usize),
+    |entry, call| Gate::get().synchronize(Some(driver::explicit(0, entry.per_thread)), call)
 );
 
 family!(

@@ -10,7 +10,7 @@ const LONGEST_PAUSE: u64 = 4 * MILLISECOND;
 /// The part of the learned pause that each job forgets.
 const FORGETTING: u64 = 128;
 
-/// Each method says whether the daemon has news.
+/// The methods that can begin a job say whether they did.
 #[derive(Debug, Default)]
 pub struct Jobs {
     /// When the job under way began.
@@ -34,15 +34,10 @@ impl Jobs {
     /// A launch is about to be made; the work before it ended at `drained`, if it has.
     pub fn launching(&mut self, page: &Page, now: u64, drained: impl FnOnce() -> Option<u64>) -> bool {
         let period = page.orders.period.load(Relaxed);
-        let is_due = |began: u64| period > 0 && now.saturating_sub(began) >= period / 4 * 3;
-        let has_waited = std::mem::take(&mut self.has_waited);
         match (self.began, self.last) {
-            // A foreground that has fallen behind leaves no pause between its jobs.
-            (Some(began), _) if has_waited && self.declared == 0 && is_due(began) => {
-                self.close(page, drained().unwrap_or(now));
-            }
-            (Some(_), _) => return false,
-            (None, Some(last)) if period > 0 && !is_due(last.began) && !self.is_exact => {
+            _ if self.goes_on(page, now) => return false,
+            (Some(_), _) => self.close(page, drained().unwrap_or(now)),
+            (None, Some(last)) if period > 0 && !is_due(page, last.began, now) && !self.is_exact => {
                 let pause = now.saturating_sub(last.ended);
                 if pause <= LONGEST_PAUSE.min(period / 8) {
                     self.pause = self.pause.max(pause + pause / 2);
@@ -50,7 +45,24 @@ impl Jobs {
             }
             (None, _) => {}
         }
+        self.has_waited = false;
         self.open(page, now, false)
+    }
+
+    /// A launch is about to be made, which changes nothing if it belongs to the job under way; says if it does.
+    #[inline]
+    pub fn goes_on(&mut self, page: &Page, now: u64) -> bool {
+        // A foreground that has fallen behind leaves no pause between its jobs.
+        let is_over = |began| self.has_waited && self.declared == 0 && is_due(page, began, now);
+        let goes_on = self.began.is_some_and(|began| !is_over(began));
+        self.has_waited &= !goes_on;
+        goes_on
+    }
+
+    /// How long the job under way can go unwatched: the less, the nearer it is to the length of the last.
+    pub fn leeway(&self, now: u64) -> u64 {
+        let expected = self.began.unwrap_or(now) + self.last.map_or(0, |last| last.ended - last.began);
+        if now < expected { (expected - now) / 2 } else { (now - expected) / 8 }
     }
 
     pub fn waited(&mut self) {
@@ -99,6 +111,12 @@ impl Jobs {
     }
 }
 
+/// Whether the job after one that `began` could be beginning.
+fn is_due(page: &Page, began: u64, now: u64) -> bool {
+    let period = page.orders.period.load(Relaxed);
+    period > 0 && now.saturating_sub(began) >= period / 4 * 3
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -133,6 +151,15 @@ mod tests {
         assert!(jobs.launching(&page, 141 * MS, || Some(140 * MS)));
         let spans: Vec<_> = page.reports.take_spans(&mut 0).collect();
         assert_eq!(spans, [Span { began: 100 * MS, ended: 140 * MS }]);
+    }
+
+    #[test]
+    fn a_job_is_watched_closely_only_about_its_usual_end() {
+        let (page, mut jobs) = foreground();
+        jobs.launching(&page, 100 * MS, || None);
+        jobs.close(&page, 110 * MS);
+        jobs.launching(&page, 132 * MS, || None);
+        assert_eq!([134, 140, 142, 150].map(|now| jobs.leeway(now * MS)), [4 * MS, MS, 0, MS]);
     }
 
     #[test]

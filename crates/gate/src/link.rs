@@ -57,6 +57,8 @@ impl Link {
         if socket != NONE && (self.page().orders.is_fresh(now) || !os::has_ended(socket)) {
             return None;
         }
+        // Nobody is left to read the page, so launches need only be counted.
+        self.page().orders.metered.store(0, Relaxed);
         let stream = UnixStream::connect(path).ok()?;
         stream.set_read_timeout(Some(ANSWER)).ok()?;
         os::offer(stream.as_raw_fd(), greeting.as_bytes()).then_some(())?;
@@ -70,9 +72,7 @@ impl Link {
         let old = &self.page().reports;
         self.page.swap(page, AcqRel);
         let new = &self.page().reports;
-        for (new, old) in
-            [(&new.launches, &old.launches), (&new.kernels, &old.kernels), (&new.held, &old.held)]
-        {
+        for (new, old) in new.counts().into_iter().zip(old.counts()) {
             new.fetch_add(old.load(Relaxed), Relaxed);
         }
         self.replace_socket(stream.into_raw_fd());

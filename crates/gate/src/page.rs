@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use crate::{MILLISECOND, os};
 
 /// Goes up with any change to [`Page`].
-pub const LAYOUT: u32 = 1;
+pub const LAYOUT: u32 = 2;
 /// A time that never comes, or a length with no limit.
 pub const NEVER: u64 = u64::MAX;
 /// A gate opens when the daemon has been silent for this long.
@@ -31,6 +31,8 @@ pub struct Orders {
     pub beat: AtomicU64,
     /// Zero while launches are only to be counted.
     pub metered: AtomicU32,
+    /// Not zero while no other tenant uses the card, so that jobs are timed only to be reported.
+    pub alone: AtomicU32,
     /// Changes with `until`; held launches sleep on it.
     pub(crate) turn: AtomicU32,
     /// Work may be launched if it should have ended by then.
@@ -49,10 +51,12 @@ pub struct Orders {
 #[derive(Debug)]
 #[repr(C, align(128))]
 pub struct Reports {
-    /// Launch calls, a graph counting as one.
-    pub launches: AtomicU64,
-    /// Kernels, those in graphs included.
+    /// Kernels launched by themselves.
     pub kernels: AtomicU64,
+    /// Graphs launched.
+    pub graphs: AtomicU64,
+    /// The kernels in those.
+    pub graph_kernels: AtomicU64,
     /// Launches that had to wait.
     pub held: AtomicU64,
     /// When the job under way began; zero if there is none.
@@ -110,6 +114,16 @@ impl Orders {
 }
 
 impl Reports {
+    pub(crate) fn counts(&self) -> [&AtomicU64; 4] {
+        [&self.kernels, &self.graphs, &self.graph_kernels, &self.held]
+    }
+
+    pub(crate) fn note_length(&self, launch: u64) {
+        if launch > self.longest.load(Relaxed) {
+            self.longest.store(launch, Relaxed);
+        }
+    }
+
     /// For how long in all a launch has been held while the process had nothing in flight.
     pub fn starved(&self, now: u64) -> u64 {
         let word = self.starved.load(Relaxed);

@@ -4,8 +4,9 @@ use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::costs::{Estimate, Key};
-use crate::gate::{Gate, State};
+use crate::gate::Gate;
 use crate::page::{NEVER, Page};
+use crate::state::State;
 use crate::{MICROSECOND, MILLISECOND, os};
 
 /// Launches in flight whose length is unknown.

@@ -2,15 +2,16 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::gate::{Gate, State};
+use crate::gate::Gate;
 use crate::recorder::Recorder;
+use crate::state::State;
 use crate::{MICROSECOND, MILLISECOND, os};
 
 /// Between looks at the connection, and between writes of a recording.
 const CHORES: u64 = 200 * MILLISECOND;
 /// Between looks at work that is due to end, and at work that is not.
 const SHORTEST_SLEEP: u64 = 50 * MICROSECOND;
-const LONGEST_SLEEP: u64 = 2 * MILLISECOND;
+pub const LONGEST_SLEEP: u64 = 2 * MILLISECOND;
 
 pub fn watch(gate: &Gate) {
     let mut chores = 0;
@@ -21,6 +22,9 @@ pub fn watch(gate: &Gate) {
             chores = now + CHORES;
         }
         let (mut state, now) = (gate.lock(), os::now());
+        if std::mem::take(&mut state.has_news) {
+            gate.link.ring();
+        }
         let sleep = look(gate, &mut state, now).unwrap_or(CHORES);
         state.next_look = now + sleep;
         drop(state);
@@ -49,14 +53,23 @@ fn look(gate: &Gate, state: &mut State, now: u64) -> Option<u64> {
     }
     let quiet = now.saturating_sub(state.worked);
     let linger = state.jobs.linger(page);
+    // Alone, the next launch can end the job in arrears, and each look may take the program's core.
+    let leeway = gate.is_alone(page).then(|| state.jobs.leeway(now).min(LONGEST_SLEEP).max(quiet / 64));
     // While launches keep coming they do the polling, and the driver's lock is better left to them.
     let patience = linger.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP);
     if state.calls > 0 || quiet < patience {
-        let sleep = if state.held > 0 { CHORES } else { patience.saturating_sub(quiet).max(quiet / 8) };
+        let sleep = if state.held > 0 {
+            CHORES
+        } else {
+            patience.saturating_sub(quiet).max(leeway.unwrap_or(quiet / 8))
+        };
         return Some(sleep.clamp(SHORTEST_SLEEP, CHORES));
     }
     state.poll(page, now);
-    let Some(ended) = state.backlog.drained(now).map(|at| at.max(state.worked)) else {
+    if let Some(leeway) = leeway.filter(|_| state.waits > 0) {
+        return Some(leeway.clamp(SHORTEST_SLEEP, CHORES));
+    }
+    let Some(ended) = state.ended(now) else {
         let overdue = now.saturating_sub(page.reports.active.load(Relaxed)) / 128;
         return Some(
             (state.backlog.end(now) - now)

@@ -2,6 +2,7 @@
 //!
 //! Times here are long and limits loose, so that a busy machine passes, and a gate that did nothing would not.
 
+mod alone;
 mod faults;
 mod launches;
 mod recording;

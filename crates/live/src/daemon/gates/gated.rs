@@ -26,6 +26,8 @@ pub enum Regime {
     Counted,
     /// Its jobs are found and reported, but it is never held.
     Watched,
+    /// As `Watched`, and as cheaply as can be: it has the card to itself.
+    Alone,
     Scheduled,
 }
 
@@ -167,6 +169,7 @@ impl Gated {
         };
         Orders {
             metered: self.regime != Regime::Counted,
+            alone: self.regime == Regime::Alone,
             until,
             depth: if until == Nanos::MAX { Nanos::MAX } else { depth },
             linger,

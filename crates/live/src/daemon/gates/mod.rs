@@ -135,13 +135,15 @@ impl Daemon {
         let is_present =
             |id: TenantId, gated: &Gated| !gated.ports.is_empty() && self.tenants[id].is_running();
         let present = || self.gates.tenants.iter().filter(|&(&id, gated)| is_present(id, gated));
-        let is_contended = present().count() > 1 && present().any(|(_, gated)| gated.timing.is_promised());
+        let is_shared = present().count() > 1;
+        let is_contended = is_shared && present().any(|(_, gated)| gated.timing.is_promised());
         for (&id, gated) in &mut self.gates.tenants {
             gated.regime = match () {
                 () if !is_present(id, gated) => Regime::Counted,
                 () if is_contended && !self.settings.observe => Regime::Scheduled,
-                () if gated.is_foreground() => Regime::Watched,
-                () => Regime::Counted,
+                () if !gated.is_foreground() => Regime::Counted,
+                () if is_shared => Regime::Watched,
+                () => Regime::Alone,
             };
         }
     }

@@ -18,6 +18,7 @@ const LONGEST: Nanos = Nanos::seconds(3600);
 #[derive(Clone, Copy, Debug)]
 pub struct Orders {
     pub metered: bool,
+    pub alone: bool,
     pub until: Nanos,
     pub depth: Nanos,
     pub linger: Nanos,
@@ -126,9 +127,14 @@ impl Port {
 
     pub fn counts(&self) -> Counts {
         let reports = &self.page.reports;
-        let [launches, kernels, held] =
-            [&reports.launches, &reports.kernels, &reports.held].map(|it| it.load(Relaxed));
-        Counts { launches, kernels, held }
+        let [kernels, graphs, graph_kernels, held] =
+            [&reports.kernels, &reports.graphs, &reports.graph_kernels, &reports.held]
+                .map(|it| it.load(Relaxed));
+        Counts {
+            launches: kernels.saturating_add(graphs),
+            kernels: kernels.saturating_add(graph_kernels),
+            held,
+        }
     }
 
     pub fn write(&self, orders: Orders, now: Nanos) {
@@ -137,6 +143,7 @@ impl Port {
         page.depth.store(orders.depth.0, Relaxed);
         page.linger.store(orders.linger.0, Relaxed);
         page.period.store(orders.period.0, Relaxed);
+        page.alone.store(orders.alone.into(), Relaxed);
         page.metered.store(orders.metered.into(), SeqCst);
         page.allow(orders.until.0.saturating_add(self.epoch), now);
     }

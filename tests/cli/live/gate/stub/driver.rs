@@ -9,6 +9,8 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::io::Write;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -108,9 +110,19 @@ fn set<T>(place: &mut T, value: T) -> i32 {
     0
 }
 
+static CALLS: AtomicU64 = AtomicU64::new(0);
+
+#[unsafe(no_mangle)]
+extern "C" fn stubCalls() -> u64 {
+    CALLS.load(Relaxed)
+}
+
 macro_rules! functions {
     ($($name:ident($($argument:ident: $type:ty),*) $body:block)*) => {
-        $(#[unsafe(no_mangle)] #[allow(unused_variables)] extern "C" fn $name($($argument: $type),*) -> i32 $body)*
+        $(#[unsafe(no_mangle)] #[allow(unused_variables)] extern "C" fn $name($($argument: $type),*) -> i32 {
+            CALLS.fetch_add(1, Relaxed);
+            $body
+        })*
     };
 }
 
@@ -167,6 +179,11 @@ functions! {
     cuDevicePrimaryCtxReset_v2(device: i32) { set(&mut card().events, BTreeMap::new()) }
     cuCtxDetach(context: usize) { set(&mut card().events, BTreeMap::new()) }
     cuStreamQuery(stream: usize) { if free(stream) > now() { NOT_READY } else { 0 } }
+    cuStreamSynchronize(stream: usize) { wait(free(stream)) }
+    cuMemcpyDtoH_v2(to: usize, from: usize, bytes: usize) {
+        assert_eq!([to, from, bytes], [7, 8, 9]);
+        wait(free(0))
+    }
     cuCtxSynchronize() {
         let free = card().streams.values().copied().max();
         wait(free.unwrap_or(0))

@@ -7,6 +7,7 @@
 //! | `period=MS` | between jobs; none by default |
 //! | `threads=N` | each works by itself, on a stream of its own |
 //! | `pause=MS` | it declares its jobs, and idles for so long in the middle of each |
+//! | `wait=W` | `stream`, `copy` or `never`: how it waits for each job, if not on the context |
 //! | `act=A` | `fork`, `reset`, `detach`, `plug`, `spin` or `exit`: what it does after each job |
 
 use std::ffi::{CStr, c_char};
@@ -53,6 +54,9 @@ unsafe extern "C" {
     safe fn cuStreamEndCapture(stream: usize, graph: &mut usize) -> i32;
     safe fn cuGraphInstantiateWithFlags(executable: &mut usize, graph: usize, flags: u64) -> i32;
     safe fn cuGraphLaunch(executable: usize, stream: usize) -> i32;
+    safe fn stubCalls() -> u64;
+    safe fn cuMemcpyDtoH_v2(to: usize, from: usize, bytes: usize) -> i32;
+    safe fn cuStreamSynchronize(stream: usize) -> i32;
     safe fn cuStreamQuery(stream: usize) -> i32;
     safe fn cuCtxDetach(context: usize) -> i32;
     safe fn cuCtxSynchronize() -> i32;
@@ -124,25 +128,31 @@ fn launcher(stream: usize) -> Box<dyn Fn() -> i32> {
 
 fn work(stream: usize) {
     let (launch_one, start, kernels) = (launcher(stream), Instant::now(), number("kernels", 10));
-    let millis = |name| Duration::from_millis(number(name, 0) as u64);
+    let [period, pause] = ["period", "pause"].map(|name| Duration::from_millis(number(name, 0) as u64));
+    let (action, wait) = (word("act"), word("wait"));
     for index in 0..number("jobs", usize::MAX) {
-        sleep((millis("period") * index as u32).saturating_sub(start.elapsed()));
-        let declared = (!millis("pause").is_zero()).then(job::job);
+        sleep((period * index as u32).saturating_sub(start.elapsed()));
+        let declared = (!pause.is_zero()).then(job::job);
         for kernel in 0..kernels {
             assert_eq!(launch_one(), 0);
             if kernel == kernels / 2 && declared.is_some() {
                 cuCtxSynchronize();
-                sleep(millis("pause"));
+                sleep(pause);
             }
         }
         drop(declared);
-        act(&launch_one);
-        cuCtxSynchronize();
+        act(&action, &launch_one);
+        match wait.as_str() {
+            "stream" => assert_eq!(cuStreamSynchronize(stream), 0),
+            "copy" => assert_eq!(cuMemcpyDtoH_v2(7, 8, 9), 0),
+            "never" => {}
+            _ => assert_eq!(cuCtxSynchronize(), 0),
+        }
     }
 }
 
-fn act(launch_one: &dyn Fn() -> i32) {
-    match word("act").as_str() {
+fn act(action: &str, launch_one: &dyn Fn() -> i32) {
+    match action {
         "fork" if fork() == 0 => std::process::exit(launch_one()),
         "fork" => {
             let mut status = 1;
@@ -175,6 +185,6 @@ fn main() {
             scope.spawn(move || work(if thread == 0 { 0 } else { 10 + thread }));
         }
     });
-    println!("finished");
+    println!("finished after {} calls", stubCalls());
     std::io::stdin().lines().for_each(drop);
 }
