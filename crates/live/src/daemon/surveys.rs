@@ -229,6 +229,7 @@ impl Daemon {
         self.tenants[id].phase = if resident { Phase::Resident } else { Phase::Absent };
         let terms = Box::new(self.gates.declare(id, &self.tenants[id]));
         self.events.push(Event::Declared { tenant: id, terms });
+        self.describe_floors();
         if returns {
             self.adopt(id, resident);
         } else {

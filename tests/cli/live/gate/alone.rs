@@ -28,7 +28,8 @@ fn a_job_of_short_kernels_lasts_until_they_have_ended_however_the_program_waits(
         drop(program);
         rig.await_state(wait, "absent");
     }
-    rig.check_log();
+    assert!(rig.stop_daemon().success());
+    rig.run("replay log").exits(0);
 }
 
 #[test]

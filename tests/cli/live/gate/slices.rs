@@ -56,6 +56,31 @@ fn a_floor_holds_against_a_foreground_that_wants_the_whole_card() {
 }
 
 #[test]
+fn a_floor_that_the_gaps_can_keep_never_takes_the_whole_card() {
+    for (floor, kernel, has_company) in [(20, 30, false), (70, 500, false), (50, 500, true)] {
+        let mut rig = Rig::new("--log log");
+        let _company = has_company.then(|| rig.launcher("idle", "", "jobs=0"));
+        let _foreground = rig.launcher("camera", "--period 50ms", "period=50 kernels=2 kernel=1000");
+        let options = format!("--minimum-background-progress-pct {floor}");
+        let _background = rig.launcher("batch", &options, &format!("kernels=1000 kernel={kernel}"));
+        rig.await_gate("batch", |gate| gate.scheduled && gate.held > 0);
+        let before = rig.gate("camera").jobs.unwrap();
+        rig.await_gate("camera", |gate| gate.jobs > Some(before + 5));
+        assert!(rig.stop_daemon().success());
+        // However the host runs, a floor's first window opens with time to spare.
+        let log = rig.sandbox.read("log");
+        let steps = log.lines().skip(1).map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+        let standings = steps.filter_map(|step| {
+            let mut commands = step["commands"].as_array()?.iter();
+            let until = commands.find_map(|it| it["note"]["note"]["standing"]["until"].as_u64())?;
+            (until < u64::MAX).then(|| until.saturating_sub(step["at"].as_u64().unwrap()))
+        });
+        let spare = standings.into_iter().next().unwrap();
+        assert!(spare > 50 * MS, "a floor of {floor}% left the camera {spare} ns");
+    }
+}
+
+#[test]
 fn the_higher_foreground_goes_first() {
     let mut rig = Rig::new("--log log");
     let _low = rig.launcher("low", "--deadline 1s --priority 1", "kernels=100 kernel=4000");

@@ -34,6 +34,7 @@ pub enum Regime {
 pub struct Gated {
     id: TenantId,
     pub timing: Timing,
+    pub terms: Terms,
     pub ports: Vec<(ClientId, Port)>,
     pub turns: Turns,
     pub figures: Figures,
@@ -43,11 +44,13 @@ pub struct Gated {
     /// The job and the longest launch that the scheduler plans by, and when to look at them again.
     planned: Option<[Nanos; 2]>,
     retime: Nanos,
+    /// No launch of its is planned for as shorter.
+    least_piece: Nanos,
     reading: Reading,
 }
 
 /// Makes `terms` those of a tenant that is granted spans of time. All such tenants share the first lane.
-pub fn revise_terms(terms: Terms, timing: &Timing) -> Terms {
+fn revise_terms(terms: Terms, timing: &Timing) -> Terms {
     let rhythm = match (timing.period, timing.deadline) {
         (Some(period), _) => Rhythm::Periodic { period, jitter: Nanos::ZERO, first: None },
         (None, Some(deadline)) => Rhythm::Random { gap: deadline },
@@ -67,10 +70,11 @@ pub fn revise_terms(terms: Terms, timing: &Timing) -> Terms {
 }
 
 impl Gated {
-    pub fn new(id: TenantId, timing: Timing) -> Self {
+    pub fn new(id: TenantId, terms: Terms, timing: Timing) -> Self {
         Self {
             id,
             timing,
+            terms: revise_terms(terms, &timing),
             ports: Vec::new(),
             turns: Turns::new(id),
             figures: Figures::default(),
@@ -78,6 +82,7 @@ impl Gated {
             regime: Regime::Counted,
             planned: None,
             retime: Nanos::ZERO,
+            least_piece: Nanos::ZERO,
             reading: Reading::default(),
         }
     }
@@ -137,7 +142,17 @@ impl Gated {
         self.retime = now + RETIMING;
         let longest = self.ports.iter().map(|(_, port)| port.take_longest()).max().unwrap_or_default();
         self.figures.add_launch(longest, now);
-        let longest = self.figures.longest();
+        self.describe(now, events);
+    }
+
+    pub fn set_least_piece(&mut self, piece: Nanos, now: Nanos, events: &mut Vec<Event>) {
+        self.least_piece = piece;
+        self.describe(now, events);
+    }
+
+    /// Tells the scheduler what to plan by, if that has changed.
+    fn describe(&mut self, now: Nanos, events: &mut Vec<Event>) {
+        let longest = self.figures.longest().max(self.least_piece);
         let so_far = self.turns.job().map_or(Nanos::ZERO, |began| now - began);
         let job = if self.is_foreground() { self.figures.typical_job().max(so_far) } else { Nanos::ZERO };
         let seen = [job.max(longest), longest];

@@ -3,6 +3,7 @@
 
 mod alerts;
 mod figures;
+mod floors;
 mod gated;
 mod port;
 mod turns;
@@ -41,8 +42,7 @@ impl Gates {
         // A lease takes no turn with anybody.
         let terms = Terms { lane: id.0 + 1, ..tenant.terms() };
         let Some(timing) = tenant.record.timing else { return terms };
-        self.tenants.insert(id, Gated::new(id, timing));
-        gated::revise_terms(terms, &timing)
+        self.tenants.entry(id).insert_entry(Gated::new(id, terms, timing)).get().terms.clone()
     }
 
     /// Opens a departed tenant's gates, and returns their connections.
@@ -96,6 +96,20 @@ impl Daemon {
         let port = Port::new(page, peer.process, self.clock());
         self.gates.tenants.entry(id).and_modify(|gated| gated.ports.push((client, port)));
         self.clients.hand_over(client, Role::Gate(id), descriptor);
+    }
+
+    /// For when a tenant has come or gone.
+    pub(super) fn describe_floors(&mut self) {
+        let has_floor = |gated: &Gated| gated.timing.floor().is_some();
+        if !self.gates.tenants.values().any(has_floor) {
+            return;
+        }
+        let backgrounds = self.gates.tenants.values().filter(|gated| !gated.is_foreground());
+        let terms: Vec<_> = backgrounds.map(|gated| &gated.terms).collect();
+        let piece = floors::least_piece(&terms, &self.header().config);
+        for gated in self.gates.tenants.values_mut().filter(|gated| has_floor(gated)) {
+            gated.set_least_piece(piece, self.now, &mut self.events);
+        }
     }
 
     pub(super) fn disconnect_gate(&mut self, id: TenantId, client: ClientId) {

@@ -18,7 +18,7 @@ pub const SLICE: Nanos = Nanos::micros(800);
 const PIECE: Nanos = Nanos::micros(50);
 /// The progress that a floor plans to get from its time, and the most that it is credited with: the gate's
 /// events cost a little, and so may a neighbour's heat.
-const PLANNED: Ratio = Ratio::percent(90);
+pub const PLANNED: Ratio = Ratio::percent(90);
 const CREDITED: Ratio = Ratio::percent(96);
 /// Work in flight is taken to have ended this long after it should have, unless the gate says otherwise.
 const OVERRUN: Nanos = Nanos::micros(200);
