@@ -257,24 +257,24 @@ fn pairs_are_predicted_from_solo_traces() {
     let by_sms = |pair: &Pair| solo(pair) * f64::from(ALL_SMS) / f64::from(pair.sms());
     let by_constant = |pair: &Pair| solo(pair) * mean(slowdowns[&pair.setting()].iter().copied());
 
-    println!("mean error, %   pairs    all  worst    streams   priority  partition | by SMs  constant");
+    println!(
+        "mean error, %   pairs    all  worst   bias    streams   priority  partition | by SMs  constant"
+    );
     let groups = [("FITTED", FITTED), ("HELD OUT", HELD_OUT), ("UNSEEN", &unseen)];
     for (group, models) in groups.into_iter().filter(|(_, models)| !models.is_empty()) {
-        let errors: Vec<_> = among(models)
-            .into_iter()
-            .map(|pair| (pair, error_pct(bench.predict(pair), pair.foreground_median_ms)))
-            .collect();
+        let predictions: Vec<_> = among(models).into_iter().map(|pair| (pair, bench.predict(pair))).collect();
         let print = |label: &str, wanted: &dyn Fn(&Pair) -> bool| {
-            let rows = || errors.iter().filter(|(pair, _)| wanted(pair));
-            let of_mode =
-                |mode| format!("{:11.1}", mean(rows().filter(|row| row.0.mode == mode).map(|row| row.1)));
-            let naive = |guess: &dyn Fn(&Pair) -> f64| {
-                mean(rows().map(|row| error_pct(guess(row.0), row.0.foreground_median_ms)))
-            };
-            let (all, worst) = (mean(rows().map(|row| row.1)), rows().map(|row| row.1).fold(0.0, f64::max));
+            let rows = || predictions.iter().copied().filter(|(pair, _)| wanted(pair));
+            let error = |(pair, predicted): (&Pair, f64)| error_pct(predicted, pair.foreground_median_ms);
+            let of_mode = |mode| format!("{:11.1}", mean(rows().filter(|row| row.0.mode == mode).map(error)));
+            let naive =
+                |guess: &dyn Fn(&Pair) -> f64| mean(rows().map(|(pair, _)| error((pair, guess(pair)))));
+            let (all, worst) = (mean(rows().map(error)), rows().map(error).fold(0.0, f64::max));
+            let bias =
+                100.0 * mean(rows().map(|(pair, predicted)| predicted / pair.foreground_median_ms - 1.0));
             let (count, modes) = (rows().count(), MODES.map(of_mode).concat());
             println!(
-                "{label:16}{count:5}{all:7.1}{worst:7.1}{modes} |{:7.1}{:10.1}",
+                "{label:16}{count:5}{all:7.1}{worst:7.1}{bias:+7.1}{modes} |{:7.1}{:10.1}",
                 naive(&by_sms),
                 naive(&by_constant)
             );

@@ -116,7 +116,9 @@ impl Name {
 
     /// Whether it multiplies a matrix by a few vectors, and so streams its weights.
     pub fn is_thin(&self) -> bool {
+        // cuDNN names an attention kernel by its tile of queries first.
         self.has(&["gemv", "splitkv", "paged", "decode"])
+            || (self.has(&["sdpa"]) && self.has(&["_16x"]))
             || self.nvjet_pair(0).is_some_and(|(one, two)| one.min(two) <= 32)
     }
 
@@ -261,6 +263,13 @@ mod tests {
         assert!(name.is_persistent(GEMM, 132));
         assert!(!Name::new("sm90_xmma_gemm").is_persistent(Shape { blocks: 1000, ..GEMM }, 132));
         assert_eq!(Name::new("ampere_sgemm_32x32").tensor_cost(), None);
+    }
+
+    #[test]
+    fn attention_for_a_few_queries_streams_its_cache() {
+        let thin =
+            |tile| Name::new(&format!("cudnn_generated_sdpa_flash_fprop_knob_7_{tile}_4x1x1")).is_thin();
+        assert_eq!((thin("16x128x128"), thin("64x128x64")), (true, false));
     }
 
     #[test]
