@@ -8,6 +8,7 @@ use crate::physics::micros;
 use crate::power::Draw;
 use crate::program::{Instruction, Task};
 use crate::stream::Stream;
+use crate::turns::switch_time;
 use crate::world::World;
 
 /// The most that the card can draw with these streams on it.
@@ -55,8 +56,7 @@ impl World {
         others.sort_unstable();
         others.dedup();
         if !others.is_empty() {
-            let (turn, switch) =
-                (micros(*self.profile.processes.turn_us), micros(*self.profile.processes.switch_us));
+            let (turn, switch) = (micros(*self.profile.processes.turn_us), switch_time(&self.profile, 1.0));
             worst += ((turn + switch) * others.len() as u64 + switch) * (worst.0.div_ceil(turn.0) + 1);
         }
         if worst == alone { Ratio::ONE } else { Ratio(Ratio::of(worst, alone).0.saturating_add(1)) }
@@ -89,7 +89,7 @@ impl World {
         stream.program.instructions.iter().filter_map(slowdown).max().unwrap_or(Ratio::ONE)
     }
 
-    /// What one job can wait for the neighbours' launch calls, their copies and their grants in its hardware queue.
+    /// What one job can wait for the neighbours' launch calls, their copies and their launches in its hardware queue.
     fn worst_waits(&self, stream: &Stream, neighbours: &[&Stream]) -> Nanos {
         let launches = |stream: &Stream| {
             stream.program.instructions.iter().map(|each| u64::from(each.repeat)).sum::<u64>()
@@ -107,9 +107,13 @@ impl World {
                         longest[usize::from(to_host)].unwrap_or_default() * u64::from(instruction.repeat);
                 }
             }
-            if stream.alias.is_some() && other.alias == stream.alias {
-                let job = job_time(other, |instruction| instruction.solo.max(instruction.issue));
-                waits += job * self.worst_rate(other, &[stream]) * 2 * launches(stream);
+            if stream.shares_queues && other.process == stream.process {
+                let times =
+                    other.program.instructions.iter().map(|each| (each.solo + each.gap).max(each.issue));
+                waits += times.max().unwrap_or_default()
+                    * self.worst_rate(other, &[stream])
+                    * 2
+                    * launches(stream);
             }
         }
         // The host may be calling for each of them when the job comes, before each launch and when it ends.

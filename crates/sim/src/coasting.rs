@@ -49,8 +49,7 @@ impl World {
             order.issue <= solo + instruction.gap || stream.issued + self.delays.to_card == self.now;
         let unstalled =
             stream.stalls.next_start(stream.issued) > stream.issued + order.issue * u64::from(order.repeat);
-        let count =
-            if regular && unstalled { (order.repeat - u32::from(stream.alias.is_some())).max(1) } else { 1 };
+        let count = if regular && unstalled && !stream.shares_queues { order.repeat } else { 1 };
         stream.state = State::Coasting(Coast { start: self.now, solo, period, count });
         self.timers.set(index, self.now + period * u64::from(count - 1) + solo);
         if !stream.apart {

@@ -16,7 +16,7 @@ const LEADING_WARPS: u32 = 8;
 const SATURATED: f64 = 1.2;
 
 /// Fitted on the H100 and the H200: [`Exit::straggle`] of a copy, and what arithmetic as long as its traffic adds.
-const STRAGGLE: (f64, f64) = (0.2, 0.3);
+const STRAGGLE: (f64, f64) = (0.2, 0.5);
 
 /// The order in which the blocks on one SM end.
 ///
@@ -33,6 +33,9 @@ pub(crate) struct Exit {
     pub straggle: f64,
     /// Whether its SMs drift apart, so that they come free one after another.
     pub drifts: bool,
+    /// Whether blocks that come to an SM at different times end together. Those that wait on memory
+    /// all advance at once, so the first of them cannot end sooner for having the SM's whole rate.
+    pub gathers: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -51,6 +54,8 @@ pub(crate) struct Grid {
     pub exit: Exit,
     /// The stretch that it causes when alone on its SMs.
     pub stretch: f64,
+    /// What a wave then takes.
+    pub wave: f64,
     /// The load that it then puts on DRAM, in full SMs.
     pub offered: f64,
     /// The bytes that it goes over repeatedly, or zero.
@@ -73,7 +78,8 @@ impl Exit {
         let copies = cost.port_reach == Reach::Copy && waiting > full.compute && stretch > 1.0;
         // An SM that has fallen behind catches up only as fast as its arithmetic allows.
         let straggle = if copies { STRAGGLE.0 + STRAGGLE.1 * full.compute / waiting } else { 0.0 };
-        Self { batch, sequel_batch: u32::MAX, last_batch, straggle, drifts: copies && stretch > SATURATED }
+        let (drifts, gathers) = (copies && stretch > SATURATED, batch == u32::MAX && cost.uses_memory());
+        Self { batch, sequel_batch: u32::MAX, last_batch, straggle, drifts, gathers }
     }
 }
 
@@ -96,7 +102,7 @@ impl Grid {
         let (blocks, cluster, cooperative) = (kernel.blocks, kernel.cluster.max(1), kernel.cooperative);
         let mut exit = Exit::of(physics, &cost, resident, footprint.warps, stretch);
         if cluster > 1 {
-            (exit.batch, exit.straggle) = (u32::MAX, 0.0);
+            (exit.batch, exit.straggle, exit.gathers) = (u32::MAX, 0.0, false);
         }
         let offered = if cost.load > 0.0 { offer.load * stretch / pace.time(stretch) } else { 0.0 };
         Self {
@@ -110,6 +116,7 @@ impl Grid {
             dram_power: 1.0,
             exit,
             stretch,
+            wave: pace.time(stretch),
             offered,
             working_set: 0.0,
         }
@@ -138,8 +145,13 @@ impl Grid {
         let grid = Self::new(profile, physics, kernel, traffic, sms);
         // Its SMs are soon in different phases, so its arithmetic does not shut out others' traffic.
         let sequel = (memory < 1.0).then_some(BlockCost { rank: Rank::Traffic, ..arithmetic });
-        let sequel_batch = if sms == physics.sms { 2 } else { u32::MAX };
-        Self { sequel, exit: Exit { sequel_batch, straggle: 0.0, drifts: false, ..grid.exit }, ..grid }
+        let sequel_batch = if sms == physics.sms { kernel.blocks.div_ceil(2 * sms) } else { u32::MAX };
+        Self {
+            sequel,
+            wave: time,
+            exit: Exit { sequel_batch, straggle: 0.0, drifts: false, ..grid.exit },
+            ..grid
+        }
     }
 
     /// Makes this so many of `grid`'s blocks, each with `factor` times the work.
@@ -155,6 +167,7 @@ impl Grid {
             early,
             exit,
             stretch,
+            wave,
             blocks: _,
             ref cost,
             ref sequel,
@@ -163,6 +176,7 @@ impl Grid {
             (blocks, footprint, cluster, cooperative);
         (self.early, self.exit, self.stretch, self.cost) = (early, exit, stretch, cost.scaled(factor));
         (self.offered, self.working_set, self.dram_power) = (offered, working_set, dram_power);
+        self.wave = wave * factor;
         match sequel {
             Some(sequel) => self.sequel = Some(sequel.scaled(factor)),
             None => self.sequel = None,

@@ -16,6 +16,7 @@ mod losses;
 mod physics;
 mod power;
 mod program;
+mod queues;
 mod seating;
 mod simulator;
 mod stopwatch;

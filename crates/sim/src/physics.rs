@@ -7,6 +7,8 @@ use cotenant_scenario::Profile;
 const MAX_WARPS: usize = 128;
 /// Fitted on the H100 and the H200: the share of L2's peak rate that kernels of long blocks sustain.
 const SUSTAINED_L2: f64 = 0.93;
+/// Likewise: what a line's way to or from DRAM takes of L2, against its way to or from an SM.
+const FILL: f64 = 0.4;
 
 /// How the rate of a resource grows with the resident warps that use it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,6 +39,8 @@ pub(crate) struct Physics {
     pub sm_rate: f64,
     /// Bytes per nanosecond through L2 for the whole card.
     pub l2_rate: f64,
+    /// The share of L2's time that the load of one full SM on DRAM takes, beyond what as many hits do.
+    pub fill_time: f64,
     /// The most bytes that L2 holds without a miss, and the fewest with which everything misses.
     l2_span: (f64, f64),
     /// The warps of a full SM.
@@ -63,10 +67,14 @@ impl Physics {
             table(&profile.compute.tensor_by_warps),
             table(&profile.bandwidth.by_warps),
         ];
+        let l2_rate = (*profile.l2.gb_s * SUSTAINED_L2).max(profile.peak_gb_s());
+        // L2 has room for a plain copy at the rate that the profile gives it.
+        let fill = FILL.min(l2_rate / profile.peak_gb_s() - 1.0);
         Self {
             sms,
             sm_rate,
-            l2_rate: (*profile.l2.gb_s * SUSTAINED_L2).max(profile.peak_gb_s()),
+            l2_rate,
+            fill_time: fill * sm_rate / l2_rate,
             l2_span: (profile.l2.fits.0 as f64, profile.l2.spills.0 as f64),
             warps: *profile.limits.threads / 32,
             seniority: *profile.compute.seniority,

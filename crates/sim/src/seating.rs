@@ -17,9 +17,10 @@ use crate::faults::{Hazards, Stalls, happening};
 use crate::physics::{Physics, micros};
 use crate::power::Regulator;
 use crate::program::Program;
+use crate::queues::Queues;
 use crate::stopwatch::{Lane, Stopwatch};
 use crate::stream::{State, Stream};
-use crate::turns::Turns;
+use crate::turns::{Turns, switch_time};
 use crate::vram::{Holding, Vram};
 use crate::world::{Chore, Delays, Process, World};
 
@@ -86,7 +87,6 @@ impl Seating<'_> {
             now: Nanos::ZERO,
             streams: Vec::with_capacity(tenants),
             timers: Agenda::new(tenants),
-            hardware_queues: Vec::new(),
             links: [Nanos::ZERO; 2],
             processes: Vec::new(),
             turns: Turns::default(),
@@ -120,7 +120,8 @@ impl Seating<'_> {
             pieces: PieceMap::new(&tenant.work, tenant.cut, SmCount(lane.sms)),
             process,
             slot: world.processes[process].engine.add_stream(lane.set(), priority),
-            alias: None,
+            shares_queues: false,
+            queue: None,
             has_rivals: false,
             apart: false,
             hazards: Hazards::of(self.faults, self.seed, index, &tenant.name),
@@ -138,7 +139,7 @@ impl Seating<'_> {
 
     fn card(&self, cut: &Partitioning, processes: usize, tenants: Vec<Seat>) -> Card {
         let profile = self.profile;
-        let switch = if processes > 1 { *profile.processes.switch_us } else { 0.0 };
+        let switch = if processes > 1 { switch_time(profile, 1.0) } else { Nanos::ZERO };
         let uncalibrated = format!(
             "the profile of the {} is not calibrated, so its rates and delays are estimates; run `cotenant calibrate` on such a card",
             profile.name
@@ -148,7 +149,7 @@ impl Seating<'_> {
             sms: profile.sms(),
             free: profile.free_memory() - *profile.memory.partition * cut.partitions.len() as u64,
             contexts: *profile.memory.context * processes.saturating_sub(1) as u64,
-            handover: micros(*profile.launch.round_trip_us + switch),
+            handover: micros(*profile.launch.round_trip_us) + switch,
             tenants,
             warnings: (!profile.is_calibrated()).then_some(uncalibrated).into_iter().collect(),
         }
@@ -204,6 +205,7 @@ impl World {
         self.processes.push(Process {
             engine,
             tenants: Vec::new(),
+            queues: Queues::default(),
             host_free: Nanos::ZERO,
             in_gaps: 0,
             ran: Nanos::ZERO,
@@ -221,11 +223,10 @@ impl World {
             |stream: &Stream| *self.profile.compute.tensor_clock < 1.0 && stream.program.uses_tensor_cores();
         let one_clock = self.streams.len() > 1 && self.streams.iter().any(lowers_clock);
         let queues = *self.profile.launch.queues as usize;
-        for process in &self.processes {
-            let first_queue = self.hardware_queues.len();
-            let shared_queues = process.tenants.len().saturating_sub(queues).min(queues);
-            self.hardware_queues.resize(first_queue + shared_queues, VecDeque::new());
-            for (slot, &index) in process.tenants.iter().enumerate() {
+        let one_process = self.processes.len() == 1;
+        for process in &mut self.processes {
+            process.queues = Queues::new(queues, process.tenants.len());
+            for &index in &process.tenants {
                 let lane = self.streams[index].program.lane;
                 let rival =
                     |&other: &usize| other != index && self.streams[other].program.lane.overlaps(lane);
@@ -234,9 +235,9 @@ impl World {
                 stream.has_rivals = has_rivals;
                 stream.apart = !has_rivals
                     && !one_clock
-                    && self.processes.len() == 1
+                    && one_process
                     && (loaders < 2 || !stream.program.loads_memory());
-                stream.alias = (slot % queues < shared_queues).then_some(first_queue + slot % queues);
+                stream.shares_queues = process.queues.are_shared();
             }
         }
     }

@@ -68,8 +68,9 @@ pub(crate) struct Stream {
     pub process: usize,
     /// Its number in its process's engine.
     pub slot: u32,
-    /// Its hardware queue, if it shares it.
-    pub alias: Option<usize>,
+    /// Whether its process has more streams than hardware queues, and if so the one that it is in.
+    pub shares_queues: bool,
+    pub queue: Option<usize>,
     /// Whether other streams of its process use any of its SMs.
     pub has_rivals: bool,
     /// Whether nothing that it does and nothing that others do on the card affect each other.
@@ -145,9 +146,6 @@ impl World {
         if let Some(last) = stream.orders.back_mut() {
             last.ends = Some(grant.id);
         }
-        if let Some(queue) = stream.alias {
-            self.hardware_queues[queue].push_back(index);
-        }
         if matches!(stream.state, State::Idle) {
             self.line_up(index);
         }
@@ -201,7 +199,7 @@ impl World {
     /// Starts a stream's next launch.
     #[inline]
     fn begin(&mut self, index: usize) {
-        if self.streams[index].alias.is_some() && !self.pass_hardware_queue(index) {
+        if self.streams[index].shares_queues && !self.pass_queue(index) {
             return;
         }
         let stream = &mut self.streams[index];
@@ -238,31 +236,6 @@ impl World {
         }
     }
 
-    /// A hardware queue hands out launches in the order of their grants, whatever their streams.
-    /// Says whether this stream's turn has come, and passes the turn on with a grant's last launch.
-    fn pass_hardware_queue(&mut self, index: usize) -> bool {
-        let stream = &mut self.streams[index];
-        let Some(queue) = stream.alias else { return true };
-        if self.hardware_queues[queue].front() != Some(&index) {
-            stream.state = State::Aliased(self.now);
-            return false;
-        }
-        stream.state = State::Idle;
-        if stream.orders[0].ends.is_some() && stream.orders[0].repeat <= 1 {
-            self.hardware_queues[queue].pop_front();
-            self.call_next_in_queue(queue);
-        }
-        true
-    }
-
-    fn call_next_in_queue(&mut self, queue: usize) {
-        if let Some(&next) = self.hardware_queues[queue].front()
-            && matches!(self.streams[next].state, State::Aliased(_))
-        {
-            self.timers.set(next, self.now);
-        }
-    }
-
     /// Moves a stream on from a kernel that the engine has ended.
     #[inline(always)]
     pub fn end_kernel(&mut self, index: usize) {
@@ -271,15 +244,18 @@ impl World {
         if let State::Running(readings) = self.streams[index].state {
             self.attribute(index, &readings);
             let stream = &mut self.streams[index];
-            let (order, program) = (&stream.orders[0], &stream.program);
-            let instruction = &program.instructions[order.instruction];
+            let (order, engine) = (&stream.orders[0], &self.processes[stream.process].engine);
+            let instruction = &stream.program.instructions[order.instruction];
+            let overrun = engine.overrun(stream.slot);
+            stream.losses.blocks += overrun;
+            let mut end = self.now + overrun;
             if instruction.timed && instruction.grid().is_some_and(|grid| grid.sequel.is_some()) {
                 // Its phases can overlap beside other work, but it was promised to take no less than alone.
-                let earliest = readings.at + nanos(float(instruction.solo) * order.factor * 0.999);
-                if earliest > self.now {
-                    stream.state = State::Ending;
-                    return self.timers.set(index, earliest);
-                }
+                end = end.max(readings.at + nanos(float(instruction.solo) * order.factor * 0.999));
+            }
+            if end > self.now {
+                stream.state = State::Ending;
+                return self.timers.set(index, end);
             }
         }
         self.end_launch(index);
@@ -337,10 +313,7 @@ impl World {
         }
         stream.orders.clear();
         self.timers.set(index, Nanos::MAX);
-        if let Some(queue) = stream.alias {
-            self.hardware_queues[queue].retain(|&other| other != index);
-            self.call_next_in_queue(queue);
-        }
+        self.leave_queue(index);
         self.outbox.retain(|(_, event)| {
             !matches!(*event, Event::Finished { tenant, .. } | Event::GrantFailed { tenant, .. } if tenant == dead)
         });

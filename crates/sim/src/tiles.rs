@@ -1,7 +1,7 @@
 //! The cost of blocks that go through tiles which their whole cluster needs.
 //!
 //! The counts of cycles belong to the three kernels, whose loops they describe. They were fitted on an H200,
-//! to 264 launches of random shapes that each ran alone.
+//! to 264 launches of random shapes that each ran alone; the other figures also to the saved validations.
 
 use cotenant_core::{Bytes, Kernel, TileSharing};
 use cotenant_scenario::Profile;
@@ -21,8 +21,8 @@ const REMOTE_WORD: f64 = 220.0;
 const FETCHED_WORD: f64 = 31.0;
 /// Cycles at a barrier that stays within the block.
 const BLOCK_BARRIER: f64 = 400.0;
-/// Cycles from a block's start to its first fetch, and from its last read to its end.
-const ENDS: f64 = 1100.0;
+/// Cycles from a block's start to its first tile, and from its last read to its end.
+const ENDS: f64 = 2600.0;
 
 /// Cycles of the SM that a warp's instructions take: for each tile, for each pass, and for each mapped word.
 const TILE_ISSUE: f64 = 13.0;
@@ -37,9 +37,10 @@ const CROSSING: f64 = 0.43;
 const READ_ONLY: f64 = 1.2;
 /// The wait for a fetch that threads start, against one by the copy engine, which has a barrier to signal.
 const DIRECT_FETCH: f64 = 0.8;
-/// A tile is whole only when its slowest line has come, and behind a queue that takes this many fetches' time.
-/// Fitted to three launches beside a copy.
-const SLOWEST_LINE: f64 = 4.0;
+/// Reads alone load DRAM less than a copy does, for which it must turn between reading and writing.
+const READ_LOAD: f64 = 0.92;
+/// The share of the SM-to-SM network's rate that is left beyond the two SMs of a TPC.
+const BEYOND_TPC: f64 = 0.9;
 /// With two buffers, a slow fetch and a slow read do not quite hide each other.
 const EXPOSED: f64 = 0.13;
 
@@ -50,6 +51,8 @@ struct Turn {
     port: f64,
     /// From asking for the tile to having its first byte.
     latency: f64,
+    /// A tile is whole only when its slowest line has come: so many fetches' time for each unit of stretch.
+    slowest_line: f64,
 }
 
 /// A block of `kernel` that reads each of `tiles` tiles `reuse` times, fetching the next while it reads this one.
@@ -69,12 +72,13 @@ pub(crate) fn cost(
         chain: tiles * turn.chain,
         port: tiles * turn.port,
         wait: tiles * (turn.latency + turn.port),
-        jam: tiles * SLOWEST_LINE * *profile.clusters.tile_ns,
-        rank: Rank::Traffic,
+        jam: tiles * turn.slowest_line * *profile.clusters.tile_ns,
+        // Its warps are forever stopping at barriers, and lose their place to any that do not.
+        rank: Rank::Other,
         serial: ENDS * 1e3 / *profile.compute.clock_mhz,
         exposed: EXPOSED,
         // A cluster's blocks run together, so whichever asks first brings a tile into L2 for the rest.
-        load: tiles * own / physics.sm_rate,
+        load: READ_LOAD * tiles * own / physics.sm_rate,
         l2_time: tiles * if sharing == TileSharing::Global { bytes } else { own } / *profile.l2.gb_s,
         energy: tiles * reading * *profile.power.fp32_watts / f64::from(physics.sms),
         ..BlockCost::default()
@@ -97,24 +101,28 @@ fn turn(profile: &Profile, kernel: &Kernel, sharing: TileSharing, bytes: f64, re
             pipe: local_pipe,
             port: bytes / read_rate,
             latency: direct(cycle * BLOCK_BARRIER),
+            slowest_line: 5.0,
         },
         TileSharing::Multicast => Turn {
             chain: clusters.barrier_ns.0 + local_chain,
             pipe: local_pipe,
             port: bytes / *clusters.shared_gb_s_per_sm,
             latency: *clusters.tile_ns,
+            slowest_line: 3.5,
         },
         TileSharing::Dsmem => {
             let (part, far) = (bytes / peers, 1.0 - 1.0 / peers);
             let pass = PASS + words(bytes) * (MAPPED_WORD + far * REMOTE_WORD);
             let pass_issue = warps * PASS_ISSUE + bytes / WORD / 32.0 * MAPPED_WORD_ISSUE;
-            let network = (reuse * bytes * far + CROSSING * part) / *clusters.remote_gb_s_per_sm;
+            let rate = *clusters.remote_gb_s_per_sm * if peers > 2.0 { BEYOND_TPC } else { 1.0 };
+            let network = (reuse * bytes * far + CROSSING * part) / rate;
             Turn {
                 chain: clusters.barrier_ns.1 + cycle * (words(part) * FETCHED_WORD + reuse * pass),
                 pipe: cycle * (warps * MAPPED_TILE_ISSUE + reuse * pass_issue),
                 // Waiting on the network takes no execution units from a neighbour.
                 port: network.max(part / read_rate),
                 latency: direct(clusters.barrier_ns.1),
+                slowest_line: 6.0,
             }
         }
     }

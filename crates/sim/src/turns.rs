@@ -2,8 +2,19 @@
 
 use cotenant_core::Nanos;
 
+use cotenant_scenario::Profile;
+
 use crate::physics::micros;
 use crate::world::World;
+
+/// Fitted on the H100 and the H200: what moving the state of every SM adds to a switch, as a share of the
+/// profile's, which is measured with one block.
+const FULL_CARD: f64 = 0.32;
+
+/// The time that a switch loses, to a process with blocks on that share of the SMs.
+pub(crate) fn switch_time(profile: &Profile, filled: f64) -> Nanos {
+    micros(*profile.processes.switch_us * (1.0 + FULL_CARD * filled))
+}
 
 /// Whose turn it is.
 #[derive(Clone, Debug)]
@@ -41,7 +52,7 @@ impl World {
         };
         let owner = &self.processes[turns.owner];
         if self.now >= turns.next || (owner.engine.is_idle() && owner.in_gaps == 0) {
-            let next = self.now + micros(*self.profile.processes.switch_us);
+            let next = self.now + switch_time(&self.profile, self.processes[waiting].engine.filled());
             *turns = Turns { owner: waiting, switching: true, next, since: next };
         } else if turns.next == Nanos::MAX {
             // A process that nobody waits for has its turn renewed.

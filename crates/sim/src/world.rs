@@ -11,6 +11,7 @@ use crate::engine::{Engine, Work};
 use crate::faults::Stalls;
 use crate::physics::micros;
 use crate::power::Regulator;
+use crate::queues::Queues;
 use crate::stopwatch::Stopwatch;
 use crate::stream::Stream;
 use crate::turns::Turns;
@@ -40,6 +41,7 @@ pub(crate) struct Process {
     pub engine: Engine,
     /// The tenant of each of the engine's streams.
     pub tenants: Vec<usize>,
+    pub queues: Queues,
     /// When the thread that launches for it has made the calls that it owes.
     pub host_free: Nanos,
     /// Its streams that are between two queued launches, which keeps its turn going.
@@ -68,8 +70,6 @@ pub(crate) struct World {
     /// One for each tenant, and its timer.
     pub streams: Vec<Stream>,
     pub timers: Agenda<u128>,
-    /// The streams of the grants in each shared hardware queue.
-    pub hardware_queues: Vec<VecDeque<usize>>,
     /// When the host link is free, to the card and to the host.
     pub links: [Nanos; 2],
 

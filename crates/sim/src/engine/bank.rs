@@ -6,6 +6,7 @@ use cotenant_scenario::profile::Footprint;
 
 use super::Engine;
 use super::sharing::Needs;
+use crate::physics::float;
 
 /// What is free on an SM.
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,6 +69,8 @@ pub(super) struct Cohort {
     /// The work until it ends, in whole blocks, and what is then left of the blocks that straggle.
     pub work: f64,
     pub straggling: f64,
+    /// The part of the next batch's work that was done before its youngest blocks came.
+    pub head_start: f64,
     /// The share of its blocks that only round it up to the same number on each SM of the bank, and do no work.
     pub padding: f64,
     pub in_sequel: bool,
@@ -82,6 +85,13 @@ pub(super) struct Cohort {
 }
 
 impl Cohort {
+    /// Gives up the batch under way but keeps its progress, so that blocks which join can end with it.
+    #[inline]
+    pub fn reopen(&mut self, now: Nanos) {
+        let left = self.work * float(self.end - now) / self.span;
+        (self.head_start, self.batch) = (f64::from(self.batch) - left, 0);
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         let state = |c: &Self| (c.end, c.stream, c.blocks, c.batch, c.in_sequel, c.work, c.padding);
         state(self) == state(other)

@@ -17,7 +17,8 @@ impl Engine {
             let bank = &self.banks[first];
             rooms[first..first + bank.sms as usize].fill(bank.room.holds(&launch.grid.footprint));
         }
-        let (clusters, dealt) = deal(&self.gpcs, &rooms, size, blocks.div_ceil(size));
+        let late = blocks < launch.grid.blocks;
+        let (clusters, dealt) = deal(&self.gpcs, &rooms, size, blocks.div_ceil(size), late);
         if dealt == 0 || (launch.grid.cooperative && dealt * size < blocks) {
             return;
         }
@@ -41,8 +42,9 @@ impl Engine {
 }
 
 /// Deals out up to `wanted` clusters, each to the GPC that has the most room left for each of its SMs.
+/// GPCs come free one after another, so `late` clusters, which had to wait, first fill half of each in turn.
 /// Returns the clusters of each GPC, and their sum.
-fn deal(gpcs: &[SmSet], rooms: &Counts, size: u32, wanted: u32) -> (Counts, u32) {
+fn deal(gpcs: &[SmSet], rooms: &Counts, size: u32, wanted: u32, late: bool) -> (Counts, u32) {
     let (mut capacity, mut total, mut sms, mut clusters): (Counts, Counts, Counts, Counts) =
         ([0; _], [0; _], [0; _], [0; _]);
     for (index, gpc) in gpcs.iter().enumerate() {
@@ -58,7 +60,12 @@ fn deal(gpcs: &[SmSet], rooms: &Counts, size: u32, wanted: u32) -> (Counts, u32)
     if all <= wanted {
         return (capacity, all);
     }
-    for _ in 0..wanted {
+    let mut undealt = wanted;
+    for gpc in (0..gpcs.len()).rev().filter(|_| late) {
+        clusters[gpc] = (capacity[gpc] / 2).min(undealt);
+        undealt -= clusters[gpc];
+    }
+    for _ in 0..undealt {
         let left = |gpc: usize| total[gpc] - (clusters[gpc] + 1) * size;
         let with_room = (0..gpcs.len()).filter(|&gpc| clusters[gpc] < capacity[gpc]);
         let roomiest = with_room

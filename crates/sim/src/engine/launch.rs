@@ -16,6 +16,10 @@ pub(super) struct Launch {
     /// The blocks that are still to start their sequel.
     pub sequels: u32,
     pub priority: u32,
+    /// How many launches the engine had started before it.
+    pub serial: u64,
+    /// When its last block ends on the SM where a later kernel has most overtaken it.
+    pub overtaken_until: Nanos,
     /// The SMs that it may use.
     pub lane: SmSet,
     /// Those of them on which no other launch is ahead of it in the queue.
@@ -52,6 +56,9 @@ impl Launch {
             cohort.straggling = f64::from(stragglers) * self.grid.exit.straggle;
             (cohort.batch, cohort.work) =
                 (cohort.blocks - stragglers, f64::from(cohort.blocks) - cohort.straggling);
+        }
+        if cohort.head_start != 0.0 {
+            cohort.work = (cohort.work - std::mem::take(&mut cohort.head_start)).max(0.01);
         }
     }
 

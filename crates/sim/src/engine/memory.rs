@@ -75,11 +75,12 @@ impl Memory {
     }
 
     /// A GPC can have only so many requests outstanding, so the SMs of a crowded one wait longer than
-    /// those of a quiet one. This moves the stretch between zones and keeps what is delivered the same.
+    /// those of a quiet one, whether they wait for L2 or for DRAM. This moves the stretch between zones and keeps what is delivered the same.
     fn tilt(&mut self, physics: &Physics, clock: f64) {
         self.zone_loads.fill(0.0);
         for (offer, &zone) in self.offers.iter().zip(&self.zones) {
-            self.zone_loads[zone as usize] += offer.load * self.stretch * clock / offer.time(self.stretch);
+            let requests = offer.l2_time * physics.l2_rate / physics.sm_rate;
+            self.zone_loads[zone as usize] += requests * self.stretch * clock / offer.time(self.stretch);
         }
         self.gpc_loads.fill(0.0);
         for (spread, load) in self.spreads.iter().zip(&self.zone_loads) {
@@ -104,6 +105,7 @@ impl Engine {
         let memory = &mut self.memory;
         memory.offers.clear();
         memory.zones.clear();
+        let (mut first_stream, mut several) = (None, false);
         for bank in self.loaded.iter().map(|first| &self.banks[first]) {
             for cohort in bank.cohorts.iter().filter(|cohort| cohort.needs.uses.memory) {
                 let cost = self.launches[cohort.stream as usize].cost(cohort.in_sequel);
@@ -116,11 +118,13 @@ impl Engine {
                     least: cohort.least,
                 });
                 memory.zones.push(bank.zone);
+                several |= *first_stream.get_or_insert(cohort.stream) != cohort.stream;
             }
         }
         memory.stretch = stretch_under(&self.physics, &memory.offers, self.clock, memory.outside_load);
         memory.stretches.fill(memory.stretch);
-        if memory.stretch > 1.0 && memory.zones.first() != memory.zones.last() {
+        // The profile's curve has what GPCs do to one kernel, which knows nothing of others' partitions.
+        if several && memory.stretch > 1.0 && memory.zones.first() != memory.zones.last() {
             memory.tilt(&self.physics, self.clock);
         }
     }
@@ -137,7 +141,7 @@ pub(crate) fn stretch_under(physics: &Physics, offers: &[Offer], clock: f64, out
             let rate = clock / time(offer);
             (load + offer.load * rate, l2_use + offer.l2_time * rate)
         });
-        larger(physics.stretch(load + outside_load), l2_use)
+        larger(physics.stretch(load + outside_load), l2_use + load * physics.fill_time)
     };
     let excess = |stretch: f64| caused(&|offer| offer.time(stretch) / stretch) - stretch;
     let mut high = caused(&|offer| offer.pace.memory);

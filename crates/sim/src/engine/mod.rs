@@ -8,6 +8,7 @@ mod clusters;
 mod launch;
 mod memory;
 mod meter;
+mod overtaking;
 mod placement;
 mod rates;
 mod sharing;
@@ -71,6 +72,7 @@ pub(crate) struct Engine {
 
     launches: Vec<Launch>,
     active: u32,
+    started: u64,
     /// Streams with blocks to place, by priority and then by arrival.
     queue: Vec<u32>,
     /// Streams whose kernels have just ended.
@@ -120,6 +122,7 @@ impl Engine {
             touched: Touched::default(),
             launches: Vec::new(),
             active: 0,
+            started: 0,
             queue: Vec::new(),
             finished: Vec::new(),
             drifter: None,
@@ -142,6 +145,12 @@ impl Engine {
 
     pub fn is_idle(&self) -> bool {
         self.active == 0
+    }
+
+    /// The share of the SMs that have blocks.
+    pub fn filled(&self) -> f64 {
+        let banks = self.busy.iter().map(|first| &self.banks[first]).filter(|bank| !bank.cohorts.is_empty());
+        f64::from(banks.map(|bank| bank.sms).sum::<u32>()) / f64::from(self.physics.sms)
     }
 
     pub fn visited(&self, stream: u32) -> SmSet {
@@ -176,6 +185,8 @@ impl Engine {
         self.active += 1;
         let launch = &mut self.launches[stream as usize];
         launch.grid.become_part_of(grid, blocks, factor);
+        (launch.serial, launch.overtaken_until) = (self.started, Nanos::ZERO);
+        self.started += 1;
         if grid.working_set > 0.0 {
             self.displace(stream);
         }
@@ -325,7 +336,8 @@ impl Engine {
             return;
         }
         (cohort.blocks, cohort.batch) = (cohort.blocks - ended, 0);
-        if cohort.blocks == 0 {
+        let leaves = cohort.blocks == 0;
+        if leaves {
             bank.cohorts.remove(index);
         }
         bank.room.give_back(&launch.grid.footprint, ended);
@@ -337,9 +349,14 @@ impl Engine {
         self.touched.insert(first);
         if refills && launch.grid.cluster > 1 {
             self.admit(stream, first, ended);
-        } else if launch.resident == 0 && launch.unplaced == 0 {
-            self.active -= 1;
-            self.finished.push(stream);
+        } else if launch.unplaced == 0 {
+            if launch.resident == 0 {
+                self.active -= 1;
+                self.finished.push(stream);
+            }
+            if leaves && !youngest && self.physics.seniority > 0.0 {
+                self.overtake(stream, first);
+            }
         }
     }
 }

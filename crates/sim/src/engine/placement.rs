@@ -3,6 +3,9 @@
 use super::bank::Cohort;
 use super::{Engine, SmSet};
 
+/// Fitted on the H100 and the H200: how many standard deviations over the mean the fullest SM is.
+const UNEVENNESS: f64 = 1.3;
+
 impl Engine {
     /// Lets each launch in the queue place what it can. One that is left with blocks holds up all
     /// those behind it on its SMs: there is no backfilling.
@@ -28,10 +31,11 @@ impl Engine {
         if !(sms & self.open).is_empty() && launch.unplaced > 0 {
             if launch.grid.cluster > 1 {
                 self.place_clusters(stream, sms);
-            } else if self.drifter.is_some_and(|drifter| drifter != stream) {
-                self.pack_blocks(stream, sms);
             } else {
                 let at_a_time = if self.shortcuts || launch.grid.cooperative { u32::MAX } else { 1 };
+                if self.drifter.is_some_and(|drifter| drifter != stream) {
+                    self.pack_blocks(stream, sms);
+                }
                 while self.place_blocks(stream, sms, at_a_time) && at_a_time == 1 {}
             }
         }
@@ -83,6 +87,7 @@ impl Engine {
     }
 
     /// Fills one SM after another, as happens when their room comes free at slightly different times.
+    /// The fullest get as many more than the mean as chance would give them.
     fn pack_blocks(&mut self, stream: u32, sms: SmSet) {
         let (launch, banks) = (&self.launches[stream as usize], (sms & self.open).iter());
         let (footprint, mut left) = (launch.grid.footprint, launch.unplaced);
@@ -90,8 +95,11 @@ impl Engine {
         if launch.grid.cooperative && banks.clone().map(room).sum::<u32>() < left {
             return;
         }
+        let usable = banks.clone().filter(|&first| room(first) > 0).map(|first| self.banks[first].sms);
+        let mean = f64::from(left) / f64::from(usable.sum::<u32>().max(1));
+        let most = (mean + UNEVENNESS * mean.sqrt()).ceil() as u32;
         for mut first in banks {
-            let (room, mut sms) = (self.banks[first].room.holds(&footprint), self.banks[first].sms);
+            let (room, mut sms) = (self.banks[first].room.holds(&footprint).min(most), self.banks[first].sms);
             while room > 0 && sms > 0 && left > 0 {
                 let each = room.min(left);
                 let filled = sms.min(left / each);
@@ -139,6 +147,9 @@ impl Engine {
         let two_stages = launch.grid.sequel.is_some();
         match bank.cohorts.last_mut() {
             Some(last) if last.stream == stream && !(two_stages && (last.batch > 0 || last.in_sequel)) => {
+                if last.batch > 0 && launch.grid.exit.gathers {
+                    last.reopen(self.now);
+                }
                 last.blocks += each
             }
             _ => bank.cohorts.push(Cohort { stream, blocks: each, ..Cohort::default() }),

@@ -9,6 +9,8 @@ use crate::physics::{Physics, Reach};
 const LEAST_SHARE: f64 = 1e-4;
 /// Fitted on the H200: what older tensor warps keep of an SM that single precision has filled.
 const TENSOR_SHARE: f64 = 0.16;
+/// Fitted on the H100 and the H200: what warps that stop for memory leave to younger ones, however many they are.
+const TRAFFIC_LEAVES: f64 = 0.25;
 /// An SM has this many schedulers. Each older warp on one takes half of the turns that are left.
 const SCHEDULERS: u32 = 4;
 
@@ -116,6 +118,8 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
             // It holds on to less against older warps, and to everything against younger ones that stall.
             let leaves = if overtakes[Rank::Traffic as usize] {
                 larger(leaves, 0.5)
+            } else if peers > 1e-9 && rank == Rank::Traffic as usize {
+                larger(leaves, TRAFFIC_LEAVES)
             } else if peers > 1e-9 {
                 leaves
             } else if overtakes[Rank::Other as usize] {
@@ -123,9 +127,12 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
             } else {
                 0.0
             };
-            let senior = smaller(appetite, left - smaller(left * leaves, behind));
+            let offered = larger(left - smaller(left * leaves, behind), 0.0);
+            let senior = smaller(appetite, offered);
             left = larger(left - senior, 0.0);
-            cohort.limit(work / (seniority * larger(senior, 0.0) + fairness * appetite));
+            // Its appetite is that under its own load on memory, and with fewer blocks it can go faster.
+            let share = if cohort.needs.uses.memory { offered } else { senior };
+            cohort.limit(work / (seniority * share + fairness * appetite));
         }
     }
 }

@@ -12,7 +12,9 @@ impl Launch {
     /// Whether a cohort would be as it is now after a batch of it was replaced.
     #[inline]
     pub(super) fn repeats(&self, cohort: &Cohort) -> bool {
-        self.grid.sequel.is_none() && cohort.batch == self.batch_of(cohort.blocks)
+        self.grid.sequel.is_none()
+            && cohort.batch == self.batch_of(cohort.blocks)
+            && cohort.work == f64::from(cohort.batch)
     }
 
     #[inline]

@@ -66,24 +66,70 @@ fn matrix_products_lower_the_clock_of_other_partitions() {
 
 #[test]
 fn processes_take_turns_even_within_a_block() {
-    let other = TenantSetup { process: 1, ..timed(All, Nanos::seconds(1), 1, 0) };
-    let (alone, shared, losses) = beside([timed(All, Nanos::millis(100), 1, 0), other]);
-    assert_near(shared / alone, (2091.0 + 2396.0) / 2091.0, 2.0);
-    assert_near(losses.processes.as_millis(), shared - alone, 0.1);
+    let slowdown = |blocks: u32| {
+        let tenant = |flops: f64| launching(All, counted(blocks, flops * f64::from(blocks), Bytes::ZERO), 1);
+        let (alone, shared, losses) = beside([tenant(5e10), TenantSetup { process: 1, ..tenant(5e11) }]);
+        assert_near(losses.processes.as_millis(), shared - alone, 0.1);
+        shared / alone
+    };
+    assert_near(slowdown(1), (2091.0 + 2396.0) / 2091.0, 2.0);
+    assert!(slowdown(132) > 1.01 * slowdown(1), "a full card takes longer to switch");
 }
 
 #[test]
-fn a_ninth_stream_waits_for_the_first_across_partitions() {
-    let mut card = profile("h200");
-    *card.launch.queues = 8;
-    let mut rig =
-        Rig::on(Simulator::new(card.into(), 1, &[]), vec![timed(Count(8), Nanos::micros(400), 4, 0); 9]);
-    let alone = rig.latency(8);
-    rig.launch(0);
-    let unrelated = rig.launch(1);
-    let start = rig.now;
-    assert_near(rig.latency(8), 1.75 * alone, 1.0);
-    assert_near((rig.finish(unrelated).0 - start).as_millis(), alone, 1.0);
+fn a_ninth_stream_waits_across_partitions_only_while_eight_hold_queues() {
+    let ninth = |others: u32, pieces: u32| {
+        let mut tenants = vec![timed(Count(8), Nanos::micros(400), pieces, 0); 8];
+        tenants.push(timed(Count(8), Nanos::micros(40), 1, 0));
+        let mut rig = Rig::new("h200", tenants);
+        let alone = rig.latency(8);
+        for tenant in 0..others {
+            rig.launch(tenant);
+        }
+        rig.run_until(rig.now + Nanos::micros(100));
+        rig.latency(8) - alone
+    };
+    // The first stream's second kernel holds its queue until its first, of 3.3 ms, has ended.
+    assert_near(ninth(8, 2), 3.2, 5.0);
+    assert_eq!([ninth(7, 2), ninth(8, 1)], [0.0; 2]);
+}
+
+#[test]
+fn a_later_kernel_overtakes_an_earlier_one_on_its_slowest_sm() {
+    let first = |rival: Kernel| {
+        let tenants = vec![launching(All, rival, 1), timed(All, Nanos::millis(1), 1, 0)];
+        let mut rig = Rig::new("h200", tenants);
+        let grant = rig.launch(1);
+        rig.launch(0);
+        let (end, losses) = rig.finish(grant);
+        (end.as_millis(), losses.blocks.as_millis())
+    };
+    let (beside_arithmetic, lost) = first(counted(1056, 6.4e10, Bytes::ZERO));
+    assert!((1.2..1.5).contains(&beside_arithmetic), "{beside_arithmetic}");
+    assert_near(lost, beside_arithmetic - 1.0, 5.0);
+    assert!(first(copy(4)).0 < 1.1);
+}
+
+#[test]
+fn the_tail_of_a_copy_is_not_held_to_its_pace_on_a_saturated_card() {
+    let demand = Demand::Counted { flops: 4e11, math: Math::Tensor, bytes: Bytes::ZERO, working_set: None };
+    let tenants = vec![
+        TenantSetup { stream_priority: 1, ..launching(All, counted(1300, 0.0, Bytes::gib(2)), 1) },
+        launching(All, Kernel::plain(10_560, 256, demand), 4),
+    ];
+    let (alone, shared) = alone_and_shared("h200", tenants, Nanos::micros(100));
+    assert!(shared < 1.25 * alone, "{shared} against {alone}");
+}
+
+#[test]
+fn work_is_worth_the_same_however_the_card_is_split() {
+    let worth = |sms| {
+        let tenants = vec![launching(sms, counted(1100, 0.0, Bytes::gib(1)), 1)];
+        Rig::new("h200", tenants).card.tenants[0].pieces[0].worth.as_millis()
+    };
+    for sms in [24, 72, 96] {
+        assert_near(worth(Count(sms)), worth(All), 0.5);
+    }
 }
 
 #[test]
