@@ -122,7 +122,7 @@ fn fitted_results_are_kept_out_of_the_verdict() {
 /// These are the errors that the model has, rounded up, not those that it aims for.
 #[test]
 fn the_error_on_our_own_cards_does_not_grow() {
-    for (name, mean_pct, worst_pct) in [("h200", 6.5, 65.0), ("h100", 12.0, 75.0)] {
+    for (name, mean_pct, worst_pct) in [("h200", 4.0, 30.0), ("h100", 5.5, 35.0)] {
         let saved = Saved::built_in(name).unwrap();
         let cases = saved.cases(&profile(name), None).unwrap();
         let validation = Validation::new(&saved, &cases, name, Tolerance { mean_pct, worst_pct });
