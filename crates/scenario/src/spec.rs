@@ -102,6 +102,11 @@ impl Spec {
             faults: Vec::new(),
         }
     }
+
+    /// Whether the driver has processes to time-slice.
+    pub fn has_several_processes(&self) -> bool {
+        self.tenants.iter().any(|tenant| tenant.process != self.tenants[0].process)
+    }
 }
 
 impl TenantSpec {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use cotenant_core::{Header, Nanos};
-use cotenant_scenario::Spec;
+use cotenant_scenario::{Spec, TenantSpec};
 use serde::Serialize;
 
 use super::lane::Verdict;
@@ -86,13 +86,15 @@ impl Assessment {
     pub const VERSION: u32 = 1;
 
     pub(super) fn new(spec: &Spec, header: &Header) -> Self {
-        let outlook =
-            |name: &String| Outlook { name: name.clone(), slack_ms: None, outlook: "no promise".to_owned() };
+        let outlook = |tenant: &TenantSpec| {
+            let outlook = if tenant.joins < spec.duration { "no promise" } else { "joins after the end" };
+            Outlook { name: tenant.name.clone(), slack_ms: None, outlook: outlook.to_owned() }
+        };
         Self {
             version: Self::VERSION,
             holds: true,
             conflicts: Vec::new(),
-            tenants: spec.tenants.iter().map(|tenant| outlook(&tenant.name)).collect(),
+            tenants: spec.tenants.iter().map(outlook).collect(),
             notes: Vec::new(),
             warnings: header.warnings.clone(),
         }

@@ -1,14 +1,13 @@
 //! Whether the tenants of one lane all get their time.
 
-use cotenant_core::analysis::{Keeping, LanePlan, Load, Shape, Stream, tolerances};
+use cotenant_core::analysis::{Keeping, Load, Shape, Stream, tolerances};
 use cotenant_core::{Config, Nanos, Policy, Queue, Ratio, Rhythm};
 
+use super::company::{Company, companies};
 use super::{Conflict, ConflictKind, Member, is_unbounded, listed, percent};
 
 /// Tenants that run at once lose time to each other, by process switches above all.
 const OVERLAP_COST: Ratio = Ratio::percent(120);
-/// Work that piles up behind a load, up to this part of the shortest window, fits in a floor's margin.
-const HARMLESS_WAIT: u64 = 400;
 
 #[derive(Debug, Default)]
 pub(super) struct Verdict {
@@ -20,14 +19,13 @@ pub(super) struct Verdict {
 
 pub(super) fn judge(members: &[Member], config: &Config) -> Verdict {
     let mut verdict = Verdict::default();
-    for company in companies(members) {
-        let lane = Lane::new(&company, config);
-        if config.policy == Policy::Sliced || company.len() == 1 {
-            lane.judge_floors(&mut verdict);
-            lane.judge_deadlines(&mut verdict);
-            lane.note_starvation(&mut verdict);
+    for company in companies(members, config) {
+        if config.policy == Policy::Sliced || company.members.len() == 1 {
+            company.judge_floors(&mut verdict);
+            company.judge_deadlines(&mut verdict);
+            company.note_starvation(&mut verdict);
         } else {
-            lane.judge_unsliced(&mut verdict);
+            company.judge_unsliced(&mut verdict);
         }
     }
     verdict.conflicts.sort_by_key(|conflict| conflict.index);
@@ -39,46 +37,8 @@ pub(super) fn judge(members: &[Member], config: &Config) -> Verdict {
     verdict
 }
 
-/// The largest sets of tenants that are present together. Floors plan for all at once.
-fn companies(members: &[Member]) -> Vec<Vec<&Member>> {
-    if members.iter().any(|member| member.terms.floor.is_some()) {
-        return vec![members.iter().collect()];
-    }
-    let mut departures: Vec<_> = members.iter().map(|member| member.gone).collect();
-    departures.sort_unstable();
-    departures.dedup();
-    let before = |at: Nanos| members.iter().filter(|member| member.joins < at && at <= member.gone).collect();
-    let anyone_new = |position: usize| {
-        position == 0
-            || members.iter().any(|it| (departures[position - 1]..departures[position]).contains(&it.joins))
-    };
-    (0..departures.len()).filter(|&position| anyone_new(position)).map(|it| before(departures[it])).collect()
-}
-
-struct Lane<'a> {
-    members: &'a [&'a Member],
-    config: &'a Config,
-    loads: Vec<Load>,
-    plan: LanePlan,
-}
-
-impl<'a> Lane<'a> {
-    fn new(members: &'a [&'a Member], config: &'a Config) -> Self {
-        let loads: Vec<_> = members.iter().map(|member| member.load(config)).collect();
-        let mut plan = LanePlan::new(&loads, config);
-        // Jobs that pile up behind a load, or come without bound, are a drought that no pace allows for.
-        let windows = members.iter().filter(|it| it.terms.floor.is_some()).map(|it| it.terms.window);
-        let harmless = windows.min().map_or(Nanos::MAX, |window| window / HARMLESS_WAIT);
-        let surges = |(it, load): (&&Member, &Load)| {
-            load.deadline.is_some() && (it.late * load.stream.share() > harmless || is_unbounded(&it.terms))
-        };
-        if harmless < Nanos::MAX && members.iter().zip(&loads).any(surges) {
-            plan.keeping = plan.keeping.max(Keeping::Force);
-        }
-        Self { members, config, loads, plan }
-    }
-
-    fn all(&self) -> impl Iterator<Item = (usize, &'a Member, &Load)> {
+impl<'a> Company<'a> {
+    pub(super) fn all(&self) -> impl Iterator<Item = (usize, &'a Member, &Load)> {
         self.members.iter().zip(&self.loads).enumerate().map(|(at, (member, load))| (at, *member, load))
     }
 
@@ -124,23 +84,6 @@ impl<'a> Lane<'a> {
             .then(|| format!("a piece of {:?} holds the card for {}", blocker.name(), longest.longest))
     }
 
-    fn lack_of_room(&self, at: usize) -> String {
-        let floors: Vec<_> = self.all().filter(|it| it.2.has_floor()).map(|it| it.1.name()).collect();
-        if floors.len() > 1 {
-            return format!("the floors of {} together need more time than their SMs have", listed(floors));
-        }
-        let member = self.members[at];
-        let job = cotenant_core::PieceRun::joined(&member.terms.pieces);
-        let at_best = Ratio::of(job.worth, job.estimate * member.slowdown);
-        format!(
-            "even with its {} SMs to itself{} it makes {} of its whole-card progress, in steps of {}",
-            member.terms.sms,
-            if member.slowdown.is_one() { "" } else { ", slowed by the other partitions," },
-            percent(at_best),
-            Shape::of(&member.terms.pieces).longest,
-        )
-    }
-
     fn judge_deadlines(&self, verdict: &mut Verdict) {
         let forced = self.plan.floors.iter().flatten().filter(|_| self.plan.keeping >= Keeping::Force);
         let forced: Vec<Stream> = forced.map(|floor| floor.forced).collect();
@@ -170,9 +113,11 @@ impl<'a> Lane<'a> {
                 }
                 _ => match (alone[at], blocker) {
                     (None, _) => self.overload(at),
-                    (Some(slack), Some(blocker)) if slack < blocking => self.blocked_by(blocker, slack),
+                    (Some(slack), Some(blocker)) if slack < blocking && slack >= needed - blocking => {
+                        self.blocked_by(blocker, blocking, slack)
+                    }
                     (Some(slack), _) if slack < needed => {
-                        "its jobs can wait until its queue drops them".to_owned()
+                        "its queue can be full when a job comes, and then drops one".to_owned()
                     }
                     _ => self.floors_take_too_much(),
                 },
@@ -182,7 +127,7 @@ impl<'a> Lane<'a> {
         }
     }
 
-    fn can_delay(&self, load: &Load, at: usize) -> bool {
+    pub(super) fn can_delay(&self, load: &Load, at: usize) -> bool {
         load.deadline.is_some() && load.priority >= self.loads[at].priority
     }
 
@@ -220,61 +165,6 @@ impl<'a> Lane<'a> {
             (time, Some(other).filter(|_| !time.is_zero()))
         };
         self.all().map(blocks).max().unwrap_or_default()
-    }
-
-    fn overload(&self, at: usize) -> String {
-        let member = self.members[at];
-        let (job, deadline) =
-            (Shape::of(&member.terms.pieces).job, member.terms.deadline.unwrap_or_default());
-        let ahead: Vec<_> = self.all().filter(|(_, _, load)| self.can_delay(load, at)).collect();
-        let share = Ratio(ahead.iter().fold(0, |sum, it| it.2.stream.share().0.saturating_add(sum)));
-        let names = listed(ahead.iter().map(|it| it.1.name()));
-        let slowed = if member.slowdown.is_one() {
-            String::new()
-        } else {
-            format!(", and up to {} beside the other partitions", job * member.slowdown)
-        };
-        if self.loads[at].stream.cost > deadline {
-            format!(
-                "one job takes {job} on its {} SMs{slowed}, and needs a little time to spare",
-                member.terms.sms
-            )
-        } else if share > Ratio::ONE {
-            format!(
-                "the jobs of {names} can need {} of the time of their {} SMs",
-                percent(share),
-                member.terms.sms
-            )
-        } else if self.loads[at].stream.cost + member.late > deadline {
-            format!("its first jobs wait up to {} for its VRAM", member.late)
-        } else {
-            format!("jobs of {names} that come together take longer than that")
-        }
-    }
-
-    fn blocked_by(&self, blocker: usize, slack: Nanos) -> String {
-        let member = self.members[blocker];
-        let (name, piece) = (member.name(), Shape::of(&member.terms.pieces).longest);
-        let reason = if self.loads[blocker].has_floor() { ", whose floor makes it run," } else { "" };
-        format!(
-            "{name:?}{reason} holds the card for {piece} at a time and cannot be stopped, while the job can wait only {slack}"
-        )
-    }
-
-    fn floors_take_too_much(&self) -> String {
-        let floors = || self.all().filter(|it| it.2.has_floor());
-        let foreground = self.all().filter(|it| it.2.deadline.is_some());
-        let taken = foreground.fold(0, |sum, it| it.2.stream.share().0.saturating_add(sum));
-        let owed = self.plan.floors.iter().flatten().map(|floor| floor.share.0).sum();
-        match floors().map(|it| it.1.name()).collect::<Vec<_>>() {
-            names if names.is_empty() => "it always has work, and others go before it".to_owned(),
-            names => format!(
-                "the floor of {} needs {} of the time, which the gaps in the foreground's {} do not give in every window, and the floor wins",
-                listed(names),
-                percent(Ratio(owed)),
-                percent(Ratio(taken)),
-            ),
-        }
     }
 
     fn note_starvation(&self, verdict: &mut Verdict) {

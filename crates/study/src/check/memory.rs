@@ -1,7 +1,7 @@
 //! Whether every tenant gets its memory when it joins and keeps it, and how long it waits for it.
 
-use cotenant_core::analysis::Shape;
-use cotenant_core::{Bytes, Config, GpuError, Nanos};
+use cotenant_core::analysis::Load;
+use cotenant_core::{Bytes, Config, GpuError, Nanos, PieceRun, Policy, Ratio, Rhythm};
 use cotenant_scenario::Spec;
 
 use super::{Assessment, Bench, Conflict, ConflictKind, Member, listed};
@@ -17,29 +17,38 @@ pub(super) fn judge(
     members: &mut [Member],
     assessment: &mut Assessment,
 ) -> Result<(), GpuError> {
-    let leaves = |member: &Member| spec.tenants[member.index].leaves.unwrap_or(Nanos::MAX);
     // The driver allocates and frees one buffer at a time, so any of them may be ahead of a load.
-    let driver_time = bench.driver_time(members, |member| leaves(member) < spec.duration)?;
-    for index in 0..members.len() {
-        let member = &members[index];
-        let gone =
-            leaves(member) + drain_time(member, members, config) + member.terms.vram.load_time + driver_time;
-        (members[index].gone, members[index].late) = (gone, member.terms.vram.load_time + driver_time);
-    }
+    let driver_time = bench.driver_time(members, |member| member.leaves < spec.duration)?;
     let mut order: Vec<usize> = (0..members.len()).collect();
-    order.sort_by_key(|&index| members[index].joins);
+    let loads: Vec<_> = members.iter().map(|member| member.load(config)).collect();
+    // Whoever leaves first cannot hinder the last work of those who leave after it has gone.
+    order.sort_by_key(|&index| members[index].leaves);
+    for &index in &order {
+        let member = &members[index];
+        let late = member.terms.vram.load_time + driver_time;
+        let gone = if member.leaves < Nanos::MAX {
+            member.leaves + late + drain_time(member, late, members, &loads, config)
+        } else {
+            Nanos::MAX
+        };
+        (members[index].gone, members[index].late) = (gone, late);
+    }
+    order.sort_by_key(|&index| (members[index].joins, index));
     for (position, &index) in order.iter().enumerate() {
         let joins = members[index].joins;
         let earlier = order[..=position].iter().map(|&index| &members[index]);
         let lingering: Vec<_> = earlier.filter(|other| other.gone > joins).collect();
-        let present: Vec<_> = lingering.iter().copied().filter(|other| leaves(other) > joins).collect();
-        if let Some(conflict) = crowding(&members[index], &present, lingering.len(), config) {
+        let present: Vec<_> = lingering.iter().copied().filter(|other| other.leaves > joins).collect();
+        if let Some(conflict) = oversize(&members[index], config) {
+            assessment.conflicts.push(conflict);
+            members[index].gone = joins;
+        } else if let Some(conflict) = crowding(&members[index], &present, lingering.len(), config) {
             assessment.conflicts.push(conflict);
             if lingering.len() > config.vram.max_tenants as usize {
                 members[index].gone = joins;
             }
         } else if shortfall(&lingering, config) > Bytes::ZERO {
-            let leaving = lingering.iter().filter(|other| leaves(other) <= joins);
+            let leaving = lingering.iter().filter(|other| other.leaves <= joins);
             let wait = leaving.map(|other| other.gone - joins).max().unwrap_or_default();
             let member = &mut members[index];
             (member.late, member.waits_for_room) = (member.late + wait, true);
@@ -56,17 +65,55 @@ pub(super) fn judge(
     Ok(())
 }
 
-/// How long a tenant that leaves may take over its last work.
-fn drain_time(member: &Member, members: &[Member], config: &Config) -> Nanos {
-    let lane = || members.iter().filter(|other| other.terms.lane == member.terms.lane);
-    let unhindered = lane().all(|other| other.terms.deadline.is_none() && other.terms.floor.is_none());
-    let jobs = || lane().map(|other| other.load(config).stream.cost).sum::<Nanos>() * 2;
-    let longest = lane().map(|other| Shape::of(&other.terms.pieces).longest).max().unwrap_or_default();
-    member
-        .terms
-        .deadline
-        .or_else(|| unhindered.then(jobs))
-        .unwrap_or(config.vram.timeouts.drain + longest * 2)
+/// How long a tenant that leaves may take over its last work, which is `late` for its memory at worst.
+fn drain_time(member: &Member, late: Nanos, members: &[Member], loads: &[Load], config: &Config) -> Nanos {
+    if let Some(deadline) = member.terms.deadline {
+        return deadline;
+    }
+    let is_near = |other: &Member| other.terms.lane == member.terms.lane && other.gone > member.leaves;
+    let lane = || members.iter().zip(loads).filter(|(other, _)| is_near(other));
+    let jobs = lane().map(|(_, load)| load.stream.cost).sum::<Nanos>() * 2;
+    let hinders = |(other, _): (&Member, _)| {
+        let has_promise = other.terms.deadline.is_some() || other.terms.floor.is_some();
+        has_promise && other.index != member.index && other.joins < member.leaves + late + jobs
+    };
+    if !lane().any(hinders) {
+        return jobs;
+    }
+    let longest = lane().map(|(_, load)| load.longest).max().unwrap_or_default();
+    let timed_out = config.vram.timeouts.drain + longest * 2;
+    // If its floor does not hold, that is a conflict of its own.
+    let by_floor = member.terms.floor.filter(|_| config.policy == Policy::Sliced).map(|floor| {
+        let size =
+            if let Rhythm::Bounded { largest, .. } = member.terms.rhythm { largest } else { Ratio::ONE };
+        let (job, window) = (PieceRun::joined(&member.terms.pieces).worth * size, member.terms.window);
+        window * job.0.div_ceil((window * floor).0.max(1))
+    });
+    by_floor.unwrap_or(Nanos::MAX).min(timed_out)
+}
+
+fn at_time(at: Nanos) -> String {
+    if at.is_zero() { "at the start".to_owned() } else { format!("at {at}") }
+}
+
+/// The governor refuses a tenant that is larger than the budget, so it is in nobody's way.
+fn oversize(member: &Member, config: &Config) -> Option<Conflict> {
+    let (bytes, vram) = (member.terms.vram.bytes, &config.vram);
+    (vram.governed && bytes > vram.budget).then(|| {
+        let problem = format!(
+            "{:?} is refused: its {bytes} of VRAM exceed the whole budget of {}",
+            member.name(),
+            vram.budget
+        );
+        let mut conflict = Conflict::new(ConflictKind::Vram, member, problem);
+        conflict.remedies.extend(larger_budget(bytes + vram.contexts, config));
+        conflict.remedied_by(format!("use {} less VRAM", bytes - vram.budget))
+    })
+}
+
+fn larger_budget(need: Bytes, config: &Config) -> Option<String> {
+    let helps = need <= config.vram.capacity && need > config.vram.budget;
+    helps.then(|| format!("set `vram_budget: \"{}MiB\"`", need.0.div_ceil(Bytes::mib(1).0)))
 }
 
 fn shortfall(tenants: &[&Member], config: &Config) -> Bytes {
@@ -80,9 +127,9 @@ fn shortfall(tenants: &[&Member], config: &Config) -> Bytes {
 
 /// The conflict that `joiner` causes among `present`, itself included, while `count` tenants hold a place.
 fn crowding(joiner: &Member, present: &[&Member], count: usize, config: &Config) -> Option<Conflict> {
-    let (name, at, vram) = (joiner.name(), joiner.joins, &config.vram);
+    let (name, at, vram) = (joiner.name(), at_time(joiner.joins), &config.vram);
     if count > vram.max_tenants as usize {
-        let problem = format!("{name:?} would be tenant number {count} at {at}, and is refused");
+        let problem = format!("{name:?} would be tenant number {count} {at}, and is refused");
         return Some(
             Conflict::new(ConflictKind::Vram, joiner, problem)
                 .remedied_by(format!("set `max_tenants: {count}`")),
@@ -103,12 +150,10 @@ fn crowding(joiner: &Member, present: &[&Member], count: usize, config: &Config)
         "a load runs out of memory"
     };
     let problem = format!(
-        "When {name:?} joins at {at}, the VRAM of {} comes to {need}{contexts}, {short} more than there is, so {outcome}",
+        "When {name:?} joins {at}, the VRAM of {} comes to {need}{contexts}, {short} more than there is, so {outcome}",
         listed(holders)
     );
     let mut conflict = Conflict::new(ConflictKind::Vram, joiner, problem);
-    if need <= vram.capacity && need > vram.budget {
-        conflict = conflict.remedied_by(format!("set `vram_budget: \"{}MiB\"`", need.as_mib()));
-    }
+    conflict.remedies.extend(larger_budget(need, config));
     Some(conflict.remedied_by(format!("use {short} less VRAM, or let a tenant leave before this one joins")))
 }

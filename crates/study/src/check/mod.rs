@@ -4,20 +4,21 @@
 
 mod assessment;
 mod bench;
+mod company;
 mod lane;
 mod memory;
+mod reasons;
 mod remedies;
 
 use std::collections::BTreeMap;
 
 use cotenant_core::analysis::{Load, Shape};
-use cotenant_core::{Config, Cut, GpuError, Nanos, Ratio, Rhythm, TenantId, Terms};
+use cotenant_core::{Config, Cut, GpuError, Nanos, Policy, Ratio, Rhythm, TenantId, Terms};
 use cotenant_scenario::Spec;
-use cotenant_sim::Simulator;
 
 pub use self::assessment::{Assessment, Conflict, ConflictKind, Outlook};
 use self::bench::Bench;
-use crate::run::Run;
+use crate::run::{Run, is_one_lane};
 
 /// Work is taken to last this much longer than it is timed, to cover what the scheduler adds to its own estimates.
 const MARGIN: Ratio = Ratio(1_015_000);
@@ -29,8 +30,9 @@ struct Member {
     terms: Terms,
     /// The most that tenants in other partitions, or being cut, can slow it.
     slowdown: Ratio,
-    /// From when it joins until it has certainly gone.
+    /// When it joins, when it leaves, and when it has certainly finished its last work and gone.
     joins: Nanos,
+    leaves: Nanos,
     gone: Nanos,
     /// How long its first job may wait for its memory, and whether that is for another tenant to leave.
     late: Nanos,
@@ -49,17 +51,19 @@ impl Member {
 
 /// Judges `spec` on its device profile. Faults and wrong estimates are left out.
 pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
-    let mut exact = spec.clone();
+    let mut exact = Spec { faults: Vec::new(), ..spec.clone() };
     exact.tenants.iter_mut().for_each(|tenant| tenant.estimate_factor = Ratio::ONE);
-    let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &[]);
-    let run = Run::prepare(&exact, "sim", &mut gpu)?;
+    let (run, gpu) = Run::simulated(&exact)?;
     let config = &run.header().config;
+    // Tenants that take turns do not slow each other, whatever their partitions.
+    let take_turns = spec.policy == Policy::Sliced && is_one_lane(spec);
 
     let member = |(index, terms): (usize, &Terms)| Member {
         index,
         terms: terms.clone(),
-        slowdown: gpu.worst_slowdown(TenantId(index as u32)),
+        slowdown: if take_turns { Ratio::ONE } else { gpu.worst_slowdown(TenantId(index as u32)) },
         joins: spec.tenants[index].joins,
+        leaves: spec.tenants[index].leaves.unwrap_or(Nanos::MAX),
         gone: Nanos::MAX,
         late: Nanos::ZERO,
         waits_for_room: false,
@@ -79,11 +83,10 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     }
     for members in lanes.values() {
         let mut verdict = lane::judge(members, config);
-        let several_processes = spec.tenants.iter().any(|tenant| tenant.process != spec.tenants[0].process);
-        remedies::suggest(members, config, several_processes, &mut verdict.conflicts);
+        remedies::suggest(members, config, spec.has_several_processes(), &mut verdict.conflicts);
         assessment.take(verdict);
     }
-    if !spec.faults.is_empty() || exact != *spec {
+    if exact != *spec {
         assessment.notes.push("faults and wrong estimates are left out; `run` shows what they do".to_owned());
     }
     Ok(assessment.concluded())

@@ -2,14 +2,19 @@
 
 use cotenant_core::analysis::Shape;
 use cotenant_core::{Config, Nanos, PieceRun, Policy, Queue, Ratio};
+use cotenant_report::wording::list;
+use cotenant_scenario::quantity::exact_nanos;
 
 use super::{Conflict, ConflictKind, Member, is_unbounded, lane, listed, percent};
 
 /// Pieces shorter than this cost more to launch than a cut gains.
 const FINEST_PIECE: Nanos = Nanos::micros(100);
+const SHORTER_SLICES: [Nanos; 3] = [Nanos::micros(500), Nanos::micros(250), FINEST_PIECE];
 const LONGEST_TIME: Nanos = Nanos::seconds(3600);
 /// Each remedy judges the lane some dozens of times, so large lanes get them for their first conflicts only.
 const MEMBERS_JUDGED: usize = 128;
+/// And a judgement weighs every pair of tenants, so the largest lanes get none.
+const MOST_MEMBERS: usize = 256;
 
 pub(super) fn suggest(
     members: &[Member],
@@ -17,18 +22,38 @@ pub(super) fn suggest(
     several_processes: bool,
     conflicts: &mut [Conflict],
 ) {
-    if conflicts.is_empty() {
+    if conflicts.is_empty() || members.len() > MOST_MEMBERS {
+        let remedy = format!("check {MOST_MEMBERS} of these tenants or fewer, to hear what would fix it");
+        conflicts.iter_mut().for_each(|conflict| conflict.remedies.push(remedy.clone()));
         return;
     }
     let sliced = Config { policy: Policy::Sliced, ..config.clone() };
     let trial = Trial { members, config: &sliced };
-    let under_slices: Vec<_> = trial.conflicts(|_| {}).into_iter().map(|conflict| conflict.index).collect();
+    let verdict = lane::judge(members, &sliced);
+    let under_slices: Vec<_> = verdict.conflicts.iter().map(|conflict| conflict.index).collect();
     let piece = trial.longest_safe_piece();
-    let for_the_lane: Vec<_> =
-        piece.map(|piece| cut_finer(members, piece)).into_iter().chain(trial.lower_floors()).collect();
+    let for_the_lane = match under_slices.is_empty() {
+        true => Vec::new(),
+        false => [
+            trial.later_joins(),
+            piece.map(|it| trial.cut_finer(it)),
+            trial.shorter_slices(),
+            trial.lower_floors(),
+        ]
+        .into_iter()
+        .flatten()
+        .collect(),
+    };
     for (position, conflict) in conflicts.iter_mut().enumerate() {
         if !under_slices.contains(&conflict.index) {
-            conflict.remedies.push("set `policy: Sliced`".to_owned());
+            let price = if verdict.notes.is_empty() {
+                ""
+            } else {
+                ", under which background that fits no gap starves"
+            };
+            conflict.remedies.push(format!("set `policy: Sliced`{price}"));
+            let remedy = "see with `run` whether the driver's turns between processes are enough; they promise nothing";
+            conflict.remedies.extend(several_processes.then(|| remedy.to_owned()));
             continue;
         }
         conflict.longest_safe_piece_ms = piece.map(Nanos::as_millis);
@@ -55,12 +80,6 @@ fn last_resort(members: &[Member]) -> &'static str {
     } else {
         "give these tenants more SMs or less work; no single finer cut, lower floor or later deadline is enough"
     }
-}
-
-fn cut_finer(members: &[Member], piece: Nanos) -> String {
-    let coarse = |member: &&Member| Shape::of(&member.terms.pieces).longest > piece;
-    let names: Vec<_> = members.iter().filter(coarse).map(Member::name).collect();
-    format!("cut the work of {} into pieces of at most {piece}, the longest that is safe", listed(names))
 }
 
 struct Trial<'a> {
@@ -90,6 +109,46 @@ impl Trial<'_> {
             .take_while(|&piece| piece < longest)
             .skip_while(|piece| *piece < Nanos::millis(1) && !safe(piece));
         lengths.by_ref().take_while(safe).last()
+    }
+
+    /// Names only the tenants whose pieces have to be that short.
+    fn cut_finer(&self, piece: Nanos) -> String {
+        let is_coarse = |member: &&Member| Shape::of(&member.terms.pieces).longest > piece;
+        let mut coarse: Vec<_> = self.members.iter().filter(is_coarse).collect();
+        for spared in coarse.clone().into_iter().take(MEMBERS_JUDGED / self.members.len()) {
+            let others: Vec<_> = coarse.iter().copied().filter(|it| it.index != spared.index).collect();
+            let cut_others = |member: &mut Member| {
+                if others.iter().any(|it| it.index == member.index) {
+                    cut(member, piece);
+                }
+            };
+            if self.holds(cut_others) {
+                coarse = others;
+            }
+        }
+        let names = listed(coarse.into_iter().map(Member::name));
+        format!("cut the work of {names} into pieces of at most {piece}, the longest that is safe")
+    }
+
+    fn shorter_slices(&self) -> Option<String> {
+        let holds = |&slice: &Nanos| {
+            slice < self.config.slice
+                && lane::judge(self.members, &Config { slice, ..self.config.clone() }).conflicts.is_empty()
+        };
+        SHORTER_SLICES.into_iter().find(holds).map(|slice| format!("set `slice: \"{}\"`", exact_nanos(slice)))
+    }
+
+    /// For tenants that join after others leave, but before those have surely finished their last work.
+    fn later_joins(&self) -> Option<String> {
+        let clear_at = |member: &Member| {
+            let lingering = self.members.iter().filter(|it| (it.leaves..it.gone).contains(&member.joins));
+            let gone = lingering.map(|it| it.gone).max()?;
+            Some(Nanos::millis(1) * gone.0.div_ceil(Nanos::millis(1).0)).filter(|&at| at < member.leaves)
+        };
+        let phrase = |it: &Member| Some(format!("{:?} join at {}", it.name(), exact_nanos(clear_at(it)?)));
+        let phrases: Vec<_> = self.members.iter().filter_map(phrase).collect();
+        (!phrases.is_empty() && self.holds(|member| member.joins = clear_at(member).unwrap_or(member.joins)))
+            .then(|| format!("let {}, once those that leave have surely finished", list(&phrases, 4)))
     }
 
     fn lower_floors(&self) -> Option<String> {

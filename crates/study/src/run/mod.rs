@@ -8,8 +8,11 @@ use cotenant_core::{
     Card, Config, Ending, Gpu, GpuError, Header, Observer, REVISION, Scheduler, Terms, VramConfig, drive,
     same_card,
 };
+use cotenant_report::wording::list;
 use cotenant_scenario::Spec;
+use cotenant_sim::Simulator;
 
+pub(crate) use setup::is_one_lane;
 pub use setup::setup;
 
 /// A scenario whose card is prepared. Make the observers from its header, then drive it at once:
@@ -36,6 +39,12 @@ impl<'a> Run<'a> {
             warnings: warnings(spec, &card),
         };
         Ok(Self { spec, header, terms: terms::terms(spec, rhythms, card.tenants) })
+    }
+
+    /// Prepares a simulator with the device, seed and faults of `spec`.
+    pub fn simulated(spec: &'a Spec) -> Result<(Self, Simulator), GpuError> {
+        let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
+        Ok((Self::prepare(spec, "sim", &mut gpu)?, gpu))
     }
 
     /// The header of the run's log.
@@ -90,5 +99,11 @@ fn warnings(spec: &Spec, card: &Card) -> Vec<String> {
             )
         })
     });
-    card.warnings.iter().cloned().chain(over).chain(foreign).chain(terms::overlap_warning(spec)).collect()
+    let absent = spec.tenants.iter().filter(|tenant| tenant.joins >= spec.duration);
+    let absent: Vec<_> = absent.map(|tenant| format!("{:?}", tenant.name)).collect();
+    let absent = (!absent.is_empty()).then(|| {
+        format!("the run ends at {} before {} can join; lengthen `duration`", spec.duration, list(&absent, 4))
+    });
+    let own = over.into_iter().chain(foreign).chain(absent).chain(terms::overlap_warning(spec));
+    card.warnings.iter().cloned().chain(own).collect()
 }

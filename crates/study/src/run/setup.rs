@@ -50,8 +50,8 @@ pub fn setup(spec: &Spec) -> Setup {
 }
 
 /// The whole card overlaps every partition, and the driver runs one process at a time.
-pub(super) fn is_one_lane(spec: &Spec) -> bool {
-    spec.tenants.iter().any(|tenant| tenant.sms == Sms::All || tenant.process != spec.tenants[0].process)
+pub(crate) fn is_one_lane(spec: &Spec) -> bool {
+    spec.tenants.iter().any(|tenant| tenant.sms == Sms::All) || spec.has_several_processes()
 }
 
 fn rank(tenant: &TenantSpec) -> (bool, i32) {

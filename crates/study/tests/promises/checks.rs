@@ -72,3 +72,74 @@ fn starvation_without_a_floor_is_a_note() {
     let assessment = checked(RUN, &[DETECTOR, &background("vlm", 90.0, "")]);
     assert!(assessment.holds && assessment.notes[0].contains("will starve"), "{assessment}");
 }
+
+/// Asserts that `check` accepts the tenants, and that they then run clean.
+#[track_caller]
+fn accepted(tenants: &[&str]) {
+    let assessment = checked(RUN, tenants);
+    assert!(assessment.holds, "{assessment}");
+    assert!(run(RUN, tenants).verdict().ok);
+}
+
+#[test]
+fn a_floor_is_no_conflict_with_tenants_that_it_never_meets() {
+    let uncut = |times: &str| {
+        format!(r#"name: "vlm", arrivals: Backlogged, work: Timed(solo: "90ms"), {}, {times}"#, floor(60))
+    };
+    let detector = |times: &str| format!("{DETECTOR}, {times}");
+    accepted(&[&detector(r#"leaves: "2s""#), &uncut(r#"joins: "2s""#)]);
+    accepted(&[&detector(r#"joins: "2500ms""#), &uncut(r#"leaves: "2s""#)]);
+    accepted(&[&uncut(r#"leaves: "2s""#), &uncut(r#"joins: "2500ms""#).replace("vlm", "next")]);
+    assert!(!checked(RUN, &[&detector(r#"leaves: "2s""#), &uncut(r#"joins: "1s""#)]).holds);
+
+    let hasty = checked(RUN, &[&detector(r#"joins: "2s""#), &uncut(r#"leaves: "2s""#)]);
+    assert!(hasty.conflicts[0].remedies[0].starts_with(r#"let "detector" join at"#), "{hasty}");
+}
+
+#[test]
+fn a_floor_outlasts_foregrounds_that_follow_each_other() {
+    let first = format!(r#"{DETECTOR}, leaves: "2s""#);
+    let second = DETECTOR.replace("detector", "second") + r#", joins: "2100ms""#;
+    accepted(&[&first, &second, &background("vlm", 0.5, &floor(40))]);
+    let greedy = checked(RUN, &[&first, &second, &background("vlm", 0.5, &floor(70))]);
+    assert_eq!(kinds(&greedy), [ConflictKind::Deadline; 2]);
+}
+
+#[test]
+fn partitions_that_take_turns_do_not_slow_each_other() {
+    let tenant = |name: &str, sms: &str| {
+        format!(
+            r#"name: "{name}", process: "{name}", sms: {sms}, arrivals: Every("10ms"), deadline: "10ms", work: Timed(solo: "1ms", pieces: 10)"#
+        )
+    };
+    accepted(&[&tenant("a", "Count(20)"), &tenant("b", "Rest")]);
+}
+
+#[test]
+fn a_tenant_larger_than_the_budget_is_in_nobody_elses_way() {
+    let tenants = [&background("huge", 0.5, r#"vram: "7GiB""#), &*format!(r#"{DETECTOR}, vram: "1GiB""#)];
+    let assessment = checked(&format!(r#"{RUN}, vram_budget: "4GiB""#), &tenants);
+    assert_eq!(assessment.conflicts.iter().map(|it| &it.tenant).collect::<Vec<_>>(), ["huge"]);
+}
+
+#[test]
+fn only_those_that_must_be_cut_are_told_to_be() {
+    let urgent = r#"name: "urgent", arrivals: At(["1s"]), deadline: "15ms", work: Timed(solo: "10ms")"#;
+    let assessment = checked(RUN, &[urgent, &background("vlm", 90.0, "")]);
+    assert!(assessment.conflicts[0].remedies[0].starts_with(r#"cut the work of "vlm" into"#), "{assessment}");
+}
+
+#[test]
+fn slices_that_are_too_long_for_an_unannounced_job_are_shortened() {
+    let urgent = r#"name: "urgent", arrivals: At(["1s"]), deadline: "2ms", work: Timed(solo: "1ms")"#;
+    let assessment = checked(RUN, &[urgent, &background("vlm", 0.1, "")]);
+    assert!(assessment.conflicts[0].problem.contains("with the next slice"), "{assessment}");
+    assert_eq!(assessment.conflicts[0].remedies[0], r#"set `slice: "250us"`"#);
+}
+
+#[test]
+fn a_burst_that_overflows_its_queue_is_blamed_on_the_queue() {
+    let bursts = r#"name: "a", arrivals: Bursts(every: "1s", size: 3), deadline: "100ms", queue: Latest, work: Timed(solo: "10ms")"#;
+    let assessment = checked(RUN, &[bursts, &background("vlm", 90.0, "")]);
+    assert!(assessment.conflicts[0].problem.contains("its queue"), "{assessment}");
+}

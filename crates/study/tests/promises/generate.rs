@@ -81,6 +81,27 @@ pub fn fault_free(seed: u64) -> Spec {
     spec
 }
 
+/// As [`fault_free`], but most tenants are there for one shift of the run, and partitions often share a lane.
+pub fn in_shifts(seed: u64) -> Spec {
+    let mut draw = Draw(ChaCha8Rng::seed_from_u64(seed.rotate_left(32)));
+    let load = draw.spread(0.4, 2.5);
+    let mut spec = draw.scenario(seed, load, false);
+    let (shifts, apart) = (draw.0.random_range(2..4), draw.chance(0.3));
+    let shift = spec.duration / shifts;
+    for tenant in &mut spec.tenants {
+        (tenant.joins, tenant.leaves) = (Nanos::ZERO, None);
+        if draw.chance(if tenant.deadline.is_some() { 0.85 } else { 0.4 }) {
+            let start = shift * draw.0.random_range(0..shifts);
+            let pause = draw.maybe(0.6, |it| it.time(10.0, 600.0)).unwrap_or_default();
+            (tenant.joins, tenant.leaves) = (start, Some(start + shift - pause));
+        }
+        if apart && tenant.sms != Sms::All {
+            tenant.process = Some(tenant.name.clone());
+        }
+    }
+    spec
+}
+
 fn waves_only(work: &Workload) -> Arc<Workload> {
     let wave = |op: &Op| {
         let solo = if let Action::Wave { solo, .. } = op.action { solo } else { Nanos::millis(2) };

@@ -17,7 +17,6 @@ use std::path::{Path, PathBuf};
 use cotenant_core::{Command, Nanos, Observer, Step};
 use cotenant_report::{Checker, Results, Tally, TenantResults, Violation};
 use cotenant_scenario::{Spec, to_text};
-use cotenant_sim::Simulator;
 use cotenant_study::check::check;
 use cotenant_study::run::Run;
 use rayon::prelude::*;
@@ -34,8 +33,7 @@ fn seeds(default: u64) -> Range<u64> {
 }
 
 fn simulate(spec: &Spec, observer: impl Observer) -> (Results, Vec<Violation>) {
-    let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
-    let run = Run::prepare(spec, "sim", &mut gpu).expect("generated scenarios are legal");
+    let (run, mut gpu) = Run::simulated(spec).expect("generated scenarios are legal");
     let mut observers = ((Tally::new(run.header()), Checker::new(run.header())), observer);
     let ending = run.drive(&mut gpu, &mut observers).expect("the simulator does not fail");
     let ((tally, checker), _) = observers;
@@ -178,8 +176,17 @@ fn wrongly_accepted(spec: &Spec) -> Option<Failure> {
 
 #[test]
 fn what_check_accepts_runs_clean() {
+    hold_check_to_its_word("accepted", generate::fault_free);
+}
+
+#[test]
+fn what_check_accepts_in_shifts_runs_clean() {
+    hold_check_to_its_word("shifts", generate::in_shifts);
+}
+
+fn hold_check_to_its_word(name: &str, make: fn(u64) -> Spec) {
     let judged = |seed| {
-        let spec = generate::fault_free(seed);
+        let spec = make(seed);
         let (assessment, failure) = (check(&spec).unwrap(), broken_promise(&spec));
         if failure.is_none() && std::env::var_os("COTENANT_WHY").is_some() {
             assessment
@@ -194,14 +201,16 @@ fn what_check_accepts_runs_clean() {
     let accepted = outcomes.iter().filter(|outcome| outcome.1).count();
     let needlessly = outcomes.iter().filter(|outcome| !outcome.1 && outcome.2.is_none()).count();
     let rejected = outcomes.len() - accepted;
-    println!("check accepted {accepted} and rejected {rejected}, of which {needlessly} then ran clean");
+    println!(
+        "{name}: check accepted {accepted} and rejected {rejected}, of which {needlessly} then ran clean"
+    );
     assert!(
         outcomes.len() < 100 || accepted > outcomes.len() / 4,
         "a check that accepts nothing proves nothing"
     );
     let failures =
         outcomes.into_iter().filter(|it| it.1).filter_map(|(seed, _, failure)| Some((seed, failure?)));
-    assert_none_fails("accepted", failures.collect(), generate::fault_free, wrongly_accepted);
+    assert_none_fails(name, failures.collect(), make, wrongly_accepted);
 }
 
 #[test]

@@ -1,0 +1,179 @@
+//! Who is in a lane together, and how its floors are kept meanwhile.
+//!
+//! The scheduler steers a floor by everyone who has not left, those yet to join included, and a window
+//! can span one tenant's leaving and another's joining. So those who are absent can still count.
+
+use cotenant_core::analysis::{FloorPlan, Keeping, LanePlan, Load, Stream};
+use cotenant_core::{Config, Nanos, Policy};
+
+use super::{Member, is_unbounded};
+
+/// A lane with floors and more companies than this, or with more pairs of tenants in all its companies, is
+/// judged as if all came at once, which is quicker.
+const MOST_COMPANIES: usize = 64;
+const MOST_PAIRS: usize = 1 << 24;
+/// Work that piles up behind a load, up to this part of the shortest window, fits in a floor's margin.
+const HARMLESS_WAIT: u64 = 400;
+
+/// Tenants that are present together.
+pub(super) struct Company<'a> {
+    pub members: Vec<&'a Member>,
+    pub loads: Vec<Load>,
+    /// Its floors are in the order of `members`.
+    pub plan: LanePlan,
+    /// Those who come earlier or later, and whom the plan allows for all the same.
+    pub absent: Vec<&'a Member>,
+    pub config: &'a Config,
+}
+
+/// The largest sets of `members` that are present together.
+pub(super) fn companies<'a>(members: &'a [Member], config: &'a Config) -> Vec<Company<'a>> {
+    let roster = Roster { members, loads: members.iter().map(|it| it.load(config)).collect(), config };
+    let floors = || (0..members.len()).filter(|&it| roster.loads[it].has_floor());
+    let mut sets = roster.sets();
+    let pairs: usize = sets.iter().map(|set| set.len().pow(2)).sum();
+    if pairs > MOST_PAIRS || floors().next().is_some() && sets.len() > MOST_COMPANIES {
+        sets = vec![(0..members.len()).collect()];
+    }
+    // A floor that falls behind in one company takes its debt into the next.
+    let lives_on_gaps = |&floor: &usize| {
+        sets.iter().filter(|set| set.contains(&floor)).all(|set| roster.by_gaps_alone(set).is_some())
+    };
+    let carefree: Vec<usize> = floors().filter(lives_on_gaps).collect();
+    let company = |set: &Vec<usize>| {
+        let by_gaps = set.iter().any(|it| carefree.contains(it)).then(|| roster.by_gaps_alone(set)).flatten();
+        let absent = if by_gaps.is_some() { Vec::new() } else { roster.planned_beside(set) };
+        let mut plan = by_gaps.unwrap_or_else(|| roster.plan(&[&set[..], &absent].concat()));
+        plan.floors.truncate(set.len());
+        let named = |set: &[usize]| set.iter().map(|&it| &members[it]).collect();
+        Company { members: named(set), loads: roster.loads_of(set), plan, absent: named(&absent), config }
+    };
+    sets.iter().map(company).collect()
+}
+
+/// A lane's tenants over the whole run. Sets of them are lists of positions.
+struct Roster<'a> {
+    members: &'a [Member],
+    loads: Vec<Load>,
+    config: &'a Config,
+}
+
+impl Roster<'_> {
+    fn those(&self, test: impl Fn(usize, &Member) -> bool) -> Vec<usize> {
+        (0..self.members.len()).filter(|&it| test(it, &self.members[it])).collect()
+    }
+
+    fn loads_of(&self, set: &[usize]) -> Vec<Load> {
+        set.iter().map(|&it| self.loads[it]).collect()
+    }
+
+    /// Those present just before each departure, unless nobody has joined since the one before.
+    fn sets(&self) -> Vec<Vec<usize>> {
+        let mut departures: Vec<_> = self.members.iter().map(|member| member.gone).collect();
+        departures.sort_unstable();
+        departures.dedup();
+        let previous = std::iter::once(Nanos::ZERO).chain(departures.iter().copied());
+        let spans = previous.zip(departures.iter().copied());
+        let starts = self.starts();
+        spans
+            .filter(|&(from, until)| starts.iter().any(|start| (from..until).contains(start)))
+            .map(|(_, until)| self.those(|position, it| starts[position] < until && until <= it.gone))
+            .collect()
+    }
+
+    /// When each first counts as present. Background cannot get ahead of jobs that came before it joined,
+    /// unless they are held back for a higher priority or its floor falls due while they wait.
+    fn starts(&self) -> Vec<Nanos> {
+        let foreground: Vec<_> = self.members.iter().filter(|it| it.terms.deadline.is_some()).collect();
+        let nothing_overtakes = self.config.policy == Policy::Sliced
+            && foreground.iter().all(|it| {
+                it.terms.priority == foreground[0].terms.priority && it.joins + it.late < it.leaves
+            })
+            && self.loads.iter().filter(|load| load.has_floor()).count() <= 1;
+        let leavers: Vec<_> = foreground.iter().filter(|it| it.gone < Nanos::MAX).collect();
+        let floors = LanePlan::new(&self.loads, self.config).floors;
+        let start = |(member, floor): (&Member, Option<FloorPlan>)| {
+            let leaving = leavers.iter().filter(|it| (it.leaves..it.gone).contains(&member.joins));
+            let soon = member.leaves.min(member.joins + floor.map_or(Nanos::MAX, |it| undisturbed(&it)));
+            let waits = |gone: &Nanos| nothing_overtakes && member.terms.deadline.is_none() && *gone < soon;
+            leaving.map(|it| it.gone).max().filter(waits).unwrap_or(member.joins)
+        };
+        self.members.iter().zip(floors).map(start).collect()
+    }
+
+    /// The others who are there, or still to come, when a floor of `set` joins.
+    fn planned_beside(&self, set: &[usize]) -> Vec<usize> {
+        let floors = set.iter().filter(|&&it| self.loads[it].has_floor());
+        let Some(from) = floors.map(|&it| self.members[it].joins).min() else { return Vec::new() };
+        self.those(|position, it| it.gone > from && set.binary_search(&position).is_err())
+    }
+
+    fn plan(&self, set: &[usize]) -> LanePlan {
+        let mut plan = LanePlan::new(&self.loads_of(set), self.config);
+        if self.surges(set) {
+            plan.keeping = plan.keeping.max(Keeping::Force);
+        }
+        plan
+    }
+
+    /// Jobs that pile up behind a load, or come without bound, are a drought that no pace allows for.
+    fn surges(&self, set: &[usize]) -> bool {
+        let all = || set.iter().map(|&it| (&self.members[it], &self.loads[it]));
+        let windows = all().filter(|(_, load)| load.has_floor()).map(|(it, _)| it.terms.window);
+        windows.min().is_some_and(|window| {
+            let piles_up = |it: &Member, load: &Load| it.late * load.stream.share() > window / HARMLESS_WAIT;
+            all().any(|(it, load)| load.deadline.is_some() && (piles_up(it, load) || is_unbounded(&it.terms)))
+        })
+    }
+
+    /// The plan for `set` alone, if its only background is a floor for which the gaps are enough. That
+    /// floor gets every gap whatever the scheduler expects of others, and so is never forced on the card.
+    fn by_gaps_alone(&self, set: &[usize]) -> Option<LanePlan> {
+        let is_foreground = |it: &usize| self.loads[*it].deadline.is_some();
+        let background: Vec<_> = (0..set.len()).filter(|&it| !is_foreground(&set[it])).collect();
+        let ([seat], absent) = (background.try_into().ok()?, self.planned_beside(set));
+        let floor = &self.members[set[seat]];
+        if absent.is_empty() || self.surges(set) {
+            return None;
+        }
+        // A window that spans a change of company holds the worst burst of each side.
+        let passing = self.those(|position, it| {
+            let changes = it.joins > floor.joins || it.gone < floor.gone;
+            is_foreground(&position) && changes && it.joins < floor.gone && it.gone > floor.joins
+        });
+        let bursts = passing.iter().map(|&it| one_burst(&self.loads[it]));
+        let mut own =
+            LanePlan::new(&self.loads_of(set).into_iter().chain(bursts).collect::<Vec<_>>(), self.config);
+        let kept = own.floors[seat].filter(|_| own.keeping == Keeping::Gaps)?;
+
+        let planned = [set, &absent].concat();
+        let steered = LanePlan::new(&self.loads_of(&planned), self.config);
+        let priority = |it: &usize| is_foreground(it).then(|| self.loads[*it].priority);
+        let Some(lowest) = set.iter().filter_map(priority).min() else { return Some(own) };
+        let yields_to_floors =
+            steered.overloaded && planned.iter().filter_map(priority).any(|it| it > lowest);
+        let drought = kept.by_force.within - kept.by_slack.within;
+        let unforced = steered.floors[seat]
+            .is_some_and(|it| !it.disruptive && it.quota == kept.quota && undisturbed(&it) > drought);
+        own.keeping = steered.keeping.min(Keeping::Slack);
+        (unforced && !yields_to_floors).then_some(own)
+    }
+}
+
+/// How long a floor can go unserved and not take the card: one that has never run is tried a quarter of
+/// the way into its leeway.
+fn undisturbed(floor: &FloorPlan) -> Nanos {
+    floor.leeway() / 4
+}
+
+/// The jobs of `load` that can come at once, once.
+fn one_burst(load: &Load) -> Load {
+    let Stream { cost, period, jitter } = load.stream;
+    let mut load = *load;
+    load.stream = Stream {
+        cost: cost + cost * jitter.0.div_ceil(period.0),
+        period: Nanos::MAX / 4,
+        jitter: Nanos::ZERO,
+    };
+    load
+}
