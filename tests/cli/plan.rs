@@ -172,3 +172,29 @@ fn an_expectation_that_nothing_meets_is_named() {
     let plan = plan(&Sandbox::new(), &args).exits(1).json();
     assert!(plan["advice"].as_str().unwrap().contains("max_p99 is 1 ms"), "{plan}");
 }
+
+#[test]
+fn a_burst_that_overflows_its_queue_gets_a_longer_one() {
+    let bursts = r#"detector.arrivals=Bursts(every: "100ms", size: 2)"#;
+    let args =
+        ["detector", "--duration", "300ms", "--set", bursts, "--set", "detector.queue=Latest", "--json"];
+    let plan = plan(&Sandbox::new(), &args).exits(1).json();
+    assert_eq!(plan["changes"][0]["settings"][0], "detector.queue=Fifo");
+}
+
+#[test]
+fn a_window_shorter_than_a_piece_is_lengthened() {
+    let sandbox = Sandbox::new();
+    let tenant = r#"(name: "a", arrivals: Backlogged, minimum_background_progress_pct: 20, progress_window: "50ms", work: Timed(solo: "90ms"))"#;
+    sandbox.write("one.ron", format!(r#"Scenario(device: "h100", duration: "2s", tenants: [{tenant}])"#));
+    plan(&sandbox, &["one.ron"]).exits(1).prints(r#"judge the floor of "a" over windows of 9"#);
+}
+
+#[test]
+fn where_nothing_works_the_partition_shown_is_the_one_that_comes_closest() {
+    let args =
+        ["detector-uncut", SHORT[0], SHORT[1], "--set", "vlm.minimum_background_progress_pct=61", "--json"];
+    let plan = plan(&Sandbox::new(), &args).exits(1).json();
+    // 24 SMs leave the floor a few points short; 26 keep it, and every frame misses.
+    assert_eq!(option(&plan, "partition")["deadline_misses"]["value"], 0);
+}

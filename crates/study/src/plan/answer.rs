@@ -95,6 +95,8 @@ pub(super) enum ChangeKind {
     Deadline,
     Rate,
     Floor,
+    Window,
+    Queue,
     Vram,
     Misses,
     Tenants,
@@ -180,7 +182,7 @@ fn refusal(search: &Search, changes: &[Change]) -> String {
     let closest = best(search.spec, &search.finalists).map(|it| Candidate::new(search.spec, it).failures);
     let failures = list(&closest.unwrap_or_default(), 3);
     format!(
-        "Nothing works, and no one change to cuts, deadlines, rates, floors, VRAM or tenants is enough. At best, {failures}."
+        "Nothing works, and no one change to cuts, queues, deadlines, rates, floors, VRAM or tenants is enough. At best, {failures}."
     )
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use cotenant_core::{Action, GpuError, Nanos, PieceRun, Ratio};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
-use cotenant_sim::Simulator;
 use rayon::prelude::*;
 
 use super::Brief;
@@ -97,7 +96,7 @@ pub(super) fn unknown_bandwidth(spec: &Spec, brief: &Brief) -> impl Iterator<Ite
 /// Each tenant's pieces under time slices on the whole card.
 pub(super) fn pieces(spec: &Spec) -> Result<Vec<Vec<PieceRun>>, GpuError> {
     let spec = Way::whole_card(Kind::Slices, spec).applied_to(spec);
-    let run = Run::prepare(&spec, "sim", &mut Simulator::new(spec.profile.clone(), 0, &[]))?;
+    let (run, _) = Run::simulated(&spec)?;
     Ok(run.terms().iter().map(|terms| terms.pieces.clone()).collect())
 }
 

@@ -64,7 +64,7 @@ impl Outcome {
     /// How far it is from working.
     fn harm(&self) -> f64 {
         self.most(|trial| {
-            trial.miss_rate() + trial.floor_deficit() + f64::from(u8::from(trial.fails_otherwise))
+            trial.miss_rate() + trial.floor_deficit() + f64::from(u8::from(trial.fails_outright))
         })
     }
 }

@@ -32,7 +32,7 @@ struct Dial<'a> {
     partition: Option<&'a Way>,
 }
 
-/// The changes that work, smallest first. A finer cut leads, since it gives up no promise.
+/// The changes that work, smallest first. A finer cut and a longer queue lead, since they give up no promise.
 pub(super) fn find(search: &Search, judge: &Judge) -> Vec<Change> {
     let spec = search.spec;
     let late = |name: &str| {
@@ -50,9 +50,11 @@ pub(super) fn find(search: &Search, judge: &Judge) -> Vec<Change> {
         Dial::new(limits.len(), None, |step| {
             Recut::to(limits[step - 1], spec).map(|it| (it.spec.clone(), it.into_change()))
         }),
+        Dial::new(1, fastest, |_| longer_queues(spec, &late)),
         Dial::new(STRETCHES, fastest, |step| later_deadlines(spec, &late, step)),
         Dial::new(STRETCHES, fastest, |step| rarer_arrivals(spec, step)),
         Dial::new(99, fullest, |step| lower_floors(spec, step)),
+        Dial::new(window_steps(spec), fullest, |step| longer_windows(spec, step)),
         Dial::new(memory_steps(spec.profile.free_memory() - budget(spec)), fastest, |step| {
             larger_budget(spec, step)
         }),
@@ -144,6 +146,14 @@ fn stretched(time: Nanos, factor: f64) -> Nanos {
     Nanos(exact.checked_next_multiple_of(10u64.pow(exact.ilog10().saturating_sub(2))).unwrap_or(exact))
 }
 
+fn longer_queues(spec: &Spec, late: &[bool]) -> Turn {
+    let turn = edited(spec, (ChangeKind::Queue, "let the jobs of", 0.0), |index, tenant| {
+        let was = std::mem::take(late[index].then_some(&mut tenant.queue)?);
+        (was != tenant.queue).then(|| ("wait in a `Fifo` queue".to_owned(), vec!["queue=Fifo".to_owned()]))
+    });
+    turn.map(|(spec, change)| (spec, Change { size_pct: None, ..change }))
+}
+
 fn later_deadlines(spec: &Spec, late: &[bool], step: usize) -> Turn {
     edited(spec, (ChangeKind::Deadline, "give", stretch(step) - 1.0), |index, tenant| {
         let deadline = tenant.deadline.as_mut().filter(|_| late[index])?;
@@ -189,6 +199,26 @@ fn lower_floors(spec: &Spec, step: usize) -> Turn {
         *floor = Ratio(tenths * 1000);
         let pct = tenths as f64 / 10.0;
         Some((format!("to {pct}%"), vec![format!("minimum_background_progress_pct={pct}")]))
+    })
+}
+
+/// Windows grow only while the run holds several, since a floor with no whole window cannot fail.
+fn window_steps(spec: &Spec) -> usize {
+    let windows = spec
+        .tenants
+        .iter()
+        .filter(|it| it.floor.is_some())
+        .map(|it| (it.progress_window, it.leaves.unwrap_or(Nanos::MAX).min(spec.duration) - it.joins));
+    let fits =
+        |step: &usize| windows.clone().all(|(window, stay)| stretched(window, stretch(*step)) * 3 <= stay);
+    (1..=STRETCHES).take_while(fits).count()
+}
+
+fn longer_windows(spec: &Spec, step: usize) -> Turn {
+    edited(spec, (ChangeKind::Window, "judge the floor of", stretch(step) - 1.0), |_, tenant| {
+        let window = tenant.floor.map(|_| stretched(tenant.progress_window, stretch(step)))?;
+        tenant.progress_window = window;
+        Some((format!("over windows of {window}"), vec![format!("progress_window={}", exact_nanos(window))]))
     })
 }
 

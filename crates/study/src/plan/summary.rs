@@ -6,7 +6,6 @@ use cotenant_core::GpuError;
 use cotenant_report::wording::{columns, count, list, percent};
 use cotenant_report::{Page, Recorder, Results, Tally, Timeline, Verdict, printable};
 use cotenant_scenario::Spec;
-use cotenant_sim::Simulator;
 use rayon::prelude::*;
 
 use super::Plan;
@@ -128,8 +127,7 @@ impl fmt::Display for Plan {
 }
 
 fn record(spec: &Spec) -> Result<(Results, Timeline), GpuError> {
-    let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
-    let run = Run::prepare(spec, "sim", &mut gpu)?;
+    let (run, mut gpu) = Run::simulated(spec)?;
     let mut observers = (Tally::new(run.header()), Recorder::new(run.header()));
     let ending = run.drive(&mut gpu, &mut observers)?;
     Ok((observers.0.finish(&ending), observers.1.finish(&ending)))

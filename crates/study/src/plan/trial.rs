@@ -9,7 +9,6 @@ use cotenant_report::wording::{count, percent};
 use cotenant_report::{Results, Tally, TenantResults};
 use cotenant_scenario::profile::Partitioning;
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
-use cotenant_sim::Simulator;
 
 use crate::expect;
 use crate::run::Run;
@@ -27,14 +26,15 @@ pub(super) struct Trial {
     pub failures: Vec<String>,
     /// Whether any of those is not a late job.
     pub fails_otherwise: bool,
+    /// Whether any is neither that nor a floor, and so has no measure of how near it came.
+    pub fails_outright: bool,
     /// Whether it has [`MARGIN`] to spare.
     pub safe: bool,
 }
 
 impl Trial {
     pub fn run(spec: &Spec, allowed_misses: Ratio) -> Result<Self, GpuError> {
-        let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
-        let run = Run::prepare(spec, "sim", &mut gpu)?;
+        let (run, mut gpu) = Run::simulated(spec)?;
         let requests: Vec<_> = spec.tenants.iter().map(|tenant| tenant.sms).collect();
         let mut observers =
             (Tally::new(run.header()), Idleness::new(spec.profile.partition(spec.split, &requests)?));
@@ -45,6 +45,7 @@ impl Trial {
         let tenants = || spec.tenants.iter().zip(&results.tenants);
         let late = tenants().filter_map(|(tenant, got)| lateness(tenant, got, allowed_misses));
         let mut others: Vec<_> = tenants().filter_map(|(tenant, got)| shortage(tenant, got)).collect();
+        let floors_missed = tenants().filter(|(_, got)| got.floor_held == Some(false)).count();
         let behind = tenants().zip(overloaded).filter(|&((tenant, got), overloaded)| {
             queues_without_end(tenant) && (overloaded || has_backlog(got))
         });
@@ -53,6 +54,7 @@ impl Trial {
         Ok(Self {
             stranded_sms: observers.1.stranded(ending.at),
             fails_otherwise: !others.is_empty(),
+            fails_outright: others.len() > floors_missed,
             failures: late.chain(others).collect(),
             safe: tenants().all(|(tenant, got)| has_margin(spec, tenant, got)),
             results,
