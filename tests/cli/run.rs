@@ -89,7 +89,7 @@ fn a_log_that_breaks_a_promise_fails_its_report() {
         "run.log",
         sandbox.read("run.log").replacen("\"budget\":7516192768", "\"budget\":5000000000", 1),
     );
-    sandbox.run(&["report", "run.log"]).exits(1).complains("Budget");
+    sandbox.run(&["report", "run.log"]).exits(1).complains("Budget").prints("NOT OK: the scheduler broke");
 }
 
 #[test]
@@ -118,6 +118,33 @@ fn only_an_unmet_expectation_fails_a_run_with_misses() {
     let expecting = run(&sandbox, &["--policy", "native", "--json", "--set", "detector.expect.max_misses=0"]);
     assert!(expecting.exits(1).complains("detector: max_misses is 0").json()["tenants"].is_array());
     run(&sandbox, &["--set", "vlm.expect.min_progress_pct=20"]).exits(0);
+}
+
+#[test]
+fn an_unmet_expectation_is_in_the_verdict_the_saved_results_and_the_page() {
+    let sandbox = Sandbox::new();
+    let limit = "detector.expect.max_p99=10ms";
+    let args =
+        ["run", "detector", "--duration", "1s", "--set", limit, "-o", "run.json", "--html", "run.html"];
+    let table = sandbox.run(&args).exits(1).prints("detector: max_p99 is 10 ms").stdout;
+    assert!(table.starts_with("NOT OK: an expectation is not met.\n"), "{table}");
+    assert!(sandbox.read("run.json").contains("unmet_expectations"));
+    assert!(sandbox.read("run.html").contains("an expectation is not met"));
+}
+
+#[test]
+fn a_tenant_that_joins_too_late_is_pointed_out() {
+    run(&Sandbox::new(), &["--set", "vlm.joins=2s"]).exits(0).complains("before \"vlm\" can join");
+}
+
+#[test]
+fn a_dash_reads_results_from_a_pipe_and_names_no_output() {
+    let sandbox = Sandbox::new();
+    run(&sandbox, &["-o", "a.json"]).exits(0);
+    assert!(sandbox.read("a.json").contains("\"sm_ids\": [0,1,2,"));
+    let piped = std::fs::File::open(sandbox.path("a.json")).unwrap();
+    Outcome::of(sandbox.command(&["compare", "-", "a.json", "--tolerance", "0"]).stdin(piped)).exits(0);
+    run(&sandbox, &["-o", "-"]).exits(2).complains("/dev/stdout");
 }
 
 #[test]

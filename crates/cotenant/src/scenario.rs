@@ -57,7 +57,7 @@ impl Scenario {
         let run = Run::prepare(&spec, backend.name(), &mut *gpu).map_err(failed)?;
         let mut tally = Tally::new(run.header());
         let ending = run.drive(&mut *gpu, &mut tally).map_err(failed)?;
-        Ok(tally.finish(&ending))
+        Ok(expect::judged(&spec, tally.finish(&ending)))
     }
 
     /// A sentence for each of the scenario's `expect` limits that `results` break.

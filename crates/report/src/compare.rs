@@ -192,7 +192,11 @@ impl Metric {
             Some(value) if whole => format!("{value}"),
             _ => figure(value),
         };
-        let difference = self.difference_pct.map_or_else(|| figure(None), |share| format!("{share:+.1}%"));
+        let difference = match self.difference_pct {
+            None => figure(None),
+            Some(share) if share.abs() < 0.05 => "0.0%".to_owned(),
+            Some(share) => format!("{share:+.1}%"),
+        };
         let judgement = self.within.map_or("not judged", |within| if within { "ok" } else { DIFFERS });
         let tenant = self.tenant.clone().unwrap_or_default();
         vec![tenant, self.metric.to_owned(), value(self.a), value(self.b), difference, judgement.to_owned()]

@@ -68,11 +68,13 @@ impl ReadError {
 /// UTF-8 text without a byte-order mark.
 pub(crate) type Text = Box<dyn BufRead + Send>;
 
+/// `-` is standard input.
 pub(crate) fn open_text(path: &Path) -> Result<Text, ReadError> {
-    File::open(path).and_then(decode).map_err(|error| ReadError::io(path, error))
+    let text = if path == Path::new("-") { decode(io::stdin()) } else { File::open(path).and_then(decode) };
+    text.map_err(|error| ReadError::io(path, error))
 }
 
-fn decode(file: File) -> io::Result<Text> {
+fn decode(file: impl Read + Send + 'static) -> io::Result<Text> {
     let mut text: Text = Box::new(BufReader::with_capacity(1 << 16, file));
     if text.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
         text = Box::new(BufReader::with_capacity(1 << 16, MultiGzDecoder::new(text)));

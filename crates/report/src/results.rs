@@ -41,6 +41,12 @@ pub struct Results {
     pub notes: Vec<String>,
     /// Reasons to doubt these figures.
     pub warnings: Vec<String>,
+    /// A sentence for each of the scenario's `expect` limits that the run broke. A log does not hold them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unmet_expectations: Vec<String>,
+    /// A sentence for each promise of the scheduler or the governor that the log shows broken.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub broken_promises: Vec<String>,
 }
 
 /// How memory was shared.

@@ -10,6 +10,7 @@ mod tenant;
 mod tests;
 mod window;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use cotenant_core::{
@@ -113,15 +114,16 @@ impl Tally {
                 .collect(),
             tenants: all.into_iter().map(|tenant| tenant.results).collect(),
             warnings: self.header.warnings.clone(),
+            ..Results::default()
         }
     }
 
     fn close(&self, account: &Account, now: Nanos) -> Departed {
         let lane = &self.lanes[account.lane];
         let mut results = account.results(lane, now);
-        if let Some((job, arrived)) = account.overdue(now) {
+        if let Some(job) = account.overdue(now) {
             let mut blame = account.blame.clone();
-            blame.add(&self.case(account, job, arrived, now));
+            blame.add(&self.case(account, job, false, now));
             results.explanation = blame.explanation();
         }
         let remark = remarks::about(account, &results, lane, self.header.config.policy);
@@ -329,7 +331,7 @@ impl Tally {
         let (now, account) = (self.now, self.account(tenant)?);
         let waited = account.terms.deadline.is_some()
             && matches!(cause, DropCause::Replaced | DropCause::Shed | DropCause::Evicted);
-        let case = waited.then(|| self.case(account, job, arrived, now));
+        let case = waited.then(|| self.case(account, (job, arrived), false, now));
         let account = find(&mut self.accounts, tenant)?;
         if let Some(case) = case {
             let ahead = account.jobs.front().filter(|front| front.id != job);
@@ -344,7 +346,7 @@ impl Tally {
     fn complete(&mut self, tenant: TenantId, job: JobId, arrived: Nanos) -> Option<()> {
         let (now, account) = (self.now, self.account(tenant)?);
         let late = account.terms.deadline.is_some_and(|deadline| now > arrived + deadline);
-        let case = late.then(|| self.case(account, job, arrived, now));
+        let case = late.then(|| self.case(account, (job, arrived), true, now));
         let account = find(&mut self.accounts, tenant)?;
         let outcome = case.map_or(Outcome::Done, |case| {
             account.counts.deadline_misses += 1;
@@ -357,8 +359,8 @@ impl Tally {
         Some(())
     }
 
-    /// What the log shows of a job that is late or dropped.
-    fn case(&self, account: &Account, job: JobId, arrived: Nanos, now: Nanos) -> Case {
+    /// What the log shows of a job that `finished` late, or else is overdue or dropped.
+    fn case(&self, account: &Account, (job, arrived): (JobId, Nanos), finished: bool, now: Nanos) -> Case {
         let mut case = account.case(job, arrived, now);
         if account.terms.sms >= self.header.sms {
             case.service.estimate = case.service.worth;
@@ -369,13 +371,19 @@ impl Tally {
         if case.waited.1 == Cause::Held && !may_be_held {
             case.waited.1 = Cause::Unexplained;
         }
-        // Slices granted after the job's last one were queued behind it.
-        let last = if sliced { case.service.last_grant } else { GrantId(u64::MAX) };
+        // Slices granted after a finished job's last one were queued behind it.
+        let last = if sliced && finished { case.service.last_grant } else { GrantId(u64::MAX) };
+        // However finely a more urgent tenant's work were cut, it would go first.
+        let urgency = |terms: &Terms| terms.deadline.map(|deadline| (terms.priority, Reverse(deadline)));
+        let goes_first = |rival: &Account| sliced && urgency(&rival.terms) >= urgency(&account.terms);
         let neighbours = self.accounts.iter().flatten().filter(|other| other.lane == account.lane);
         let running = neighbours.filter_map(|other| Some(other.turn(other.flights.front()?, now)));
-        for turn in lane.turns_after(case.first).chain(running) {
+        for mut turn in lane.turns_after(case.first).chain(running) {
             if turn.who != account.serial && turn.first_grant <= last {
                 let rival = self.account(turn.tenant).filter(|rival| rival.serial == turn.who);
+                if turn.cause == Cause::UncutBlock && rival.is_some_and(goes_first) {
+                    turn.cause = Cause::Queued;
+                }
                 case.add_rival(turn, rival.map(|rival| rival.name.clone()));
             }
         }

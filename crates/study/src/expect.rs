@@ -15,11 +15,18 @@ pub fn unmet(spec: &Spec, results: &Results) -> Vec<String> {
     unmet.collect()
 }
 
+/// `results` with the limits that they break filled in.
+pub fn judged(spec: &Spec, mut results: Results) -> Results {
+    results.unmet_expectations = unmet(spec, &results);
+    results
+}
+
 fn broken(expect: &Expectations, got: &TenantResults) -> impl Iterator<Item = String> + use<> {
     let percent = |ratio: Ratio| ratio.0 as f64 / 1e4;
     let count = |count: u64| count as f64;
+    let misses = (got.deadline_ms.is_none() || got.arrived > 0).then(|| count(got.deadline_misses));
     let limits = [
-        ("max_misses", "", expect.max_misses.map(count), Some(count(got.deadline_misses))),
+        ("max_misses", "", expect.max_misses.map(count), misses),
         ("max_p99", " ms", expect.max_p99.map(|p99| p99.as_millis()), got.latency_ms.p99),
         ("min_progress_pct", "%", expect.min_progress.map(percent), got.progress_pct),
         (
@@ -73,5 +80,8 @@ mod tests {
                 "max_evictions is 0, but the run gave 1",
             ]
         );
+
+        got.deadline_ms = Some(33.0);
+        assert!(broken(&expect, &got).any(|it| it == "max_misses is 2, but the run gave nothing to measure"));
     }
 }

@@ -72,6 +72,8 @@ impl Readers<'_> {
         let mut results = self.tally.finish(ending);
         results.warnings.extend(warning);
         results.warnings.iter().for_each(output::warn);
+        results.broken_promises = self.checker.finish(ending).iter().map(ToString::to_string).collect();
+        results.unmet_expectations = unmet(&results);
         let printed =
             if self.exports.json { output::print(results.to_json()) } else { output::print(&results) };
         if let Some(path) = &self.exports.output {
@@ -84,9 +86,11 @@ impl Readers<'_> {
             trace.finish(ending).map_err(Failure::writing(path))?;
         }
         printed?;
-        let broken = self.checker.finish(ending).into_iter().map(|violation| format!("error: {violation}"));
-        let unmet =
-            unmet(&results).into_iter().map(|sentence| format!("error: expectation not met: {sentence}"));
+        let broken = results.broken_promises.iter().map(|sentence| format!("error: {sentence}"));
+        let unmet = results
+            .unmet_expectations
+            .iter()
+            .map(|sentence| format!("error: expectation not met: {sentence}"));
         let failures: Vec<String> = broken.chain(unmet).collect();
         failures.iter().for_each(output::note);
         if failures.is_empty() { Ok(()) } else { Err(Failure::VERDICT) }

@@ -52,6 +52,9 @@ pub fn check_paths(inputs: &[&Path], outputs: &[Option<&Path>]) -> Result<(), Fa
     // Pipes and devices are left alone: opening one only to close it would end its reader.
     let is_stream = |path: &Path| path.exists() && !path.is_file() && !path.is_dir();
     for &path in outputs.iter().flatten().filter(|path| !is_stream(path)) {
+        if path == Path::new("-") {
+            return Err(Failure::writing(path)("name a file, or /dev/stdout for standard output"));
+        }
         drop(AtomicFile::create(path).map_err(Failure::writing(path))?);
         let real = real_path(path).map_err(Failure::writing(path))?;
         if taken.contains(&real) {

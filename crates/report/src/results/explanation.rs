@@ -94,7 +94,7 @@ impl fmt::Display for Delay {
             Cause::Bandwidth => f.write_str("shared memory bandwidth"),
             Cause::Power => f.write_str("the power cap"),
             Cause::ProcessSwitch => f.write_str("switches to other processes"),
-            Cause::Reload => f.write_str("waiting for its memory to load"),
+            Cause::Reload => f.write_str("waiting for its memory"),
             Cause::Partition => f.write_str("running on only part of the card"),
             Cause::OwnLength => f.write_str("its own length, which exceeds its deadline"),
             Cause::Unexplained => f.write_str("unexplained time"),

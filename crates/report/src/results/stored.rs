@@ -39,7 +39,19 @@ struct RequiredOfTenant {
 impl Results {
     /// As indented JSON, without a final newline.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("results hold only strings, numbers and lists")
+        let indented =
+            serde_json::to_string_pretty(self).expect("results hold only strings, numbers and lists");
+        // A list of numbers stays on one line, or a tenant's `sm_ids` would fill a screen or three.
+        let (mut json, mut after_number) = (String::new(), false);
+        for line in indented.lines() {
+            let is_number = line.trim_start().starts_with(|c: char| c.is_ascii_digit());
+            if std::mem::replace(&mut after_number, is_number) || is_number {
+                json += line.trim_start();
+            } else {
+                json.extend([if json.is_empty() { "" } else { "\n" }, line]);
+            }
+        }
+        json
     }
 
     /// Reads stored results, or works them out from a stored log.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use cotenant_core::{DropCause, Nanos};
 
-use super::{Decision, Results, TenantResults, VramAction};
+use super::{Decision, Results, TenantResults, VramAction, VramResults};
 use crate::wording::{columns, count, drop_cause, figure, list, percent, printable};
 
 /// The most lines of one kind under the table; the JSON has the others.
@@ -34,9 +34,16 @@ impl fmt::Display for Verdict {
 }
 
 impl Results {
-    /// Whether every deadline was met, every floor held and every tenant got its memory; if not, what failed.
+    /// Whether every deadline, floor and expectation was met and every tenant got its memory; if not, what failed.
     pub fn verdict(&self) -> Verdict {
-        let failures: Vec<String> = self.tenants.iter().flat_map(TenantResults::failures).collect();
+        let broken = (!self.broken_promises.is_empty()).then(|| "the scheduler broke a promise".to_owned());
+        let unmet = match self.unmet_expectations.len() {
+            0 => None,
+            1 => Some("an expectation is not met".to_owned()),
+            many => Some(format!("{many} expectations are not met")),
+        };
+        let of_tenants = self.tenants.iter().flat_map(|tenant| tenant.failures(&self.vram));
+        let failures: Vec<String> = broken.into_iter().chain(unmet).chain(of_tenants).collect();
         if !failures.is_empty() {
             return Verdict::new(false, format!("{}.", list(&failures, 4)));
         }
@@ -70,13 +77,17 @@ impl Results {
         (heading, self.tenants.iter().map(row).collect())
     }
 
-    /// For each tenant with late or dropped jobs, the largest causes.
+    /// Broken promises and expectations; then for each tenant with late or dropped jobs, the largest causes.
     pub(crate) fn reasons(&self) -> Vec<String> {
         let reason = |tenant: &TenantResults| {
             let sentences: Vec<String> = tenant.why_late().into_iter().chain(tenant.why_dropped()).collect();
             (!sentences.is_empty()).then(|| format!("{}: {}.", tenant.name, sentences.join("; ")))
         };
-        self.tenants.iter().filter_map(reason).collect()
+        let breaches = self.broken_promises.iter().chain(&self.unmet_expectations);
+        breaches
+            .map(|sentence| format!("{sentence}."))
+            .chain(self.tenants.iter().filter_map(reason))
+            .collect()
     }
 
     /// Whether memory was ever contended, so that the governor's decisions are worth reading.
@@ -130,7 +141,7 @@ fn seconds(amount: f64) -> Nanos {
 }
 
 impl TenantResults {
-    fn failures(&self) -> Vec<String> {
+    fn failures(&self, vram: &VramResults) -> Vec<String> {
         let name = &self.name;
         let mut failures = Vec::new();
         if self.deadline_misses > 0 {
@@ -148,7 +159,12 @@ impl TenantResults {
             failures.push(format!("{name} ran out of memory {}", count(self.out_of_memory, "time")));
         }
         if self.refusals > 0 {
-            failures.push(format!("{name} was refused memory"));
+            let for_good =
+                vram.decisions.iter().any(|it| it.action == VramAction::Refused && it.tenant == *name);
+            failures.push(format!(
+                "{name} {}",
+                if for_good { "was refused memory" } else { "found no room in VRAM" }
+            ));
         }
         if self.crashed {
             failures.push(format!("{name} crashed"));

@@ -49,6 +49,7 @@ fn one_request_is_refused_once() {
     let no_room = Note::Waiting { cause: WaitCause::NoRoom { short: Bytes::gib(1) } };
     let mut script = Script::new();
     script.join(holding("a", 0, 1)).note(0, no_room.clone()).note(0, no_room);
+    assert_eq!(script.results().verdict().to_string(), "NOT OK: a found no room in VRAM.");
     script.note(0, Note::Refused { cause: Refusal::TimedOut });
     assert_eq!(script.results().tenants[0].refusals, 1);
     assert_eq!(script.results().verdict().to_string(), "NOT OK: a was refused memory.");

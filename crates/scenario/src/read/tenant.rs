@@ -108,7 +108,7 @@ impl Reader<'_> {
         let queue = match form {
             "Latest" => Some(Queue::Latest),
             _ => match fields.leading("bound") {
-                Some(node) => self.whole(node, 0..=MAX_QUEUE).map(Queue::Fifo),
+                Some(node) => self.whole(node, 1..=MAX_QUEUE).map(Queue::Fifo),
                 None => Some(Queue::default()),
             },
         };

@@ -37,6 +37,7 @@ fn bad_values_are_refused_at_their_place() {
     refused("\"vlm\"", "^\"\\u{1b}[2J\"", "control character");
     refused("\"vlm\"", "\"ünï\", vram: ^\"4 gigs\"", "no unit of size");
     refused("\"vlm\"", "\"vlm\", joins: \"2s\", leaves: ^\"1s\"", "no later than it joins");
+    refused("\"vlm\"", "\"vlm\", queue: Fifo(^0)", "from 1 to");
     refused("\"vlm\"", "\"vlm\", cut: ^Blocks", "raise `pieces`");
     refused("\"vlm\"", "\"vlm\", minimum_background_progress_pct: ^101", "from 0 to 100");
     refused("\"detector\"", "\"detector\", minimum_background_progress_pct: ^5", "is foreground");

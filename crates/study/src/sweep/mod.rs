@@ -8,13 +8,13 @@ use std::io::{self, Write};
 use cotenant_core::GpuError;
 use cotenant_report::{Results, Tally};
 use cotenant_scenario::{Document, ScenarioError, Spec};
-use cotenant_sim::Simulator;
 use rayon::prelude::*;
 
 pub use axis::{Axis, AxisError};
 pub use table::Format;
 use table::Table;
 
+use crate::expect;
 use crate::run::Run;
 
 /// The most runs in a sweep.
@@ -114,7 +114,7 @@ impl Sweep {
             }
         }
         document.validate().or_else(|error| match document.validate_for_any_card() {
-            Ok(spec) if prepared(&spec).is_err() => Ok(spec),
+            Ok(spec) if Run::simulated(&spec).is_err() => Ok(spec),
             _ => Err(error),
         })
     }
@@ -126,17 +126,12 @@ impl Sweep {
             .map(|spec| Spec { seed: spec.seed.wrapping_add((run % self.seeds) as u64), ..spec });
         let seed = spec.as_ref().map_or(0, |spec| spec.seed);
         let results = spec.map_err(|error| GpuError::Failed(error.to_string())).and_then(|spec| {
-            let (run, mut gpu) = prepared(&spec)?;
+            let (run, mut gpu) = Run::simulated(&spec)?;
             let mut tally = Tally::new(run.header());
-            run.drive(&mut gpu, &mut tally).map(|ending| tally.finish(&ending))
+            run.drive(&mut gpu, &mut tally).map(|ending| expect::judged(&spec, tally.finish(&ending)))
         });
         Record { values, seed, results }
     }
-}
-
-fn prepared(spec: &Spec) -> Result<(Run<'_>, Simulator), GpuError> {
-    let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
-    Ok((Run::prepare(spec, "sim", &mut gpu)?, gpu))
 }
 
 /// What a reader of a sweep's output should know.

@@ -1,6 +1,6 @@
 //! The scheduler's promises, one case at a time.
 
-use cotenant_report::TenantResults;
+use cotenant_report::{Cause, TenantResults};
 
 use crate::run;
 
@@ -152,4 +152,24 @@ fn a_tenant_that_seemed_too_slow_for_any_gap_is_tried_again() {
     let fields = format!(r#"{RUN}, faults: [(kind: SlowKernels(3.0), tenant: "vlm", until: "200ms")]"#);
     let tenants = run(&fields, &[DETECTOR, &background("vlm", 9.0, "")]).tenants;
     assert!(progress(&tenants[1]) > 45.0, "{tenants:?}");
+}
+
+#[test]
+fn shed_frames_are_blamed_on_the_floor_and_not_left_unexplained() {
+    let results = run(RUN, &[DETECTOR, &background("vlm", 0.5, &floor(65))]);
+    let why = results.tenants[0].explanation.as_ref().unwrap();
+    let unexplained =
+        why.causes.iter().filter(|it| it.cause == Cause::Unexplained).map(|it| it.ms).sum::<f64>();
+    assert!(why.dropped_jobs > 0 && unexplained < why.delay_ms / 50.0, "{why:?}");
+}
+
+#[test]
+fn a_wait_for_more_urgent_work_is_not_blamed_on_its_being_uncut() {
+    let tenant = |name: &str, priority: i32| {
+        format!(
+            r#"name: "{name}", priority: {priority}, arrivals: Every("100ms"), deadline: "30ms", work: Timed(solo: "20ms")"#
+        )
+    };
+    let results = run(RUN, &[&tenant("first", 1), &tenant("second", 0)]);
+    assert_eq!(results.tenants[1].explanation.as_ref().unwrap().causes[0].cause, Cause::Queued);
 }
