@@ -11,7 +11,8 @@ fn fixture(name: &str) -> PathBuf {
 #[test]
 fn version_1_results_lose_nothing() {
     let stored = std::fs::read_to_string(fixture("v1.results.json")).unwrap();
-    let read = Results::read(fixture("v1.results.json")).unwrap().to_json();
+    let written = Results::read(fixture("v1.results.json")).unwrap().to_json();
+    let read = serde_json::to_string_pretty(&serde_json::from_str::<Results>(&written).unwrap()).unwrap();
     let mut lines = read.lines().map(|line| line.trim_end_matches(','));
     for line in stored.lines().filter(|line| !line.contains("\"version\"")) {
         assert!(lines.any(|read| read == line.trim_end_matches(',')), "{line}");

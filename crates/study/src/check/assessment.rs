@@ -123,8 +123,8 @@ impl fmt::Display for Assessment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.conflicts.len() {
             0 => writeln!(f, "OK: the deadlines, floors and VRAM can all hold.")?,
-            1 => writeln!(f, "FAILED: the promises cannot all be kept; there is one conflict.")?,
-            count => writeln!(f, "FAILED: the promises cannot all be kept; there are {count} conflicts.")?,
+            1 => writeln!(f, "NOT OK: the promises cannot all be kept; there is one conflict.")?,
+            count => writeln!(f, "NOT OK: the promises cannot all be kept; there are {count} conflicts.")?,
         }
         for conflict in &self.conflicts {
             writeln!(f, "\n{}.", conflict.problem)?;
