@@ -1,6 +1,6 @@
 //! The account of memory, and the governor's decisions in words.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use cotenant_core::{Bytes, Nanos, Note, Refusal, ReleaseCause, TenantId, VramConfig, VramTerms, WaitCause};
 
@@ -39,6 +39,8 @@ pub(super) struct Ledger {
     out_of_memory: u64,
     decisions: VecDeque<Decision>,
     omitted: u64,
+    /// Evictions that may yet fail: each one's number among the decisions, and what it becomes if it does not.
+    evictions: BTreeMap<TenantId, (u64, Decision)>,
     pub(super) story: Story,
 }
 
@@ -53,6 +55,7 @@ impl Ledger {
             out_of_memory: 0,
             decisions,
             omitted: 0,
+            evictions: BTreeMap::new(),
             story: Story::default(),
         }
     }
@@ -73,8 +76,7 @@ impl Ledger {
             self.decisions.remove(KEPT_DECISIONS);
             self.omitted += 1;
         }
-        let decision =
-            Decision { at_s: now.as_seconds(), tenant: account.terms.name.clone(), action, reason };
+        let decision = decision(account, now, action, reason);
         self.story.tell(|| Happening::Decided { tenant: account.id, decision: decision.clone() });
         self.decisions.push_back(decision);
     }
@@ -89,10 +91,18 @@ impl Ledger {
         });
         if !bytes.is_zero() {
             let reason = match governed {
-                true => format!("{verb}: its {bytes} fit in the {free} free"),
+                true => format!("{verb}: its {bytes} fit in the {free} free{}", self.outsiders_share()),
                 false => format!("loads {bytes} unchecked, as the governor is off"),
             };
             self.record(account, now, VramAction::Admitted, reason);
+        }
+    }
+
+    /// Nothing unless it is outsiders that set the limit, and not the budget.
+    fn outsiders_share(&self) -> String {
+        match self.config.budget.min(self.config.capacity) > self.config.capacity - self.outsiders {
+            true => format!("; other programs hold {}", self.outsiders),
+            false => String::new(),
         }
     }
 
@@ -116,6 +126,17 @@ impl Ledger {
 
     pub(super) fn freed(&mut self, account: &mut Account) {
         self.update(account, |it| it.charged = false);
+        let Some((number, decision)) = self.evictions.remove(&account.id) else { return };
+        self.story.tell(|| Happening::Decided { tenant: account.id, decision: decision.clone() });
+        let kept = KEPT_DECISIONS as u64;
+        let place = if number < kept {
+            Some(number)
+        } else {
+            number.checked_sub(self.omitted).filter(|&it| it >= kept)
+        };
+        if let Some(asked) = place.and_then(|place| self.decisions.get_mut(place as usize)) {
+            *asked = decision;
+        }
     }
 
     pub(super) fn load_failed(&mut self, account: &mut Account, out_of_memory: bool, now: Nanos) {
@@ -138,7 +159,11 @@ impl Ledger {
         account.counts.evictions += u64::from(account.holding.evicted);
         let (action, reason) = match cause {
             ReleaseCause::EvictedFor(_) => {
-                (VramAction::Evicted, format!("is evicted, freeing {bytes} for {other}"))
+                let reason = format!("is evicted, freeing {bytes} for {other}");
+                let number = self.omitted + self.decisions.len() as u64;
+                self.evictions
+                    .insert(account.id, (number, decision(account, now, VramAction::Evicted, reason)));
+                (VramAction::Draining, format!("is asked to free {bytes} for {other}"))
             }
             ReleaseCause::Left if bytes.is_zero() => return,
             ReleaseCause::Left if account.counts.crashed => {
@@ -154,6 +179,7 @@ impl Ledger {
 
     /// An eviction that failed is no eviction. Says whether this was one, so that the tenant can go on.
     pub(super) fn release_failed(&mut self, account: &mut Account, now: Nanos) -> bool {
+        self.evictions.remove(&account.id);
         let stays = std::mem::take(&mut account.holding.evicted);
         account.counts.evictions = account.counts.evictions.saturating_sub(stays.into());
         self.record(account, now, VramAction::Failed, "keeps its memory: the release failed".into());
@@ -164,6 +190,9 @@ impl Ledger {
     pub(super) fn note(&mut self, account: &mut Account, note: &Note, other: &str, now: Nanos) {
         let (priority, bytes) = (account.terms.priority, account.terms.vram.bytes);
         let (action, reason) = match *note {
+            Note::Waiting { cause: cause @ WaitCause::NoRoom { .. } } => {
+                (VramAction::Waiting, waiting(cause, account, other) + &self.outsiders_share())
+            }
             Note::Waiting { cause } => (VramAction::Waiting, waiting(cause, account, other)),
             Note::Refused { cause } => {
                 (VramAction::Refused, format!("is refused: {}", self.refusal(cause, account)))
@@ -221,6 +250,10 @@ impl Ledger {
             decisions_omitted: self.omitted,
         }
     }
+}
+
+fn decision(account: &Account, now: Nanos, action: VramAction, reason: String) -> Decision {
+    Decision { at_s: now.as_seconds(), tenant: account.terms.name.clone(), action, reason }
 }
 
 fn waiting(cause: WaitCause, account: &Account, other: &str) -> String {
