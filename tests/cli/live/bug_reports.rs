@@ -135,7 +135,7 @@ fn models_that_do_not_fit_together_do_not_swap_on_every_request() {
         rig.run("exec --vram 8GiB --no-wait -- true").exits(1).complains("no room");
         rig.run("exec --vram 8GiB --priority 1 --no-wait -- true")
             .exits(1)
-            .complains("cannot be evicted just yet");
+            .complains("has only just loaded, and cannot be evicted for another");
     }
     assert_eq!(rig.suspensions(), 0);
 }

@@ -140,6 +140,32 @@ fn an_unload_that_fails_or_frees_nothing_leaves_the_victim_charged() {
 }
 
 #[test]
+fn a_failed_unload_is_told_once_to_the_waiter_and_is_no_eviction_in_the_report() {
+    let mut rig = Rig::new("--log log");
+    let _game = rig.outsider(1);
+    let _server = rig.tenant("server", 8, "--unload 'sh -c \"echo >> tries; false\"'");
+    let mut high = rig.ask("high", 8, "--priority 1");
+    high.await_text("high waits: server cannot be evicted: its unload failed");
+    eventually("it is tried again", || (rig.sandbox.read("tries").len() > 2).then_some(()));
+    while high.listen(0) {}
+    assert_eq!(high.said.lines().count(), 2, "{}", high.said);
+    rig.stop_daemon();
+    let report = rig.run("report log").prints("its 8 GiB fit in the 9 GiB free; other programs hold 1 GiB");
+    let report = report.prints("server is asked to free 8 GiB for high").prints("the release failed");
+    assert!(!report.stdout.contains("is evicted"), "{}", report.stdout);
+}
+
+#[test]
+fn a_waiter_is_told_how_long_its_victim_is_safe() {
+    let rig = Rig::new("--min-residency 600s");
+    let _low = rig.tenant("low", 8, "");
+    let mut high = rig.ask("high", 8, "--priority 1");
+    let rest = high.await_text("low has only just loaded, and cannot be evicted for another ");
+    let seconds: f64 = rest.split_once(" s;").unwrap().0.parse().unwrap();
+    assert!((500.0..=600.0).contains(&seconds), "{rest}");
+}
+
+#[test]
 fn an_unload_command_is_given_to_no_shell() {
     let rig = Rig::new("--no-device --vram-budget 10GiB");
     let _server = rig.tenant("server", 1, r#"--unload 'touch "a b" $HOME;c'"#);

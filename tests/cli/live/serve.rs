@@ -133,6 +133,7 @@ fn observing_reports_what_it_would_do_and_does_none_of_it() {
     rig.await_journal("low would be evicted (terminate) to make room for high");
     rig.await_journal("late would wait: ");
     rig.await_journal("huge would be refused");
+    assert_eq!([rig.state("low"), rig.state("late")], ["evicted", "waiting"]);
     drop(rig.claim("leaser", 2).priority(-1).join().unwrap().lease().unwrap());
     assert_eq!(rig.status().outsiders_mib, 0);
     rig.run("status").prints("observing only");

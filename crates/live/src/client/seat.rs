@@ -175,7 +175,12 @@ impl Patience {
             return Ok(());
         }
         Err(match &self.waiting {
-            Some((_, reason)) => Error::NoRoom(format!("{} is not admitted: {reason}", seat.name)),
+            Some((_, reason)) if self.limit == Some(Duration::ZERO) => {
+                Error::NoRoom(format!("{} is not admitted: {reason}", seat.name))
+            }
+            Some((_, reason)) => {
+                Error::NoRoom(format!("{} is not admitted in time; it was last told: {reason}", seat.name))
+            }
             None => Error::Protocol("the daemon has not answered".into()),
         })
     }

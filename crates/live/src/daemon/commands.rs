@@ -5,7 +5,7 @@ use cotenant_core::{Bytes, Command, Event, Nanos, Note, Refusal, TenantId, WaitC
 use super::Daemon;
 use super::clients::Role;
 use super::errands::Outcome;
-use super::tenant::Phase;
+use super::tenant::{Phase, Tenant};
 use crate::driver::suspension::Setback;
 use crate::wire::Reply;
 use crate::{Eviction, Figures};
@@ -35,23 +35,29 @@ impl Daemon {
         let tenant = &mut self.tenants[id];
         let returns = tenant.admitted && !tenant.record.reserved && !self.settings.observe;
         (tenant.record.reserved, tenant.waiting, tenant.phase) = (true, None, Phase::Loading);
+        (tenant.is_new, tenant.told) = (false, None);
         self.unsaved = true;
         if tenant.record.frozen.is_some() && !tenant.leaving {
             return self.resume(id);
         }
-        tenant.phase = Phase::Resident;
-        self.events.push(Event::Loaded { tenant: id });
+        self.loaded(id);
         if returns {
             if self.ledger.figures() != Figures::PerProcess {
                 self.observe(id, Bytes::ZERO);
             }
             self.tell_unloader(id, &Reply::Reload);
             self.announce(id, "has its reservation back");
-        } else if !tenant.leaving {
+        } else if !self.tenants[id].leaving {
             self.admit(id);
             let record = &self.tenants[id].record;
             self.journal.say(format!("{} is admitted with {}", record.name, record.requested));
         }
+    }
+
+    fn loaded(&mut self, id: TenantId) {
+        let tenant = &mut self.tenants[id];
+        (tenant.phase, tenant.loaded, tenant.complaint) = (Phase::Resident, self.now, None);
+        self.events.push(Event::Loaded { tenant: id });
     }
 
     pub(super) fn admit(&mut self, id: TenantId) {
@@ -82,8 +88,7 @@ impl Daemon {
             Ok(()) => {
                 tenant.record.frozen = None;
                 if was_loading {
-                    tenant.phase = Phase::Resident;
-                    self.events.push(Event::Loaded { tenant: id });
+                    self.loaded(id);
                     self.announce(id, "is resumed");
                 }
             }
@@ -131,10 +136,18 @@ impl Daemon {
         for id in std::mem::take(&mut self.timetable.unexplained) {
             let Some(tenant) = self.tenants.get(id).filter(|tenant| !tenant.leaving) else { continue };
             let Some(reason) = self.wait_reason(tenant) else { continue };
+            let soon = tenant.waiting == Some(WaitCause::Releases);
+            // An eviction that keeps failing is no news each time that it is tried.
+            let is_retried = |victim: &Tenant| victim.draining == Some(id) && victim.complaint.is_some();
+            let is_retry = soon && self.tenants.all().any(is_retried);
+            if tenant.told.as_ref().is_some_and(|told| is_retry || *told == reason) {
+                continue;
+            }
+            let tenant = &mut self.tenants[id];
+            tenant.told = Some(reason.clone());
             let waits = if self.settings.observe { "would wait" } else { "waits" };
             self.journal.say(format!("{} {waits}: {reason}", tenant.record.name));
             if !tenant.admitted {
-                let soon = tenant.waiting == Some(WaitCause::Releases);
                 self.tell(id, &Reply::Waiting { soon, reason });
             }
         }

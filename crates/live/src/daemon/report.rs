@@ -65,12 +65,10 @@ impl Daemon {
         };
         let why = match tenant.waiting.or(is_evicted.then_some(evicted)).filter(|_| !tenant.leaving)? {
             WaitCause::Releases => "enough memory is on its way back".to_owned(),
-            WaitCause::Protected { victim } => {
-                let victim = self.tenants.get(victim).map_or("a tenant", |victim| &victim.record.name);
-                format!(
-                    "{victim} cannot be evicted just yet: it has only just loaded, or failed to give up its memory"
-                )
-            }
+            WaitCause::Protected { victim } => self
+                .tenants
+                .get(victim)
+                .map_or("a tenant cannot be evicted just yet".into(), |victim| self.protection(victim)),
             WaitCause::NoRoom { .. } => {
                 format!("there is no room for {} in a budget of {}", tenant.record.requested, self.budget)
             }
@@ -79,6 +77,25 @@ impl Daemon {
             }
         };
         Some(format!("{why}; {}", self.holders()))
+    }
+
+    /// Why a victim cannot go yet.
+    fn protection(&self, victim: &Tenant) -> String {
+        let name = &victim.record.name;
+        let left = victim.loaded + victim.record.min_residency - self.now;
+        match &victim.complaint {
+            _ if matches!(victim.phase, Phase::Loading) => {
+                format!("{name} cannot be evicted while it is resumed")
+            }
+            Some(complaint) => format!("{name} {complaint} (it is tried again within 2 s)"),
+            None if left.is_zero() => {
+                format!("{name} has only just loaded, and cannot be evicted for a moment")
+            }
+            None => {
+                let seconds = (left.as_seconds() * 10.0).ceil() / 10.0;
+                format!("{name} has only just loaded, and cannot be evicted for another {seconds} s")
+            }
+        }
     }
 
     fn holders(&self) -> String {

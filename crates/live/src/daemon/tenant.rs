@@ -18,6 +18,10 @@ pub struct Tenant {
     pub clients: Vec<ClientId>,
     /// Whether it has been told that it may run; from then on it lasts as long as its processes.
     pub admitted: bool,
+    /// Whether it has yet to get its first reservation. Under `--observe` it runs meanwhile.
+    pub is_new: bool,
+    /// When it last got its memory.
+    pub loaded: Nanos,
     /// When one of its connections last closed.
     pub hung_up: Nanos,
     /// Since when none of its processes has been found.
@@ -29,6 +33,8 @@ pub struct Tenant {
     /// The tenant that it is making room for.
     pub draining: Option<TenantId>,
     pub waiting: Option<WaitCause>,
+    /// What it was last told of its present wait.
+    pub told: Option<String>,
     /// Why it is pinned, as the governor was last told.
     pub pinned: Option<String>,
     /// A process that the driver cannot suspend, and why.
@@ -80,12 +86,15 @@ impl Tenant {
             serial,
             clients: Vec::new(),
             admitted,
+            is_new: !admitted,
+            loaded: since,
             hung_up: Nanos::ZERO,
             missing: None,
             notice_given: None,
             leaving: false,
             draining: None,
             waiting: None,
+            told: None,
             pinned: None,
             obstacle: None,
             on_card: Vec::new(),
@@ -155,7 +164,7 @@ impl Tenant {
     pub fn state(&self) -> &'static str {
         match self.phase {
             _ if self.leaving => "leaving",
-            Phase::Asking { .. } | Phase::Absent if !self.admitted => "waiting",
+            Phase::Asking { .. } | Phase::Absent if self.is_new => "waiting",
             Phase::Asking { .. } | Phase::Absent if self.record.frozen.is_some() => "suspended",
             Phase::Asking { .. } | Phase::Absent => "evicted",
             Phase::Releasing(_) => "releasing",

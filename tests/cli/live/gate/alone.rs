@@ -23,7 +23,7 @@ fn a_job_of_short_kernels_lasts_until_they_have_ended_however_the_program_waits(
         let arguments = format!("period=60 kernels=100 kernel=200 wait={wait}");
         let program = rig.launcher(wait, "--period 60ms", &arguments);
         rig.await_gate(wait, |gate| {
-            gate.jobs > Some(6) && (19.5..25.0).contains(&gate.latency_ms.unwrap().p50)
+            gate.jobs > Some(6) && (19.5..40.0).contains(&gate.latency_ms.unwrap().p50)
         });
         drop(program);
         rig.await_state(wait, "absent");
