@@ -177,7 +177,7 @@ def measure(rig: Rig, options: argparse.Namespace) -> None:
     share(rig, "gated_without_period", sudden, options.fewer_frames)
     kill_daemon(rig, leads[options.leads[0]], daemons[options.leads[0]], steps_s_alone)
     for name, pair in mps.items():
-        share(rig, name, pair, options.fewer_frames)
+        share(rig, name, pair, options.mps_frames)
 
 
 def main() -> None:
@@ -185,6 +185,7 @@ def main() -> None:
     parser.add_argument("cotenant", help="the program")
     parser.add_argument("out", type=Path, help="the folder for slices.jsonl and the recorded workloads")
     parser.add_argument("--frames", type=int, default=1000, help="alone, by default and gated")
+    parser.add_argument("--mps-frames", type=int, default=1000, help="for each MPS setting")
     parser.add_argument("--fewer-frames", type=int, default=150, help="for every other row")
     parser.add_argument("--overload", type=float, default=8, help="seconds")
     parser.add_argument("--leads", nargs="+", default=["3ms", "5ms", "7ms"], help="further values of --lead")
