@@ -42,7 +42,8 @@ impl Gates {
         // A lease takes no turn with anybody.
         let terms = Terms { lane: id.0 + 1, ..tenant.terms() };
         let Some(timing) = tenant.record.timing else { return terms };
-        self.tenants.entry(id).insert_entry(Gated::new(id, terms, timing)).get().terms.clone()
+        self.tenants.insert(id, Gated::new(id, terms, timing));
+        self.tenants[&id].terms.clone()
     }
 
     /// Opens a departed tenant's gates, and returns their connections.
