@@ -164,6 +164,7 @@ fn a_later_deadline_is_no_remedy_for_a_backlog_that_grows() {
     let plan = plan(&Sandbox::new(), &flags.split(' ').collect::<Vec<_>>()).exits(1).json();
     let kinds: Vec<_> = plan["changes"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
     assert_eq!(kinds, ["rate"]);
+    assert!(plan["notes"][0].as_str().unwrap().contains("takes 34 ms alone"), "{plan}");
 }
 
 #[test]
@@ -197,4 +198,17 @@ fn where_nothing_works_the_partition_shown_is_the_one_that_comes_closest() {
     let plan = plan(&Sandbox::new(), &args).exits(1).json();
     // 24 SMs leave the floor a few points short; 26 keep it, and every frame misses.
     assert_eq!(option(&plan, "partition")["deadline_misses"]["value"], 0);
+}
+
+#[test]
+fn a_partition_is_found_in_a_layout_that_did_not_start_best() {
+    let sandbox = Sandbox::new();
+    let scenario = r#"Scenario(device: "rtx3070-laptop", duration: "3s", tenants: [
+        (name: "a", arrivals: Bursts(every: "80ms", size: 3), deadline: "31ms", work: Timed(solo: "5ms", pieces: 4, memory_pct: 0)),
+        (name: "b", arrivals: Bursts(every: "132ms", size: 3), deadline: "55ms", priority: 3, work: Timed(solo: "1.7ms", memory_pct: 0)),
+        (name: "c", arrivals: Backlogged, minimum_background_progress_pct: 30, work: Timed(solo: "90ms", pieces: 2, memory_pct: 0)),
+    ])"#;
+    sandbox.write("three.ron", scenario);
+    plan(&sandbox, &["three.ron", "-o", "best.ron"]).exits(0).prints("Use a partition");
+    follow(&sandbox, "best.ron");
 }

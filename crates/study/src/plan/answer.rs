@@ -1,12 +1,13 @@
 //! What a plan says. These types are its JSON: fields are only ever added.
 
+use cotenant_core::PieceRun;
 use cotenant_report::TenantResults;
 use cotenant_report::wording::{count, list, percent};
 use cotenant_scenario::Spec;
 use serde::Serialize;
 
 use super::Brief;
-use super::judge::unknown_bandwidth;
+use super::judge::{pieces, unknown_bandwidth};
 use super::outcome::{Grade, Outcome, best, is_random};
 use super::search::Search;
 use super::trial::{MARGIN, Trial};
@@ -199,6 +200,13 @@ fn notes(search: &Search, brief: &Brief) -> Vec<String> {
         )),
         _ => {}
     }
+    let jobs = spec.tenants.iter().zip(pieces(spec).unwrap_or_default());
+    let too_long = jobs.filter_map(|(tenant, pieces)| {
+        let (name, job) = (&tenant.name, PieceRun::joined(&pieces).worth);
+        let deadline = tenant.deadline.filter(|&deadline| job >= deadline)?;
+        Some(format!("One job of {name:?} takes {job} alone on the whole card, so no way of sharing meets its deadline of {deadline}."))
+    });
+    notes.extend(too_long.take(4));
     let unknown: Vec<_> =
         unknown_bandwidth(spec, brief).map(|it| format!("{:?}", spec.tenants[it].name)).collect();
     if !unknown.is_empty() {

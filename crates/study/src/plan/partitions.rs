@@ -44,8 +44,7 @@ pub(super) fn neighbours(spec: &Spec, way: &Way) -> Vec<Way> {
             };
             Way { split, sms: way.sms.iter().enumerate().map(size).collect(), ..way.clone() }
         };
-        let owners = (0..way.sms.len()).filter(|&index| matches!(way.sms[index], Sms::Count(_)));
-        for owner in owners.take(MOST_OWNERS) {
+        for owner in way.owners().into_iter().take(MOST_OWNERS) {
             ways.extend([-step, step].map(|by| sized(&|index| if index == owner { by } else { 0.0 })));
         }
     }

@@ -12,8 +12,10 @@ use super::way::{Kind, Memory, Way};
 /// Tried beside the scenario's own. Shorter slices cost more in launches than they gain.
 const SLICES: [Nanos; 5] =
     [Nanos::micros(100), Nanos::micros(250), Nanos::micros(500), Nanos::millis(1), Nanos::millis(2)];
-/// The most steps from the best starting partition.
+/// The most steps from the best starting partition of a layout.
 const WALK: usize = 12;
+/// The best layout gets such a walk, and while nothing works so do the next best, up to this many.
+const LAYOUTS_WALKED: usize = 4;
 /// The most ways of one kind that get full runs, if the first do worse there than in screening.
 const CONFIRMATIONS: usize = 6;
 
@@ -34,16 +36,16 @@ impl<'a> Search<'a> {
         let sliced = search.screen(judge, memories.collect()).unwrap_or_else(|| whole_card(Kind::Slices));
         search.screen(judge, other_slices(&sliced));
 
-        let mut leader = search.screen(judge, partitions::starts(spec, &sliced, &pieces));
-        for _ in 0..WALK {
-            let Some(way) = &leader else { break };
-            let tried: Vec<_> = of_kind(&search.screened, Kind::Partition).map(|it| &it.way).collect();
-            let untried = partitions::distinct(spec, partitions::neighbours(spec, way), &tried);
-            if untried.is_empty() {
-                break;
-            }
-            leader = search.screen(judge, untried);
+        search.screen(judge, partitions::starts(spec, &sliced, &pieces));
+        let mut walked = Vec::new();
+        while walked.len() < LAYOUTS_WALKED
+            && (walked.is_empty() || !search.screened.iter().any(Outcome::works))
+            && let Some(start) = search.best_partition(|way| !walked.contains(&way.owners()))
+        {
+            search.walk(judge, &start.owners());
+            walked.push(start.owners());
         }
+        let leader = search.best_partition(|_| true);
         // Slices matter only within a partition that tenants share.
         if let Some(way) = leader.filter(|_| spec.tenants.len() > 2) {
             search.screen(judge, other_slices(&way));
@@ -78,6 +80,23 @@ impl<'a> Search<'a> {
         let kind = ways.first()?.kind;
         self.screened.extend(judge.all(self.spec, ways, Depth::Screening));
         best(self.spec, of_kind(&self.screened, kind)).map(|it| it.way.clone())
+    }
+
+    fn best_partition(&self, among: impl Fn(&Way) -> bool) -> Option<Way> {
+        let partitions = of_kind(&self.screened, Kind::Partition).filter(|it| among(&it.way));
+        best(self.spec, partitions).map(|it| it.way.clone())
+    }
+
+    /// Changes the sizes of the partitions of `owners` step by step, for as long as that does better.
+    fn walk(&mut self, judge: &Judge, owners: &[usize]) {
+        for _ in 0..WALK {
+            let Some(way) = self.best_partition(|way| way.owners() == owners) else { return };
+            let tried: Vec<_> = of_kind(&self.screened, Kind::Partition).map(|it| &it.way).collect();
+            let untried = partitions::distinct(self.spec, partitions::neighbours(self.spec, &way), &tried);
+            if self.screen(judge, untried).is_none() {
+                return;
+            }
+        }
     }
 
     fn confirm(&self, judge: &Judge, kind: Kind) -> Result<Option<Outcome>, GpuError> {

@@ -120,9 +120,14 @@ impl Way {
         spec
     }
 
+    /// The positions of the tenants that have a partition of their own.
+    pub fn owners(&self) -> Vec<usize> {
+        (0..self.sms.len()).filter(|&index| matches!(self.sms[index], Sms::Count(_))).collect()
+    }
+
     /// Orders ways that do equally well: less machinery first, then fewer changes to `spec`.
     pub fn complexity(&self, spec: &Spec) -> impl Ord + use<> {
-        let partitions = self.sms.iter().filter(|sms| matches!(sms, Sms::Count(_))).count();
+        let partitions = self.owners().len();
         (self.memory, self.kind, self.split == SplitMode::Fine, partitions, self.slice != spec.slice)
     }
 
