@@ -42,6 +42,9 @@ BUGS = [
         "self.lane.background.first(Nanos::MAX, self.gap() + Nanos::millis(1), |_| true)"),
     Bug("Deadlines", "the latest deadline goes first", "scheduler/lane.rs",
         "job.arrived + deadline", "Nanos::seconds(99) - job.arrived - deadline"),
+    Bug("Deadlines", "jobs are shed that no floor needs", "scheduler/slicing.rs",
+        "outlook.is_over_ration(choice)", "choice.ground == Ground::Deadline && !outlook.lane.tenant(choice.slot).has_begun()"
+        " && outlook.lane.latest_starts.due(Nanos::MAX).is_some() && now.0 % 16 == 0"),
     Bug("Latency", "a floor that is behind its pace takes the card", "scheduler/ledger.rs",
         "self.latest(&self.by_force, self.plan.by_force)", "self.pace - self.plan.rest"),
     Bug("Latency", "slices stay long though a job could come unannounced", "scheduler/slicing.rs",

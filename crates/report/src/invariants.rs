@@ -159,6 +159,7 @@ impl Observer for Checker {
             }
             if sliced {
                 slices::before_completion(books, command, charges);
+                slices::before_shedding(books, command, charges);
             }
             books.command(command, charges);
         }

@@ -62,7 +62,7 @@ pub(crate) fn drop_cause(cause: DropCause) -> &'static str {
     match cause {
         DropCause::QueueFull => "at a full queue",
         DropCause::Replaced => "replaced by a newer one",
-        DropCause::Shed => "shed after a floor had the card",
+        DropCause::Shed => "shed for a floor",
         DropCause::Failed => "by a failed launch",
         DropCause::Evicted => "by an eviction",
         DropCause::TenantGone => "when the tenant was refused, left or crashed",

@@ -49,8 +49,12 @@ pub struct LanePlan {
     pub keeping: Keeping,
     /// Whether foreground and floors together want more than the lane has.
     pub overloaded: bool,
-    /// In an overloaded lane, the highest foreground priority that does not fit beside the floors and
-    /// the priorities above it, unless there are none above it.
+    /// Whether the floors need the time of any job that they make late.
+    pub sheds: bool,
+    /// The top foreground priority, if even that does not fit beside the floors and can lose jobs evenly.
+    pub rationed: Option<i32>,
+    /// In an overloaded lane, the highest foreground priority below the top that does not fit beside the
+    /// floors and the priorities above it.
     pub crowded_out: Option<i32>,
     /// For each load, how its floor is kept; `None` without one, or if nothing is left for it.
     pub floors: Vec<Option<FloorPlan>>,
@@ -71,8 +75,12 @@ pub struct FloorPlan {
     pub by_force: Service,
     /// The part of a window kept for other floors' turns and for a late host.
     pub margin: Nanos,
-    /// Whether its piece fits no gap even with the slack, so that every piece costs a miss.
+    /// Whether its piece fits no gap even with the slack, so that it cannot run without a miss.
     pub disruptive: bool,
+    /// The rate at which it just meets every window.
+    pub even: Ratio,
+    /// How far from that rate the foreground's jobs, run or dropped, can put it.
+    pub lag: Nanos,
     /// The most that it can take from the foreground by force.
     pub forced: Stream,
     /// Its share of the lane.
@@ -119,6 +127,8 @@ impl LanePlan {
             slack: Nanos::ZERO,
             keeping: Keeping::Gaps,
             overloaded: false,
+            sheds: false,
+            rationed: None,
             crowded_out: None,
             floors: vec![None; loads.len()],
         };
@@ -156,14 +166,14 @@ impl<'a> Planner<'a> {
             (Keeping::Force, with_slack)
         };
         plan.keeping = if all_admitted { keeping } else { Keeping::Beyond };
-        let first_over = self.first_priority_over(total);
-        plan.overloaded = first_over.is_some();
-        plan.crowded_out = first_over.filter(|&over| self.foreground.iter().any(|load| load.priority > over));
+        self.face_overload(plan, total, longest);
 
         let periodic = || self.foreground.iter().filter(|load| load.periodic).map(|load| load.stream);
-        let widest_gap = periodic().map(|stream| stream.period + stream.jitter - stream.cost).min();
+        let gap_of = |stream: &Stream| stream.period + stream.jitter - stream.cost;
+        let densest = periodic().min_by_key(gap_of);
         let next_idle = periodic().map(|stream| stream.period + stream.jitter).max().unwrap_or_default();
         let others_longest = self.foreground.iter().map(|load| load.longest).max().unwrap_or_default();
+        let busy: Nanos = periodic().map(|stream| stream.cost + stream.jitter).sum();
         let spare = supply.spare(&floors);
         // A priority that is crowded out yields to the floors, so they have all that those above it leave.
         let survivors = plan.crowded_out.map(|priority| {
@@ -173,20 +183,33 @@ impl<'a> Planner<'a> {
         });
         for admitted in &floors {
             let Admitted { floor, stretch, horizon, share, longest, .. } = *admitted;
-            let disruptive =
-                keeping == Keeping::Force && widest_gap.is_some_and(|gap| longest > gap + plan.slack);
+            let disrupts =
+                |stream: &Stream| keeping == Keeping::Force && longest > gap_of(stream) + plan.slack;
+            let disrupted = densest.filter(disrupts);
+            // A piece costs whole jobs, and if they are dropped there may be room for more pieces at no further cost.
+            let pieces_at_once = disrupted.map_or(1, |stream| {
+                let misses = (longest - gap_of(&stream) - plan.slack).0.div_ceil(stream.period.0);
+                ((gap_of(&stream) + stream.period * misses).min(floor.quota * stretch).0 / longest.0).max(1)
+            });
+            let helping = floor.piece_worth * pieces_at_once;
+            plan.sheds |= pieces_at_once > 1;
             // Where no pace is sure to be enough, a brisk one is kept and force does the rest.
             let (room, rest) = match keeping {
-                _ if disruptive => (horizon - next_idle, Nanos::ZERO),
+                _ if disrupted.is_some() => (horizon - next_idle, Nanos::ZERO),
                 Keeping::Force => (supply.room(admitted).max(horizon * UNSURE_PACE), horizon / 20),
                 _ => (supply.room(admitted), supply.drought.min(supply.room(admitted) * spare / 2)),
             };
-            let pace = Ratio::of(room - rest, floor.quota).max(stretch);
+            let paced =
+                if pieces_at_once > 1 { helping * floor.quota.0.div_ceil(helping.0) } else { floor.quota };
+            let pace = Ratio::of(room - rest, paced).max(stretch);
             let forced_rate = stretch * Ratio::of(Nanos(total.0), Nanos(share.0));
             let by_slack = match (&survivors, keeping) {
                 (Some(supply), _) => supply.service(admitted, &floors),
                 (None, Keeping::Force) => {
-                    Service { rate: Ratio::of(horizon * UNSURE_PACE, floor.quota), within: horizon }
+                    // Slack that is left unused early in a window has to be made up by force at its end.
+                    let brisk = Ratio::of(horizon * UNSURE_PACE, floor.quota);
+                    let supplied = Ratio::of(Nanos(forced_rate.0), Nanos(supply.share.0.max(1)));
+                    Service { rate: brisk.max(supplied), within: horizon - supply.drought }
                 }
                 (None, _) => supply.service(admitted, &floors),
             };
@@ -194,11 +217,13 @@ impl<'a> Planner<'a> {
             plan.floors[admitted.index] = Some(FloorPlan {
                 quota: floor.quota,
                 pace,
-                rest: rest + (floor.piece_worth * pace - floor.piece_worth * stretch),
+                rest: rest + (helping * pace - helping * stretch),
                 by_slack,
                 by_force: Service { rate: forced_rate, within: horizon },
                 margin: floor.window - horizon,
-                disruptive,
+                disruptive: disrupted.is_some(),
+                even: Ratio::of(horizon, floor.quota),
+                lag: busy * Ratio::of(horizon, floor.quota) + longest,
                 forced: Stream {
                     cost: floor.quota * stretch * self.with_handovers(longest, plan) + overshoot,
                     period: (horizon - overshoot).max(Nanos(1)),
@@ -207,6 +232,20 @@ impl<'a> Planner<'a> {
                 share,
             });
         }
+    }
+
+    /// Decides who gives way if the foreground does not leave the floors their `share`, in pieces up to `longest`.
+    fn face_overload(&self, plan: &mut LanePlan, share: Ratio, longest: Nanos) {
+        let Some(over) = self.first_priority_over(share) else { return };
+        let priorities = || self.foreground.iter().map(|load| load.priority);
+        let top = priorities().max();
+        (plan.overloaded, plan.sheds) = (true, true);
+        plan.crowded_out = priorities().filter(|&priority| priority <= over && Some(priority) < top).max();
+        // The time that a dropped job leaves is lost on pieces that neither are short nor fit the slack.
+        let leaves_room =
+            |load: &&Load| longest * 4 <= load.stream.cost || longest + plan.short <= plan.slack;
+        let usable = self.foreground.iter().filter(|load| load.priority == over).all(leaves_room);
+        plan.rationed = top.filter(|&top| top == over && usable);
     }
 
     /// What every foreground tenant can absorb. There is none to spend where a long piece of a lower

@@ -30,6 +30,8 @@ pub(super) struct Ledger {
     is_unsure: bool,
     /// Work moves this on, and the tenant is behind its pace when time passes it.
     pace: Nanos,
+    /// The same at the rate that just meets every window.
+    even: Nanos,
     opened: Nanos,
     /// When its share of the lane allows it the next slice by force.
     next_ration: Nanos,
@@ -48,6 +50,7 @@ impl Ledger {
             in_flight: Nanos::ZERO,
             is_unsure,
             pace: now + plan.rest,
+            even: now,
             opened: now,
             next_ration: now,
         }
@@ -77,6 +80,17 @@ impl Ledger {
         self.latest(&self.by_force, self.plan.by_force)
     }
 
+    /// From when it is further behind an even rate than a busy foreground explains.
+    pub fn falls_short(&self) -> Nanos {
+        self.even + self.plan.lag
+    }
+
+    /// The worth that it will have taken by force, if other work wants the card until `until`.
+    pub fn forced_before(&self, until: Nanos) -> Nanos {
+        let reached = self.by_force.partition_point(|mark| self.latest_for(mark, self.plan.by_force) < until);
+        reached.checked_sub(1).map_or(Nanos::ZERO, |last| self.owed(&self.by_force[last]))
+    }
+
     /// Before this, other floors go first when floors have the card.
     pub fn next_ration(&self) -> Nanos {
         self.next_ration
@@ -97,10 +111,15 @@ impl Ledger {
     }
 
     fn latest(&self, pressing: &VecDeque<Mark>, service: Service) -> Nanos {
-        pressing.front().map_or(Nanos::MAX, |mark| {
-            let owed = mark.done + self.plan.quota - (self.done + self.in_flight);
-            mark.at + service.within - owed * service.rate
-        })
+        pressing.front().map_or(Nanos::MAX, |mark| self.latest_for(mark, service))
+    }
+
+    fn latest_for(&self, mark: &Mark, service: Service) -> Nanos {
+        mark.at + service.within - self.owed(mark) * service.rate
+    }
+
+    fn owed(&self, mark: &Mark) -> Nanos {
+        mark.done + self.plan.quota - (self.done + self.in_flight)
     }
 
     pub fn grant(&mut self, worth: Nanos) {
@@ -112,6 +131,7 @@ impl Ledger {
     pub fn revalue(&mut self, planned: Nanos, actual: Nanos) {
         self.in_flight = self.in_flight - planned + actual;
         self.pace = self.pace + actual * self.plan.pace - planned * self.plan.pace;
+        self.even = self.even + actual * self.plan.even - planned * self.plan.even;
     }
 
     /// A grant of `worth` has ended; if it failed, it is owed again.
@@ -120,6 +140,7 @@ impl Ledger {
         self.in_flight -= worth;
         self.done += if completed { worth } else { Nanos::ZERO };
         self.pace = self.pace.clamp(now - horizon, now + self.plan.rest + self.in_flight * self.plan.pace);
+        self.even = self.even.clamp(now - horizon, now + self.plan.lag + self.in_flight * self.plan.even);
         let mut mark = Mark { at: now, done: self.done };
         if let Some(last) =
             self.marks.back().copied().filter(|last| now - last.at < horizon / MARKS_PER_HORIZON)

@@ -102,6 +102,16 @@ impl Tenant {
         !self.has_run && !self.terms.open_ended
     }
 
+    /// Whether some of its first job has been granted.
+    pub fn has_begun(&self) -> bool {
+        self.granted > 0 || self.in_flight > 0
+    }
+
+    /// Whether its job can be dropped for a floor. A live process runs its own whatever is decided.
+    pub fn may_be_shed(&self) -> bool {
+        self.access == Access::Resident && !self.terms.open_ended
+    }
+
     /// The job that it may work on now.
     pub fn current(&self) -> Option<&Job> {
         let may_run = match self.access {

@@ -109,7 +109,7 @@ impl Books {
             }
             Event::JobEnded { tenant } => {
                 self.void_grants(tenant)?;
-                self.seat(tenant)?.0.jobs.front_mut()?.over = true;
+                self.seat(tenant)?.0.jobs.iter_mut().find(|job| !job.over)?.over = true;
             }
             Event::Crashed { tenant } => {
                 self.void_grants(tenant)?;

@@ -175,6 +175,13 @@ pub(super) fn may_need(books: &Books, tenant: &Tenant, grant: &Grant) -> bool {
         || may_be_due(books, tenant, books.now + grant.span + longest_wait)
 }
 
+/// Whether a scheduler could fairly think that a floor on `lane` needs the time of a job that is due at `due`.
+pub(super) fn may_need_a_job(books: &Books, lane: &Lane, due: Nanos) -> bool {
+    books
+        .of(&lane.floors)
+        .any(|it| may_be_due(books, it, due) || !gaps_are_ample(books, lane, it.terms.window))
+}
+
 /// Whether the foreground leaves well over what the floors need in a `window`, even if every tenant's
 /// worst comes at once and the longest piece of a floor is lost before each anticipated arrival.
 fn gaps_are_ample(books: &Books, lane: &Lane, window: Nanos) -> bool {

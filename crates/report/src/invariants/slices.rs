@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use cotenant_core::{Command, Grant, Ground, Nanos, Note, Policy, Ratio, Rhythm};
+use cotenant_core::{Command, DropCause, Grant, Ground, Nanos, Note, Policy, Ratio, Rhythm};
 
 use super::books::Books;
 use super::lane::Lane;
@@ -107,6 +107,18 @@ pub(super) fn before_completion(books: &Books, command: &Command, charges: &mut 
         "missed by {late} after waiting {} for background",
         job.blocked
     );
+}
+
+/// A job is shed only for a floor that has held it up, or that needs its time.
+pub(super) fn before_shedding(books: &Books, command: &Command, charges: &mut Charges) {
+    let Command::Note { tenant, note: Note::Dropped { job, arrived, cause: DropCause::Shed } } = command
+    else {
+        return;
+    };
+    let Some(tenant) = books.tenants.get(tenant) else { return };
+    let (lane, due) = (books.lane_of(tenant), *arrived + tenant.terms.deadline.unwrap_or_default());
+    let needed = lane.floor_ended.is_some_and(|at| at > *arrived) || floor::may_need_a_job(books, lane, due);
+    require!(charges, Deadlines, tenant, needed, "lost job {} to floors that had time to spare", job.0);
 }
 
 /// Judges the step's grants by who was left waiting, and idle lanes by who could have run.

@@ -40,6 +40,25 @@ fn jobs_end_once_and_only_when_done() {
 }
 
 #[test]
+fn a_live_process_may_end_two_jobs_in_one_step() {
+    let mut script = Script::resident([Terms { open_ended: true, ..foreground("a") }]);
+    let ended = Event::JobEnded { tenant: TenantId(0) };
+    holds(script.arrive(0).event(ended.clone()).arrive(0).event(ended).complete(0, 0).complete(0, 1));
+}
+
+#[test]
+fn a_job_is_not_shed_for_a_floor_with_time_to_spare() {
+    let shed = |percent| {
+        let mut script = Script::resident([periodic("front", 9), with_floor("back", percent)]);
+        script.at(0).arrive(1).grant(1, 0, 0..8, Spare).at(8).finish(1).grant(1, 0, 8..9, Spare);
+        script.at(9).finish(1).arrive(0).drop_job(0, 0, DropCause::Shed).grant(1, 0, 9..10, Spare);
+        script
+    };
+    breaks(&shed(5), Promise::Deadlines, "time to spare");
+    holds(&shed(90));
+}
+
+#[test]
 fn pieces_are_granted_once_in_order_to_residents() {
     let mut begun = Script::resident([background("a")]);
     begun.arrive(0).grant(0, 0, 0..2, Spare);

@@ -1,8 +1,9 @@
 //! The scheduler's promises, one case at a time.
 
+use cotenant_core::{Command, Note, Observer, Step};
 use cotenant_report::{Cause, TenantResults};
 
-use crate::run;
+use crate::{run, scenario, simulate};
 
 const RUN: &str = r#"duration: "6s""#;
 pub const DETECTOR: &str = r#"name: "detector", priority: 10, arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "13ms", pieces: 100)"#;
@@ -83,6 +84,60 @@ fn the_floor_wins_with_few_misses() {
     let heavy = run(RUN, &[&DETECTOR.replace("13ms", "30ms"), &background("vlm", 0.5, &floor(20))]).tenants;
     assert_eq!(heavy[1].floor_held, Some(true));
     assert!(heavy[0].deadline_misses * 100 <= heavy[0].arrived * 20, "{heavy:?}");
+}
+
+#[test]
+fn a_floor_that_slack_can_just_keep_costs_no_frame() {
+    // A 30 ms piece fits in every other period, which is 45% of the card.
+    let tenants = run(RUN, &[DETECTOR, &background("vlm", 30.0, &floor(40))]).tenants;
+    assert_eq!((tenants[0].deadline_misses, tenants[1].floor_held), (0, Some(true)), "{tenants:?}");
+}
+
+#[test]
+fn a_floor_past_what_frames_leave_costs_little_more_than_it_must() {
+    for (percent, piece_ms) in [(59, 0.5), (59, 10.0), (65, 0.5), (65, 10.0), (80, 0.5), (80, 4.0)] {
+        let tenants = run(RUN, &[DETECTOR, &background("vlm", piece_ms, &floor(percent))]).tenants;
+        let fit = f64::from(100 - percent) / 100.0 * 6000.0 / 13.0;
+        let least = (tenants[0].arrived as f64 - fit).max(0.0);
+        assert_eq!(tenants[1].floor_held, Some(true));
+        assert!(tenants[0].deadline_misses as f64 <= least + 13.0, "{percent}%, {piece_ms} ms: {tenants:?}");
+    }
+}
+
+#[test]
+fn frames_that_must_go_are_spread_over_the_window() {
+    struct Drops(Vec<u64>);
+    impl Observer for Drops {
+        fn step(&mut self, step: &Step) {
+            for command in &step.commands {
+                if let Command::Note { note: Note::Dropped { job, .. }, .. } = command {
+                    self.0.push(job.0);
+                }
+            }
+        }
+    }
+    let mut drops = Drops(Vec::new());
+    simulate(&scenario(RUN, &[DETECTOR, &background("vlm", 0.5, &floor(70))]), &mut drops);
+    let longest = drops.0.chunk_by(|a, b| a + 1 == *b).map(<[u64]>::len).max();
+    assert!(drops.0.len() > 40 && longest <= Some(2), "{:?}", drops.0);
+}
+
+#[test]
+fn a_frame_that_a_piece_costs_makes_room_for_several() {
+    // Ten pieces are needed in a second, none fits between two frames, and three fit in place of one.
+    let tenants =
+        run(RUN, &[&DETECTOR.replace("13ms", "28ms"), &background("vlm", 10.0, &floor(10))]).tenants;
+    assert_eq!(tenants[1].floor_held, Some(true));
+    assert!(tenants[0].deadline_misses <= 30, "{tenants:?}");
+}
+
+#[test]
+fn a_lower_priority_does_not_run_while_the_top_one_is_shed() {
+    let low =
+        r#"name: "low", arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "10ms", pieces: 20)"#;
+    let alone = run(RUN, &[DETECTOR, &background("vlm", 0.5, &floor(70))]).tenants;
+    let tenants = run(RUN, &[DETECTOR, low, &background("vlm", 0.5, &floor(70))]).tenants;
+    assert!(tenants[0].deadline_misses <= alone[0].deadline_misses + 6, "{tenants:?}");
 }
 
 #[test]
