@@ -22,6 +22,8 @@ const SLICES_PER_WINDOW: u64 = 64;
 const WINDOW_MARGIN: u64 = 200;
 /// The part of a window in which a floor aims to have its quota when gaps and slack may fall short.
 const UNSURE_PACE: Ratio = Ratio::percent(70);
+/// The same while the foreground's jobs are rationed.
+const RATIONED_PACE: Ratio = Ratio::percent(90);
 
 /// What it takes to keep a lane's floors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -196,6 +198,8 @@ impl<'a> Planner<'a> {
             // Where no pace is sure to be enough, a brisk one is kept and force does the rest.
             let (room, rest) = match keeping {
                 _ if disrupted.is_some() => (horizon - next_idle, Nanos::ZERO),
+                // What a shed job leaves must go to the floors.
+                _ if plan.rationed.is_some() => (horizon * RATIONED_PACE, Nanos::ZERO),
                 Keeping::Force => (supply.room(admitted).max(horizon * UNSURE_PACE), horizon / 20),
                 _ => (supply.room(admitted), supply.drought.min(supply.room(admitted) * spare / 2)),
             };
@@ -242,9 +246,9 @@ impl<'a> Planner<'a> {
         (plan.overloaded, plan.sheds) = (true, true);
         plan.crowded_out = priorities().filter(|&priority| priority <= over && Some(priority) < top).max();
         // The time that a dropped job leaves is lost on pieces that neither are short nor fit the slack.
-        let leaves_room =
-            |load: &&Load| longest * 4 <= load.stream.cost || longest + plan.short <= plan.slack;
-        let usable = self.foreground.iter().filter(|load| load.priority == over).all(leaves_room);
+        let leaves_room = |load: &Load| longest * 4 <= load.stream.cost || longest + plan.short <= plan.slack;
+        let mut class = self.foreground.iter().filter(|load| load.priority == over);
+        let usable = class.all(|load| load.periodic && leaves_room(load));
         plan.rationed = top.filter(|&top| top == over && usable);
     }
 

@@ -105,6 +105,16 @@ fn a_floor_past_what_frames_leave_costs_little_more_than_it_must() {
 }
 
 #[test]
+fn no_frame_is_shed_for_time_that_other_background_then_takes() {
+    for other in ["priority: 5".to_owned(), floor(3)] {
+        let tenants =
+            run(RUN, &[DETECTOR, &background("vlm", 0.5, &floor(55)), &background("other", 0.5, &other)])
+                .tenants;
+        assert_eq!((tenants[0].deadline_misses, tenants[1].floor_held), (0, Some(true)), "{tenants:?}");
+    }
+}
+
+#[test]
 fn frames_that_must_go_are_spread_over_the_window() {
     struct Drops(Vec<u64>);
     impl Observer for Drops {
