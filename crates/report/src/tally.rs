@@ -143,6 +143,9 @@ impl Tally {
         let Lane { top_foreground, top_background, .. } = &mut self.lanes[lane];
         let top = if terms.deadline.is_some() { top_foreground } else { top_background };
         *top = Some(terms.priority).max(*top);
+        if terms.floor.is_some() {
+            self.lanes[lane].add_floor(&terms.name);
+        }
         self.accounts.resize_with(self.accounts.len().max(tenant.index() + 1), || None);
         self.accounts[tenant.index()] =
             Some(Box::new(Account::new(tenant, self.declared, terms, lane, self.now)));
@@ -336,6 +339,9 @@ impl Tally {
         if let Some(case) = case {
             let ahead = account.jobs.front().filter(|front| front.id != job);
             account.blame.add_dropped(&case, ahead.map(|front| front.arrived));
+            if cause == DropCause::Shed {
+                account.blame.add_forgone(&case, &self.lanes[account.lane]);
+            }
         }
         account.drop_job(job, arrived, cause, &self.lanes[account.lane], now);
         let outcome = Outcome::Dropped(cause);

@@ -88,9 +88,17 @@ pub(super) struct Lane {
     /// The highest priorities that have been on it.
     pub(super) top_foreground: Option<i32>,
     pub(super) top_background: Option<i32>,
+    /// The names of the first two tenants with floors that have been on it.
+    floors: Vec<Arc<str>>,
 }
 
 impl Lane {
+    pub(super) fn add_floor(&mut self, name: &str) {
+        if self.floors.len() < 2 {
+            self.floors.push(name.into());
+        }
+    }
+
     #[inline]
     pub(super) fn record(&mut self, turn: Turn) {
         if let Some(last) = self.turns.back_mut()
@@ -226,6 +234,12 @@ impl Blame {
                 case.at_the_front().0.into_iter().for_each(|(culprit, time)| self.total.add(culprit, time))
             }
         }
+    }
+
+    /// A job that is shed before its deadline gives the rest of its time to the floors of `lane`.
+    pub(super) fn add_forgone(&mut self, case: &Case, lane: &Lane) {
+        let whose = lane.floors.first().filter(|_| lane.floors.len() == 1).cloned();
+        self.total.add((Cause::Floor, whose), case.arrived + case.deadline - case.ended);
     }
 
     fn rank(&mut self, case: &Case, split: &Split) {

@@ -6,6 +6,7 @@ use cotenant_core::{Bytes, Nanos, Note, Refusal, ReleaseCause, TenantId, VramCon
 
 use super::story::{Happening, Story};
 use super::tenant::Account;
+use crate::wording::count;
 use crate::{Decision, VramAction, VramResults};
 
 /// Decisions kept from the start of a run, and as many from its end.
@@ -228,7 +229,9 @@ impl Ledger {
         let vram = &account.terms.vram;
         match cause {
             Refusal::DuplicateName => "a tenant of that name is present".into(),
-            Refusal::TooManyTenants => format!("the limit of {} tenants is reached", self.config.max_tenants),
+            Refusal::TooManyTenants => {
+                format!("the limit of {} is reached", count(self.config.max_tenants.into(), "tenant"))
+            }
             Refusal::TooLarge => {
                 format!(
                     "its {} exceed the whole budget of {}",

@@ -226,6 +226,7 @@ fn shed_frames_are_blamed_on_the_floor_and_not_left_unexplained() {
     let unexplained =
         why.causes.iter().filter(|it| it.cause == Cause::Unexplained).map(|it| it.ms).sum::<f64>();
     assert!(why.dropped_jobs > 0 && unexplained < why.delay_ms / 50.0, "{why:?}");
+    assert_eq!((why.causes[0].cause, why.causes[0].behind.as_deref()), (Cause::Floor, Some("vlm")));
 }
 
 #[test]
