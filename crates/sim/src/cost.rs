@@ -65,7 +65,6 @@ pub(crate) struct Pace {
     /// What each unit of stretch beyond one adds to `memory`.
     pub queueing: f64,
     pub exposed: f64,
-
     pub droop: f64,
 }
 
@@ -129,19 +128,27 @@ impl BlockCost {
     pub fn pace(&self, physics: &Physics, blocks: u32, warps: u32) -> Pace {
         let (count, warps) = (f64::from(blocks), blocks * warps);
         let busy = count * self.pipe * physics.slowness(self.pipe_reach, warps);
+        let compute = if self.chain > 0.0 { soft_max(busy, self.chain) } else { busy };
+        let portless = Pace {
+            serial: self.serial,
+            compute,
+            memory: self.wait,
+            queueing: larger(self.wait, self.jam),
+            exposed: self.exposed,
+            droop: self.droop,
+        };
+        if self.port == 0.0 {
+            return portless;
+        }
         let reaching = (f64::from(warps) * (1.0 + self.hits)) as u32;
         let memory = larger(count * self.port * physics.slowness(self.port_reach, reaching), self.wait);
         // A full SM hides part of the idle latency behind its port, but a queue delays every request alike.
         let sparseness =
             if self.port_reach == Reach::Copy { f64::from(physics.warps) / f64::from(warps) } else { 0.0 };
         Pace {
-            serial: self.serial,
-            compute: if self.chain > 0.0 { soft_max(busy, self.chain) } else { busy },
             memory,
             queueing: larger(larger(memory, self.jam), count * self.port * sparseness),
-            exposed: self.exposed,
-
-            droop: self.droop,
+            ..portless
         }
     }
 

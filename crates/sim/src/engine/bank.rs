@@ -32,8 +32,12 @@ impl Room {
     /// How many such blocks fit.
     #[inline(always)]
     pub fn holds(&self, block: &Footprint) -> u32 {
-        let by_memory = (self.registers / block.registers).min(self.shared_memory / block.shared_memory);
-        (self.blocks >> block.slots_log2).min(self.warps / block.warps).min(by_memory)
+        // Only a limit that binds costs a division.
+        let within = |count: u32, free: u32, each: u32| {
+            if u64::from(count) * u64::from(each) > u64::from(free) { free / each } else { count }
+        };
+        let count = within(self.blocks >> block.slots_log2, self.warps, block.warps);
+        within(within(count, self.registers, block.registers), self.shared_memory, block.shared_memory)
     }
 
     #[inline]
@@ -109,6 +113,8 @@ pub(super) struct Bank {
     pub room: Room,
     /// How many times as long its traffic takes because its cohorts share the SM's port.
     pub port_delay: f64,
+    /// How many times as long as alone its cohorts take, if that is the same for all; zero if they do not contend.
+    pub slowdown: Option<f64>,
     pub cohorts: Vec<Cohort>,
     /// The earliest end of a batch.
     pub end: Nanos,
@@ -127,7 +133,7 @@ impl Engine {
         let second = first + keep as usize;
         let [old, new] = self.banks.get_disjoint_mut([first, second]).expect("a split leaves two banks");
         (new.sms, new.previous, new.room, new.end) = (old.sms - keep, first as u32, old.room, old.end);
-        (new.zone, new.port_delay) = (old.zone, old.port_delay);
+        (new.zone, new.port_delay, new.slowdown) = (old.zone, old.port_delay, old.slowdown);
         new.cohorts.clone_from(&old.cohorts);
         old.sms = keep;
         self.spare_banks -= 1;

@@ -99,7 +99,7 @@ impl Engine {
             let zone = layout.borders.iter().filter(|&border| 0 < border && border <= pair[0]).count() as u32;
             let room = Room::of_empty_sm(profile);
             banks[pair[0]] =
-                Bank { sms, previous, zone, room, port_delay: 1.0, cohorts: Vec::new(), end: Nanos::MAX };
+                Bank { sms, previous, zone, room, port_delay: 1.0, end: Nanos::MAX, ..Bank::default() };
         }
         Self {
             physics,

@@ -1,5 +1,7 @@
 //! Keeps the end of every batch in step with the rates that it runs at.
 
+use std::hint::black_box;
+
 use cotenant_core::Nanos;
 
 use super::Engine;
@@ -72,7 +74,8 @@ impl Engine {
                 larger(cohort.least, cohort.needs.pace.on_shared_port(bank.port_delay).time(stretch));
             let clock = smaller(self.clock, 1.0 - cohort.needs.pace.droop);
             if cohort.work != f64::from(cohort.blocks) || clock != 1.0 {
-                span *= cohort.work / (f64::from(cohort.blocks) * clock);
+                // Or the division would be made, and waited for, on both sides of the branch.
+                span *= black_box(cohort.work) / (f64::from(cohort.blocks) * clock);
             }
             span = larger(span * (1.0 - cohort.padding), 1.0);
             if fresh {

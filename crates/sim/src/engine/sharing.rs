@@ -56,7 +56,14 @@ impl Needs {
             pace,
             work,
             busy: if busy { time } else { 0.0 },
-            appetite: if busy { work / time } else { 0.0 },
+            // Most blocks that compute do nothing else, and a division is slow.
+            appetite: if !busy {
+                0.0
+            } else if work == time {
+                1.0
+            } else {
+                work / time
+            },
             leaves: f64::from(1u32 << (30 - halvings)) / f64::from(1u32 << 30),
             port: if cost.port > 0.0 { f64::from(blocks) * cost.port / pace.time(1.0) } else { 0.0 },
         }
@@ -71,7 +78,7 @@ impl Bank {
         for cohort in &mut self.cohorts {
             if (cohort.needs.blocks, cohort.needs.in_sequel) != (cohort.blocks, cohort.in_sequel) {
                 cohort.needs = Needs::of(physics, cohort, &launches[cohort.stream as usize]);
-                cohort.stale = true;
+                (cohort.stale, cohort.least) = (true, cohort.needs.busy * self.slowdown.unwrap_or(0.0));
             }
             appetite += cohort.needs.appetite;
             port += cohort.needs.port;
@@ -83,9 +90,12 @@ impl Bank {
         let contended = crowded && appetite > 1.0;
         if contended && physics.seniority > 0.0 {
             share_by_seniority(&mut self.cohorts, physics.seniority);
+            self.slowdown = None;
         } else {
             let slowdown = if contended { appetite } else { 0.0 };
-            self.cohorts.iter_mut().for_each(|cohort| cohort.limit(cohort.needs.busy * slowdown));
+            if self.slowdown.replace(slowdown) != Some(slowdown) {
+                self.cohorts.iter_mut().for_each(|cohort| cohort.limit(cohort.needs.busy * slowdown));
+            }
         }
         uses
     }
