@@ -5,6 +5,8 @@
 mod demand;
 mod floors;
 mod load;
+mod planner;
+mod supply;
 
 pub use demand::{Stream, tolerances};
 pub use floors::{FloorPlan, Keeping, LanePlan, Service};

@@ -3,9 +3,10 @@
 //! One tenant holds a lane at a time, with its next slice queued behind the running one. Choices are
 //! made for the moment at which the work in flight will have ended.
 
+mod shedding;
+
 use super::GrantIds;
 use super::lane::Lane;
-use super::ledger::Ledger;
 use super::tenant::Tenant;
 use super::tournament::Tournament;
 use crate::governor::Access;
@@ -172,50 +173,6 @@ impl Outlook<'_> {
                 && other.needs_card().is_some_and(|(at, _)| end > at.max(self.now) + other.tolerance)
         };
         end <= self.expected.max(self.now) + tenant.harmless || !self.lane.tenants().any(hurts)
-    }
-
-    /// A job that a floor has made late, or is sure to, is dropped if finishing it would pass the lateness on.
-    /// A floor that is hard pressed comes back for its time a window later, so a periodic job would do that.
-    fn must_shed(&self, choice: Choice) -> bool {
-        let tenant = self.lane.tenant(choice.slot);
-        let (Some(job), Some(deadline)) = (tenant.current(), tenant.terms.deadline) else { return false };
-        let undisturbed = self.start + tenant.remaining();
-        let forced =
-            self.pressing_ledger(undisturbed).map_or(Nanos::ZERO, |it| it.forced_before(undisturbed));
-        let held_up = job.arrived < self.lane.last_forced && self.lane.flights.is_empty();
-        if !held_up && (forced.is_zero() || tenant.in_flight > 0) {
-            return false;
-        }
-        let end = undisturbed + forced;
-        let made_late =
-            end > job.arrived + deadline && tenant.expected(tenant.shape.job, job.size) <= deadline;
-        let passes_on = || {
-            self.lane.plan.sheds
-                || !forced.is_zero() && tenant.forecast.is_some()
-                || tenant.following().is_some_and(|(at, takes)| end + takes > at + deadline)
-                || self.lane.foreground.first(Nanos::MAX, Nanos::MAX, |other| other != choice.slot).is_some()
-        };
-        made_late && tenant.may_be_shed() && passes_on()
-    }
-
-    /// Where periodic jobs cannot all run, those that go are spread out, and not left to the end of a window.
-    fn is_over_ration(&self, choice: Choice) -> bool {
-        let tenant = self.lane.tenant(choice.slot);
-        if Some(tenant.terms.priority) != self.lane.plan.rationed
-            || tenant.forecast.is_none()
-            || tenant.has_begun()
-        {
-            return false;
-        }
-        let end = self.start + tenant.remaining();
-        tenant.may_be_shed()
-            && self.pressing_ledger(Nanos::MAX).is_some_and(|ledger| ledger.falls_short() < end)
-    }
-
-    /// The account of the floor whose latest start is first, if that is by `until` and it cannot run out of work.
-    fn pressing_ledger(&self, until: Nanos) -> Option<&Ledger> {
-        let tenant = self.lane.tenant(self.lane.latest_starts.due(until)?);
-        tenant.ledger.as_ref().filter(|_| tenant.terms.rhythm == Rhythm::Backlogged)
     }
 
     /// When the choice may be granted: now, at a time, or (`Nanos::MAX`) after something in flight ends.
