@@ -44,10 +44,12 @@ pub struct LanePlan {
     pub overloaded: bool,
     /// Whether the floors need the time of any job that they make late.
     pub sheds: bool,
-    /// The top foreground priority, if even that does not fit beside the floors and can lose jobs evenly.
-    pub rationed: Option<i32>,
-    /// In an overloaded lane, the highest foreground priority below the top that does not fit beside the
-    /// floors and the priorities above it.
+    /// The top foreground priority, if even that does not fit beside the floors.
+    pub overloaded_top: Option<i32>,
+    /// Whether that priority can lose its jobs evenly.
+    pub rations: bool,
+    /// In an overloaded lane, the highest foreground priority that does not fit beside the floors and
+    /// the priorities above it, unless there are none above it.
     pub crowded_out: Option<i32>,
     /// For each load, how its floor is kept; `None` without one, or if nothing is left for it.
     pub floors: Vec<Option<FloorPlan>>,
@@ -111,7 +113,8 @@ impl LanePlan {
             keeping: Keeping::Gaps,
             overloaded: false,
             sheds: false,
-            rationed: None,
+            overloaded_top: None,
+            rations: false,
             crowded_out: None,
             floors: vec![None; loads.len()],
         };

@@ -83,7 +83,7 @@ impl<'a> Planner<'a> {
             let (room, rest) = match keeping {
                 _ if disrupted.is_some() => (horizon - next_idle, Nanos::ZERO),
                 // What a shed job leaves must go to the floors.
-                _ if plan.rationed.is_some() => (horizon * RATIONED_PACE, Nanos::ZERO),
+                _ if plan.rations => (horizon * RATIONED_PACE, Nanos::ZERO),
                 Keeping::Force => (supply.room(admitted).max(horizon * UNSURE_PACE), horizon / 20),
                 _ => (supply.room(admitted), supply.drought.min(supply.room(admitted) * spare / 2)),
             };
@@ -125,15 +125,16 @@ impl<'a> Planner<'a> {
     /// Decides who gives way if the foreground does not leave the floors their `share`, in pieces up to `longest`.
     fn face_overload(&self, plan: &mut LanePlan, share: Ratio, longest: Nanos) {
         let Some(over) = self.first_priority_over(share) else { return };
-        let priorities = || self.foreground.iter().map(|load| load.priority);
-        let top = priorities().max();
         (plan.overloaded, plan.sheds) = (true, true);
-        plan.crowded_out = priorities().filter(|&priority| priority <= over && Some(priority) < top).max();
+        if self.foreground.iter().any(|load| load.priority > over) {
+            plan.crowded_out = Some(over);
+            return;
+        }
         // The time that a dropped job leaves is lost on pieces that neither are short nor fit the slack.
         let leaves_room = |load: &Load| longest * 4 <= load.stream.cost || longest + plan.short <= plan.slack;
         let mut class = self.foreground.iter().filter(|load| load.priority == over);
-        let usable = class.all(|load| load.periodic && leaves_room(load));
-        plan.rationed = top.filter(|&top| top == over && usable);
+        (plan.overloaded_top, plan.rations) =
+            (Some(over), class.all(|load| load.periodic && leaves_room(load)));
     }
 
     /// What every foreground tenant can absorb. There is none to spend where a long piece of a lower

@@ -42,6 +42,8 @@ pub(super) struct Lane {
     pub last_end: (Nanos, Ground),
     /// When a floor last took the card by force; jobs that came before then waited for it.
     pub last_forced: Nanos,
+    /// When a top priority that does not fit beside the floors last lost a job to them.
+    pub top_shed: Option<Nanos>,
     /// Tenants with a job that they may run: by priority and deadline, and by priority and turn.
     pub foreground: Tournament,
     pub background: Tournament,
@@ -77,6 +79,7 @@ impl Lane {
             busy_until: Nanos::ZERO,
             last_end: (Nanos::ZERO, Ground::Spare),
             last_forced: Nanos::ZERO,
+            top_shed: None,
             foreground: Tournament::default(),
             background: Tournament::default(),
             expected: Tournament::default(),

@@ -31,6 +31,9 @@ pub(super) fn dispatch(lane: &mut Lane, now: Nanos, ids: &mut GrantIds, out: &mu
         let Some(choice) = outlook.choose() else { return outlook.next_change() };
         if outlook.must_shed(choice) || outlook.is_over_ration(choice) {
             lane.update(choice.slot, now, |tenant| tenant.end_job(Some(DropCause::Shed), now, out));
+            if Some(lane.tenant(choice.slot).terms.priority) == lane.plan.overloaded_top {
+                lane.top_shed = Some(now);
+            }
             continue;
         }
         let opens = outlook.opens_for(choice);
@@ -100,7 +103,7 @@ impl Outlook<'_> {
             let due = tenant.current()?.arrived + tenant.terms.deadline?;
             (due - self.start - tenant.remaining() - plan.short).min(self.gap())
         } else {
-            return None;
+            return self.floor_before_lower(waiting);
         };
         let slot = self.lane.slack_claims.first(self.start, room, |_| true)?;
         Some(Choice { slot, ground: Ground::Floor, budget: plan.short.min(room) })

@@ -151,6 +151,16 @@ fn a_lower_priority_does_not_run_while_the_top_one_is_shed() {
 }
 
 #[test]
+fn a_lower_priority_is_not_shed_for_a_floor_that_has_little_work() {
+    let top = DETECTOR.replace("13ms", "20ms");
+    let low =
+        r#"name: "low", arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "3ms", pieces: 12)"#;
+    let light = background("vlm", 0.5, &floor(50)).replace("Backlogged", r#"Every("100ms")"#);
+    let results = run(RUN, &[&top, low, &light]);
+    assert_eq!(results.deadline_misses(), 0, "{results}");
+}
+
+#[test]
 fn overload_is_shed_by_priority() {
     let heavy = |name: &str, priority: u32| {
         format!(

@@ -1,8 +1,8 @@
-//! Which foreground jobs are dropped for a floor.
+//! Which foreground jobs give way to a floor that they cannot all fit beside.
 
 use super::{Choice, Outlook};
 use crate::scheduler::ledger::Ledger;
-use crate::{Nanos, Rhythm};
+use crate::{Ground, Nanos, Rhythm};
 
 impl Outlook<'_> {
     /// A job that a floor has made late, or is sure to, is dropped if finishing it would pass the lateness on.
@@ -32,7 +32,8 @@ impl Outlook<'_> {
     /// Where periodic jobs cannot all run, those that go are spread out, and not left to the end of a window.
     pub(super) fn is_over_ration(&self, choice: Choice) -> bool {
         let tenant = self.lane.tenant(choice.slot);
-        if Some(tenant.terms.priority) != self.lane.plan.rationed
+        if !self.lane.plan.rations
+            || Some(tenant.terms.priority) != self.lane.plan.overloaded_top
             || tenant.forecast.is_none()
             || tenant.has_begun()
         {
@@ -41,6 +42,16 @@ impl Outlook<'_> {
         let end = self.start + tenant.remaining();
         tenant.may_be_shed()
             && self.pressing_ledger(Nanos::MAX).is_some_and(|ledger| ledger.falls_short() < end)
+    }
+
+    /// While the top priority is losing jobs to a floor, lower ones give the floor all the time that it can use.
+    pub(super) fn floor_before_lower(&self, waiting: usize) -> Option<Choice> {
+        let (lane, room) = (self.lane, self.gap().max(self.reach()));
+        let slot = lane.latest_starts.due(Nanos::MAX)?;
+        let yields = Some(lane.tenant(waiting).terms.priority) < lane.plan.overloaded_top
+            && self.start < lane.top_shed? + lane.tenant(slot).terms.window * 2;
+        let budget = lane.plan.short.min(room);
+        (yields && self.piece(slot) <= room).then_some(Choice { slot, ground: Ground::Floor, budget })
     }
 
     /// The account of the floor whose latest start is first, if that is by `until` and it cannot run out of work.
