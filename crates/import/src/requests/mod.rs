@@ -11,7 +11,7 @@ use cotenant_core::{Nanos, Ratio};
 
 pub use self::rows::Place;
 use self::rows::{Log, Row, SAMPLE_ROWS};
-use crate::table::{self, Moment, Number, parse_moment};
+use crate::table::{self, Marks, Moment, Number, parse_moment};
 use crate::text::{self, excerpt};
 
 /// How to read a request log. The default finds out what it can, and refuses what is ambiguous.
@@ -78,6 +78,11 @@ pub enum LogError {
     )]
     DecimalMark { place: Place, value: String, one: f64, other: f64 },
     #[error(
+        "{place}: \"{value}\" makes its column ambiguous: one mark both groups thousands and starts fractions there; \
+         save the log with decimal points, commas between columns and no thousands separators"
+    )]
+    MixedMarks { place: Place, value: String },
+    #[error(
         "{place}: \"{value}\" is ambiguous: the day or the month may come first; set `day_first` to true or false"
     )]
     DayOrMonth { place: Place, value: String },
@@ -132,8 +137,21 @@ impl Row {
 }
 
 impl Log {
-    fn number(&self, row: &Row, text: &str) -> Result<Option<Number>, LogError> {
-        self.marks.read(text, self.separator).map_err(|[one, other]| LogError::DecimalMark {
+    /// The decimal mark of a column: by its own cells, or by the table's if they do not tell.
+    fn marks_of(&self, column: usize) -> Result<Marks, LogError> {
+        let mut own = Marks::default();
+        for row in &self.rows {
+            own.see(times::split_unit(row.cell(column)).0);
+            if own.clash() {
+                return Err(LogError::MixedMarks { place: row.place, value: excerpt(row.cell(column)) });
+            }
+        }
+        let cells = self.rows.iter().map(|row| row.cell(column));
+        Ok(if own.are_known() { own } else { self.marks.for_column(cells, self.separator) })
+    }
+
+    fn number(&self, marks: Marks, row: &Row, text: &str) -> Result<Option<Number>, LogError> {
+        marks.read(text, self.separator).map_err(|[one, other]| LogError::DecimalMark {
             place: row.place,
             value: excerpt(text),
             one: one.as_f64(),
@@ -204,7 +222,8 @@ impl Log {
     }
 
     fn sizes(&self, column: usize, reference: Option<f64>) -> Result<Vec<Ratio>, LogError> {
-        let read = |row: &Row| match self.number(row, row.cell(column))? {
+        let marks = self.marks_of(column)?;
+        let read = |row: &Row| match self.number(marks, row, row.cell(column))? {
             Some(size) if size.0 >= 0 => Ok(size.as_f64()),
             _ => Err(row.bad(column, "a size of zero or more")),
         };

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::Ipv4Addr;
 
 use serde_json::value::RawValue;
 
 use super::{LogError, times};
-use crate::table::{self, Marks, parse_moment};
+use crate::table::{self, Decimal, Marks, Number, parse_moment};
 
 /// Where a row is in its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +81,8 @@ impl Log {
         } else {
             Self::separated(text, table::separator(text), column_chosen)?
         };
-        for cell in log.rows.iter().flat_map(Row::filled) {
+        // An address such as 10.100.200.123 looks like a number with points between its thousands.
+        for cell in log.rows.iter().flat_map(Row::filled).filter(|cell| cell.parse::<Ipv4Addr>().is_err()) {
             log.marks.see(cell);
             // Beside separating commas, a point before fractions of a second is the file's decimal mark.
             if let Some((_, seconds)) =
@@ -110,7 +112,7 @@ impl Log {
         let header = rows.iter().rfind(|row| Some(row.filled().count().min(width)) == most_filled);
         let header = header.filter(|row| !row.is_comment() || row.width() == width);
 
-        let numbers_cut_in_two = separator == b',' && width == 2 && body.iter().all(is_cut_number);
+        let numbers_cut_in_two = separator == b',' && width == 2 && are_cut_numbers(&body);
         match header {
             Some(header) if numbers_cut_in_two && header.width() == 1 => {
                 return Self::separated(&text, b';', true);
@@ -291,10 +293,13 @@ fn is_unit(cell: &str) -> bool {
     matches!(&table::words(cell)[..], [word] if table::time_unit(word).is_some())
 }
 
-/// Whether a row of two cells may be one number, cut at its decimal comma.
-fn is_cut_number(row: &Row) -> bool {
+/// Whether each row of two cells may be one number, cut at its decimal comma. Points between thousands are believed
+/// only where some row has no second cell: `1.234,5` is also a time and a size.
+fn are_cut_numbers(rows: &[Row]) -> bool {
     let digits = |cell: &str| cell.bytes().all(|byte| byte.is_ascii_digit());
-    digits(row.cell(1)) && digits(row.cell(0))
+    let is_ragged = rows.iter().any(|row| row.cells.len() == 1);
+    let is_whole = |cell: &str| digits(cell) || is_ragged && Number::parse(cell, Decimal::Comma).is_some();
+    rows.iter().all(|row| digits(row.cell(1)) && is_whole(row.cell(0)))
 }
 
 /// Whether a row at the end sums up the table that starts with `top`, or remarks on it.

@@ -39,6 +39,33 @@ fn every_spelling_of_a_log_gives_the_same_arrivals() {
 }
 
 #[test]
+fn a_columns_own_cells_tell_its_decimal_mark() {
+    for text in [
+        "gap_ms;n\n12,5;1\n1.234;1\n1.234,5;1\n",
+        "gap_ms;version\n12,5;1.5\n1.234;1.5\n1.234,5;1.5\n",
+        "gap;version\n12,5 ms;1.5\n1.234 ms;1.5\n1.234,5 ms;1.5\n",
+        "gap;n\n12,5 ms;1\n1.234 ms;1\n1.234,5 ms;1\n",
+        "gap_ms\n12,5\n1.234\n1.234,5\n",
+        "gap_ms;share\n12.5;0,5\n1,234;0,5\n1,234.5;0,5\n",
+    ] {
+        assert_eq!(millis(text, &LogOptions::default()), [12.5, 1246.5, 2481.0], "{text:?}");
+    }
+    let options = LogOptions {
+        size_column: Some("size".into()),
+        size_reference: Some(1000.0),
+        ..LogOptions::default()
+    };
+    let requests = parse_requests("ts;size\n0.5;12,5\n1.5;1.234\n", &options).unwrap();
+    assert_eq!(requests.iter().map(|(_, size)| size.as_f64()).collect::<Vec<_>>(), [0.0125, 1.234]);
+}
+
+#[test]
+fn an_address_says_nothing_of_the_decimal_mark() {
+    let log = "time,client\n1.234,10.100.200.123\n2.234,10.100.200.123\n";
+    assert_eq!(millis(log, &LogOptions::default()), [0.0, 1000.0]);
+}
+
+#[test]
 fn bare_numbers_that_go_up_and_down_are_gaps() {
     assert_eq!(millis("[0.03, 0.01, 0.07]", &LogOptions::default()), [30.0, 40.0, 110.0]);
     assert_eq!(millis("[0.01, 0.01]", &LogOptions::default()), [10.0, 20.0]);
@@ -94,6 +121,10 @@ fn what_is_ambiguous_or_wrong_is_named() {
         ("0,5\n1,5\n", "two columns or one number"),
         ("time,size\n0,5,7\n", "line 2 has more cells"),
         ("time\tn\n1,250\t1\n2,500\t1\n", "1250 or 1.25"),
+        ("gap;version\n12,500;1.5\n1.234;1.5\n", "12500 or 12.5"),
+        ("gap,share\n1.234,\"0,5\"\n", "1.234 or 1234"),
+        ("gap;n\n12,5;1\n1.23;1\n1.234,5;1\n", "line 4: \"1.234,5\" makes its column ambiguous"),
+        ("12,5\n1.234\n1.234,5\n", "two columns or one number"),
         ("01/02/2024 00:00\n02/02/2024 00:00\n", "`day_first`"),
         ("13/02/2024 00:00\n02/13/2024 00:00\n", "line 2"),
         ("time\n45246.76\n45246.77\n", "count of days"),

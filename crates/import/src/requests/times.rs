@@ -57,7 +57,8 @@ pub fn is_value(cell: &str) -> bool {
         || parse_moment(cell).is_some()
 }
 
-fn split_unit(cell: &str) -> (&str, Option<u64>) {
+/// A cell's digits, and the nanoseconds in the unit of time that follows them.
+pub fn split_unit(cell: &str) -> (&str, Option<u64>) {
     let digits = cell.trim_end_matches(char::is_alphabetic);
     table::time_unit(&cell[digits.len()..]).map_or((cell, None), |unit| (digits.trim_end(), Some(unit)))
 }
@@ -134,12 +135,13 @@ fn numbers(
     options: &LogOptions,
     kind: Option<LogTimes>,
 ) -> Result<(Vec<i128>, bool), LogError> {
+    let marks = log.marks_of(column)?;
     let read = |(index, row): (usize, &Row)| {
         let (digits, unit) = split_unit(row.cell(column));
         // A difference between rows has no value in the first.
         let digits =
             if index == 0 && digits.is_empty() && kind == Some(LogTimes::Gaps) { "0" } else { digits };
-        Ok((log.number(row, digits)?.ok_or_else(|| row.bad(column, "a time"))?, unit))
+        Ok((log.number(marks, row, digits)?.ok_or_else(|| row.bad(column, "a time"))?, unit))
     };
     let cells = log.rows.iter().enumerate().map(read).collect::<Result<Vec<_>, LogError>>()?;
     let all_within =

@@ -71,16 +71,39 @@ fn well_grouped<'a>(mut groups: impl DoubleEndedIterator<Item = &'a str>) -> boo
 pub struct Marks {
     point: bool,
     comma: bool,
+    /// Whether some cell has the other mark between its thousands.
+    grouped: bool,
 }
 
 impl Marks {
     /// Takes note of a cell that can be read in one way only.
     pub fn see(&mut self, cell: &str) {
         match (Number::parse(cell, Decimal::Point), Number::parse(cell, Decimal::Comma)) {
-            (Some(_), None) => self.point = true,
-            (None, Some(_)) => self.comma = true,
+            (Some(_), None) => (self.point, self.grouped) = (true, self.grouped || cell.contains(',')),
+            (None, Some(_)) => (self.comma, self.grouped) = (true, self.grouped || cell.contains('.')),
             _ => {}
         }
+    }
+
+    /// Whether some cell has shown the mark.
+    pub fn are_known(self) -> bool {
+        self.point || self.comma
+    }
+
+    /// The marks of a table, for a column whose own cells show none. Other columns may hold versions or addresses, so
+    /// they do not settle cells that the `separator` would read in the other way.
+    pub fn for_column<'a>(self, mut cells: impl Iterator<Item = &'a str>, separator: u8) -> Self {
+        let contradicted = match separator {
+            b';' => self.point && cells.any(|cell| cell.contains(',')),
+            b',' => self.comma && cells.any(|cell| cell.contains('.')),
+            _ => false,
+        };
+        Self { point: self.point || contradicted, comma: self.comma || contradicted, grouped: false }
+    }
+
+    /// Whether one mark both groups thousands and starts fractions, as where `1.230` has been saved as `1.23`.
+    pub fn clash(self) -> bool {
+        self.point && self.comma && self.grouped
     }
 
     /// Reads a cell. One such as `1,234` goes by the other cells, then by the table's `separator`; it is an error
