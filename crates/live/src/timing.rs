@@ -19,7 +19,7 @@ pub struct Timing {
     pub period: Option<Nanos>,
     /// How long a job may take; the period if absent.
     pub deadline: Option<Nanos>,
-    /// How long before each anticipated job the background is to have ended.
+    /// How long before each anticipated job the background is to have ended; only with a period.
     pub lead: Option<Nanos>,
     /// The share of its progress alone that it keeps in every window.
     pub floor: Option<Ratio>,
@@ -52,6 +52,9 @@ impl Timing {
             format!("a period or a deadline must be between {SHORTEST} and a day")
         } else if !is_within(self.window, SHORTEST_WINDOW) {
             format!("a progress window must be between {SHORTEST_WINDOW} and a day")
+        } else if self.lead.is_some() && self.period.is_none() {
+            "a lead is kept before each periodic job, so it needs a period: give one, or leave the lead out"
+                .into()
         } else if self.lead.zip(self.period).is_some_and(|(lead, period)| lead >= period) {
             "the lead must be shorter than the period".into()
         } else if self.floor > Some(Ratio::ONE) {

@@ -124,6 +124,8 @@ fn senseless_timings_are_refused() {
     for (options, complaint) in [
         ("--period 0ms", "between"),
         ("--period 10ms --lead 10ms", "shorter than the period"),
+        ("--lead 2ms", "needs a period"),
+        ("--deadline 10ms --lead 2ms", "needs a period"),
         ("--minimum-background-progress-pct 101", "0 to 100"),
         ("--minimum-background-progress-pct NaN", "0 to 100"),
         ("--minimum-background-progress-pct 20 --progress-window 1us", "window"),

@@ -58,7 +58,7 @@ pub struct Args {
     /// It is foreground, and each job must end within this time [default: the period]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
     deadline: Option<Nanos>,
-    /// Clear the card this long before each periodic job; more lets a card at its power cap regain its clock [default: 1ms]
+    /// With --period, clear the card this long before each job; more lets a card at its power cap regain its clock [default: 1ms]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
     lead: Option<Nanos>,
     /// It is background, and keeps this share of its progress alone in every window
