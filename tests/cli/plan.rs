@@ -137,6 +137,18 @@ fn a_floor_that_is_too_high_is_lowered_to_what_is_left() {
 }
 
 #[test]
+fn frames_that_are_shed_for_a_floor_are_misses_and_no_backlog() {
+    let flags =
+        "--device h100 --foreground 13ms --every 33ms --background 90ms --piece 1ms --floor 70 --duration 3s";
+    let with = |more: &str| plan(&Sandbox::new(), &format!("{flags} {more}").split(' ').collect::<Vec<_>>());
+    let strict = with("--json").exits(1).json();
+    let failures = option(&strict, "slices")["failures"].as_array().unwrap();
+    assert!(matches!(&failures[..], [only] if only.as_str().unwrap().contains("misses")), "{failures:?}");
+    // The floor leaves 30% for frames that want 39%, so about a quarter of them go.
+    assert_eq!(with("--json --allow-misses 40").exits(0).json()["recommended"], "slices");
+}
+
+#[test]
 fn random_arrivals_are_tried_on_several_seeds_with_the_same_answer_on_any_number_of_threads() {
     let on = |threads| {
         let args = [

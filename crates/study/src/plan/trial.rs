@@ -47,7 +47,7 @@ impl Trial {
         let mut others: Vec<_> = tenants().filter_map(|(tenant, got)| shortage(tenant, got)).collect();
         let floors_missed = tenants().filter(|(_, got)| got.floor_held == Some(false)).count();
         let behind = tenants().zip(overloaded).filter(|&((tenant, got), overloaded)| {
-            queues_without_end(tenant) && (overloaded || has_backlog(got))
+            queues_without_end(tenant) && (overloaded && !keeps_up_by_shedding(got) || has_backlog(got))
         });
         others.extend(behind.map(|((tenant, _), _)| format!("{:?} falls behind without bound", tenant.name)));
         others.extend(expect::unmet(spec, &results));
@@ -136,8 +136,16 @@ fn overloaded(spec: &Spec, terms: &[Terms]) -> Vec<bool> {
 
 /// Whether more jobs wait at the end than chance or a burst explains.
 fn has_backlog(got: &TenantResults) -> bool {
-    let waiting = got.arrived.saturating_sub(got.completed + got.dropped);
-    waiting >= 20 && waiting * 4 >= got.arrived
+    waiting(got) >= 20 && waiting(got) * 4 >= got.arrived
+}
+
+/// Whether the jobs that do not fit are dropped for a floor as they come, so that the misses already count them.
+fn keeps_up_by_shedding(got: &TenantResults) -> bool {
+    got.drops.shed > 0 && waiting(got) <= (got.drops.shed / 10).max(2)
+}
+
+fn waiting(got: &TenantResults) -> u64 {
+    got.arrived.saturating_sub(got.completed + got.dropped)
 }
 
 fn shortage(tenant: &TenantSpec, got: &TenantResults) -> Option<String> {
