@@ -372,8 +372,7 @@ impl Tally {
             case.service.estimate = case.service.worth;
         }
         let (lane, sliced) = (&self.lanes[account.lane], self.header.config.policy == Policy::Sliced);
-        let may_be_held =
-            sliced && lane.top_foreground > Some(account.terms.priority) && lane.remembers(case.first);
+        let may_be_held = sliced && lane.top_foreground > Some(account.terms.priority);
         if case.waited.1 == Cause::Held && !may_be_held {
             case.waited.1 = Cause::Unexplained;
         }
@@ -393,6 +392,7 @@ impl Tally {
                 case.add_rival(turn, rival.map(|rival| rival.name.clone()));
             }
         }
+        case.extend_rivals(lane.remembers_from());
         case
     }
 }

@@ -8,11 +8,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use cotenant_core::{GrantId, JobId, Losses, Nanos, TenantId};
+use cotenant_core::{GrantId, JobId, Losses, Nanos, Ratio, TenantId};
 
 use crate::{Cause, Delay, Explanation, LateJob};
 
-/// Turns remembered on each lane; time before them is unexplained.
+/// Turns remembered on each lane; a longer wait is taken to have been like them throughout.
 const MOST_TURNS: usize = 1 << 12;
 /// Causes listed for one tenant; past them, other tenants go unnamed.
 const MOST_CAUSES: usize = 32;
@@ -117,8 +117,9 @@ impl Lane {
         self.turns.iter().rev().take_while(move |turn| turn.until > instant).copied()
     }
 
-    pub(super) fn remembers(&self, instant: Nanos) -> bool {
-        self.turns.len() < MOST_TURNS || self.turns[0].until <= instant
+    /// The instant before which turns may have been forgotten.
+    pub(super) fn remembers_from(&self) -> Nanos {
+        if self.turns.len() < MOST_TURNS { Nanos::ZERO } else { self.turns[0].from }
     }
 
     pub(super) fn floor_ran_after(&self, instant: Nanos) -> bool {
@@ -151,6 +152,8 @@ pub(super) struct Case {
     /// The mean time between the arrivals from this job to the last one waiting.
     pub(super) gap: Nanos,
     pub(super) service: Service,
+    /// The most that it can have done in a grant that has not ended.
+    pub(super) under_way: Nanos,
     /// How long since `first` the tenant was without its memory.
     pub(super) absent: Nanos,
     /// How long since `first` the scheduler knew of the job and gave it nothing, and why if no rival was the reason.
@@ -162,6 +165,14 @@ pub(super) struct Case {
 impl Case {
     pub(super) fn add_rival(&mut self, turn: Turn, name: Option<Arc<str>>) {
         self.rivals.add((turn.cause, name), turn.until.min(self.ended) - turn.from.max(self.first));
+    }
+
+    /// Takes the rivals, which are known only `from` that instant on, to have had the same shares before it.
+    pub(super) fn extend_rivals(&mut self, from: Nanos) {
+        if self.first < from && from < self.ended {
+            let scale = Ratio::of(self.ended - self.first - self.absent, self.ended - from).max(Ratio::ONE);
+            self.rivals.0.values_mut().for_each(|time| *time = *time * scale);
+        }
     }
 
     /// The time that the job was first in line by cause, less the part that is no delay.
@@ -188,6 +199,7 @@ impl Case {
         split.share(take(self.rivals.total()), &self.rivals);
         split.add((Cause::Queued, None), take(losses.blocks - self.rivals.total()));
         split.add((self.waited.1, None), take(self.waited.0 - self.absent - self.rivals.total()));
+        split.add((Cause::OwnLength, None), worth + take(self.under_way) - worth.max(self.deadline));
         split.add((Cause::Unexplained, None), take(Nanos::MAX));
         split
     }

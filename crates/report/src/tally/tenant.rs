@@ -196,6 +196,7 @@ impl Account {
         let served = self.service.job == job && !self.service.worth.is_zero();
         let service = if served { self.service } else { unserved };
         let running = self.flights.front().map_or(Nanos::ZERO, |flight| now - self.turn(flight, now).from);
+        let own_flight = self.flights.front().filter(|flight| flight.job == job);
         let waited = match front {
             Some(front) => (now - first.max(front.heard) - service.took - running, Cause::Held),
             None => (now - first, Cause::OwnBacklog),
@@ -209,6 +210,7 @@ impl Account {
             deadline: self.terms.deadline.unwrap_or(Nanos::MAX),
             gap: (newest - arrived) / (self.jobs.len() as u64).saturating_sub(1),
             service,
+            under_way: own_flight.map_or(Nanos::ZERO, |flight| flight.sum.worth.min(running)),
             waited,
             absent: self.absence.1.min(now) - self.absence.0.max(first),
             rivals: Split::default(),

@@ -172,3 +172,27 @@ fn starvation_is_noted_and_names_stay_harmless() {
     let text = results.to_string();
     assert!(text.contains("\\u{1b}[2J was starved to keep deadlines") && !text.contains('\x1b'), "{text}");
 }
+
+#[test]
+fn a_wait_through_more_turns_than_are_remembered_is_explained_whole() {
+    let rival = |name| Terms { pieces: vec![PieceRun::timed(100_000, ms(1))], ..background(name) };
+    let mut script = Script::resident([foreground("a"), rival("b"), rival("c")]);
+    script.arrive(0).arrive(1).arrive(2);
+    for turn in 0..20_000 {
+        let (tenant, piece) = (1 + turn % 2, (turn / 2).into());
+        script.grant(tenant, 0, piece..piece + 1, Floor).at(u64::from(turn) + 1).finish(tenant);
+    }
+    let results = script.results();
+    let floors: Vec<_> = causes(&results, 0).into_iter().filter(|it| it.0 == Cause::Floor).collect();
+    assert_eq!(floors.len(), 2);
+    assert!(floors.iter().all(|it| (it.2 - 10_000.0).abs() < 1.0), "{floors:?}");
+}
+
+#[test]
+fn a_job_that_is_too_long_is_blamed_on_its_length_even_if_the_run_ends_first() {
+    let mut script =
+        Script::resident([Terms { pieces: vec![PieceRun::timed(1, ms(100))], ..foreground("a") }]);
+    script.arrive(0).grant(0, 0, 0..1, Deadline).at(60);
+    // Its deadline is 15 ms.
+    assert_eq!(causes(&script.results(), 0), [(Cause::OwnLength, None, 45.0)]);
+}
