@@ -212,8 +212,10 @@ fn out_of_memory(rig: &mut Rig) -> Seen {
 /// Runs three tenants in partitions, the second in `process`, and returns how many SMs each ran on.
 fn disjoint(rig: &mut Rig, split: SplitMode, process: u32) -> Result<Vec<usize>, Stop> {
     let layout = rig.subject.layout();
-    let requests = [Sms::Count(10), Sms::Count(layout.sms().0 / 4), Sms::Rest];
-    let cut = layout.partition(split, &requests).map_err(GpuError::from)?;
+    let quarter = (layout.sms().0 / 4).max(1);
+    let requests = [Sms::Count(quarter.min(10)), Sms::Count(quarter), Sms::Rest];
+    let too_small = |_| Stop::Skipped("this card is too small for three partitions");
+    let cut = layout.partition(split, &requests).map_err(too_small)?;
     let seated = |(sms, process)| TenantSetup { sms, process, ..waves("a", Nanos::micros(200), 2) };
     let mut session =
         rig.start_split(requests.into_iter().zip([0, process, 0]).map(seated).collect(), split)?;
@@ -246,7 +248,7 @@ fn cuda_12_4(rig: &mut Rig) -> Seen {
     }
     let sizes = disjoint(rig, SplitMode::Coscheduled, 0);
     rig.subject.act_as_cuda_12_4(false);
-    Ok(format!("without cuGreenCtxStreamCreate, blocks ran on disjoint sets of {:?} SMs", sizes?))
+    Ok(format!("in partitions made as CUDA 12.4 must, blocks ran on disjoint sets of {:?} SMs", sizes?))
 }
 
 fn clusters(rig: &mut Rig) -> Seen {
@@ -254,6 +256,7 @@ fn clusters(rig: &mut Rig) -> Seen {
     if largest == 1 {
         return Err(Stop::Skipped("this card has no clusters"));
     }
+    let part = rig.subject.layout().sms().0.min(16);
     let sizes: Vec<u32> = [1, 2, 3, 8, 16].into_iter().filter(|&size| size <= largest).collect();
     let sharings = [TileSharing::Global, TileSharing::Dsmem, TileSharing::Multicast];
     let job = |sms, most: u32| {
@@ -264,7 +267,7 @@ fn clusters(rig: &mut Rig) -> Seen {
         let plain = Kernel { cluster: 4, ..counted(400, 1e9, Math::Fp32, Bytes::mib(8)) };
         TenantSetup { sms, cut: Cut::Blocks, ..tenant("a", tiled.chain([plain]).map(once)) }
     };
-    let mut session = rig.start(vec![job(Sms::All, largest), job(Sms::Count(16), 8)])?;
+    let mut session = rig.start(vec![job(Sms::All, largest), job(Sms::Count(part), 8)])?;
     for (tenant, pieces) in [(0, u64::MAX), (0, 1), (1, 2)] {
         session.time_job(tenant, pieces)?;
     }
@@ -276,6 +279,7 @@ fn clusters(rig: &mut Rig) -> Seen {
 
 fn refusals(rig: &mut Rig) -> Seen {
     let (sms, plain) = (rig.subject.layout().sms().0, counted(64, 1e6, Math::Fp32, Bytes::ZERO));
+    let too_large = 2 * rig.subject.layout().splits.fine.cluster.max(2);
     let running = |kernel| tenant("b", [once(kernel)]);
     let impossible = [
         ("more SMs than the card has", TenantSetup { sms: Sms::Count(sms + 1), ..running(plain.clone()) }),
@@ -287,8 +291,8 @@ fn refusals(rig: &mut Rig) -> Seen {
         ),
         ("a cluster of 16 with no opt-in", running(Kernel { cluster: 16, ..plain.clone() })),
         (
-            "a cluster of 4 in a fine split",
-            TenantSetup { sms: Sms::Count(16), ..running(Kernel { cluster: 4, ..plain.clone() }) },
+            "too large a cluster for a fine split",
+            TenantSetup { sms: Sms::Count(16), ..running(Kernel { cluster: too_large, ..plain.clone() }) },
         ),
     ];
     let count = impossible.len();
@@ -303,7 +307,10 @@ fn refusals(rig: &mut Rig) -> Seen {
 }
 
 fn processes(rig: &mut Rig) -> Seen {
-    let sizes = disjoint(rig, SplitMode::Coscheduled, 1)?;
+    let partitions = match disjoint(rig, SplitMode::Coscheduled, 1) {
+        Err(Stop::Skipped(_)) => String::new(),
+        sizes => format!("; partitions of {:?} SMs stay disjoint across processes", sizes?),
+    };
     let remote = TenantSetup { process: 1, ..waves("b", Nanos::micros(500), 20) };
     let mut session = rig.start(vec![waves("a", Nanos::micros(500), 20), remote])?;
     let tenant = TenantId(1);
@@ -318,7 +325,5 @@ fn processes(rig: &mut Rig) -> Seen {
     let answer = session.ask(Command::Release { tenant, cause: ReleaseCause::Left })?;
     ensure!(answer == Event::Released { tenant }, "in a second process, a release gave {answer:?}");
     session.finish()?;
-    Ok(format!(
-        "a second process loads, runs and releases; partitions of {sizes:?} SMs stay disjoint across processes"
-    ))
+    Ok(format!("a second process loads, runs and releases{partitions}"))
 }

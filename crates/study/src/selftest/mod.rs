@@ -195,6 +195,19 @@ mod tests {
         }
     }
 
+    #[test]
+    fn small_cards_pass() {
+        for (like, gpcs, gb_s) in
+            [("a6000", vec![8], 60.0), ("a6000", vec![8, 8], 180.0), ("rtx5080", vec![10, 10], 300.0)]
+        {
+            let mut card = Profile::built_in(like).unwrap();
+            *card.gpcs = gpcs;
+            *card.bandwidth.gb_s_by_sms = vec![(4, 0.8 * gb_s), (8, gb_s)];
+            *card.memory.total = cotenant_core::Bytes::gib(2);
+            assert_eq!(failures(&mut Simulated::new(card.into()), ""), [""; 0], "at {gb_s} GB/s");
+        }
+    }
+
     /// A simulator that is told something other than what the suite said.
     struct Misheard(Simulated, Bug);
 

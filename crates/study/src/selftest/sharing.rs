@@ -23,9 +23,11 @@ fn median_ms(results: &Results) -> f64 {
 /// A partition limits SMs and nothing else.
 fn bandwidth(rig: &mut Rig) -> Seen {
     let sms = rig.subject.layout().sms().0 / 4;
+    // A small card, too, must finish some copies in the run.
+    let mib = (32 * sms).min(1024);
     let copying = |name: &str, sms: &str| {
         format!(
-            r#"(name: "{name}", sms: {sms}, arrivals: Backlogged, work: Kernels([(blocks: 8192, threads: 256, bytes: "1GiB")]))"#
+            r#"(name: "{name}", sms: {sms}, arrivals: Backlogged, work: Kernels([(blocks: 8192, threads: 256, bytes: "{mib}MiB")]))"#
         )
     };
     let tenants = [copying("victim", &format!("Count({sms})")), copying("neighbour", "Rest")];
@@ -89,8 +91,8 @@ fn governor(rig: &mut Rig) -> Seen {
 /// A detector beside a long job, as in the first example.
 fn slices(rig: &mut Rig) -> Seen {
     let tenants = [
-        r#"(name: "detector", priority: 10, vram: "1200MiB", arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "13ms", pieces: 100))"#,
-        r#"(name: "vlm", vram: "2GiB", arrivals: Backlogged, minimum_background_progress_pct: 20, progress_window: "200ms", work: Timed(solo: "90ms", pieces: 180))"#,
+        r#"(name: "detector", priority: 10, arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "13ms", pieces: 100))"#,
+        r#"(name: "vlm", arrivals: Backlogged, minimum_background_progress_pct: 20, progress_window: "200ms", work: Timed(solo: "90ms", pieces: 180))"#,
     ]
     .map(String::from);
     let native = rig.scenario("detector-native", &scenario("500ms", "policy: Native,", &tenants))?;

@@ -72,7 +72,7 @@ fn slicing(rig: &mut Rig) -> Seen {
 /// The driver's usual call to free memory waits for every running kernel.
 fn release(rig: &mut Rig) -> Seen {
     let quick = TenantSetup {
-        sms: Sms::Count(8),
+        sms: Sms::Count((rig.subject.layout().sms().0 / 2).min(8)),
         ..tenant("quick", [once(counted(1, 1e5, Math::Fp32, Bytes::ZERO))])
     };
     let long = TenantSetup { sms: Sms::Rest, ..waves("long", Nanos::millis(40), 1) };
