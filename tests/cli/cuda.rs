@@ -41,6 +41,21 @@ fn an_sm86_card_on_cuda_12_4_conforms() {
 }
 
 #[test]
+fn partitions_do_not_depend_on_how_the_driver_groups_sms() {
+    let checks = ["selftest", "conformance/partitions", "conformance/refusals"];
+    // More groups than the profile's rule gives, fewer, and none that can be joined.
+    for (name, value, sizes) in [
+        ("GPCS", "14,14,14,14,14", "[16, 24, 30]"),
+        ("GROUPS", "3", "[16, 24, 28]"),
+        ("VERSION", "12040", "[16, 24, 28]"),
+    ] {
+        Stubbed::new().with(name, value).run(&checks).exits(0).prints(&format!("disjoint sets of {sizes}"));
+    }
+    run(&Stubbed::new().with("GROUPS", "0"), "20ms", PARTITIONED).exits(2).complains("cannot cut these");
+    run(&Stubbed::new().with("VERSION", "12040"), "20ms", &PARTITIONED.replace("(8)", "(68)")).exits(0);
+}
+
+#[test]
 fn a_failed_check_fails_the_suite() {
     let outcome = Stubbed::new().with("FAULT", "wrong:1").run(&["selftest", "conformance/size"]);
     outcome.exits(1).prints("FAILED  conformance/size");

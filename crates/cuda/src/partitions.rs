@@ -1,9 +1,9 @@
-//! The tenants' green contexts, all cut from one split.
+//! The tenants' green contexts.
 
 use std::sync::Arc;
 
 use cotenant_core::{GpuError, SplitMode, TenantId};
-use cotenant_scenario::profile::Partitioning;
+use cotenant_scenario::profile::{Partition, Partitioning};
 
 use crate::driver::{DriverError, GreenContext, Split, Stream};
 use crate::hardware::Hardware;
@@ -33,6 +33,9 @@ impl Partitions {
             error if error.is_unsupported() => {
                 unsupported(format!("partitions need green contexts, but {error}; use `sms: All`"))
             }
+            error if error.is_no_such_split() => {
+                unsupported(format!("the driver cannot cut these partitions: {error}; ask for other counts"))
+            }
             error => error.into(),
         })?;
         match self.layout.of(tenant.index()).filter(|due| due.sms != stream.sms()) {
@@ -49,16 +52,44 @@ impl Partitions {
         let (Some(index), Some(cut)) = (self.layout.seats[tenant.index()], self.layout.split) else {
             return Ok(None);
         };
+        let device = &self.hardware.device;
+        if self.layout.partitions[index].sms == device.limits.sms && !device.joins_groups() {
+            return Ok(None);
+        }
         if self.contexts[index].is_none() {
-            let split = match &mut self.split {
-                Some(split) => split,
-                none => none.insert(Split::new(&self.hardware.device, self.mode, cut.sms_each)?),
-            };
-            let partition = &self.layout.partitions[index];
-            let group = |group: u32| split.groups().min(group as usize);
-            let groups = group(partition.groups.start)..group(partition.groups.end);
-            self.contexts[index] = Some(split.context(groups, partition.with_left_over)?);
+            if self.split.is_none() && device.joins_groups() {
+                let split = Split::new(device, None, self.mode, cut.sms_each, cut.groups)?;
+                let as_due = split.groups() == cut.groups as usize && split.group_size() == cut.sms_each;
+                self.split = as_due.then_some(split);
+            }
+            let Partition { ref groups, with_left_over, .. } = self.layout.partitions[index];
+            match &self.split {
+                Some(split) => {
+                    let groups = groups.start as usize..groups.end as usize;
+                    self.contexts[index] = Some(split.context(groups, with_left_over)?);
+                }
+                None => self.peel()?,
+            }
         }
         Ok(self.contexts[index].clone())
+    }
+
+    /// Cuts each partition as one group from what those before it left. This serves a driver that
+    /// cannot join groups, or that makes fewer of them than the profile's rule gives.
+    fn peel(&mut self) -> Result<(), DriverError> {
+        let mut partitions: Vec<_> = self.layout.partitions.iter().zip(&mut self.contexts).collect();
+        partitions.sort_by_key(|(partition, _)| partition.with_left_over);
+        let mut last: Option<Split> = None;
+        for (partition, context) in partitions {
+            let left = last.take().map(|split| split.context(0..0, true)).transpose()?;
+            *context = match left {
+                Some(left) if left.sms == partition.sms => Some(left),
+                left => {
+                    let split = Split::new(&self.hardware.device, left, self.mode, partition.sms, 1)?;
+                    Some(last.insert(split).context(0..1, false)?)
+                }
+            };
+        }
+        Ok(())
     }
 }

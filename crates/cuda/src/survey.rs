@@ -109,8 +109,8 @@ fn gpcs(hardware: &Hardware, largest: u32) -> Result<Vec<u32>, DriverError> {
 }
 
 fn split_rule(hardware: &Hardware, mode: SplitMode) -> Option<SplitRule> {
-    let split =
-        |least| Split::new(&hardware.device, mode, SmCount(least)).ok().filter(|split| split.groups() > 0);
+    let split = |least| Split::new(&hardware.device, None, mode, SmCount(least), hardware.limits().sms.0);
+    let split = |least| split(least).ok().filter(|split| split.groups() > 0);
     let smallest = split(1)?;
     let min = smallest.group_size().0;
     let step = split(min + 1).map_or(min, |next| next.group_size().0 - min);

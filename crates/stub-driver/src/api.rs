@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use crate::kernels::{self, Launch, gpcs_for};
 use crate::state::{
-    CURRENT, Function, ILLEGAL_ADDRESS, INVALID_CLUSTER_SIZE, INVALID_HANDLE, INVALID_VALUE, Object, Outcome,
-    PAGE, PRIMARY, Place, State, current, ready, serve,
+    CURRENT, Function, ILLEGAL_ADDRESS, INVALID_CLUSTER_SIZE, INVALID_CONTEXT, INVALID_HANDLE, INVALID_VALUE,
+    Object, Outcome, PAGE, PRIMARY, Place, State, current, ready, serve,
 };
 
 macro_rules! export {
@@ -29,15 +29,25 @@ struct Resource {
     kind: u32,
     first: u32,
     fine: u32,
-    private: [u32; 21],
+    /// Whether a split made it, so that it cannot be split again.
+    split: u32,
+    private: [u32; 20],
     sms: u32,
     rest: [u32; 11],
 }
 
 impl Resource {
-    fn new(first: u32, sms: u32, fine: u32) -> Self {
-        Self { kind: u32::from(sms > 0), first, fine, private: [0; 21], sms, rest: [0; 11] }
+    fn whole(first: u32, sms: u32) -> Self {
+        Self { kind: u32::from(sms > 0), first, fine: 0, split: 0, private: [0; 20], sms, rest: [0; 11] }
     }
+
+    fn part(&self, offset: u32, sms: u32, fine: u32) -> Self {
+        Self { fine, split: 1, ..Self::whole(self.first + offset, sms) }
+    }
+}
+
+fn version() -> i32 {
+    std::env::var("STUB_VERSION").map_or(13000, |text| text.parse().unwrap())
 }
 
 /// `CUlaunchConfig`; each attribute is its number, padding and 64 bytes of value.
@@ -122,9 +132,7 @@ unsafe extern "C" fn cuGetErrorName(code: i32, name: *mut *const c_char) -> i32 
 
 export! {
     cuInit(_, _: u32) {}
-    cuDriverGetVersion(_, version: *mut i32) {
-        *version = std::env::var("STUB_VERSION").map_or(13000, |text| text.parse().unwrap());
-    }
+    cuDriverGetVersion(_, found: *mut i32) { *found = version() }
     cuDeviceGet(_, device: *mut i32, ordinal: i32) { *device = ordinal }
     cuDeviceGetName(state, name: *mut u8, _: i32, _: i32) {
         name.copy_from(format!("{}\0", state.card.name).as_ptr(), state.card.name.len() + 1);
@@ -226,16 +234,28 @@ export! {
         ready(*reached)?;
     }
 
-    cuDeviceGetDevResource(state, _: i32, resource: *mut Resource, _: u32) { *resource = Resource::new(0, state.card.sms(), 0) }
-    cuDevSmResourceSplitByCount(state, groups: *mut Resource, count: *mut u32, card: *const Resource, remainder: *mut Resource, fine: u32, least: u32) {
-        let size = state.card.group_size(least, fine == 1);
-        *count = (*count).min((*card).sms / size);
-        (0..*count).for_each(|group| *groups.add(group as usize) = Resource::new(group * size, size, fine));
-        *remainder = Resource::new(*count * size, (*card).sms - *count * size, fine);
+    cuDeviceGetDevResource(state, _: i32, resource: *mut Resource, _: u32) { *resource = Resource::whole(0, state.card.sms()) }
+    cuGreenCtxGetDevResource(state, context: usize, resource: *mut Resource, _: u32) {
+        let Some(Object::Green(place)) = state.objects.get(&context) else { return Err(INVALID_CONTEXT) };
+        let first = state.card.split_order().iter().position(|&sm| sm == place.sms[0]).unwrap();
+        *resource = Resource::whole(first as u32, place.sms.len() as u32);
+    }
+    cuDevSmResourceSplitByCount(state, groups: *mut Resource, count: *mut u32, whole: *const Resource, remainder: *mut Resource, fine: u32, least: u32) {
+        let (whole, size) = (&*whole, state.card.group_size(least, fine == 1));
+        if whole.split == 1 || least > whole.sms || fine != 0 && version() < 12050 {
+            return Err(INVALID_VALUE);
+        }
+        let most = std::env::var("STUB_GROUPS").map_or(u32::MAX, |text| text.parse().unwrap());
+        *count = (*count).min(whole.sms / size).min(most);
+        (0..*count).for_each(|group| *groups.add(group as usize) = whole.part(group * size, size, fine));
+        *remainder = whole.part(*count * size, whole.sms - *count * size, fine);
     }
     cuDevResourceGenerateDesc(state, description: *mut usize, parts: *const Resource, count: u32) {
         let (parts, order) = (std::slice::from_raw_parts(parts, count as usize), state.card.split_order());
         parts.first().filter(|_| parts.iter().all(|part| part.kind == 1)).ok_or(INVALID_VALUE)?;
+        if count > 1 && version() < 12050 {
+            return Err(INVALID_VALUE);
+        }
         let sms = parts.iter().flat_map(|part| &order[part.first as usize..][..part.sms as usize]).copied().collect();
         *description = state.add(Object::Description(Place { sms, largest_cluster: if parts[0].fine == 1 { 2 } else { 8 } }));
     }

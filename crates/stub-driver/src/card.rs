@@ -1,9 +1,9 @@
 //! The cards that the stub can be.
 
 pub struct Card {
-    pub name: &'static str,
+    pub name: String,
     pub architecture: i32,
-    pub gpcs: &'static [u32],
+    pub gpcs: Vec<u32>,
     pub threads_per_sm: u32,
     pub blocks_per_sm: u32,
     pub shared_per_sm: u32,
@@ -18,28 +18,40 @@ impl Card {
     pub const L2: u64 = 4 << 20;
 
     pub fn from_environment() -> Self {
-        let ampere = |name, architecture| Self {
-            name,
-            architecture,
-            gpcs: &[8; 5],
-            threads_per_sm: 1536,
-            blocks_per_sm: 16,
-            shared_per_sm: 100 << 10,
-            memory: 8 << 30,
-            bandwidth: 400.0,
-        };
-        match std::env::var("STUB_CARD").as_deref() {
-            Ok("sm86") => ampere("Stub sm86", 86),
-            Ok("sm75") => ampere("Stub sm75", 75),
-            _ => Self {
-                name: "Stub sm90",
-                architecture: 90,
-                gpcs: &[16, 16, 18, 18],
+        let setting = |name| std::env::var(name).ok();
+        let name = setting("STUB_CARD").unwrap_or("sm90".into());
+        let mut card = Self::of(name["sm".len()..].parse().unwrap());
+        if let Some(gpcs) = setting("STUB_GPCS") {
+            card.gpcs = gpcs.split(',').map(|sms| sms.parse().unwrap()).collect();
+        }
+        if let Some(mib) = setting("STUB_MIB") {
+            card.memory = mib.parse::<u64>().unwrap() << 20;
+        }
+        card
+    }
+
+    fn of(architecture: i32) -> Self {
+        let name = format!("Stub sm{architecture}");
+        match architecture {
+            90 | 100 => Self {
+                name,
+                architecture,
+                gpcs: vec![16, 16, 18, 18],
                 threads_per_sm: 2048,
                 blocks_per_sm: 32,
                 shared_per_sm: 228 << 10,
                 memory: 24 << 30,
                 bandwidth: 2000.0,
+            },
+            _ => Self {
+                name,
+                architecture,
+                gpcs: vec![8; 5],
+                threads_per_sm: 1536,
+                blocks_per_sm: if architecture < 89 { 16 } else { 24 },
+                shared_per_sm: 100 << 10,
+                memory: 8 << 30,
+                bandwidth: 400.0,
             },
         }
     }
@@ -65,8 +77,8 @@ impl Card {
     /// The size of the groups that a split makes when asked for at least so many.
     pub fn group_size(&self, least: u32, fine: bool) -> u32 {
         match (self.architecture, fine) {
-            (90, false) => least.max(1).next_multiple_of(8),
-            (90, true) => least.max(1).next_multiple_of(2),
+            (90.., false) => least.max(1).next_multiple_of(8),
+            (90.., true) => least.max(1).next_multiple_of(2),
             _ => least.max(4).next_multiple_of(2),
         }
     }

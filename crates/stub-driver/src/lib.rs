@@ -8,8 +8,11 @@
 //!
 //! | variable | value |
 //! | --- | --- |
-//! | `STUB_CARD` | `sm90` (default), `sm86` or `sm75` |
-//! | `STUB_VERSION` | the CUDA version, as in `12040` |
+//! | `STUB_CARD` | the architecture, as in `sm86`; `sm90` by default |
+//! | `STUB_GPCS` | the SMs in each GPC, as in `10,10,9` |
+//! | `STUB_MIB` | the card's memory |
+//! | `STUB_VERSION` | the CUDA version, as in `12040`, which joins no groups and has no fine splits |
+//! | `STUB_GROUPS` | the most groups that a split makes |
 //! | `STUB_FAIL` | `FUNCTION:CODE:N`: that function's Nth call returns the code; `N+` for all from there on |
 //! | `STUB_FAULT` | `KIND:N`, from the Nth tenant kernel that is not being timed: `wrong`, `skip`, `crash`, `hang` or `abort`; `blank:0` copies nothing |
 //! | `STUB_BUSY` | if set, another process seems to have the card half the time |

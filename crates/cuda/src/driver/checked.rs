@@ -23,6 +23,7 @@ pub enum DriverError {
 impl DriverError {
     pub(super) const NOT_READY: c_int = 600;
     pub(super) const OUT_OF_MEMORY: c_int = 2;
+    pub(super) const NO_SUCH_SPLIT: c_int = 915;
     const NOT_SUPPORTED: c_int = 801;
 
     pub fn is_out_of_memory(&self) -> bool {
@@ -33,6 +34,11 @@ impl DriverError {
     pub fn is_passing(&self) -> bool {
         const OUT_OF_RESOURCES: c_int = 701;
         matches!(self, Self::Code { call: "cuLaunchKernelEx", code: Self::OUT_OF_MEMORY | OUT_OF_RESOURCES })
+    }
+
+    /// Whether the SMs cannot be divided as was asked.
+    pub fn is_no_such_split(&self) -> bool {
+        matches!(self, Self::Code { code: Self::NO_SUCH_SPLIT, .. })
     }
 
     /// Whether the driver or the card lacks what was asked for.

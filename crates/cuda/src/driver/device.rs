@@ -38,6 +38,11 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// The first release with green contexts. It joins no groups and has no fine splits.
+    pub fn is_cuda_12_4(&self) -> bool {
+        self.cuda_version < 12050
+    }
+
     /// Single-precision multiply-adds that an SM starts in a cycle.
     pub fn lanes(&self) -> u32 {
         if self.architecture == 80 { 64 } else { 128 }
@@ -157,9 +162,14 @@ impl Device {
         Ok(self.api)
     }
 
-    /// Makes partitions' streams as CUDA 12.4 must, whatever the driver has, or stops doing so.
+    /// Makes partitions as CUDA 12.4 must, whatever the driver has, or stops doing so.
     pub fn act_as_12_4(&self, on: bool) {
         self.as_12_4.store(on, Ordering::Relaxed);
+    }
+
+    /// Whether one green context can have several groups of a split.
+    pub fn joins_groups(&self) -> bool {
+        !self.limits.is_cuda_12_4() && !self.as_12_4.load(Ordering::Relaxed)
     }
 
     pub(super) fn has_green_streams(&self) -> bool {

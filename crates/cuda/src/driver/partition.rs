@@ -9,9 +9,13 @@ use super::checked::call;
 use super::raw::Handle;
 use super::{Device, DriverError};
 
-/// The card cut into equal groups and a remainder. Only groups of one split are sure to be disjoint.
+const SM_RESOURCE: u32 = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM as u32;
+
+/// SMs cut into equal groups and a remainder. Two splits of the same SMs overlap.
 pub struct Split {
     device: Arc<Device>,
+    /// The context whose SMs these are, unless they are the whole card's.
+    source: Option<Arc<GreenContext>>,
     groups: Vec<CUdevResource>,
     remainder: CUdevResource,
 }
@@ -27,23 +31,31 @@ fn sms_of(resource: &CUdevResource) -> SmCount {
 }
 
 impl Split {
-    /// As many groups of at least `least` SMs as the driver will make.
-    pub fn new(device: &Arc<Device>, mode: SplitMode, least: SmCount) -> Result<Self, DriverError> {
+    /// Up to `count` groups of at least `least` SMs, out of `source` or the whole card.
+    pub fn new(
+        device: &Arc<Device>,
+        source: Option<Arc<GreenContext>>,
+        mode: SplitMode,
+        least: SmCount,
+        mut count: u32,
+    ) -> Result<Self, DriverError> {
         let api = device.enter()?;
-        let ignore_coscheduling = u32::from(mode == SplitMode::Fine);
-        let (mut card, mut remainder, mut count) = (no_resource(), no_resource(), device.limits.sms.0);
+        let ignore_coscheduling = u32::from(mode == SplitMode::Fine && !device.limits.is_cuda_12_4());
+        let (mut whole, mut remainder) = (no_resource(), no_resource());
         let mut groups = vec![no_resource(); count as usize];
-        let kind = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM as u32;
-        // SAFETY: `groups` has room for `count` resources, and the other pointers are to locals.
+        // SAFETY: `source` is alive, `groups` has room for `count` resources, and the other pointers are to locals.
         unsafe {
-            call!(api, cuDeviceGetDevResource(device.ordinal, &mut card, kind))?;
+            match &source {
+                Some(source) => call!(api, cuGreenCtxGetDevResource(source.handle, &mut whole, SM_RESOURCE)),
+                None => call!(api, cuDeviceGetDevResource(device.ordinal, &mut whole, SM_RESOURCE)),
+            }?;
             let into = groups.as_mut_ptr();
             call!(
                 api,
                 cuDevSmResourceSplitByCount(
                     into,
                     &mut count,
-                    &card,
+                    &whole,
                     &mut remainder,
                     ignore_coscheduling,
                     least.0
@@ -51,7 +63,7 @@ impl Split {
             )?;
         }
         groups.truncate(count as usize);
-        Ok(Self { device: device.clone(), groups, remainder })
+        Ok(Self { device: device.clone(), source, groups, remainder })
     }
 
     pub fn groups(&self) -> usize {
@@ -73,7 +85,9 @@ impl Split {
         remainder: bool,
     ) -> Result<Arc<GreenContext>, DriverError> {
         const DEFAULT_STREAM: u32 = 1;
-        let mut parts = self.groups[groups].to_vec();
+        let too_few =
+            DriverError::Code { call: "cuDevSmResourceSplitByCount", code: DriverError::NO_SUCH_SPLIT };
+        let mut parts = self.groups.get(groups).ok_or(too_few)?.to_vec();
         parts.extend((remainder && !self.remainder().is_zero()).then_some(self.remainder));
         let (api, mut description, mut handle) = (self.device.enter()?, Handle::default(), Handle::default());
         // SAFETY: `parts` holds that many resources of one split, and the other pointers are to locals.
@@ -82,7 +96,7 @@ impl Split {
             call!(api, cuGreenCtxCreate(&mut handle, description, self.device.ordinal, DEFAULT_STREAM))?;
         }
         let sms = parts.iter().map(sms_of).sum();
-        Ok(Arc::new(GreenContext { device: self.device.clone(), handle, sms }))
+        Ok(Arc::new(GreenContext { device: self.device.clone(), handle, sms, _source: self.source.clone() }))
     }
 }
 
@@ -91,6 +105,7 @@ pub struct GreenContext {
     pub(super) device: Arc<Device>,
     handle: Handle,
     pub sms: SmCount,
+    _source: Option<Arc<GreenContext>>,
 }
 
 impl GreenContext {

@@ -88,6 +88,7 @@ api! {
         cuDevResourceGenerateDesc(*mut Handle, *mut CUdevResource, c_uint);
         cuGreenCtxCreate(*mut Handle, Handle, c_int, c_uint);
         cuGreenCtxDestroy(Handle);
+        cuGreenCtxGetDevResource(Handle, *mut CUdevResource, c_uint);
         cuGreenCtxStreamCreate(*mut Handle, Handle, c_uint, c_int);
         cuCtxFromGreenCtx(*mut Handle, Handle);
         cuCtxPushCurrent_v2(Handle);
