@@ -199,6 +199,28 @@ fn calibration_warns_of_a_busy_card_and_of_what_it_cannot_measure() {
     driver.run(&["calibrate", "-o", "no/such/card.ron"]).exits(2).complains("cannot write");
 }
 
+#[test]
+fn calibration_survives_a_small_crowded_card_that_refuses_splits_and_workers() {
+    let driver = Stubbed::new().with("CARD", "sm89").with("GPCS", "8,8").with("MIB", "400");
+    let driver = driver.with("EXCLUSIVE", "1").with("FAIL", "cuDevSmResourceSplitByCount:1:1+");
+    let outcome = driver.run(&["calibrate"]).exits(0).complains("DRAM will seem too fast");
+    // The curve ends at this card's SMs, and the cap is that of the nearest sm86 card, not Hopper's.
+    outcome.complains("exclusive-process").prints("(16, 400.0)])").prints("cap_watts: Assumed(125.0)");
+    run(&driver, "10ms", REMOTE).exits(2).complains("a further process cannot use the card");
+    assert!(run(&driver, "10ms", BUSY).json()["warnings"].to_string().contains("DRAM will seem too fast"));
+}
+
+#[test]
+fn a_calibration_that_is_cut_short_leaves_the_folder_as_it_was() {
+    for (fault, code) in [("abort:1", None), ("crash:1", Some(3))] {
+        let driver = Stubbed::new().with("FAULT", fault);
+        driver.sandbox.write("out/card.ron", "earlier");
+        assert_eq!(driver.run(&["calibrate", "-o", "out/card.ron"]).code, code);
+        assert_eq!(driver.sandbox.read("out/card.ron"), "earlier");
+        assert_eq!(driver.sandbox.path("out").read_dir().unwrap().count(), 1);
+    }
+}
+
 /// Record them again with `cotenant selftest -o tests/data/selftest/CARD` when the scheduler changes.
 #[test]
 fn logs_from_real_cards_replay_to_identical_commands() {

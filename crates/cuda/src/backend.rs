@@ -80,7 +80,7 @@ impl CudaGpu {
     fn start_workers(&self, count: usize) -> Result<(Vec<Worker>, Bytes), GpuError> {
         let (before, _) = self.hardware.device.memory()?;
         let mut workers = (0..count).map(|_| Worker::start()).collect::<Result<Vec<_>, _>>()?;
-        workers.iter_mut().try_for_each(|worker| worker.answer().map(drop))?;
+        workers.iter_mut().try_for_each(Worker::await_context)?;
         let (after, _) = self.hardware.device.memory()?;
         Ok((workers, if count == 0 { Bytes::ZERO } else { before - after }))
     }

@@ -13,7 +13,7 @@ use crate::link::CopyTimes;
 use crate::recipe::Recipe;
 use crate::sizing::{Aim, Sizer};
 use crate::stopwatch::Stopwatch;
-use crate::workspace::{Loaded, Workspace, scratch_for};
+use crate::workspace::{Loaded, Workspace, cramped, scratch_for};
 
 /// All that a process needs to run a tenant.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,10 +49,14 @@ impl Planner {
         let stopwatch = Stopwatch::new(hardware)?;
         let unsteady =
             "the card's speed is unsteady, so its work is timed roughly; is another program using it?";
-        let warnings = if stopwatch.warm_up()? { Vec::new() } else { vec![unsteady.into()] };
+        let mut warnings = if stopwatch.warm_up()? { Vec::new() } else { vec![unsteady.into()] };
         let latency = Latency::measure(hardware, stopwatch.empty(), 31)?;
         let moving = drafts.iter().filter(|draft| draft.recipes.iter().any(Recipe::moves_anything)).count();
         let most_scratch = hardware.device.memory()?.0 / 16 / moving.max(1) as u64;
+        let streams = |recipe: &Recipe| recipe.moves_anything() && recipe.working_set().is_none();
+        if drafts.iter().any(|draft| draft.recipes.iter().any(streams)) {
+            warnings.extend(cramped(hardware.limits().l2, most_scratch));
+        }
         Ok(Self { hardware: hardware.clone(), stopwatch, latency, most_scratch, warnings })
     }
 

@@ -45,7 +45,9 @@ fn nearest(limits: &Limits) -> Profile {
     let distance = |profile: &Profile| {
         let architecture = profile.compute_capability.0 * 10 + profile.compute_capability.1;
         let sms = profile.sms().0.abs_diff(limits.sms.0);
-        (profile.name != limits.name, architecture.abs_diff(limits.architecture), sms)
+        // By number alone, sm89 would be nearer to Hopper than to its own family.
+        let other_family = profile.compute_capability.0 != limits.architecture / 10;
+        (profile.name != limits.name, other_family, architecture.abs_diff(limits.architecture), sms)
     };
     let built_in = Profile::BUILT_IN.into_iter().filter_map(Profile::built_in);
     built_in.min_by_key(distance).expect("there are built-in profiles")

@@ -85,6 +85,13 @@ pub fn scratch_for<'a>(
     Some(largest.min(l2 * 16).min(most).min(Bytes::gib(4)).max(LEAST_SCRATCH))
 }
 
+/// A warning, if a source and a target of this size are too small for traffic to get past L2.
+pub fn cramped(l2: Bytes, scratch: Bytes) -> Option<String> {
+    (scratch < l2 * 2).then(|| {
+        format!("too little of the card's memory is free to keep traffic out of its {l2} of L2, so DRAM will seem too fast; close other programs that hold memory")
+    })
+}
+
 impl Workspace {
     pub fn new(hardware: &Arc<Hardware>, scratch: Option<Bytes>) -> Result<Self, DriverError> {
         let buffer = |size| Buffer::new(&hardware.device, size);

@@ -141,6 +141,10 @@ export! {
         *value = state.card.attribute(attribute).ok_or(INVALID_VALUE)?;
     }
     cuDevicePrimaryCtxRetain(state, context: *mut usize, _: i32) {
+        const DEVICE_UNAVAILABLE: i32 = 46;
+        if std::env::var_os("STUB_EXCLUSIVE").is_some() && std::env::args_os().any(|word| word == "__cotenant-worker") {
+            return Err(DEVICE_UNAVAILABLE);
+        }
         state.retains += 1;
         *context = PRIMARY;
     }

@@ -7,6 +7,7 @@ pub struct Card {
     pub threads_per_sm: u32,
     pub blocks_per_sm: u32,
     pub shared_per_sm: u32,
+    pub l2: u32,
     pub memory: u64,
     /// Bytes a nanosecond.
     pub bandwidth: f64,
@@ -15,7 +16,6 @@ pub struct Card {
 impl Card {
     /// Cycles a nanosecond.
     pub const CLOCK: f64 = 1.5;
-    pub const L2: u64 = 4 << 20;
 
     pub fn from_environment() -> Self {
         let setting = |name| std::env::var(name).ok();
@@ -40,6 +40,7 @@ impl Card {
                 threads_per_sm: 2048,
                 blocks_per_sm: 32,
                 shared_per_sm: 228 << 10,
+                l2: 4 << 20,
                 memory: 24 << 30,
                 bandwidth: 2000.0,
             },
@@ -50,6 +51,7 @@ impl Card {
                 threads_per_sm: 1536,
                 blocks_per_sm: if architecture < 89 { 16 } else { 24 },
                 shared_per_sm: 100 << 10,
+                l2: if architecture < 89 { 4 << 20 } else { 32 << 20 },
                 memory: 8 << 30,
                 bandwidth: 400.0,
             },
@@ -96,7 +98,7 @@ impl Card {
             16 => self.sms() as i32,
             36 => (self.bandwidth * 1e6 / 256.0) as i32,
             37 => 1024,
-            38 => Self::L2 as i32,
+            38 => self.l2 as i32,
             39 => self.threads_per_sm as i32,
             75 => self.architecture / 10,
             76 => self.architecture % 10,

@@ -16,6 +16,7 @@
 //! | `STUB_FAIL` | `FUNCTION:CODE:N`: that function's Nth call returns the code; `N+` for all from there on |
 //! | `STUB_FAULT` | `KIND:N`, from the Nth tenant kernel that is not being timed: `wrong`, `skip`, `crash`, `hang` or `abort`; `blank:0` copies nothing |
 //! | `STUB_BUSY` | if set, another process seems to have the card half the time |
+//! | `STUB_EXCLUSIVE` | if set, a worker gets no context, as in exclusive-process mode |
 //! | `STUB_LEAKS` | if set, what is still allocated when the context is released is printed |
 //!
 //! To take a symbol away, change its name in a copy of the built library.

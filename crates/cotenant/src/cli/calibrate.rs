@@ -1,6 +1,5 @@
 //! `cotenant calibrate`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use cotenant_cuda::CudaGpu;
@@ -17,9 +16,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    // A path that cannot be written is reported before the card is measured.
-    let create = |path| AtomicFile::create(path).map(|file| (path, file)).map_err(Failure::writing(path));
-    let file = args.output.as_deref().map(create).transpose()?;
+    output::check_paths(&[], &[args.output.as_deref()])?;
     let mut gpu = CudaGpu::open()?;
     let bar = output::progress_bar(CudaGpu::PROBES as u64, "calibrating");
     let calibration = gpu.calibrate(|subject| {
@@ -29,10 +26,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     bar.finish_and_clear();
     calibration.warnings.iter().for_each(output::warn);
     let profile = calibration.profile;
-    let Some((path, mut file)) = file else { return output::print(profile.to_ron()) };
-    file.write_all(profile.to_ron().as_bytes())
-        .and_then(|()| file.commit())
-        .map_err(Failure::writing(path))?;
+    let Some(path) = &args.output else { return output::print(profile.to_ron()) };
+    AtomicFile::write(path, profile.to_ron()).map_err(Failure::writing(path))?;
     let path = path.display();
     output::print(format_args!(
         "{}: {} SMs, {:.1} TFLOP/s, {:.0} GB/s, {:.1} us from launch to completion\n\

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use cotenant_core::{Bytes, GpuError, Nanos, SmCount, Sms, SplitMode, TenantId};
 use cotenant_scenario::Profile;
-use cotenant_scenario::profile::Figure;
+use cotenant_scenario::profile::{Figure, Source};
 
 use crate::driver::{DriverError, Stream};
 use crate::hardware::Hardware;
 use crate::partitions::Partitions;
 use crate::recipe::{Recipe, Work};
 use crate::stopwatch::Stopwatch;
-use crate::workspace::{Loaded, Workspace};
+use crate::workspace::{Loaded, Workspace, cramped};
 
 /// A warmed-up card, with memory for traffic.
 pub struct Bench {
@@ -26,7 +26,8 @@ impl Bench {
         let scratch = (hardware.limits().l2 * 16).min(hardware.device.memory()?.0 / 4).max(Bytes::mib(2));
         let (stopwatch, workspace) = (Stopwatch::new(hardware)?, Workspace::new(hardware, Some(scratch))?);
         stopwatch.warm_up()?;
-        Ok(Self { hardware: hardware.clone(), stopwatch, workspace, warnings: Vec::new() })
+        let warnings = cramped(hardware.limits().l2, scratch).into_iter().collect();
+        Ok(Self { hardware: hardware.clone(), stopwatch, workspace, warnings })
     }
 
     /// The nanoseconds that `recipe` takes of `stream`.
@@ -45,6 +46,9 @@ impl Bench {
 
     /// A stream on at least so many SMs, unless the driver makes no partitions.
     pub fn partition(&self, profile: &Profile, sms: u32) -> Result<Option<Stream>, GpuError> {
+        if profile.splits.coscheduled.source() != Source::Measured {
+            return Ok(None);
+        }
         let cut = profile.partition(SplitMode::default(), &[Sms::Count(sms)]).map_err(GpuError::from);
         match cut
             .and_then(|cut| Partitions::new(&self.hardware, cut, SplitMode::default()).stream(TenantId(0), 0))

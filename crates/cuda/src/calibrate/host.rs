@@ -17,6 +17,8 @@ use crate::worker::{self, Request, Worker};
 use crate::workspace::{Loaded, Portion};
 
 const WATCH: Nanos = Nanos::millis(100);
+/// Twenty times what an H200 takes.
+const SLOW_ROUND_TRIP: Nanos = Nanos::micros(200);
 
 /// Each time that another process took the card: the nanoseconds that this one had run, and was away.
 fn absences(bench: &Bench) -> Result<Vec<(f64, f64)>, DriverError> {
@@ -48,6 +50,12 @@ pub fn launches(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError
     let latency = Latency::measure(&bench.hardware, bench.stopwatch.empty(), 1001)?;
     profile.launch.call_us = measured(latency.call.0 as f64 / 1e3);
     profile.launch.round_trip_us = measured(latency.round_trip.0 as f64 / 1e3);
+    if latency.round_trip > SLOW_ROUND_TRIP {
+        bench.warnings.push(format!(
+            "an empty launch takes {} here, so predictions will be slow too; if other programs load the CPU or the card, stop them and calibrate again",
+            latency.round_trip
+        ));
+    }
     let mut costs = Vec::new();
     for _ in 0..5 {
         costs.push(chain(bench, true)? - chain(bench, false)?);
@@ -128,7 +136,7 @@ pub fn memory(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> 
     if let Some(_partition) = bench.partition(profile, 1)? {
         profile.memory.partition = Figure::Measured(free - device.memory()?.0);
     }
-    let asked = Bytes::mib(64);
+    let asked = Bytes::mib(2 * (free.as_mib() / 16).clamp(1, 32));
     let (before, held) = (device.memory()?.0, Holding::new(device, asked + Bytes(1))?);
     let page = before - device.memory()?.0 - asked;
     profile.memory.page =
@@ -168,7 +176,13 @@ pub fn processes(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuErro
         return Ok(());
     }
     let (before, mut rival) = (bench.hardware.device.memory()?.0, Worker::start()?);
-    rival.answer()?;
+    match rival.await_context() {
+        Err(GpuError::Unsupported { reason, .. }) => {
+            bench.warnings.push(format!("{reason}, so the figures for processes are another card's"));
+            return Ok(());
+        }
+        other => other?,
+    }
     let context = before - bench.hardware.device.memory()?.0;
     if !context.is_zero() {
         profile.memory.context = Figure::Measured(context);

@@ -30,8 +30,7 @@ pub fn bandwidth(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuErro
     let hardware = bench.hardware.clone();
     let (sms, whole) = (profile.sms().0, streaming(bench, &hardware.stream, None)?);
     let Some(smallest) = bench.partition(profile, 1)? else {
-        let factor = whole / profile.peak_gb_s();
-        profile.bandwidth.gb_s_by_sms.iter_mut().for_each(|(_, rate)| *rate = rounded(*rate * factor));
+        *profile.bandwidth.gb_s_by_sms = stretched(profile, sms, whole);
         bench
             .warnings
             .push("this driver makes no partitions, so the bandwidth curve's shape is another card's".into());
@@ -62,6 +61,17 @@ pub fn bandwidth(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuErro
     let (fp32, tensor) = (issuing(bench, &smallest, Math::Fp32)?, issuing(bench, &smallest, Math::Tensor)?);
     profile.compute.traffic_ns_per_kib = Figure::Measured((rounded(fp32), rounded(tensor)));
     Ok(())
+}
+
+/// Another card's curve, made to end at this card's SMs and rate.
+fn stretched(profile: &Profile, sms: u32, whole: f64) -> Vec<(u32, f64)> {
+    let (curve, factor) = (&profile.bandwidth.gb_s_by_sms, whole / profile.peak_gb_s());
+    let last = curve.last().map_or(1, |&(count, _)| count);
+    let points = curve.iter().map(|&(count, rate)| ((count * sms).div_ceil(last), rounded(rate * factor)));
+    let mut curve: Vec<_> = points.filter(|&(count, _)| count < sms).collect();
+    curve.dedup_by_key(|point| point.0);
+    curve.push((sms, rounded(whole)));
+    curve
 }
 
 /// The nanoseconds of an SM that a KiB of traffic adds to a kernel which its arithmetic holds back.
@@ -100,6 +110,8 @@ pub fn l2(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> {
     if let Some(stream) = bench.partition(profile, 1)? {
         profile.l2.gb_s_per_sm =
             measured(streaming(bench, &stream, Some(size / 8))? / f64::from(stream.sms().0));
+    } else {
+        *profile.l2.gb_s_per_sm = profile.l2.gb_s_per_sm.max(rounded(cached / f64::from(profile.sms().0)));
     }
     Ok(())
 }

@@ -49,7 +49,8 @@ impl DriverError {
 
 impl From<DriverError> for GpuError {
     fn from(error: DriverError) -> Self {
-        Self::Failed(error.to_string())
+        let remedy = if error.is_out_of_memory() { "; close other programs that hold memory" } else { "" };
+        Self::Failed(format!("{error}{remedy}"))
     }
 }
 

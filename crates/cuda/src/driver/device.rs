@@ -49,6 +49,9 @@ impl Limits {
     }
 }
 
+/// Whether the card has stopped answering. Every hold in a process is on the same context.
+static WEDGED: AtomicBool = AtomicBool::new(false);
+
 /// A hold on the first card's primary context.
 pub struct Device {
     pub limits: Limits,
@@ -56,13 +59,15 @@ pub struct Device {
     pub(super) ordinal: c_int,
     context: Handle,
     serial: u64,
-    wedged: AtomicBool,
     as_12_4: AtomicBool,
 }
 
 impl Device {
     pub fn open() -> Result<Arc<Self>, GpuError> {
         let unavailable = |reason: String| GpuError::Unavailable(reason);
+        if WEDGED.load(Ordering::Relaxed) {
+            return Err(unavailable("the card hung in an earlier run".into()));
+        }
         let api = raw::api()
             .ok_or_else(|| unavailable("no NVIDIA driver was found (libcuda.so.1 did not load)".into()))?;
         if let Some(symbol) = api.missing() {
@@ -98,15 +103,8 @@ impl Device {
             call!(api, cuDevicePrimaryCtxRetain(&mut context, ordinal))?;
         }
         let serial = OPENED.fetch_add(1, Ordering::Relaxed);
-        let mut device = Self {
-            limits: Limits::default(),
-            api,
-            ordinal,
-            context,
-            serial,
-            wedged: false.into(),
-            as_12_4: false.into(),
-        };
+        let mut device =
+            Self { limits: Limits::default(), api, ordinal, context, serial, as_12_4: false.into() };
         device.limits = device.read_limits()?;
         Ok(device)
     }
@@ -127,8 +125,9 @@ impl Device {
                 .map(|()| value.unsigned_abs())
         };
         let bytes = |attribute| get(attribute).map(|value| Bytes(value.into()));
-        let hertz = |attribute| get(attribute).map(|kilohertz| f64::from(kilohertz) * 1e3);
-        let bus_bytes = f64::from(get(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8.0;
+        let hint = |attribute| get(attribute).map_or(0.0, f64::from);
+        let hertz = |attribute| hint(attribute) * 1e3;
+        let bus_bytes = hint(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8.0;
         Ok(Limits {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
             architecture: get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
@@ -144,8 +143,8 @@ impl Device {
             memory: self.memory()?.1,
             clusters: get(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH).is_ok_and(|flag| flag != 0),
             // These two only seed first guesses, so a driver that reports nothing does no harm.
-            clock: hertz(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?.max(1e9),
-            peak_bandwidth: (2.0 * bus_bytes * hertz(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?)
+            clock: hertz(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE).max(1e9),
+            peak_bandwidth: (2.0 * bus_bytes * hertz(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE))
                 .max(1e11),
             priorities,
         })
@@ -187,11 +186,11 @@ impl Device {
     /// Records that the card has stopped answering. From then on owners leak what they hold, since
     /// freeing it would wait for the card; the driver reclaims it when the process ends.
     pub fn give_up(&self) {
-        self.wedged.store(true, Ordering::Relaxed);
+        WEDGED.store(true, Ordering::Relaxed);
     }
 
     pub fn is_wedged(&self) -> bool {
-        self.wedged.load(Ordering::Relaxed)
+        WEDGED.load(Ordering::Relaxed)
     }
 
     /// Frees something from a `Drop`, where an error has nowhere to go.

@@ -117,6 +117,19 @@ impl Worker {
         Ok(())
     }
 
+    /// Waits until it has its context. If it gets none, this process can still use the card.
+    pub fn await_context(&mut self) -> Result<(), GpuError> {
+        self.answer().map(drop).map_err(|error| match error {
+            GpuError::Unavailable(reason) => GpuError::Unsupported {
+                tenant: None,
+                reason: format!(
+                    "a further process cannot use the card, as in exclusive-process mode or with too little memory free ({reason})"
+                ),
+            },
+            other => other,
+        })
+    }
+
     /// Waits for the answer to a request, passing over events.
     pub fn answer(&mut self) -> Result<Reply, GpuError> {
         let clock = Clock::start();
