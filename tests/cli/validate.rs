@@ -59,6 +59,28 @@ fn clusters_are_skipped_on_sm86_with_the_reason() {
 }
 
 #[test]
+fn a_hung_card_ends_the_validation_and_leaves_a_report() {
+    let driver = Stubbed::new().with("FAULT", "hang:1");
+    let outcome = driver.run(&["validate", "--device", "h200", "--only", "partitions/fp32"]);
+    outcome.exits(3).complains("the card hung").complains("validate --saved validation.json");
+    let report = driver.run(&["validate", "--saved", "validation.json"]).exits(1);
+    report
+        .prints("failed partitions/fp32: the card is hung")
+        .prints("fp32-fine: the validation ended before");
+}
+
+#[test]
+fn what_spoils_the_cards_results_is_told() {
+    let driver = Stubbed::new().with("MIB", "260").with("EXCLUSIVE", "1");
+    let args =
+        ["validate", "--device", "h200", "--only", "backlogs", "--only", "dram-fine", "--repeats", "1"];
+    driver
+        .run(&args)
+        .complains("DRAM will seem too fast")
+        .prints("skipped processes/two-backlogs: a further");
+}
+
+#[test]
 fn a_card_with_no_profile_is_told_to_calibrate() {
     Stubbed::new().run(&["validate"]).exits(2).complains("cotenant calibrate -o card.ron");
 }
@@ -77,6 +99,10 @@ fn files_that_are_not_saved_results_are_refused() {
         (r#"{"version": 1, "tenants": []}"#, "not a file of results"),
         (r#"{"format": "cotenant-validation", "version": 99}"#, "newer cotenant"),
         (r#"{"format": "cotenant-validation", "version": 1, "card"#, "line 1"),
+        (
+            r#"{"format": "cotenant-validation", "version": 1, "card": "", "origin": "", "device": "h200", "stated_noise_pct": 1e9, "cases": []}"#,
+            "between 0 and 100",
+        ),
     ] {
         sandbox.write("saved.json", contents);
         sandbox

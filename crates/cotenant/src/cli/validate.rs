@@ -132,13 +132,23 @@ impl Args {
         let mut saved = Saved::new(&card, self.origin(), (&name, &profile), cases.iter().zip(texts));
 
         let bar = output::progress_bar(cases.len() as u64 * u64::from(self.repeats), "measuring");
+        let mut rounds = Ok(());
         for _ in 0..self.repeats {
-            let round = bench.round(&cases, &mut saved, || bar.inc(1));
+            rounds = bench.round(&cases, &mut saved, || bar.inc(1));
             AtomicFile::write(&self.output, saved.to_json()).map_err(Failure::writing(&self.output))?;
-            round?;
+            if rounds.is_err() {
+                break;
+            }
         }
         bar.finish_and_clear();
-        output::note(format_args!("The card's results are saved in {}.", self.output.display()));
+        bench.warnings().iter().for_each(output::warn);
+        let path = self.output.display();
+        rounds.map_err(|error| {
+            Failure::Backend(format!(
+                "the card was lost: {error}\n`cotenant validate --saved {path}` shows the results so far, and the case that failed."
+            ))
+        })?;
+        output::note(format_args!("The card's results are saved in {path}."));
         Ok(vec![Validation::new(&saved, &cases, &name, self.limits())])
     }
 

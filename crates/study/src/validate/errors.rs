@@ -1,13 +1,13 @@
 //! The simulator's error on each figure, beside the card's own noise and a naive model's error.
 
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
-use cotenant_sim::Simulator;
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::reading::{self, Reading};
 use super::saved::SavedCase;
 use super::{Case, Saved};
+use crate::run::Run;
 
 /// Errors in progress are shares of at least this much, so that a starved tenant has one.
 const LEAST_PROGRESS_PCT: f64 = 1.0;
@@ -43,7 +43,7 @@ pub struct Validation {
     pub(super) figures: Vec<Figure>,
     /// Cases that the card cannot run.
     pub(super) skipped: Vec<Omission>,
-    /// Cases on which the backend broke.
+    /// Cases on which the backend broke, or that gave no figure.
     pub(super) failed: Vec<Omission>,
     /// Cases that ran on the card, but that the simulator refuses or finishes no job of.
     pub(super) unpredicted: Vec<Omission>,
@@ -118,7 +118,15 @@ impl Validation {
             cases.iter().enumerate().filter_map(omission).collect::<Vec<_>>()
         };
         let skipped = omissions(&|index| saved.cases[index].skipped.clone());
-        let failed = omissions(&|index| saved.cases[index].failed.clone());
+        let failed = omissions(&|index| {
+            let record = &saved.cases[index];
+            let is_blank = record.skipped.is_none() && compared[index].as_ref().is_ok_and(Vec::is_empty);
+            let why = match record.runs.is_empty() {
+                true => "the validation ended before it ran",
+                false => "the card's results hold no finished job of it; lengthen its `duration`",
+            };
+            record.failed.clone().or(is_blank.then(|| why.to_owned()))
+        });
         let unpredicted = omissions(&|index| compared[index].as_ref().err().cloned());
         let figures: Vec<Figure> = compared.into_iter().flatten().flatten().collect();
 
@@ -186,8 +194,8 @@ fn compare(spec: &Spec, record: &SavedCase) -> Result<Vec<Figure>, String> {
     if record.runs.is_empty() {
         return Ok(Vec::new());
     }
-    let mut simulator = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
-    let predictions = reading::take(spec, "sim", &mut simulator).map_err(|error| error.to_string())?;
+    let simulated = Run::simulated(spec).and_then(|(run, mut simulator)| reading::take(run, &mut simulator));
+    let predictions = simulated.map_err(|error| error.to_string())?;
     let mut figures = Vec::new();
     for (tenant, predicted) in spec.tenants.iter().zip(&predictions) {
         let repeats: Vec<_> = record.runs.iter().flatten().filter(|it| it.tenant == tenant.name).collect();

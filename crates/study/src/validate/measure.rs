@@ -7,18 +7,26 @@ use cotenant_scenario::{Arrivals, Profile, Spec, TenantSpec};
 
 use super::saved::SavedCase;
 use super::{Case, Saved, reading};
-use crate::run::setup;
+use crate::run::{Run, setup};
+
+const MOST_WARNINGS: usize = 5;
 
 /// A card, kept open from case to case and opened again after a failure.
 pub struct Bench<F> {
     open: F,
     gpu: Option<Box<dyn Gpu>>,
+    warnings: Vec<String>,
 }
 
 impl<F: FnMut() -> Result<Box<dyn Gpu>, GpuError>> Bench<F> {
     /// A bench that gets its card from `open`.
     pub fn new(open: F) -> Self {
-        Self { open, gpu: None }
+        Self { open, gpu: None, warnings: Vec::new() }
+    }
+
+    /// The first few different warnings of the runs, such as that the card was unsteady.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// The name that the driver gives the card.
@@ -52,8 +60,19 @@ impl<F: FnMut() -> Result<Box<dyn Gpu>, GpuError>> Bench<F> {
             record.skipped = Some("its faults strike only in the simulator".to_owned());
             return Ok(());
         }
-        match self.with_gpu(|gpu| reading::take(&case.spec, "cuda", gpu)) {
-            Ok(readings) => record.runs.push(readings),
+        let take = |gpu: &mut dyn Gpu| {
+            let run = Run::prepare(&case.spec, "cuda", gpu)?;
+            Ok((run.header().warnings.clone(), reading::take(run, gpu)?))
+        };
+        match self.with_gpu(take) {
+            Ok((warnings, readings)) => {
+                record.runs.push(readings);
+                for warning in warnings {
+                    if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
+                        self.warnings.push(warning);
+                    }
+                }
+            }
             Err(GpuError::Unsupported { reason, .. }) => record.skipped = Some(reason),
             Err(GpuError::Failed(reason)) => record.failed = Some(reason),
             Err(error @ GpuError::Unavailable(_)) => return Err(error),

@@ -2,7 +2,6 @@
 
 use cotenant_core::{Event, Gpu, GpuError, Nanos, Observer, PieceRun, Step};
 use cotenant_report::Tally;
-use cotenant_scenario::Spec;
 use serde::{Deserialize, Serialize};
 
 use crate::run::Run;
@@ -24,9 +23,8 @@ pub(super) struct Reading {
     pub progress_pct: Option<f64>,
 }
 
-/// Runs `spec` once on `gpu`.
-pub(super) fn take(spec: &Spec, backend: &str, gpu: &mut dyn Gpu) -> Result<Vec<Reading>, GpuError> {
-    let run = Run::prepare(spec, backend, gpu)?;
+/// Runs a prepared case once.
+pub(super) fn take(run: Run, gpu: &mut dyn Gpu) -> Result<Vec<Reading>, GpuError> {
     let solos: Vec<_> = run.terms().iter().map(|terms| PieceRun::joined(&terms.pieces).worth).collect();
     let mut observers = (Tally::new(run.header()), Finishes(vec![Pace::default(); solos.len()]));
     let ending = run.drive(gpu, &mut observers)?;

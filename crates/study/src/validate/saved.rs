@@ -74,6 +74,10 @@ pub enum SavedError {
     Newer(u32),
     #[error("{0}; it should be a file from `cotenant validate`, unchanged")]
     Damaged(#[from] serde_json::Error),
+    #[error("its `stated_noise_pct` is not between 0 and 100")]
+    Noise,
+    #[error("it is larger than the limit of {} MiB", MAX_FILE >> 20)]
+    TooLarge,
     #[error("its profile cannot be used: {0}; name one with --device")]
     Profile(String),
     #[error("case {case:?}: {reason}")]
@@ -127,7 +131,10 @@ impl Saved {
     /// The results in the file at `path`.
     pub fn read(path: &Path) -> Result<Self, SavedError> {
         let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(MAX_FILE).read_to_end(&mut bytes)?;
+        std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_FILE {
+            return Err(SavedError::TooLarge);
+        }
         let text = String::from_utf8(bytes).map_err(|_| SavedError::Foreign)?;
         let directory = path.parent().unwrap_or(path).to_owned();
         Ok(Self { directory, ..Self::from_json(text.trim_start_matches('\u{feff}'))? })
@@ -157,6 +164,9 @@ impl Saved {
         };
         match self.cases.iter().find(|case| case.runs.iter().flatten().any(impossible)) {
             Some(case) => Err(case.error("a measured figure is negative")),
+            None if self.stated_noise_pct.is_some_and(|pct| !(0.0..=100.0).contains(&pct)) => {
+                Err(SavedError::Noise)
+            }
             None => Ok(self),
         }
     }

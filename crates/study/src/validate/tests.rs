@@ -44,15 +44,30 @@ fn with_fp32_rate(factor: f64) -> Arc<Profile> {
 
 #[test]
 fn every_card_can_run_at_least_sixty_cases_and_all_but_clusters() {
-    for (name, seed) in Profile::BUILT_IN.iter().flat_map(|name| (0..3).map(move |seed| (name, seed))) {
-        let card = profile(name);
-        let cases = suite(name, &card, seed);
+    let others = [
+        ("a6000", vec![8, 8]),
+        ("a6000", vec![10, 10, 8]),
+        ("a6000", [vec![12; 10], vec![8]].concat()),
+        ("rtx5080", vec![10, 10, 10]),
+        ("rtx5080", [vec![16; 8], vec![14; 3]].concat()),
+        ("h200", vec![16, 18, 18, 18, 18, 20, 20, 20]),
+    ];
+    let others = others.map(|(like, gpcs)| {
+        let mut card = (*profile(like)).clone();
+        *card.gpcs = gpcs;
+        Arc::new(card)
+    });
+    let cards = Profile::BUILT_IN.map(profile).into_iter().chain(others);
+    for (card, seed) in cards.flat_map(|card| (0..2).map(move |seed| (card.clone(), seed))) {
+        let (name, cases) = (format!("{} with {:?}", card.name, *card.gpcs), suite("card", &card, seed));
         let refused = |case: &&Case| {
             Run::prepare(&case.spec, "sim", &mut Simulator::new(card.clone(), 0, &[])).is_err()
         };
         let refused: Vec<_> = cases.iter().filter(refused).collect();
         assert!(cases.len() - refused.len() >= 60, "{name}, seed {seed}");
-        let excused = |case: &&Case| case.group == "clusters" && card.compute_capability != (9, 0);
+        let excused = |case: &&Case| {
+            case.group == "clusters" && *card.clusters.largest == 1 && !case.name.contains("global")
+        };
         assert_eq!(refused.iter().find(|it| !excused(it)).map(|it| &it.name), None, "{name}, seed {seed}");
     }
 }
@@ -108,6 +123,18 @@ fn a_broken_backend_fails_the_case_and_a_lost_card_ends_the_round() {
     assert_eq!(Bench::new(|| Err(lost.clone())).round(&cases, &mut saved, || ()), Err(lost));
     Bench::new(|| Err(GpuError::Failed("wrong output".to_owned()))).round(&cases, &mut saved, || ()).unwrap();
     assert_eq!(Validation::new(&saved, &cases, "h200", Tolerance::DEFAULT).failed[0].reason, "wrong output");
+}
+
+#[test]
+fn a_case_with_no_figure_fails_the_validation() {
+    let mut saved = Saved::built_in("a6000").unwrap();
+    saved.cases[0].runs.clear();
+    saved.cases[1].runs[0][0].mean_ms = None;
+    let validation =
+        Validation::new(&saved, &saved.cases(&profile("a6000"), None).unwrap(), "a6000", Tolerance::DEFAULT);
+    let reasons: Vec<_> = validation.failed.iter().map(|it| &it.reason).collect();
+    assert!(!validation.passed && reasons.len() == 2, "{reasons:?}");
+    assert!(reasons[0].contains("ended before") && reasons[1].contains("no finished job"), "{reasons:?}");
 }
 
 #[test]

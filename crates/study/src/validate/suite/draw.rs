@@ -97,9 +97,18 @@ impl Draw {
         Demand::Counted { flops: (flops / 1e6).round() * 1e6, math, bytes: whole_kib(bytes), working_set }
     }
 
+    /// One of these sizes, halved until the card can launch it. A card without clusters keeps the size,
+    /// and so refuses the case.
+    pub fn cluster(&mut self, sizes: &[u32]) -> u32 {
+        let (size, largest) = (self.one_of(sizes), *self.profile.clusters.largest);
+        if largest == 1 { size } else { size.min(1 << largest.ilog2()) }
+    }
+
     /// A kernel whose clusters share tiles, with a block or two for each of such a `share` of the SMs.
     pub fn tiles(&mut self, sharing: TileSharing, cluster: u32, share: f64) -> Kernel {
-        let kib = self.one_of(&[8, 16, 32]);
+        // Blocks that each load their own tiles need no cluster.
+        let is_loose = sharing == TileSharing::Global && *self.profile.clusters.largest == 1;
+        let (cluster, kib) = (if is_loose { 1 } else { cluster }, self.one_of(&[8, 16, 32]));
         let tiles = (self.within(1500.0..4000.0) / kib as f64) as u32;
         let demand =
             Demand::Tiles { sharing, tile: Bytes::kib(kib), tiles, reuse: self.one_of(&[1, 2, 4, 8]) };

@@ -100,14 +100,14 @@ impl Draw {
     }
 
     pub fn tiles_alone(&mut self, sharing: TileSharing, sizes: &[u32]) -> Spec {
-        let cluster = self.one_of(sizes);
+        let cluster = self.cluster(sizes);
         let tenant = backlogged("tiles", vec![launch(self.tiles(sharing, cluster, 1.0), 1)]);
         self.scenario(Native, STEADY / 2, vec![tenant])
     }
 
     pub fn tiles_beside_traffic(&mut self, sharing: TileSharing) -> Spec {
         let (cluster, (sms, share)) =
-            (self.one_of(&[2, 4, 8]), self.partition(SplitMode::Coscheduled, 0.25..0.6));
+            (self.cluster(&[2, 4, 8]), self.partition(SplitMode::Coscheduled, 0.25..0.6));
         let job = vec![launch(self.tiles(sharing, cluster, share), 1)];
         let tiles = TenantSpec { sms, ..self.requests("tiles", job, 3000.0) };
         let solo = self.within(200.0..600.0);
@@ -135,7 +135,7 @@ impl Draw {
 
     /// Clusters whose blocks each need more than half of an SM's shared memory.
     fn roomy_clusters(&mut self, solo: f64, waves: f64) -> Kernel {
-        let cluster = self.one_of(&[4, 8]);
+        let cluster = self.cluster(&[4, 8]);
         Kernel {
             cluster,
             blocks: ((waves * f64::from(self.profile.sms().0)) as u32).next_multiple_of(cluster),
