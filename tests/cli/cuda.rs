@@ -118,6 +118,13 @@ fn sm86_refuses_clusters_before_any_launch() {
 }
 
 #[test]
+fn a_card_that_refuses_non_portable_clusters_still_opens() {
+    for refusal in ["cuFuncSetAttribute:801:2", "cuOccupancyMaxActiveClusters:1:1"] {
+        run(&Stubbed::new().with("CARD", "sm120").with("FAIL", refusal), "10ms", BUSY).exits(0);
+    }
+}
+
+#[test]
 fn a_launch_that_lacks_resources_drops_only_its_job() {
     let long = r#"(name: "a", arrivals: At(["0ms", "1ms"]), work: Timed(solo: "50ms", pieces: 1000))"#;
     let results = run(&Stubbed::new().with("FAIL", "cuLaunchKernelEx:701:900"), "2s", long).json();

@@ -13,6 +13,7 @@ use crate::kernels::{Entry, LEAST_REGISTERS};
 
 /// The non-portable limit on every card so far.
 const LARGEST_CLUSTER: u32 = 16;
+const PORTABLE_CLUSTER: u32 = 8;
 
 /// The nearest built-in profile, with this card's name, limits, GPCs and splits.
 pub fn survey(hardware: &Hardware) -> Result<Profile, DriverError> {
@@ -73,8 +74,11 @@ fn largest_cluster(hardware: &Hardware, stream: &Stream) -> Result<u32, DriverEr
     if hardware.limits().clusters {
         let function = hardware.kernels.get(Entry::LINGER, LEAST_REGISTERS)?;
         for size in (2..=LARGEST_CLUSTER).rev() {
-            if function.clusters_at_once(&whole_sms(hardware.limits(), size, 1), stream)? > 0 {
-                return Ok(size);
+            match function.clusters_at_once(&whole_sms(hardware.limits(), size, 1), stream) {
+                Ok(1..) => return Ok(size),
+                // Only portable sizes are promised, so any refusal of a larger one means no.
+                Err(error) if size <= PORTABLE_CLUSTER => return Err(error),
+                _ => {}
             }
         }
     }

@@ -83,7 +83,8 @@ impl Function {
         let most = device.limits.shared_memory_per_block.0 as c_int;
         set(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most)?;
         if device.limits.clusters {
-            set(Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
+            // A card that refuses this still runs portable clusters, and the survey finds its largest.
+            set(Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1).ok();
         }
         Ok(function)
     }
