@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Action, Bytes, Cut, Demand, Kernel, PieceRun, SmCount, Workload};
 
 /// A workload cut into numbered pieces.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PieceMap {
     whole: bool,
     ops: Vec<CutOp>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct CutOp {
     first_piece: u64,
     repeat: u32,
@@ -40,8 +42,9 @@ pub struct Launch {
 
 impl PieceMap {
     /// Cuts `workload` for a tenant that runs on `sms`. A block range is the fewest whole clusters
-    /// that keep every SM busy, since a smaller one would end no sooner.
-    pub fn new(workload: &Workload, cut: Cut, sms: SmCount) -> Self {
+    /// that keep every SM busy, since a smaller one would end no sooner. No cluster spans GPCs, so only
+    /// the backend knows how many of a size fit `across` those SMs, at one block to each.
+    pub fn new(workload: &Workload, cut: Cut, sms: SmCount, across: impl Fn(u32) -> u32) -> Self {
         let mut first_piece = 0;
         let cut_op = |op: &crate::Op| {
             let (blocks, blocks_per_part) = match &op.action {
@@ -49,7 +52,8 @@ impl PieceMap {
                     let persistent = matches!(kernel.demand, Demand::Traced { persistent: true, .. });
                     let cluster = kernel.cluster.max(1);
                     let divisible = cut == Cut::Blocks && !kernel.cooperative && !persistent;
-                    let row = (sms.0 / cluster).max(1) * cluster * blocks_to_fill_an_sm(kernel);
+                    let clusters = if divisible && cluster > 1 { across(cluster) } else { sms.0 };
+                    let row = clusters.max(1) * cluster * blocks_to_fill_an_sm(kernel);
                     (kernel.blocks.max(1), if divisible { row } else { kernel.blocks.max(1) })
                 }
                 Action::Wave { .. } | Action::Copy { .. } => (1, 1),
@@ -134,36 +138,41 @@ mod tests {
         Kernel::plain(blocks, 256, demand)
     }
 
+    /// On 40 SMs in GPCs of 10.
+    fn cut(kernels: &[(Kernel, u32)], cut: Cut) -> PieceMap {
+        PieceMap::new(&workload(kernels), cut, SmCount(40), |cluster| 4 * (10 / cluster))
+    }
+
     fn launches(map: &PieceMap, pieces: Range<u64>) -> Vec<(usize, u32, Option<Range<u32>>)> {
         map.launches(pieces).map(|launch| (launch.op, launch.repeat, launch.blocks)).collect()
     }
 
     #[test]
     fn block_ranges_merge_and_cross_launches() {
-        let map = PieceMap::new(&workload(&[(kernel(100), 3), (kernel(10), 1)]), Cut::Blocks, SmCount(40));
+        let map = cut(&[(kernel(100), 3), (kernel(10), 1)], Cut::Blocks);
         assert_eq!(launches(&map, 1..7), [(0, 1, Some(40..100)), (0, 1, None), (0, 1, Some(0..40))]);
         assert_eq!(launches(&map, 0..10), [(0, 3, None), (1, 1, None)]);
     }
 
     #[test]
     fn clusters_and_cooperative_grids_stay_whole() {
-        let clustered = Kernel { cluster: 8, ..kernel(256) };
+        let clustered = Kernel { cluster: 8, ..kernel(64) };
         let cooperative = Kernel { cooperative: true, ..kernel(264) };
-        let map = PieceMap::new(&workload(&[(clustered, 1), (cooperative, 1)]), Cut::Blocks, SmCount(132));
-        assert_eq!(launches(&map, 1..3), [(0, 1, Some(128..256)), (1, 1, None)]);
+        let map = cut(&[(clustered, 1), (cooperative, 1)], Cut::Blocks);
+        assert_eq!(launches(&map, 1..3), [(0, 1, Some(32..64)), (1, 1, None)]);
     }
 
     #[test]
     fn a_range_of_a_copy_has_enough_warps_to_keep_its_speed() {
         let demand =
             Demand::Counted { flops: 0.0, math: Math::Fp32, bytes: Bytes::gib(1), working_set: None };
-        let map = PieceMap::new(&workload(&[(Kernel::plain(960, 256, demand), 1)]), Cut::Blocks, SmCount(40));
+        let map = cut(&[(Kernel::plain(960, 256, demand), 1)], Cut::Blocks);
         assert_eq!(launches(&map, 1..2), [(0, 1, Some(240..480))]);
     }
 
     #[test]
     fn an_uncut_job_is_one_piece() {
-        let map = PieceMap::new(&workload(&[(kernel(1), 3), (kernel(2), 2)]), Cut::Never, SmCount(40));
+        let map = cut(&[(kernel(1), 3), (kernel(2), 2)], Cut::Never);
         let pieces = map.pieces(|_| PieceRun::timed(1, Nanos(10)));
         assert_eq!(pieces, [PieceRun::timed(1, Nanos(50))]);
         assert_eq!(launches(&map, 0..1), [(0, 3, None), (1, 2, None)]);

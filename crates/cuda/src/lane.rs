@@ -3,9 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use cotenant_core::{
-    Bytes, Event, GpuError, Grant, GrantId, Ground, Launch, Losses, Nanos, PieceMap, TenantId,
-};
+use cotenant_core::{Bytes, Event, GpuError, Grant, GrantId, Ground, Launch, Losses, Nanos, TenantId};
 
 use crate::draft::Task;
 use crate::driver::{DriverError, Marker, Stream};
@@ -45,7 +43,6 @@ struct Mark {
 /// A tenant's stream and what is on it.
 pub struct Lane {
     pub plan: Plan,
-    map: PieceMap,
     kernels: Vec<Loaded>,
     stream: Stream,
     workspace: Workspace,
@@ -70,7 +67,6 @@ impl Lane {
             longest.map(|longest| Link::new(hardware, longest, to_host)).transpose()
         };
         let lane = Self {
-            map: PieceMap::new(&plan.setup.work, plan.setup.cut, stream.sms()),
             kernels: plan
                 .recipes
                 .iter()
@@ -115,7 +111,7 @@ impl Lane {
     pub fn accept(&mut self, grant: &Grant, now: Nanos) {
         self.waiting.push_back(Waiting {
             id: grant.id,
-            launches: self.map.launches(grant.pieces.clone()).collect(),
+            launches: self.plan.map.launches(grant.pieces.clone()).collect(),
             size: grant.size.as_f64(),
             foreground: grant.ground == Ground::Deadline,
             given: now,

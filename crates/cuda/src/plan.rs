@@ -13,6 +13,7 @@ use crate::link::CopyTimes;
 use crate::recipe::Recipe;
 use crate::sizing::{Aim, Sizer};
 use crate::stopwatch::Stopwatch;
+use crate::survey::clusters_across;
 use crate::workspace::{Loaded, Workspace, cramped, scratch_for};
 
 /// All that a process needs to run a tenant.
@@ -20,6 +21,7 @@ use crate::workspace::{Loaded, Workspace, cramped, scratch_for};
 pub struct Plan {
     pub id: TenantId,
     pub setup: TenantSetup,
+    pub map: PieceMap,
     /// For each operation, what it does and what one launch of it takes on the tenant's SMs.
     pub tasks: Vec<(Task, Nanos)>,
     pub recipes: Vec<Recipe>,
@@ -84,7 +86,10 @@ impl Planner {
             draft.tasks.iter().map(time).collect()
         });
         let [worths, estimates] = [&whole, &here].map(|times| paced(setup, times, self.latency.call));
-        let pieces = PieceMap::new(&setup.work, setup.cut, stream.sms()).pieces(|op| {
+        // A driver that will not say costs the slices some speed, and no more.
+        let across = |size| clusters_across(&self.hardware, stream, size).unwrap_or(stream.sms().0 / size);
+        let map = PieceMap::new(&setup.work, setup.cut, stream.sms(), across);
+        let pieces = map.pieces(|op| {
             let (blocks, traffic) = match draft.tasks[op] {
                 Task::Kernel(position) => {
                     (recipes[position].geometry.blocks.into(), recipes[position].traffic())
@@ -94,7 +99,10 @@ impl Planner {
             PieceRun { count: 1, estimate: estimates[op], worth: worths[op], blocks, traffic }
         });
         let tasks = draft.tasks.into_iter().zip(here).collect();
-        Ok((Plan { id, setup: setup.clone(), tasks, recipes, scratch }, Seat { sms: stream.sms(), pieces }))
+        Ok((
+            Plan { id, setup: setup.clone(), map, tasks, recipes, scratch },
+            Seat { sms: stream.sms(), pieces },
+        ))
     }
 
     /// Sizes the kernels on the whole card, and times them on `stream` too.

@@ -70,11 +70,16 @@ fn whole_sms(limits: &Limits, cluster: u32, clusters: u32) -> Geometry {
     }
 }
 
+/// How many clusters of `size` fit on the stream's SMs, at one block to each.
+pub fn clusters_across(hardware: &Hardware, stream: &Stream, size: u32) -> Result<u32, DriverError> {
+    let function = hardware.kernels.get(Entry::LINGER, LEAST_REGISTERS)?;
+    function.clusters_at_once(&whole_sms(hardware.limits(), size, 1), stream)
+}
+
 fn largest_cluster(hardware: &Hardware, stream: &Stream) -> Result<u32, DriverError> {
     if hardware.limits().clusters {
-        let function = hardware.kernels.get(Entry::LINGER, LEAST_REGISTERS)?;
         for size in (2..=LARGEST_CLUSTER).rev() {
-            match function.clusters_at_once(&whole_sms(hardware.limits(), size, 1), stream) {
+            match clusters_across(hardware, stream, size) {
                 Ok(1..) => return Ok(size),
                 // Only portable sizes are promised, so any refusal of a larger one means no.
                 Err(error) if size <= PORTABLE_CLUSTER => return Err(error),

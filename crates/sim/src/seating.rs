@@ -49,9 +49,7 @@ impl Seating<'_> {
         let mut seats = Vec::new();
         for (index, tenant) in setup.tenants.iter().enumerate() {
             let process = *processes.entry(tenant.process).or_insert_with(|| world.add_process(&layout));
-            let lane =
-                cut.of(index).map_or(world.watch.whole_card(), |p| Lane { first: p.first_sm, sms: p.sms.0 });
-            let stream = self.stream(&mut world, tenant, process, lane, &happening);
+            let stream = self.stream(&mut world, tenant, process, cut.of(index), &happening);
             seats.push(seat(tenant, &stream, &mut world.watch));
             world.streams.push(stream);
         }
@@ -109,15 +107,17 @@ impl Seating<'_> {
         world: &mut World,
         tenant: &TenantSetup,
         process: usize,
-        lane: Lane,
+        partition: Option<&Partition>,
         happening: &[Fault],
     ) -> Stream {
+        let lane = partition.map_or(world.watch.whole_card(), |p| Lane { first: p.first_sm, sms: p.sms.0 });
+        let across = |size| self.profile.clusters_across(size, partition);
         let index = world.streams.len();
         let priority = tenant.stream_priority.min(*self.profile.launch.priorities - 1);
         world.processes[process].tenants.push(index);
         Stream {
             program: Program::compile(&tenant.work, lane, &mut world.watch),
-            pieces: PieceMap::new(&tenant.work, tenant.cut, SmCount(lane.sms)),
+            pieces: PieceMap::new(&tenant.work, tenant.cut, SmCount(lane.sms), across),
             process,
             slot: world.processes[process].engine.add_stream(lane.set(), priority),
             shares_queues: false,

@@ -111,6 +111,11 @@ impl Profile {
         gpcs.iter().filter(|&&sms| sms >= cluster).map(|sms| sms * occupancy / cluster).sum()
     }
 
+    /// How many clusters of `size` fit in `partition`, or on the whole card, at one block to an SM.
+    pub fn clusters_across(&self, size: u32, partition: Option<&Partition>) -> u32 {
+        self.gpc_sizes(partition).iter().map(|sms| sms / size).sum()
+    }
+
     /// Whether `kernel` can launch in `partition`, or on the whole card.
     pub fn check_launch(&self, kernel: &Kernel, partition: Option<&Partition>) -> Result<(), LaunchError> {
         self.check_block(kernel)?;
