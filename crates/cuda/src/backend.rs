@@ -56,7 +56,7 @@ impl CudaGpu {
         &self.layout
     }
 
-    /// Makes partitions as CUDA 12.4 must, whatever the driver has, or stops doing so.
+    /// Makes partitions' streams as CUDA 12.4 must, whatever the driver has, or stops doing so.
     pub fn act_as_cuda_12_4(&mut self, on: bool) {
         self.hardware.device.act_as_12_4(on);
     }

@@ -53,12 +53,17 @@ impl Partitions {
             return Ok(None);
         };
         let device = &self.hardware.device;
-        if self.layout.partitions[index].sms == device.limits.sms && !device.joins_groups() {
+        let joins_groups = !device.limits.is_cuda_12_4();
+        if self.layout.partitions[index].sms == device.limits.sms && !joins_groups {
             return Ok(None);
         }
         if self.contexts[index].is_none() {
-            if self.split.is_none() && device.joins_groups() {
-                let split = Split::new(device, None, self.mode, cut.sms_each, cut.groups)?;
+            if self.split.is_none() && joins_groups {
+                let up_to = |groups| Split::new(device, None, self.mode, cut.sms_each, groups);
+                let split = match up_to(device.limits.sms.0)? {
+                    split if split.groups() > cut.groups as usize => up_to(cut.groups)?,
+                    split => split,
+                };
                 let as_due = split.groups() == cut.groups as usize && split.group_size() == cut.sms_each;
                 self.split = as_due.then_some(split);
             }

@@ -161,14 +161,9 @@ impl Device {
         Ok(self.api)
     }
 
-    /// Makes partitions as CUDA 12.4 must, whatever the driver has, or stops doing so.
+    /// Makes partitions' streams as CUDA 12.4 must, whatever the driver has, or stops doing so.
     pub fn act_as_12_4(&self, on: bool) {
         self.as_12_4.store(on, Ordering::Relaxed);
-    }
-
-    /// Whether one green context can have several groups of a split.
-    pub fn joins_groups(&self) -> bool {
-        !self.limits.is_cuda_12_4() && !self.as_12_4.load(Ordering::Relaxed)
     }
 
     pub(super) fn has_green_streams(&self) -> bool {

@@ -248,7 +248,7 @@ fn cuda_12_4(rig: &mut Rig) -> Seen {
     }
     let sizes = disjoint(rig, SplitMode::Coscheduled, 0);
     rig.subject.act_as_cuda_12_4(false);
-    Ok(format!("in partitions made as CUDA 12.4 must, blocks ran on disjoint sets of {:?} SMs", sizes?))
+    Ok(format!("without cuGreenCtxStreamCreate, blocks ran on disjoint sets of {:?} SMs", sizes?))
 }
 
 fn clusters(rig: &mut Rig) -> Seen {
