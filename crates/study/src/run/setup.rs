@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_core::{Cut, Policy, Setup, Sms, TenantSetup};
-use cotenant_scenario::{Spec, TenantSpec};
+use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 /// Cards from sm80 on have six stream priorities.
 const HIGHEST_STREAM_PRIORITY: usize = 5;
@@ -51,7 +51,12 @@ pub fn setup(spec: &Spec) -> Setup {
 
 /// The whole card overlaps every partition, and the driver runs one process at a time.
 pub(crate) fn is_one_lane(spec: &Spec) -> bool {
-    spec.tenants.iter().any(|tenant| tenant.sms == Sms::All) || spec.has_several_processes()
+    spec.tenants.iter().any(works_on_whole_card) || spec.has_several_processes()
+}
+
+/// A tenant with no arrivals only holds memory, and is in nobody's way.
+pub(super) fn works_on_whole_card(tenant: &TenantSpec) -> bool {
+    tenant.sms == Sms::All && !matches!(&tenant.arrivals, Arrivals::At(jobs) if jobs.is_empty())
 }
 
 fn rank(tenant: &TenantSpec) -> (bool, i32) {

@@ -3,8 +3,10 @@
 use cotenant_core::{Nanos, PieceRun, Policy, Ratio, Rhythm, Seat, Sms, Terms};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
+use super::setup::{is_one_lane, works_on_whole_card};
+
 pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, seats: Vec<Seat>) -> Vec<Terms> {
-    let one_lane = super::setup::is_one_lane(spec);
+    let one_lane = is_one_lane(spec);
     let tenant_terms = |(index, (tenant, (rhythm, seat))): (usize, (&TenantSpec, (Rhythm, Seat)))| Terms {
         name: tenant.name.clone(),
         priority: tenant.priority,
@@ -25,7 +27,7 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, seats: Vec<Seat>) -> Vec<
 }
 
 pub(super) fn overlap_warning(spec: &Spec) -> Option<String> {
-    let whole = spec.tenants.iter().find(|tenant| tenant.sms == Sms::All)?;
+    let whole = spec.tenants.iter().find(|tenant| works_on_whole_card(tenant))?;
     let partitioned = spec.tenants.iter().find(|tenant| matches!(tenant.sms, Sms::Count(_)))?;
     (spec.policy == Policy::Sliced).then(|| {
         format!(
