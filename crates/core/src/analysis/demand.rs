@@ -148,6 +148,7 @@ mod tests {
             periodic: true,
             longest: Nanos::ZERO,
             phase: None,
+            backlogged: false,
             floor: None,
         }
     }

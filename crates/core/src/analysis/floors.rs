@@ -36,6 +36,8 @@ pub struct LanePlan {
     pub short: Nanos,
     /// Their length otherwise.
     pub long: Nanos,
+    /// How long a floor keeps its turn against other background, so that changes of tenant cost little.
+    pub stint: Nanos,
     /// How far past an arrival a piece may run without making any foreground tenant miss.
     pub slack: Nanos,
     /// What it takes to keep the floors.
@@ -68,6 +70,8 @@ pub struct FloorPlan {
     pub by_slack: Service,
     /// What it can count on once floors have the card.
     pub by_force: Service,
+    /// The time that passes then for each unit that it has the card.
+    pub dilation: Ratio,
     /// The part of a window kept for other floors' turns and for a late host.
     pub margin: Nanos,
     /// Whether its piece fits no gap even with the slack, so that it cannot run without a miss.
@@ -109,6 +113,7 @@ impl LanePlan {
         let mut plan = Self {
             short,
             long: LONG_SLICE.min(finest).max(short),
+            stint: Nanos::ZERO,
             slack: Nanos::ZERO,
             keeping: Keeping::Gaps,
             overloaded: false,

@@ -53,6 +53,8 @@ pub struct Load {
     pub longest: Nanos,
     /// The first arrival, if every later one follows from it exactly.
     pub(super) phase: Option<Nanos>,
+    /// Whether a new job comes as each one ends.
+    pub(super) backlogged: bool,
     pub(super) floor: Option<FloorLoad>,
 }
 
@@ -93,6 +95,7 @@ impl Load {
             periodic: matches!(terms.rhythm, Rhythm::Periodic { .. }),
             longest: shape.longest * size * factor,
             phase,
+            backlogged: terms.rhythm == Rhythm::Backlogged,
             floor: floor.map(|share| FloorLoad::new(share, terms, shape, size, sliced, config.handover)),
         }
     }

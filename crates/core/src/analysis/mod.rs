@@ -5,6 +5,7 @@
 mod demand;
 mod floors;
 mod load;
+mod pacing;
 mod planner;
 mod supply;
 

@@ -4,21 +4,22 @@ use std::cmp::Reverse;
 
 use super::demand::{EXACT_STREAMS, Line};
 use super::load::FloorLoad;
+use super::pacing::{Pacing, UNSURE_PACE};
 use super::supply::Supply;
 use super::{FloorPlan, Keeping, LanePlan, Load, Service, Stream, tolerances};
 use crate::{Nanos, Ratio};
 
 /// The part of a window kept in hand for a late host or a slow piece.
 const WINDOW_MARGIN: u64 = 200;
-/// The part of a window in which a floor aims to have its quota when gaps and slack may fall short.
-const UNSURE_PACE: Ratio = Ratio::percent(70);
-/// The same while the foreground's jobs are rationed.
-const RATIONED_PACE: Ratio = Ratio::percent(90);
+/// A stint is worth this many handovers, if slices can be that long.
+const HANDOVERS_PER_STINT: u64 = 80;
 
 /// A floor that has been given its share.
 pub(super) struct Admitted {
     pub index: usize,
     pub floor: FloorLoad,
+    /// Its quota before it was cut to what the lane has left.
+    pub asked: Nanos,
     pub longest: Nanos,
     pub stretch: Ratio,
     pub horizon: Nanos,
@@ -38,6 +39,9 @@ impl<'a> Planner<'a> {
 
     pub fn fill(&self, plan: &mut LanePlan) {
         plan.slack = self.slack().unwrap_or_default();
+        if self.is_shared() {
+            plan.stint = plan.long.min(self.handover * HANDOVERS_PER_STINT);
+        }
         let (floors, all_admitted) = self.admit(plan);
         let total = Ratio(floors.iter().map(|floor| floor.share.0).sum());
         let longest = floors.iter().map(|floor| floor.longest).max().unwrap_or_default() + self.handover;
@@ -60,7 +64,6 @@ impl<'a> Planner<'a> {
         let next_idle = periodic().map(|stream| stream.period + stream.jitter).max().unwrap_or_default();
         let others_longest = self.foreground.iter().map(|load| load.longest).max().unwrap_or_default();
         let busy: Nanos = periodic().map(|stream| stream.cost + stream.jitter).sum();
-        let spare = supply.spare(&floors);
         // A priority that is crowded out yields to the floors, so they have all that those above it leave.
         let survivors = plan.crowded_out.map(|priority| {
             let foreground =
@@ -68,7 +71,7 @@ impl<'a> Planner<'a> {
             Supply::new(&Planner { foreground, ..*self }, plan, &floors, longest, true)
         });
         for admitted in &floors {
-            let Admitted { floor, stretch, horizon, share, longest, .. } = *admitted;
+            let Admitted { floor, asked, stretch, horizon, share, longest, .. } = *admitted;
             let disrupts =
                 |stream: &Stream| keeping == Keeping::Force && longest > gap_of(stream) + plan.slack;
             let disrupted = densest.filter(disrupts);
@@ -79,18 +82,16 @@ impl<'a> Planner<'a> {
             });
             let helping = floor.piece_worth * pieces_at_once;
             plan.sheds |= pieces_at_once > 1;
-            // Where no pace is sure to be enough, a brisk one is kept and force does the rest.
-            let (room, rest) = match keeping {
-                _ if disrupted.is_some() => (horizon - next_idle, Nanos::ZERO),
-                // What a shed job leaves must go to the floors.
-                _ if plan.rations => (horizon * RATIONED_PACE, Nanos::ZERO),
-                Keeping::Force => (supply.room(admitted).max(horizon * UNSURE_PACE), horizon / 20),
-                _ => (supply.room(admitted), supply.drought.min(supply.room(admitted) * spare / 2)),
+            let (room, rest) = match disrupted {
+                Some(_) => (horizon - next_idle, Nanos::ZERO),
+                None => {
+                    Pacing { planner: self, plan, keeping, supply: &supply, floors: &floors }.of(admitted)
+                }
             };
-            let paced =
-                if pieces_at_once > 1 { helping * floor.quota.0.div_ceil(helping.0) } else { floor.quota };
+            let paced = if pieces_at_once > 1 { helping * floor.quota.0.div_ceil(helping.0) } else { asked };
             let pace = Ratio::of(room - rest, paced).max(stretch);
-            let forced_rate = stretch * Ratio::of(Nanos(total.0), Nanos(share.0));
+            let dilation = Ratio::of(Nanos(total.0), Nanos(share.0));
+            let forced_rate = stretch * dilation;
             let by_slack = match (&survivors, keeping) {
                 (Some(supply), _) => supply.service(admitted, &floors),
                 (None, Keeping::Force) => {
@@ -101,13 +102,14 @@ impl<'a> Planner<'a> {
                 }
                 (None, _) => supply.service(admitted, &floors),
             };
-            let overshoot = others_longest + longest.max(plan.short) * 2 + plan.long;
+            let overshoot = others_longest + longest.max(plan.short) * 2 + plan.long + plan.stint;
             plan.floors[admitted.index] = Some(FloorPlan {
                 quota: floor.quota,
                 pace,
                 rest: rest + (helping * pace - helping * stretch),
                 by_slack,
                 by_force: Service { rate: forced_rate, within: horizon },
+                dilation,
                 margin: floor.window - horizon,
                 disruptive: disrupted.is_some(),
                 even: Ratio::of(horizon, floor.quota),
@@ -167,6 +169,10 @@ impl<'a> Planner<'a> {
         self.loads.iter().filter(|load| load.deadline.is_none())
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.background().nth(1).is_some()
+    }
+
     /// The cost of changing tenant around every slice. A slice is at least half of its aim, or one piece.
     fn with_handovers(&self, longest: Nanos, plan: &LanePlan) -> Ratio {
         let slice = longest.max(plan.short) / 2;
@@ -182,25 +188,26 @@ impl<'a> Planner<'a> {
             .filter_map(|(index, load)| Some((index, load, load.floor?)))
             .collect();
         wanting.sort_by_key(|&(_, load, _)| Reverse(load.priority));
-        let lump = |load: &Load| load.longest.max(plan.long) + self.handover;
+        let lump = |load: &Load| (load.longest + plan.stint).max(plan.long) + self.handover;
         let lumps: Nanos = wanting.iter().map(|&(_, load, _)| lump(load)).sum();
-        let shared = self.background().count() > 1;
+        let shared = self.is_shared();
         let (mut left, mut all) = (Ratio::ONE, true);
         let mut floors = Vec::new();
         for (index, load, mut floor) in wanting {
             let stretch = if self.loads.len() == 1 { floor.overall } else { floor.steepest };
-            let stretch = if shared { stretch * self.with_handovers(load.longest, plan) } else { stretch };
+            let turn = plan.stint.max(load.longest.max(plan.short) / 2);
+            let stretch = if shared { stretch * Ratio::of(turn + self.handover, turn) } else { stretch };
             let margin = floor.window / WINDOW_MARGIN + plan.long + self.handover * 2;
             let horizon = (floor.window - margin - (lumps - lump(load))).max(floor.window / 8).max(Nanos(1));
             let wanted = Ratio(Ratio::of(floor.quota * stretch, horizon).0.saturating_add(1));
             all &= wanted <= left && horizon > floor.window / 8;
-            let share = wanted.min(left);
+            let (asked, share) = (floor.quota, wanted.min(left));
             if share < wanted && !floors.is_empty() {
                 floor.quota = horizon * share / stretch;
             }
             left = Ratio(left.0 - share.0);
             if share > Ratio::ZERO && !floor.quota.is_zero() {
-                floors.push(Admitted { index, floor, longest: load.longest, stretch, horizon, share });
+                floors.push(Admitted { index, floor, asked, longest: load.longest, stretch, horizon, share });
             }
         }
         (floors, all)
@@ -210,7 +217,7 @@ impl<'a> Planner<'a> {
     fn suffices_alone(&self, gaps: &Supply, floors: &[Admitted]) -> bool {
         let [Admitted { floor, stretch, horizon, .. }] = floors else { return false };
         let taken: Nanos = gaps.taken.iter().map(|stream| stream.work_within(*horizon)).sum();
-        self.background().count() == 1 && taken + floor.quota * *stretch <= *horizon
+        !self.is_shared() && taken + floor.quota * *stretch <= *horizon
     }
 
     /// Periodic tenants, but for those whose every arrival falls on an arrival of another.

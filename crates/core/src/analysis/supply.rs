@@ -11,7 +11,7 @@ pub(super) struct Supply {
     pub drought: Nanos,
     /// How long other background can keep a floor waiting.
     blocking: Nanos,
-    floors_total: Ratio,
+    pub floors_total: Ratio,
     pub taken: Vec<Stream>,
 }
 
@@ -27,7 +27,8 @@ impl Supply {
         let floorless = planner.background().filter(|load| !load.has_floor());
         let floorless =
             floorless.map(|load| load.longest.max(plan.long) + plan.long).max().unwrap_or_default();
-        let rivals: Nanos = floors.iter().map(|floor| floor.longest.max(plan.long) + plan.long).sum();
+        let rivals: Nanos =
+            floors.iter().map(|floor| (floor.longest + plan.stint).max(plan.long) + plan.long).sum();
         Self {
             share: line.left(),
             drought: line.burst / line.left(),

@@ -44,6 +44,8 @@ pub(super) struct Lane {
     pub last_forced: Nanos,
     /// When a top priority that does not fit beside the floors last lost a job to them.
     pub top_shed: Option<Nanos>,
+    /// The tenant whose floor earned it the last grant, and the time that it has had in a row.
+    pub stint: Option<(usize, Nanos)>,
     /// Tenants with a job that they may run: by priority and deadline, and by priority and turn.
     pub foreground: Tournament,
     pub background: Tournament,
@@ -53,7 +55,7 @@ pub(super) struct Lane {
     pub paces: Tournament,
     pub slack_claims: Tournament,
     pub latest_starts: Tournament,
-    /// Floors, in the order in which they run once one of them must.
+    /// Floors, once one of them must run: by when their turns should end, each needing its turn to have begun.
     pub forced_turns: Tournament,
     pub timers: Tournament,
     /// Foreground tenants that may need the card with no warning.
@@ -80,6 +82,7 @@ impl Lane {
             last_end: (Nanos::ZERO, Ground::Spare),
             last_forced: Nanos::ZERO,
             top_shed: None,
+            stint: None,
             foreground: Tournament::default(),
             background: Tournament::default(),
             expected: Tournament::default(),
@@ -141,6 +144,7 @@ impl Lane {
     pub fn remove(&mut self, slot: usize, now: Nanos) {
         self.void_grants(slot, now);
         self.timers.remove(slot);
+        self.stint.take_if(|&mut (holder, _)| holder == slot);
         self.launchable.retain(|&other| other != slot);
         self.standings.retain(|&(other, _)| other != slot);
         self.seats[slot] = None;
@@ -202,6 +206,9 @@ impl Lane {
             alone,
         });
         self.busy_until = start + span;
+        let had = self.stint.filter(|&(holder, _)| holder == slot).map_or(Nanos::ZERO, |(_, had)| had);
+        self.stint =
+            matches!(ground, Ground::Pace | Ground::Slack | Ground::Floor).then_some((slot, had + span));
         self.index(slot, now);
         Some(grant)
     }
@@ -306,7 +313,12 @@ impl Lane {
                 let trial = if untried { ledger.trial() } else { Nanos::MAX };
                 let latest_start = ledger.latest_start().min(trial);
                 self.latest_starts.set_time(slot, latest_start);
-                self.forced_turns.set_time(slot, latest_start.max(ledger.next_ration()));
+                let turn = ledger.forced_turn(latest_start, need.max(self.plan.stint));
+                if latest_start < Nanos::MAX {
+                    self.forced_turns.set(slot, 0, turn.end, turn.start);
+                } else {
+                    self.forced_turns.remove(slot);
+                }
             }
             None => {
                 self.paces.remove(slot);

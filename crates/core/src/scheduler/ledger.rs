@@ -1,6 +1,7 @@
 //! A floor's account: when the tenant should next run to keep pace, and when it must.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use crate::Nanos;
 use crate::analysis::{FloorPlan, Service};
@@ -70,6 +71,11 @@ impl Ledger {
         self.pace
     }
 
+    /// The most that it can run from `start` without getting further ahead of its pace than is remembered.
+    pub fn headroom(&self, start: Nanos) -> Nanos {
+        (start + self.plan.rest - self.pace) / self.plan.pace
+    }
+
     /// From when it needs the foreground's slack to meet every window.
     pub fn claims_slack(&self) -> Nanos {
         self.latest(&self.by_slack, self.plan.by_slack)
@@ -91,9 +97,13 @@ impl Ledger {
         reached.checked_sub(1).map_or(Nanos::ZERO, |last| self.owed(&self.by_force[last]))
     }
 
-    /// Before this, other floors go first when floors have the card.
-    pub fn next_ration(&self) -> Nanos {
-        self.next_ration
+    /// When a turn of that `length`, due at `latest_start`, would begin and end if floors had the card in
+    /// their shares. Of the turns that have begun so, the first to end must go first, or a floor with long
+    /// turns would get more than its share.
+    pub fn forced_turn(&self, latest_start: Nanos, length: Nanos) -> Range<Nanos> {
+        let start = latest_start.max(self.next_ration);
+        let owed = self.by_force.front().map_or(Nanos::ZERO, |mark| self.owed(mark));
+        start..start + (length * self.plan.dilation).min(owed * self.plan.by_force.rate)
     }
 
     /// When a tenant whose estimates are untried should run a first piece, in time to learn that they are low.

@@ -84,12 +84,27 @@ impl Outlook<'_> {
                 self.forced()
             };
         }
-        self.behind_pace().or_else(|| self.spare())
+        self.rest_of_stint().or_else(|| self.behind_pace()).or_else(|| self.spare())
     }
 
     fn forced(&self) -> Option<Choice> {
-        let slot = self.lane.forced_turns.due(Nanos::MAX)?;
-        Some(Choice { slot, ground: Ground::Floor, budget: self.lane.plan.short })
+        let turns = &self.lane.forced_turns;
+        let next =
+            || Some((turns.first(Nanos::MAX, self.start.max(turns.least_need()), |_| true)?, Nanos::MAX));
+        let (slot, left) = self.stint().or_else(next)?;
+        Some(Choice { slot, ground: Ground::Floor, budget: self.lane.plan.short.min(left) })
+    }
+
+    /// The floor that has just had the lane, if its stint is not over, and what is left of that.
+    fn stint(&self) -> Option<(usize, Nanos)> {
+        let (slot, had) = self.lane.stint.filter(|&(_, had)| had < self.lane.plan.stint)?;
+        let tenant = self.lane.tenant(slot);
+        (tenant.ledger.is_some() && tenant.current().is_some()).then(|| (slot, self.lane.plan.stint - had))
+    }
+
+    fn rest_of_stint(&self) -> Option<Choice> {
+        let (slot, left) = self.stint().filter(|&(slot, _)| self.piece(slot) <= self.gap())?;
+        Some(Choice { slot, ground: Ground::Pace, budget: self.background_slice(slot).min(left) })
     }
 
     /// Where the foreground leaves no gaps, a floor's whole debt would fall due at once and hit every
@@ -127,7 +142,7 @@ impl Outlook<'_> {
         let most_in_need = lane.slack_claims.first(self.start, reach, |_| true);
         let slot = most_in_need.or_else(|| lane.paces.first(self.start, self.gap(), |_| true))?;
         Some(if self.piece(slot) <= self.gap() {
-            Choice { slot, ground: Ground::Pace, budget: self.background_slice(slot) }
+            Choice { slot, ground: Ground::Pace, budget: self.paced_slice(slot) }
         } else {
             Choice { slot, ground: Ground::Slack, budget: plan.short.min(reach) }
         })
@@ -232,6 +247,13 @@ impl Outlook<'_> {
         let tenant = self.lane.tenant(slot);
         let wary = self.lane.sudden > 0 || !(tenant.estimator.is_tried() || tenant.terms.open_ended);
         if wary { plan.short } else { self.gap().clamp(plan.short, plan.long) }
+    }
+
+    /// Among other background, a floor's pace earns it no more than its account will be charged for.
+    fn paced_slice(&self, slot: usize) -> Nanos {
+        let ledger = self.lane.tenant(slot).ledger.as_ref().filter(|_| !self.lane.plan.stint.is_zero());
+        let earned = ledger.map_or(Nanos::MAX, |it| it.headroom(self.start).max(self.lane.plan.stint));
+        self.background_slice(slot).min(earned)
     }
 
     /// Background slices halve towards the end of a gap, so that one that runs slow does little harm.

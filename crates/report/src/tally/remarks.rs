@@ -39,5 +39,6 @@ pub(super) fn about(
 pub(super) fn floor_won<'a>(tenants: impl Iterator<Item = &'a TenantResults>) -> Option<String> {
     let lost = |it: &TenantResults| format!("{} of {}", count(it.misses_for_floors, "deadline"), it.name);
     let losers: Vec<String> = tenants.filter(|it| it.misses_for_floors > 0).map(lost).collect();
-    (!losers.is_empty()).then(|| format!("The floor won over {}: they could not all hold.", list(&losers, 4)))
+    (!losers.is_empty())
+        .then(|| format!("The floor won over {}: time slices could not keep both.", list(&losers, 4)))
 }

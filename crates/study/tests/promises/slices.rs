@@ -186,6 +186,7 @@ fn a_floor_runs_in_the_slack_of_a_backlogged_foreground() {
     let busy = r#"name: "busy", arrivals: Backlogged, deadline: "10ms", work: Timed(solo: "4ms", pieces: 8)"#;
     let results = run(RUN, &[busy, &background("vlm", 1.0, &floor(20))]);
     assert_eq!((results.deadline_misses(), results.tenants[1].floor_held), (0, Some(true)), "{results}");
+    assert!(progress(&results.tenants[1]) < 23.0, "slack is spent only as the floor needs: {results}");
 }
 
 #[test]
@@ -203,6 +204,50 @@ fn background_goes_by_priority_above_the_floors_and_equals_share() {
     assert_eq!(tenants[3].floor_held, Some(true));
     assert!(progress(&tenants[3]) < 13.0, "{tenants:?}");
     assert!((progress(&tenants[1]) - progress(&tenants[2])).abs() < 2.0, "{tenants:?}");
+}
+
+#[test]
+fn a_floor_takes_little_more_than_its_share_from_a_higher_priority() {
+    for percent in [2, 10, 50] {
+        let (low, high) = (background("low", 0.5, &floor(percent)), background("high", 1.0, "priority: 5"));
+        let tenants = run(RUN, &[&low, &high]).tenants;
+        assert_eq!(tenants[0].floor_held, Some(true));
+        assert!(progress(&tenants[0]) < f64::from(percent) * 1.1 + 1.0, "{tenants:?}");
+    }
+}
+
+#[test]
+fn floors_that_nearly_fill_the_card_all_hold() {
+    let tenants = run(RUN, &[&background("a", 0.5, &floor(50)), &background("b", 0.5, &floor(45))]).tenants;
+    assert!(tenants.iter().all(|it| it.floor_held == Some(true)), "{tenants:?}");
+}
+
+#[test]
+fn a_floor_that_does_not_fit_gets_all_that_a_higher_one_leaves() {
+    let first = background("first", 0.5, &format!("priority: 1, {}", floor(50)));
+    let tenants = run(RUN, &[&first, &background("second", 0.5, &floor(70))]).tenants;
+    assert_eq!(tenants[0].floor_held, Some(true));
+    assert!(progress(&tenants[1]) > 46.0, "{tenants:?}");
+}
+
+#[test]
+fn floors_in_other_processes_take_turns_long_enough_to_pay_for_the_switch() {
+    for (first, second) in [(floor(20), floor(20)), (floor(40), String::new())] {
+        let detector = format!(r#"{DETECTOR}, process: "a""#);
+        let first = background("first", 0.5, &format!(r#"process: "b", {first}"#));
+        let second = background("second", 0.5, &format!(r#"process: "c", {second}"#));
+        let results = run(RUN, &[&detector, &first, &second]);
+        assert_eq!((results.deadline_misses(), results.tenants[1].floor_held), (0, Some(true)), "{results}");
+        assert!(results.tenants.iter().map(progress).sum::<f64>() > 93.0, "{results}");
+    }
+}
+
+#[test]
+fn a_tenant_that_only_holds_memory_leaves_partitions_side_by_side() {
+    let half = |name: &str, sms: &str| format!("{}, sms: {sms}", DETECTOR.replace("detector", name));
+    let holder = r#"name: "holder", vram: "1GiB", arrivals: At([]), work: Timed(solo: "1ms")"#;
+    let results = run(RUN, &[&half("left", "Count(20)"), &half("right", "Rest"), holder]);
+    assert_eq!(results.deadline_misses(), 0, "{results}");
 }
 
 #[test]
