@@ -11,14 +11,15 @@ mod reasons;
 mod remedies;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use cotenant_core::analysis::{Load, Shape};
 use cotenant_core::{Config, Cut, GpuError, Nanos, Policy, Ratio, Rhythm, TenantId, Terms};
-use cotenant_scenario::Spec;
+use cotenant_scenario::{Spec, TenantSpec};
 
 pub use self::assessment::{Assessment, Conflict, ConflictKind, Outlook};
 use self::bench::Bench;
-use crate::run::{Run, is_one_lane};
+use crate::run::{Run, is_one_lane, rhythm};
 
 /// Work is taken to last this much longer than it is timed, to cover what the scheduler adds to its own estimates.
 const MARGIN: Ratio = Ratio(1_015_000);
@@ -28,6 +29,9 @@ const MARGIN: Ratio = Ratio(1_015_000);
 struct Member {
     index: usize,
     terms: Terms,
+    /// As the scenario has it, and the scenario's duration.
+    written: Rc<TenantSpec>,
+    duration: Nanos,
     /// The most that tenants in other partitions, or being cut, can slow it.
     slowdown: Ratio,
     /// When it joins, when it leaves, and when it has certainly finished its last work and gone.
@@ -47,6 +51,19 @@ impl Member {
     fn name(&self) -> &str {
         &self.terms.name
     }
+
+    /// The bound on its arrivals, and how long it stays after it leaves, follow from its deadline.
+    fn postpone_deadline(&mut self, deadline: Nanos) {
+        let later = deadline - self.terms.deadline.replace(deadline).unwrap_or_default();
+        self.terms.rhythm = rhythm(&self.written, deadline, self.duration);
+        if self.gone > self.leaves {
+            self.gone += later;
+        }
+    }
+
+    fn set_window(&mut self, window: Nanos) {
+        (self.terms.window, self.terms.rhythm) = (window, rhythm(&self.written, window, self.duration));
+    }
 }
 
 /// Judges `spec` on its device profile. Faults and wrong estimates are left out.
@@ -61,6 +78,8 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     let member = |(index, terms): (usize, &Terms)| Member {
         index,
         terms: terms.clone(),
+        written: Rc::new(spec.tenants[index].clone()),
+        duration: spec.duration,
         slowdown: if take_turns { Ratio::ONE } else { gpu.worst_slowdown(TenantId(index as u32)) },
         joins: spec.tenants[index].joins,
         leaves: spec.tenants[index].leaves.unwrap_or(Nanos::MAX),

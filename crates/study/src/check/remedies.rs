@@ -185,14 +185,14 @@ impl Trial<'_> {
         let (name, terms) = (member.name(), &member.terms);
         let mut remedies = Vec::new();
         if kind == ConflictKind::Floor {
-            let window = shortest(terms.window, |window| cures(&|it| it.terms.window = window));
+            let window = shortest(terms.window, |window| cures(&|it| it.set_window(window)));
             remedies.extend(
                 window.map(|window| format!("lengthen the `progress_window` of {name:?} to {window}")),
             );
             return remedies;
         }
         let deadline =
-            shortest(terms.deadline.unwrap_or_default(), |time| cures(&|it| it.terms.deadline = Some(time)));
+            shortest(terms.deadline.unwrap_or_default(), |time| cures(&|it| it.postpone_deadline(time)));
         remedies.extend(deadline.map(|deadline| format!("give {name:?} a deadline of {deadline}")));
         if cures(&|it| (it.late, it.waits_for_room) = (Nanos::ZERO, false)) {
             remedies.push(format!(

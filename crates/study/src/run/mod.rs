@@ -14,6 +14,7 @@ use cotenant_sim::Simulator;
 
 pub(crate) use setup::is_one_lane;
 pub use setup::setup;
+pub(crate) use terms::rhythm;
 
 /// A scenario whose card is prepared. Make the observers from its header, then drive it at once:
 /// a real card's clock is already running.

@@ -39,11 +39,14 @@ pub(super) fn overlap_warning(spec: &Spec) -> Option<String> {
 }
 
 pub(super) fn rhythms(spec: &Spec) -> Vec<Rhythm> {
-    spec.tenants.iter().map(|tenant| rhythm(tenant, spec.duration)).collect()
+    spec.tenants
+        .iter()
+        .map(|it| rhythm(it, it.deadline.unwrap_or(it.progress_window), spec.duration))
+        .collect()
 }
 
-fn rhythm(tenant: &TenantSpec, duration: Nanos) -> Rhythm {
-    let span = tenant.deadline.unwrap_or(tenant.progress_window);
+/// Jobs that come within one `span`, the tenant's deadline or else its window, may count as one burst.
+pub(crate) fn rhythm(tenant: &TenantSpec, span: Nanos, duration: Nanos) -> Rhythm {
     match tenant.arrivals {
         Arrivals::Every { period, jitter } => Rhythm::Periodic { period, jitter, first: Some(tenant.joins) },
         Arrivals::Poisson { per_second } => Rhythm::Random { gap: Nanos((1e9 / per_second) as u64) },
@@ -54,7 +57,7 @@ fn rhythm(tenant: &TenantSpec, duration: Nanos) -> Rhythm {
                 (0..2).flat_map(|group| (0..size).map(move |job| every * group + gap * u64::from(job)));
             let mut jobs: Vec<_> = times.map(|at| (at, Ratio::ONE)).collect();
             jobs.sort_unstable();
-            bound(&jobs, span, every / u64::from(size))
+            bound(&jobs, span.min(every), every / u64::from(size))
         }
         Arrivals::At(ref jobs) => {
             let within = jobs.partition_point(|&(at, _)| tenant.joins + at < duration);

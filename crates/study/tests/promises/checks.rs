@@ -143,3 +143,29 @@ fn a_burst_that_overflows_its_queue_is_blamed_on_the_queue() {
     let assessment = checked(RUN, &[bursts, &background("vlm", 90.0, "")]);
     assert!(assessment.conflicts[0].problem.contains("its queue"), "{assessment}");
 }
+
+/// The time that the first remedy of that `form` ends in.
+fn suggested<'a>(assessment: &'a Assessment, form: &str) -> &'a str {
+    let mut remedies = assessment.conflicts.iter().flat_map(|conflict| &conflict.remedies);
+    remedies.find_map(|remedy| remedy.strip_prefix(form)).unwrap_or_else(|| panic!("{assessment}"))
+}
+
+#[test]
+fn a_deadline_beyond_the_next_burst_gains_all_the_time_that_it_adds() {
+    let slack = |deadline: &str| {
+        let fields = r#"name: "a", arrivals: Bursts(every: "100ms", size: 2), work: Timed(solo: "20ms")"#;
+        checked(RUN, &[&format!(r#"{fields}, deadline: "{deadline}""#)]).tenants[0].slack_ms.unwrap()
+    };
+    assert!((slack("110ms") - slack("100ms") - 10.0).abs() < 0.01);
+}
+
+#[test]
+fn the_deadline_suggested_for_listed_arrivals_is_accepted() {
+    let listed = |deadline: &str| {
+        let arrivals = r#"At(["0ms", "0ms", "26ms", "26ms", "52ms", "52ms", "78ms", "78ms"])"#;
+        format!(r#"name: "a", arrivals: {arrivals}, deadline: "{deadline}", work: Timed(solo: "5ms")"#)
+    };
+    let coarse = background("vlm", 17.0, "");
+    let assessment = checked(RUN, &[&listed("26ms"), &coarse]);
+    accepted(&[&listed(suggested(&assessment, r#"give "a" a deadline of "#)), &coarse]);
+}
