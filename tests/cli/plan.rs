@@ -196,6 +196,16 @@ fn a_burst_that_overflows_its_queue_gets_a_longer_one() {
 }
 
 #[test]
+fn a_load_that_makes_the_first_frames_late_is_shortened() {
+    let sandbox = Sandbox::new();
+    let slow = ["detector", SHORT[0], SHORT[1], "--set", "detector.load_time=500ms", "--json"];
+    let change = &plan(&sandbox, &slow).exits(1).json()["changes"][0];
+    assert_eq!(change["kind"], "load");
+    let setting = change["settings"][0].as_str().unwrap();
+    plan(&sandbox, &["detector", SHORT[0], SHORT[1], "--set", setting]).exits(0);
+}
+
+#[test]
 fn a_window_shorter_than_a_piece_is_lengthened() {
     let sandbox = Sandbox::new();
     let tenant = r#"(name: "a", arrivals: Backlogged, minimum_background_progress_pct: 20, progress_window: "50ms", work: Timed(solo: "90ms"))"#;

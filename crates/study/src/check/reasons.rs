@@ -1,6 +1,6 @@
 //! Why a company's deadline or floor may not hold, in words.
 
-use cotenant_core::analysis::Shape;
+use cotenant_core::analysis::{Shape, tolerances};
 use cotenant_core::{Nanos, PieceRun, Ratio};
 
 use super::company::Company;
@@ -52,6 +52,14 @@ impl Company<'_> {
             )
         } else if self.loads[at].stream.cost + member.late > deadline {
             format!("its first jobs wait up to {} for its VRAM", member.late)
+        } else if let Some((_, loading, _)) = ahead.iter().max_by_key(|it| it.1.late * it.2.stream.share())
+            && (loading.waits_for_room || !loading.terms.vram.load_time.is_zero())
+            && tolerances(&self.loads, &[])[at].is_some()
+        {
+            let (name, wait) = (loading.name(), loading.late);
+            format!(
+                "jobs of {name:?} pile up while it waits up to {wait} for its VRAM, and then come together"
+            )
         } else {
             format!("jobs of {names} could come together, and then take longer than that")
         }

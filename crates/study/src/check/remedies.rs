@@ -39,6 +39,7 @@ pub(super) fn suggest(
             piece.map(|it| trial.cut_finer(it)),
             trial.shorter_slices(),
             trial.lower_floors(),
+            trial.shorter_loads(),
         ]
         .into_iter()
         .flatten()
@@ -64,6 +65,8 @@ pub(super) fn suggest(
         }
         if conflict.remedies.is_empty() {
             conflict.remedies.push(last_resort(members).to_owned());
+            let remedy = "see with `plan` whether partitions or plain streams work; on those, small kernels run side by side";
+            conflict.remedies.extend((members.len() > 1).then(|| remedy.to_owned()));
         } else if config.policy != Policy::Sliced {
             conflict.remedies.iter_mut().for_each(|remedy| remedy.insert_str(0, "set `policy: Sliced` and "));
         }
@@ -172,6 +175,20 @@ impl Trial<'_> {
         }
     }
 
+    fn shorter_loads(&self) -> Option<String> {
+        let load_time = |member: &Member| member.terms.vram.load_time;
+        let longest = self.members.iter().filter(|it| it.terms.deadline.is_some()).map(load_time).max()?;
+        let excess = |it: &Member, cap: Nanos| it.terms.deadline.map_or(Nanos::ZERO, |_| load_time(it) - cap);
+        let caps =
+            std::iter::successors(Some(Nanos::millis(1)), |&cap| Some(rounded_up(cap * Ratio::percent(110))));
+        let cap = std::iter::once(Nanos::ZERO)
+            .chain(caps)
+            .take_while(|&cap| cap < longest && self.holds(|it| it.late -= excess(it, cap)))
+            .last()?;
+        let names = listed(self.members.iter().filter(|it| !excess(it, cap).is_zero()).map(Member::name));
+        Some(format!("shorten the `load_time` of {names} to {cap}"))
+    }
+
     /// Changes to the tenant itself that end its own conflict and start no other.
     fn for_tenant(&self, member: &Member, kind: ConflictKind, before: &[usize]) -> Vec<String> {
         let cures = |change: &dyn Fn(&mut Member)| {
@@ -195,9 +212,7 @@ impl Trial<'_> {
             shortest(terms.deadline.unwrap_or_default(), |time| cures(&|it| it.postpone_deadline(time)));
         remedies.extend(deadline.map(|deadline| format!("give {name:?} a deadline of {deadline}")));
         if cures(&|it| (it.late, it.waits_for_room) = (Nanos::ZERO, false)) {
-            remedies.push(format!(
-                "let the jobs of {name:?} start once it has loaded, or shorten its `load_time`"
-            ));
+            remedies.push(format!("let the jobs of {name:?} start once it has loaded"));
         }
         if terms.queue != Queue::default() && cures(&|it| it.terms.queue = Queue::default()) {
             remedies.push(format!("give {name:?} `queue: Fifo`"));

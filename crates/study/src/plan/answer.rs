@@ -98,6 +98,7 @@ pub(super) enum ChangeKind {
     Floor,
     Window,
     Queue,
+    Load,
     Vram,
     Misses,
     Tenants,
@@ -183,7 +184,7 @@ fn refusal(search: &Search, changes: &[Change]) -> String {
     let closest = best(search.spec, &search.finalists).map(|it| Candidate::new(search.spec, it).failures);
     let failures = list(&closest.unwrap_or_default(), 3);
     format!(
-        "Nothing works, and no one change to cuts, queues, deadlines, rates, floors, VRAM or tenants is enough. At best, {failures}."
+        "Nothing works, and no one change to cuts, queues, deadlines, rates, loads, floors, VRAM or tenants is enough. At best, {failures}."
     )
 }
 

@@ -53,6 +53,7 @@ pub(super) fn find(search: &Search, judge: &Judge) -> Vec<Change> {
         Dial::new(1, fastest, |_| longer_queues(spec, &late)),
         Dial::new(STRETCHES, fastest, |step| later_deadlines(spec, &late, step)),
         Dial::new(STRETCHES, fastest, |step| rarer_arrivals(spec, step)),
+        Dial::new(STRETCHES * 2, fastest, |step| shorter_loads(spec, step)),
         Dial::new(99, fullest, |step| lower_floors(spec, step)),
         Dial::new(window_steps(spec), fullest, |step| longer_windows(spec, step)),
         Dial::new(memory_steps(spec.profile.free_memory() - budget(spec)), fastest, |step| {
@@ -189,6 +190,17 @@ fn rarer_arrivals(spec: &Spec, step: usize) -> Turn {
             }
             _ => None,
         }
+    })
+}
+
+/// Jobs that come while their tenant loads wait for it. The last step is no load time at all.
+fn shorter_loads(spec: &Spec, step: usize) -> Turn {
+    let factor = if step < STRETCHES * 2 { 1.0 / stretch(step) } else { 0.0 };
+    edited(spec, (ChangeKind::Load, "load", 1.0 - factor), |_, tenant| {
+        tenant.deadline.filter(|_| !tenant.vram.load_time.is_zero())?;
+        let time = if factor > 0.0 { stretched(tenant.vram.load_time, factor) } else { Nanos::ZERO };
+        tenant.vram.load_time = time;
+        Some((format!("in {time}"), vec![format!("load_time={}", exact_nanos(time))]))
     })
 }
 

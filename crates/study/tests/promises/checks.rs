@@ -169,3 +169,25 @@ fn the_deadline_suggested_for_listed_arrivals_is_accepted() {
     let assessment = checked(RUN, &[&listed("26ms"), &coarse]);
     accepted(&[&listed(suggested(&assessment, r#"give "a" a deadline of "#)), &coarse]);
 }
+
+#[test]
+fn jobs_that_pile_up_behind_a_load_are_blamed_on_it() {
+    let newcomer = |load: &str| {
+        DETECTOR.replace("detector", "newcomer") + &format!(r#", joins: "1s", load_time: "{load}""#)
+    };
+    let assessment = checked(RUN, &[DETECTOR, &newcomer("1s")]);
+    assert!(assessment.conflicts[0].problem.contains(r#"jobs of "newcomer" pile up"#), "{assessment}");
+    accepted(&[DETECTOR, &newcomer(suggested(&assessment, r#"shorten the `load_time` of "newcomer" to "#))]);
+}
+
+#[test]
+fn tenants_that_cannot_take_turns_are_sent_to_plan() {
+    let small = |name: &str| {
+        let work = "Kernels([(blocks: 2, threads: 256, flops: 1e8, repeat: 20)])";
+        format!(r#"name: "{name}", arrivals: Every("10ms"), deadline: "10ms", work: {work}"#)
+    };
+    let tenants = ["a", "b", "c", "d", "e"].map(small);
+    let tenants = tenants.each_ref().map(String::as_str);
+    suggested(&checked(RUN, &tenants), "see with `plan`");
+    assert_eq!(run(&format!("{RUN}, policy: Native"), &tenants).deadline_misses(), 0);
+}
