@@ -158,6 +158,8 @@ impl Gate {
             }
             state = turn::wait(self, state, page, key, &mut estimate);
             now = os::now();
+            // A gate may open on a suspended process, where an event would block with the lock taken.
+            estimate.wants_timing &= page.orders.is_binding(now);
         }
         let is_timed = (estimate.wants_timing || self.records) && !state.is_shut;
         let timing = is_timed.then(|| state.start_timing(launch, stream, key, estimate)).flatten();

@@ -85,7 +85,7 @@ impl Rig {
         let sandbox = Sandbox::new();
         sandbox.write("card/capacity", "10240");
         sandbox.write("card/dev/nvidiactl", "");
-        for folder in ["card/held", "card/state"] {
+        for folder in ["card/held", "card/state", "card/busy"] {
             fs::create_dir(sandbox.path(folder)).unwrap();
         }
         Self { daemon: None, options: Vec::new(), sandbox }

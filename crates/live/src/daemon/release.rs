@@ -119,6 +119,7 @@ impl Daemon {
             _ if overdue => self.release_failed(id, "its memory did not come free in time"),
             // Its supervisor has been told to go ahead, but has yet to start anything.
             (Eviction::Suspend, Stage::Pending) if !self.has_unhandled(id) => {}
+            (Eviction::Suspend, Stage::Pending) if !self.gates.allows_lock(id) => {}
             (Eviction::Suspend, Stage::Pending) => self.suspend(id),
             (Eviction::Unload, Stage::Pending) => self.unload(id),
             (Eviction::Unload, Stage::Acting(_)) if self.unloader(id).is_none() => {
@@ -181,9 +182,13 @@ impl Daemon {
         match result {
             Err(setback) if !self.tenants[id].leaving => {
                 self.release_failed(id, &setback.to_string());
-                if let Setback::Unsupported(process, why) = setback {
-                    self.tenants[id].obstacle = Some((process, why));
-                    self.review_pin(id);
+                match setback {
+                    Setback::Unsupported(process, why) => {
+                        self.tenants[id].obstacle = Some((process, why));
+                        self.review_pin(id);
+                    }
+                    Setback::Busy(_) => self.gates.lock_failed(id),
+                    Setback::NoRoom { .. } | Setback::Failed(_) => {}
                 }
             }
             _ => self.settle(id),

@@ -31,6 +31,8 @@ pub enum Setback {
     Unsupported(Process, String),
     /// The card has less free than the tenant needs.
     NoRoom { free: Bytes, needed: Bytes },
+    /// The driver could not lock a process, as when its work on the card does not end.
+    Busy(String),
     /// It may work later.
     Failed(String),
 }
@@ -48,7 +50,7 @@ impl From<CallError> for Setback {
 impl fmt::Display for Setback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Unsupported(_, reason) | Self::Failed(reason) => f.write_str(reason),
+            Self::Unsupported(_, reason) | Self::Busy(reason) | Self::Failed(reason) => f.write_str(reason),
             Self::NoRoom { free, needed } => write!(f, "it needs {needed}, and the card has {free} free"),
         }
     }
@@ -79,7 +81,12 @@ impl Suspender {
         held.iter().try_for_each(|&(process, _)| check_host(process, inbound))?;
         // All are locked before any is moved, since they may be waiting for each other's work.
         for &(process, _) in held.iter().filter(|&&(_, state)| state == State::Running) {
-            self.checkpoints.lock(process, LOCK_PATIENCE)?;
+            self.checkpoints.lock(process, LOCK_PATIENCE).map_err(|error| match error.into() {
+                Setback::Failed(why) => {
+                    Setback::Busy(format!("{why}; its work on the card may not have ended"))
+                }
+                setback => setback,
+            })?;
         }
         held.iter().try_for_each(|&(process, _)| Ok(self.checkpoints.checkpoint(process)?))
     }

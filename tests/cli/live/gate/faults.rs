@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
 use super::super::rig::signal;
-use super::{MS, Program, Rig, eventually, watch};
+use super::{ENDLESS, MS, Program, Rig, eventually, watch};
 
 /// A background that starves behind a foreground that never rests, with their pids.
 fn starved(rig: &Rig, foreground: &str) -> [(Program, i32); 2] {
@@ -20,9 +20,6 @@ fn starved(rig: &Rig, foreground: &str) -> [(Program, i32); 2] {
     await_starving(rig);
     [foreground, background]
 }
-
-/// One job with nothing but kernels in it, so that no pause of the host's can end it.
-const ENDLESS: &str = "kernels=1000000 kernel=5000 pause=1";
 
 fn await_starving(rig: &Rig) {
     eventually("the background is held", || {

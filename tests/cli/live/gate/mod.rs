@@ -7,6 +7,7 @@ mod faults;
 mod launches;
 mod recording;
 mod slices;
+mod suspension;
 
 use std::path::Path;
 use std::process::Command;
@@ -19,6 +20,8 @@ use super::rig::{Program, Rig, eventually};
 use crate::support::{Outcome, in_repository};
 
 const MS: u64 = 1_000_000;
+/// One job with nothing but kernels in it, so that no pause of the host's can end it.
+const ENDLESS: &str = "kernels=1000000 kernel=5000 pause=1";
 
 /// The folder of the stub driver and its programs, which are built with rustc alone.
 static STUBS: LazyLock<String> = LazyLock::new(|| {
@@ -88,6 +91,14 @@ impl Rig {
             self.exec(&format!("--name {name} {options} -- {} {arguments}", stubbed(name, "launcher")));
         let pid = program.await_text("started ").parse().unwrap();
         (program, pid)
+    }
+
+    /// As `launcher`, for one that reserves and holds `gib`, and so can be suspended.
+    fn holder(&self, name: &str, gib: u64, options: &str, arguments: &str) -> Program {
+        let command = format!("env STUB_HOLD={} {} {arguments}", gib << 10, stubbed(name, "launcher"));
+        let mut program = self.exec(&format!("--name {name} --vram {gib}GiB {options} -- {command}"));
+        program.await_text("started ");
+        program
     }
 
     /// Stops a daemon that was started with `--log log`, whose log must replay and keep the scheduler's rules.

@@ -5,6 +5,7 @@
 //! | `capacity` | MiB |
 //! | `held/PID-START` | a process's MiB |
 //! | `state/PID-START` | its checkpoint state |
+//! | `busy/PID-START` | when its work on the card ends, in nanoseconds of `CLOCK_MONOTONIC` |
 //! | `levels` | a line for each allocation or restore, with the MiB that the card then held |
 //! | `faults` | a line for each allocation or restore that ran out of memory |
 //! | `suspensions` | a line for each checkpoint |
@@ -12,6 +13,7 @@
 //! | `pids` | `none` or `foreign`, to list no processes or list them by other pids |
 //! | `linger` | if present, dead processes keep their memory |
 //! | `stall` | if present, checkpoints and restores wait |
+//! | `patience` | the milliseconds that a lock waits, in place of the caller's |
 //! | `refuse` | if present, checkpoints are not supported |
 //!
 //! It takes no lock, since any caller may be stopped or killed at any time.
@@ -21,7 +23,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const RUNNING: u64 = 0;
 const LOCKED: u64 = 1;
@@ -31,6 +33,7 @@ const FAILED: u64 = 3;
 const OUT_OF_MEMORY: i32 = 2;
 const NOT_INITIALIZED: i32 = 3;
 const ILLEGAL_STATE: i32 = 401;
+const NOT_READY: i32 = 600;
 const NOT_SUPPORTED: i32 = 801;
 
 fn path(name: &str) -> PathBuf {
@@ -147,9 +150,28 @@ extern "C" fn cuCheckpointProcessGetState(pid: u32, state: &mut i32) -> i32 {
     state_of(pid).map(|found| *state = found as i32).map_or(NOT_INITIALIZED, |()| 0)
 }
 
+fn is_busy(pid: u32) -> bool {
+    unsafe extern "C" {
+        safe fn clock_gettime(clock: i32, time: &mut [u64; 2]) -> i32;
+    }
+    let mut now = [0; 2];
+    clock_gettime(1, &mut now);
+    key(pid).is_some_and(|key| number(&format!("busy/{key}")) > now[0] * 1_000_000_000 + now[1])
+}
+
+/// Calls block from the start, and the work already launched has to end. If time runs out first, the process runs on.
 #[unsafe(no_mangle)]
-extern "C" fn cuCheckpointProcessLock(pid: u32, _: &[u8; 64]) -> i32 {
-    shift(pid, RUNNING, LOCKED)
+extern "C" fn cuCheckpointProcessLock(pid: u32, arguments: &[u32; 16]) -> i32 {
+    let millis = read("patience").parse().unwrap_or(arguments[0]);
+    let (code, began) = (shift(pid, RUNNING, LOCKED), Instant::now());
+    while code == 0 && is_busy(pid) {
+        if millis > 0 && began.elapsed().as_millis() > millis.into() {
+            shift(pid, LOCKED, RUNNING);
+            return NOT_READY;
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    code
 }
 
 #[unsafe(no_mangle)]

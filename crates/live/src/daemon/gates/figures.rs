@@ -70,6 +70,12 @@ impl Figures {
         }
     }
 
+    /// Starts the window afresh. The worst is kept.
+    pub fn forget_progress(&mut self) {
+        self.samples.clear();
+        self.progress = None;
+    }
+
     pub fn add_launch(&mut self, length: Nanos, now: Nanos) {
         let ([present, before], span) = &mut self.longest;
         if std::mem::replace(span, now.0 / MEMORY.0) != *span {

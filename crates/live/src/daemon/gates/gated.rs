@@ -3,6 +3,7 @@
 use cotenant_core::{Event, Nanos, Queue, Ratio, Rhythm, TenantId, Terms};
 
 use super::figures::Figures;
+use super::parking::Parking;
 use super::port::{Counts, Orders, Port, Reading};
 use super::turns::{self, Turns};
 use crate::daemon::clients::ClientId;
@@ -29,6 +30,15 @@ pub enum Regime {
     /// As `Watched`, and as cheaply as can be: it has the card to itself.
     Alone,
     Scheduled,
+    /// Held, and unknown to the scheduler, for as long as it is suspended.
+    Parked,
+}
+
+impl Regime {
+    /// Whether the scheduler hears of its jobs.
+    fn is_followed(self) -> bool {
+        !matches!(self, Self::Counted | Self::Parked)
+    }
 }
 
 pub struct Gated {
@@ -41,6 +51,8 @@ pub struct Gated {
     /// What its processes that have ended had counted.
     pub counted: Counts,
     pub regime: Regime,
+    pub parking: Parking,
+    pub may_park: bool,
     /// The job and the longest launch that the scheduler plans by, and when to look at them again.
     planned: Option<[Nanos; 2]>,
     retime: Nanos,
@@ -80,6 +92,8 @@ impl Gated {
             figures: Figures::default(),
             counted: Counts::default(),
             regime: Regime::Counted,
+            parking: Parking::None,
+            may_park: true,
             planned: None,
             retime: Nanos::ZERO,
             least_piece: Nanos::ZERO,
@@ -89,6 +103,21 @@ impl Gated {
 
     pub fn is_foreground(&self) -> bool {
         self.timing.deadline().is_some()
+    }
+
+    pub fn park(&mut self, is_wanted: bool, now: Nanos) {
+        let is_working = || self.ports.iter().any(|(_, port)| port.is_working());
+        self.parking = if is_wanted && self.may_park {
+            self.parking.next(is_working(), self.figures.longest(), now)
+        } else {
+            Parking::None
+        };
+    }
+
+    /// Time in which it is evicted is part of no window, and a job that outlasts it arrives anew.
+    pub fn interrupt(&mut self, now: Nanos) {
+        self.figures.forget_progress();
+        self.turns.rest(now);
     }
 
     /// Reads the pages, tells the scheduler of jobs, and says whether a foreground job has just arrived.
@@ -102,7 +131,7 @@ impl Gated {
             self.figures.add_starved(self.reading.starved, now, self.timing.window());
         }
         self.take_ended_jobs(now, events);
-        let job = self.reading.job.filter(|_| self.regime != Regime::Counted);
+        let job = self.reading.job.filter(|_| self.regime.is_followed());
         match (self.turns.job(), job) {
             (Some(_), None) => {
                 self.turns.end_job(now, events);
@@ -119,7 +148,7 @@ impl Gated {
 
     /// A foreground's job can come and go between two readings, and still tells its phase.
     pub fn take_ended_jobs(&mut self, now: Nanos, events: &mut Vec<Event>) {
-        let is_reported = self.is_foreground() && self.regime != Regime::Counted && self.ports.len() == 1;
+        let is_reported = self.is_foreground() && self.regime.is_followed() && self.ports.len() == 1;
         for (began, latency) in self.ports.iter_mut().flat_map(|(_, port)| port.take_jobs()) {
             self.figures.add_job(latency, &self.timing);
             // The job that the reading shows may have ended just after it.
@@ -136,7 +165,7 @@ impl Gated {
     }
 
     fn retime(&mut self, now: Nanos, events: &mut Vec<Event>) {
-        if now < self.retime || self.regime == Regime::Counted {
+        if now < self.retime || !self.regime.is_followed() {
             return;
         }
         self.retime = now + RETIMING;
@@ -153,7 +182,7 @@ impl Gated {
     /// Tells the scheduler what to plan by, if that has changed.
     fn describe(&mut self, now: Nanos, events: &mut Vec<Event>) {
         let longest = self.figures.longest().max(self.least_piece);
-        let so_far = self.turns.job().map_or(Nanos::ZERO, |began| now - began);
+        let so_far = self.turns.age(now);
         let job = if self.is_foreground() { self.figures.typical_job().max(so_far) } else { Nanos::ZERO };
         let seen = [job.max(longest), longest];
         let has_moved =
@@ -176,7 +205,11 @@ impl Gated {
     }
 
     fn orders(&self) -> Orders {
-        let until = if self.regime == Regime::Scheduled { self.turns.until() } else { Nanos::MAX };
+        let until = match self.regime {
+            Regime::Scheduled => self.turns.until(),
+            Regime::Parked => Nanos::ZERO,
+            Regime::Counted | Regime::Watched | Regime::Alone => Nanos::MAX,
+        };
         let (depth, linger) = match (self.is_foreground(), self.timing.floor()) {
             (true, _) => (FOREGROUND_DEPTH, FOREGROUND_LINGER),
             (false, Some(_)) => (BACKGROUND_DEPTH, FLOOR_LINGER),

@@ -5,6 +5,7 @@ mod alerts;
 mod figures;
 mod floors;
 mod gated;
+mod parking;
 mod port;
 mod turns;
 
@@ -20,10 +21,10 @@ pub use self::turns::{HANDOVER, SLICE};
 use super::Daemon;
 use super::clients::{ClientId, Role};
 use super::tenant::Tenant;
-use crate::GateStatus;
 use crate::system::shared_page::SharedPage;
 use crate::system::socket::Peer;
 use crate::wire::Reply;
+use crate::{Eviction, GateStatus};
 
 /// Between the signs of life that keep gates shut.
 const BEAT: Nanos = Nanos::millis(100);
@@ -79,6 +80,16 @@ impl Gates {
 
     pub fn job_dropped(&mut self, id: TenantId) {
         self.tenants.entry(id).and_modify(|gated| gated.turns.forget_job());
+    }
+
+    /// Whether the driver may lock the tenant's processes now.
+    pub fn allows_lock(&self, id: TenantId) -> bool {
+        self.tenants.get(&id).is_none_or(|gated| gated.parking.allows_lock())
+    }
+
+    /// The tenant's work did not end under the driver's lock. It may have waited for a launch that was held.
+    pub fn lock_failed(&mut self, id: TenantId) {
+        self.tenants.entry(id).and_modify(|gated| gated.may_park = false);
     }
 
     pub fn status(&self, id: TenantId) -> Option<GateStatus> {
@@ -151,15 +162,27 @@ impl Daemon {
             |id: TenantId, gated: &Gated| !gated.ports.is_empty() && self.tenants[id].is_running();
         let present = || self.gates.tenants.iter().filter(|&(&id, gated)| is_present(id, gated));
         let is_shared = present().count() > 1;
-        let is_contended = is_shared && present().any(|(_, gated)| gated.timing.is_promised());
+        let is_promised = !self.settings.observe && present().any(|(_, gated)| gated.timing.is_promised());
         for (&id, gated) in &mut self.gates.tenants {
+            gated.park(is_promised && is_away(&self.tenants[id]), self.now);
+            if !self.tenants[id].is_running() {
+                gated.interrupt(self.now);
+            }
             gated.regime = match () {
+                () if gated.parking.holds() => Regime::Parked,
                 () if !is_present(id, gated) => Regime::Counted,
-                () if is_contended && !self.settings.observe => Regime::Scheduled,
+                () if is_shared && is_promised => Regime::Scheduled,
                 () if !gated.is_foreground() => Regime::Counted,
                 () if is_shared => Regime::Watched,
                 () => Regime::Alone,
             };
         }
     }
+}
+
+/// Whether the tenant is suspended, or on its way there or back with no lease left to finish.
+fn is_away(tenant: &Tenant) -> bool {
+    let is_going = tenant.is_releasing() || tenant.draining.is_some() && tenant.jobs.holders.is_empty();
+    let is_gone = tenant.record.frozen.is_some() && !tenant.is_resident();
+    tenant.record.eviction == Eviction::Suspend && !tenant.leaving && (is_going || is_gone)
 }

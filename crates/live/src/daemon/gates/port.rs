@@ -109,6 +109,12 @@ impl Port {
         }
     }
 
+    /// Whether it has work in flight.
+    pub fn is_working(&self) -> bool {
+        let reports = &self.page.reports;
+        reports.job.load(SeqCst) != 0 && reports.backlog.load(SeqCst) != 0
+    }
+
     /// When each job that has ended since the last call began, and how long it took.
     pub fn take_jobs(&mut self) -> impl Iterator<Item = (Nanos, Nanos)> {
         let epoch = self.epoch;

@@ -76,6 +76,11 @@ impl Turns {
         self.job
     }
 
+    /// For how long the scheduler takes the job to have been there.
+    pub fn age(&self, now: Nanos) -> Nanos {
+        self.job.map_or(Nanos::ZERO, |began| now - began.max(self.last_ended))
+    }
+
     /// Launched work must be due to end by then.
     pub fn until(&self) -> Nanos {
         self.flights.back().map_or(Nanos::ZERO, |flight| flight.end).max(self.standing)

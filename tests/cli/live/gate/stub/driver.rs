@@ -3,15 +3,19 @@
 //!
 //! Each launch adds a line to the file that STUB_LAUNCHES names: when it was called, starts and ends, in
 //! nanoseconds of `CLOCK_MONOTONIC`. What a real driver would refuse or crash on aborts the process.
+//!
+//! With STUB_HOLD, the process holds so many MiB of the card in ../../stub/driver.rs. Every call of every thread
+//! then blocks while the process is locked, as NVIDIA says that any may.
 #![allow(non_snake_case)]
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
 const NOT_READY: i32 = 600;
@@ -58,6 +62,28 @@ fn card() -> MutexGuard<'static, Card> {
     CARD.lock().unwrap()
 }
 
+/// The card's folder, and the name of this process's files there.
+static HOLDER: LazyLock<Option<(PathBuf, String)>> = LazyLock::new(|| {
+    let (mib, folder) = (std::env::var("STUB_HOLD").ok()?, PathBuf::from(std::env::var_os("STUB_CARD")?));
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    let name = format!("{}-{}", std::process::id(), stat.rsplit_once(')')?.1.split_whitespace().nth(19)?);
+    std::mem::forget(std::fs::File::open(folder.join("dev/nvidiactl")));
+    publish(&folder, "held", &name, mib);
+    Some((folder, name))
+});
+
+fn publish(folder: &Path, kind: &str, name: &str, text: String) {
+    let draft = folder.join(format!("draft-{kind}-{name}"));
+    let _ = std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, folder.join(kind).join(name)));
+}
+
+fn wait_while_locked() {
+    let Some((folder, name)) = &*HOLDER else { return };
+    while std::fs::read(folder.join("state").join(name)).is_ok_and(|state| state != b"0") {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
 fn key(stream: usize, per_thread: bool) -> (usize, usize) {
     match stream {
         0 if per_thread => (2, pthread_self()),
@@ -84,6 +110,9 @@ fn launch(micros: usize, stream: (usize, usize)) -> i32 {
     if let Some(path) = std::env::var_os("STUB_LAUNCHES") {
         let mut file = std::fs::File::options().append(true).create(true).open(path).unwrap();
         file.write_all(format!("{now} {start} {free}\n").as_bytes()).unwrap();
+    }
+    if let Some((folder, name)) = &*HOLDER {
+        publish(folder, "busy", name, streams.values().max().unwrap().to_string());
     }
     drop(card);
     // A real queue is finite too. Behind a kernel that never ends there is room for a few more.
@@ -121,6 +150,7 @@ macro_rules! functions {
     ($($name:ident($($argument:ident: $type:ty),*) $body:block)*) => {
         $(#[unsafe(no_mangle)] #[allow(unused_variables)] extern "C" fn $name($($argument: $type),*) -> i32 {
             CALLS.fetch_add(1, Relaxed);
+            wait_while_locked();
             $body
         })*
     };
