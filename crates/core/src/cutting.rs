@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Bytes, Cut, Demand, Kernel, PieceRun, SmCount, Workload};
+use crate::{Action, Bytes, Cut, Demand, Kernel, Nanos, PieceRun, Ratio, SmCount, Workload};
 
 /// A workload cut into numbered pieces.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ struct CutOp {
     parts: u32,
     blocks_per_part: u32,
     blocks: u32,
+    /// The least that a launch is expected to take.
+    least: Nanos,
 }
 
 impl CutOp {
@@ -41,6 +43,9 @@ pub struct Launch {
 }
 
 impl PieceMap {
+    /// A host that waits for grants cannot run ahead of the card far enough to hide a gap this long.
+    pub const LONG_GAP: Nanos = Nanos::millis(1);
+
     /// Cuts `workload` for a tenant that runs on `sms`. A block range is the fewest whole clusters
     /// that keep every SM busy, since a smaller one would end no sooner. No cluster spans GPCs, so only
     /// the backend knows how many of a size fit `across` those SMs, at one block to each.
@@ -59,7 +64,9 @@ impl PieceMap {
                 Action::Wave { .. } | Action::Copy { .. } => (1, 1),
             };
             let parts = blocks.div_ceil(blocks_per_part);
-            let cut_op = CutOp { first_piece, repeat: op.repeat, parts, blocks_per_part, blocks };
+            let exposed = cut != Cut::Never && op.host_gap >= Self::LONG_GAP;
+            let least = if exposed { op.host_gap } else { Nanos::ZERO };
+            let cut_op = CutOp { first_piece, repeat: op.repeat, parts, blocks_per_part, blocks, least };
             first_piece = cut_op.end();
             cut_op
         };
@@ -91,16 +98,31 @@ impl PieceMap {
     /// The scheduler's view of the job, given what one whole launch of each operation costs
     /// (a [`PieceRun`] whose `count` is ignored).
     pub fn pieces(&self, mut launch_cost: impl FnMut(usize) -> PieceRun) -> Vec<PieceRun> {
+        let launches =
+            |(index, op): (usize, &CutOp)| PieceRun { count: op.repeat.into(), ..launch_cost(index) };
+        let mut costs: Vec<_> = self.ops.iter().enumerate().map(launches).collect();
+        self.expose_gaps(&mut costs);
         let mut runs: Vec<PieceRun> = Vec::new();
-        for (index, op) in self.ops.iter().enumerate() {
-            let (cost, parts) = (launch_cost(index), u64::from(op.parts));
-            let run = PieceRun { count: u64::from(op.repeat) * parts, ..cost }.shared_among(parts);
+        for (op, cost) in self.ops.iter().zip(costs) {
+            let parts = u64::from(op.parts);
+            let run = PieceRun { count: cost.count * parts, ..cost }.shared_among(parts);
             match runs.last_mut() {
                 Some(last) if PieceRun { count: run.count, ..*last } == run => last.count += run.count,
                 _ => runs.push(run),
             }
         }
         if self.whole { vec![PieceRun::joined(&runs)] } else { runs }
+    }
+
+    /// Lengthens the launches whose long gaps would be hidden alone. The job's worth is then spread over
+    /// its time, since a floor could not be kept at the rate of pieces that are worth nothing.
+    fn expose_gaps(&self, costs: &mut [PieceRun]) {
+        let alone = PieceRun::joined(costs);
+        costs.iter_mut().zip(&self.ops).for_each(|(cost, op)| cost.estimate = cost.estimate.max(op.least));
+        let exposed = PieceRun::joined(costs).estimate;
+        if exposed > alone.estimate {
+            costs.iter_mut().for_each(|cost| cost.worth = cost.estimate * Ratio::of(alone.worth, exposed));
+        }
     }
 }
 
@@ -122,7 +144,7 @@ fn blocks_to_fill_an_sm(kernel: &Kernel) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Math, Nanos, Op};
+    use crate::{Math, Op};
 
     fn workload(kernels: &[(Kernel, u32)]) -> Workload {
         let op = |(kernel, repeat): &(Kernel, u32)| Op {

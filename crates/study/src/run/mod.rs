@@ -3,6 +3,7 @@
 mod script;
 mod setup;
 mod terms;
+mod waits;
 
 use cotenant_core::{
     Card, Config, Ending, Gpu, GpuError, Header, Observer, REVISION, Scheduler, Terms, VramConfig, drive,

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use cotenant_core::{Cut, Policy, Setup, Sms, TenantSetup};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
+use super::waits;
+
 /// Cards from sm80 on have six stream priorities.
 const HIGHEST_STREAM_PRIORITY: usize = 5;
 
@@ -28,7 +30,7 @@ pub fn setup(spec: &Spec) -> Setup {
         let next_process = processes.len() as u32;
         TenantSetup {
             name: tenant.name.clone(),
-            work: (*tenant.work).clone(),
+            work: if takes_turns(tenant) { waits::cut(spec, tenant) } else { (*tenant.work).clone() },
             // With nobody to take turns with, a job is launched as its program would launch it,
             // and its progress is seen kernel by kernel.
             cut: if takes_turns(tenant) { tenant.cut } else { Cut::Kernels },
