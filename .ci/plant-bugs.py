@@ -41,7 +41,7 @@ BUGS = [
         "self.lane.background.first(Nanos::MAX, self.gap(), |_| true)",
         "self.lane.background.first(Nanos::MAX, self.gap() + Nanos::millis(1), |_| true)"),
     Bug("Deadlines", "the latest deadline goes first", "scheduler/lane.rs",
-        "job.arrived + deadline", "Nanos::seconds(99) - job.arrived - deadline"),
+        "tenant.ranked_by(now)", "tenant.ranked_by(now).map(|time| Nanos::seconds(99) - time)"),
     Bug("Deadlines", "jobs are shed that no floor needs", "scheduler/slicing.rs",
         "outlook.is_over_ration(choice)", "choice.ground == Ground::Deadline && !outlook.lane.tenant(choice.slot).has_begun()"
         " && outlook.lane.latest_starts.due(Nanos::MAX).is_some() && now.0 % 16 == 0"),

@@ -54,6 +54,8 @@ fn terms(index: u64, tenants: u64) -> Terms {
             PieceRun::timed(180, Nanos::micros(200 + 100 * (index % 5)))
         }],
         open_ended: false,
+        joins: Nanos::ZERO,
+        leaves: None,
         lane: 0,
         sms: SmCount(132),
         vram: VramTerms::default(),

@@ -107,6 +107,12 @@ pub struct Terms {
     /// So it is for a live process, whose grants are spans of time.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub open_ended: bool,
+    /// The earliest that it will join, as far as is known.
+    #[serde(default, skip_serializing_if = "Nanos::is_zero")]
+    pub joins: Nanos,
+    /// When it will leave, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaves: Option<Nanos>,
     /// Tenants in one lane compete for the same SMs and take turns; lanes run side by side.
     pub lane: u32,
     /// The SMs that it runs on.

@@ -20,6 +20,8 @@ pub(crate) fn background(name: &str) -> Terms {
         queue: Queue::Fifo(2),
         pieces: vec![PieceRun { blocks: 7, ..PieceRun::timed(10, ms(1)) }],
         open_ended: false,
+        joins: Nanos::ZERO,
+        leaves: None,
         lane: 0,
         sms: SmCount(40),
         vram: VramTerms::default(),

@@ -88,8 +88,11 @@ pub fn tolerances(loads: &[Load], above: &[Stream]) -> Vec<Option<Nanos>> {
             break;
         }
         let level = Level { above: &above, peers: &peers, line };
+        let not_due = level.not_due(peers.iter().map(|&(_, deadline)| deadline).min().unwrap_or_default());
         for (&index, &(_, deadline)) in class.iter().zip(&peers) {
-            result[index] = level.least_slack_from(deadline);
+            let exact = above.len() + peers.len() <= EXACT_STREAMS;
+            result[index] =
+                if exact { level.least_slack_from(deadline) } else { line.slack_at(deadline, not_due) };
         }
         above.extend(peers.iter().map(|&(stream, _)| stream));
     }
@@ -106,15 +109,8 @@ struct Level<'a> {
 impl Level<'_> {
     /// The least slack at any deadline that falls `earliest` or later into a busy period.
     fn least_slack_from(&self, earliest: Nanos) -> Option<Nanos> {
-        if self.above.len() + self.peers.len() > EXACT_STREAMS {
-            return self.line.slack_at(earliest, Nanos::ZERO);
-        }
         let mut least = self.slack_at(earliest)?;
-        // The line counts all that can arrive, but what arrives within a deadline of the end is not yet due.
-        let not_due = |&(stream, deadline): &(Stream, Nanos)| {
-            (deadline.min(earliest) - stream.cost) * Ratio::of(stream.cost, stream.period)
-        };
-        let not_due: Nanos = self.peers.iter().map(not_due).sum();
+        let not_due = self.not_due(earliest);
         for &(stream, deadline) in self.peers {
             let first = if earliest < deadline { 0 } else { stream.followers(earliest - deadline) + 1 };
             for job in first..=first.saturating_add(EXACT_DEADLINES) {
@@ -127,6 +123,15 @@ impl Level<'_> {
             }
         }
         Some(least)
+    }
+
+    /// The line counts all that can arrive in a `span` or longer, but what arrives within a deadline of
+    /// the end is not yet due.
+    fn not_due(&self, span: Nanos) -> Nanos {
+        let part = |&(stream, deadline): &(Stream, Nanos)| {
+            (deadline.min(span) - stream.cost) * Ratio::of(stream.cost, stream.period)
+        };
+        self.peers.iter().map(part).sum()
     }
 
     fn slack_at(&self, span: Nanos) -> Option<Nanos> {

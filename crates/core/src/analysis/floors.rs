@@ -16,6 +16,9 @@ const SHORTEST_SLICE: Nanos = Nanos::micros(50);
 /// Progress counts when a slice ends, so slices are a small part of the shortest window.
 const SLICES_PER_WINDOW: u64 = 64;
 
+/// Completions closer together than this part of a floor's horizon count as one, which bounds its account.
+pub(crate) const MARKS_PER_HORIZON: u64 = 1024;
+
 /// What it takes to keep a lane's floors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Keeping {
@@ -60,8 +63,10 @@ pub struct LanePlan {
 /// The figures that one floor is steered by. Rates are time for each unit of worth.
 #[derive(Clone, Copy, Debug)]
 pub struct FloorPlan {
-    /// The worth that every window needs.
+    /// The worth that every window is planned to have.
     pub quota: Nanos,
+    /// The worth that meets a window. Where pieces are uneven the quota is one more, as the last must be whole.
+    pub enough: Nanos,
     /// The steady rate at which it goes before other background.
     pub pace: Ratio,
     /// How far ahead of that pace it may get; more is not saved up.

@@ -63,6 +63,8 @@ pub(super) struct FloorLoad {
     pub window: Nanos,
     /// The worth owed in each window, in whole pieces.
     pub quota: Nanos,
+    /// The part of that which only allows for the last of its uneven pieces.
+    pub padding: Nanos,
     pub piece_worth: Nanos,
     /// Card time for each unit of worth, over any stretch of the job and over a whole quota.
     pub steepest: Ratio,
@@ -100,6 +102,11 @@ impl Load {
         }
     }
 
+    /// The same load with no floor.
+    pub fn without_floor(self) -> Self {
+        Self { floor: None, ..self }
+    }
+
     /// Whether it has a floor.
     pub fn has_floor(&self) -> bool {
         self.floor.is_some()
@@ -128,6 +135,7 @@ impl FloorLoad {
         let steepest = Ratio((shape.steepest * factor).max(Ratio::ONE).0.saturating_add(between_jobs));
         let mean = Ratio::of((shape.job * factor).max(shape.worth) + handover, shape.worth);
         let overall = steepest.min(mean * Ratio::of(quota + shape.worth * size, quota));
-        Self { window, quota, piece_worth, steepest, overall }
+        let padding = if equal_pieces { Nanos::ZERO } else { piece_worth };
+        Self { window, quota, padding, piece_worth, steepest, overall }
     }
 }

@@ -10,5 +10,6 @@ mod planner;
 mod supply;
 
 pub use demand::{Stream, tolerances};
+pub(crate) use floors::MARKS_PER_HORIZON;
 pub use floors::{FloorPlan, Keeping, LanePlan, Service};
 pub use load::{Load, Shape};

@@ -105,6 +105,7 @@ impl<'a> Planner<'a> {
             let overshoot = others_longest + longest.max(plan.short) * 2 + plan.long + plan.stint;
             plan.floors[admitted.index] = Some(FloorPlan {
                 quota: floor.quota,
+                enough: (floor.quota - floor.padding).max(Nanos(1)),
                 pace,
                 rest: rest + (helping * pace - helping * stretch),
                 by_slack,

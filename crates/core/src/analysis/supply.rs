@@ -2,7 +2,7 @@
 
 use super::demand::Line;
 use super::planner::{Admitted, Planner};
-use super::{LanePlan, Service, Stream};
+use super::{LanePlan, MARKS_PER_HORIZON, Service, Stream};
 use crate::{Nanos, Ratio};
 
 /// The time that floors can count on: in any span, `share * (span - drought)`.
@@ -11,6 +11,8 @@ pub(super) struct Supply {
     pub drought: Nanos,
     /// How long other background can keep a floor waiting.
     blocking: Nanos,
+    /// The longest slice. An account that is coarser than that can be so much behind.
+    slice: Nanos,
     pub floors_total: Ratio,
     pub taken: Vec<Stream>,
 }
@@ -33,6 +35,7 @@ impl Supply {
             share: line.left(),
             drought: line.burst / line.left(),
             blocking: floorless + if floors.len() > 1 { rivals } else { Nanos::ZERO },
+            slice: plan.long,
             floors_total: Ratio(floors.iter().map(|floor| floor.share.0).sum()),
             taken,
         }
@@ -43,7 +46,8 @@ impl Supply {
         // Among several floors, a latest start comes early by the others' turns within one piece.
         let early =
             floor.longest * Ratio::of(Nanos(self.floors_total.0), Nanos(floor.share.0)) - floor.longest;
-        floor.horizon - self.drought - self.blocking / self.share - early
+        let unseen = floor.horizon / MARKS_PER_HORIZON - self.slice;
+        floor.horizon - self.drought - self.blocking / self.share - early - unseen
     }
 
     fn needed(&self, floors: &[Admitted]) -> Ratio {

@@ -1,19 +1,19 @@
 //! The tenants that share a set of SMs, the grants in flight among them, and the indexes that keep
 //! a decision logarithmic in their number.
 
+mod planning;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use super::tenant::Tenant;
 use super::tournament::Tournament;
-use crate::analysis::{Keeping, LanePlan, Load, tolerances};
+use crate::analysis::{Keeping, LanePlan};
 use crate::governor::Access;
 use crate::{Command, Config, Grant, GrantId, Ground, JobId, Nanos, Policy, Ratio};
 
 /// Background tenants of one priority change places after this much card time, or this many handovers.
 const TURN: Nanos = Nanos::millis(8);
 const HANDOVERS_PER_TURN: u64 = 200;
-/// Learned run times lead to a new plan at most this often.
-const REPLAN_PAUSE: Nanos = Nanos::millis(50);
 /// How far off the host's view of a grant's end is taken to be.
 const SIGHTING_ERROR: Nanos = Nanos::micros(3);
 
@@ -31,6 +31,14 @@ pub(super) struct Flight {
     alone: bool,
 }
 
+/// The tenant whose floor earned it the last grant, and the time that it has had in a row.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stint {
+    pub slot: usize,
+    pub had: Nanos,
+    pub forced: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Lane {
     pub config: Config,
@@ -44,8 +52,7 @@ pub(super) struct Lane {
     pub last_forced: Nanos,
     /// When a top priority that does not fit beside the floors last lost a job to them.
     pub top_shed: Option<Nanos>,
-    /// The tenant whose floor earned it the last grant, and the time that it has had in a row.
-    pub stint: Option<(usize, Nanos)>,
+    pub stint: Option<Stint>,
     /// Tenants with a job that they may run: by priority and deadline, and by priority and turn.
     pub foreground: Tournament,
     pub background: Tournament,
@@ -144,7 +151,7 @@ impl Lane {
     pub fn remove(&mut self, slot: usize, now: Nanos) {
         self.void_grants(slot, now);
         self.timers.remove(slot);
-        self.stint.take_if(|&mut (holder, _)| holder == slot);
+        self.stint.take_if(|stint| stint.slot == slot);
         self.launchable.retain(|&other| other != slot);
         self.standings.retain(|&(other, _)| other != slot);
         self.seats[slot] = None;
@@ -206,9 +213,9 @@ impl Lane {
             alone,
         });
         self.busy_until = start + span;
-        let had = self.stint.filter(|&(holder, _)| holder == slot).map_or(Nanos::ZERO, |(_, had)| had);
-        self.stint =
-            matches!(ground, Ground::Pace | Ground::Slack | Ground::Floor).then_some((slot, had + span));
+        let had = span + self.stint.filter(|stint| stint.slot == slot).map_or(Nanos::ZERO, |stint| stint.had);
+        let for_floor = matches!(ground, Ground::Pace | Ground::Slack | Ground::Floor);
+        self.stint = for_floor.then_some(Stint { slot, had, forced: ground == Ground::Floor });
         self.index(slot, now);
         Some(grant)
     }
@@ -257,10 +264,6 @@ impl Lane {
         self.project(now);
     }
 
-    pub fn replan_soon(&mut self) {
-        self.replan_at = self.replan_at.min(self.planned_at + REPLAN_PAUSE);
-    }
-
     fn project(&mut self, now: Nanos) {
         if self.config.policy == Policy::Sliced {
             self.busy_until = now + self.flights.iter().map(|flight| flight.span).sum();
@@ -283,9 +286,10 @@ impl Lane {
         }
         let rank = i32::MAX.abs_diff(tenant.terms.priority);
         let need = tenant.next_piece().unwrap_or_default();
-        if let Some(deadline) = tenant.terms.deadline {
-            match tenant.current() {
-                Some(job) => self.foreground.set(slot, rank, job.arrived + deadline, Nanos::ZERO),
+        if tenant.is_foreground() {
+            tenant.ranked_at = now;
+            match tenant.ranked_by(now) {
+                Some(time) => self.foreground.set(slot, rank, time, Nanos::ZERO),
                 None => self.foreground.remove(slot),
             }
             self.expected.set_time(slot, tenant.needs_card().map_or(Nanos::MAX, |(at, _)| at));
@@ -299,6 +303,10 @@ impl Lane {
         match tenant.current() {
             Some(_) => self.background.set(slot, rank, tenant.served / turn.0, need),
             None => self.background.remove(slot),
+        }
+        if tenant.planned_busy == Some(!tenant.has_jobs()) {
+            tenant.planned_busy = None;
+            self.replan_at = now;
         }
         tenant.keep_ledger(now);
         match tenant.ledger.as_ref().filter(|_| tenant.current().is_some()) {
@@ -327,50 +335,5 @@ impl Lane {
                 self.forced_turns.remove(slot);
             }
         }
-    }
-
-    /// Makes a new plan if tenants or run times have changed.
-    pub fn replan(&mut self, now: Nanos) {
-        if now < self.replan_at {
-            return;
-        }
-        (self.replan_at, self.planned_at) = (Nanos::MAX, now);
-        // Floors plan for tenants that have yet to join, since a window can span their joining.
-        let (slots, loads) = self.loads(|access| !matches!(access, Access::Absent | Access::Closed));
-        self.plan = LanePlan::new(&loads, &self.config);
-        for (index, slot) in slots.into_iter().enumerate() {
-            let floor = self.plan.floors[index];
-            self.update(slot, now, |tenant| {
-                (tenant.floor, tenant.planned_factor) = (floor, tenant.estimator.factor());
-                if let (Some(ledger), Some(plan)) = (&mut tenant.ledger, floor) {
-                    ledger.follow(plan);
-                }
-            });
-        }
-        self.rank_tolerances();
-    }
-
-    fn rank_tolerances(&mut self) {
-        let (slots, loads) =
-            self.loads(|access| !matches!(access, Access::Future | Access::Absent | Access::Closed));
-        let mut ranked: Vec<_> = slots.into_iter().zip(tolerances(&loads, &[])).zip(&loads).collect();
-        ranked.sort_by_key(|(_, load)| std::cmp::Reverse(load.priority));
-        let mut above = Nanos::MAX;
-        for class in ranked.chunk_by(|a, b| a.1.priority == b.1.priority) {
-            let harmless = above;
-            for &((slot, tolerance), load) in class.iter().filter(|(_, load)| load.deadline.is_some()) {
-                let tenant = self.tenant_mut(slot);
-                (tenant.tolerance, tenant.harmless) = (tolerance.unwrap_or_default(), harmless);
-                above = above.min(if load.periodic { tenant.tolerance } else { Nanos::MAX });
-            }
-        }
-    }
-
-    fn loads(&self, counts: impl Fn(Access) -> bool) -> (Vec<usize>, Vec<Load>) {
-        let seated = self.seats.iter().enumerate().filter_map(|(slot, seat)| Some((slot, seat.as_ref()?)));
-        seated
-            .filter(|(_, tenant)| counts(tenant.access))
-            .map(|(slot, it)| (slot, Load::new(&it.terms, &it.shape, it.estimator.factor(), &self.config)))
-            .unzip()
     }
 }

@@ -4,10 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::Nanos;
-use crate::analysis::{FloorPlan, Service};
-
-/// Completions closer together than this part of the horizon share one mark, which bounds the marks.
-const MARKS_PER_HORIZON: u64 = 1024;
+use crate::analysis::{FloorPlan, MARKS_PER_HORIZON, Service};
 
 /// A window that starts at `at`, when `done` had been completed, needs a further quota before it ends.
 #[derive(Clone, Copy, Debug)]
@@ -177,7 +174,7 @@ impl Ledger {
 
     fn close_met_windows(&mut self) {
         let sure = if self.is_unsure { self.done } else { self.done + self.in_flight };
-        let met = |mark: &Mark| mark.done + self.plan.quota <= sure;
+        let met = |mark: &Mark| mark.done + self.plan.enough <= sure;
         for marks in [&mut self.marks, &mut self.by_slack, &mut self.by_force] {
             while marks.front().is_some_and(met) {
                 marks.pop_front();

@@ -6,11 +6,11 @@
 mod shedding;
 
 use super::GrantIds;
-use super::lane::Lane;
+use super::lane::{Lane, Stint};
 use super::tenant::Tenant;
 use super::tournament::Tournament;
 use crate::governor::Access;
-use crate::{Command, DropCause, Ground, Nanos, Rhythm};
+use crate::{Command, DropCause, Ground, Nanos, Ratio, Rhythm};
 
 /// The running slice and the next.
 const IN_FLIGHT: u32 = 2;
@@ -29,6 +29,12 @@ pub(super) fn dispatch(lane: &mut Lane, now: Nanos, ids: &mut GrantIds, out: &mu
     loop {
         let outlook = Outlook { lane, now, start: lane.start(now), expected: lane.expected.time() };
         let Some(choice) = outlook.choose() else { return outlook.next_change() };
+        let tenant = lane.tenant(choice.slot);
+        if tenant.due().is_some_and(|due| (tenant.ranked_at..now).contains(&due)) {
+            // It has become late since it was ranked.
+            lane.update(choice.slot, now, |_| ());
+            continue;
+        }
         if outlook.must_shed(choice) || outlook.is_over_ration(choice) {
             lane.update(choice.slot, now, |tenant| tenant.end_job(Some(DropCause::Shed), now, out));
             if Some(lane.tenant(choice.slot).terms.priority) == lane.plan.overloaded_top {
@@ -71,7 +77,7 @@ impl Outlook<'_> {
             return self.forced();
         }
         if let Some(slot) =
-            self.lane.foreground.first(Nanos::MAX, Nanos::MAX, |slot| self.spares_higher(slot))
+            self.lane.foreground.first(Nanos::MAX, Nanos::MAX, |slot| self.spares_more_urgent(slot))
         {
             if let Some(choice) = self.floor_ahead_of(slot) {
                 return Some(choice);
@@ -91,19 +97,21 @@ impl Outlook<'_> {
         let turns = &self.lane.forced_turns;
         let next =
             || Some((turns.first(Nanos::MAX, self.start.max(turns.least_need()), |_| true)?, Nanos::MAX));
-        let (slot, left) = self.stint().or_else(next)?;
+        let (slot, left) = self.stint(true).or_else(next)?;
         Some(Choice { slot, ground: Ground::Floor, budget: self.lane.plan.short.min(left) })
     }
 
     /// The floor that has just had the lane, if its stint is not over, and what is left of that.
-    fn stint(&self) -> Option<(usize, Nanos)> {
-        let (slot, had) = self.lane.stint.filter(|&(_, had)| had < self.lane.plan.stint)?;
+    /// Only a stint that had the card by force goes on `by_force`.
+    fn stint(&self, by_force: bool) -> Option<(usize, Nanos)> {
+        let goes_on = |stint: &Stint| stint.had < self.lane.plan.stint && (stint.forced || !by_force);
+        let Stint { slot, had, .. } = self.lane.stint.filter(goes_on)?;
         let tenant = self.lane.tenant(slot);
         (tenant.ledger.is_some() && tenant.current().is_some()).then(|| (slot, self.lane.plan.stint - had))
     }
 
     fn rest_of_stint(&self) -> Option<Choice> {
-        let (slot, left) = self.stint().filter(|&(slot, _)| self.piece(slot) <= self.gap())?;
+        let (slot, left) = self.stint(false).filter(|&(slot, _)| self.piece(slot) <= self.gap())?;
         Some(Choice { slot, ground: Ground::Pace, budget: self.background_slice(slot).min(left) })
     }
 
@@ -115,8 +123,7 @@ impl Outlook<'_> {
         let room = if Some(tenant.terms.priority) <= plan.crowded_out {
             self.gap().max(self.reach())
         } else if tenant.terms.rhythm == Rhythm::Backlogged {
-            let due = tenant.current()?.arrived + tenant.terms.deadline?;
-            (due - self.start - tenant.remaining() - plan.short).min(self.gap())
+            (tenant.due()? - self.start - tenant.remaining() - plan.short).min(self.gap())
         } else {
             return self.floor_before_lower(waiting);
         };
@@ -182,15 +189,27 @@ impl Outlook<'_> {
         })
     }
 
-    /// Whether a foreground tenant's next piece leaves every higher periodic priority its deadline.
-    fn spares_higher(&self, slot: usize) -> bool {
+    /// Whether a foreground tenant's next piece leaves every more urgent periodic tenant its deadline.
+    fn spares_more_urgent(&self, slot: usize) -> bool {
         let (tenant, end) = (self.lane.tenant(slot), self.start + self.piece(slot));
         let hurts = |other: &Tenant| {
-            other.terms.priority > tenant.terms.priority
+            (other.terms.priority > tenant.terms.priority || self.can_wait_for(slot, other))
                 && !matches!(other.access, Access::Future)
                 && other.needs_card().is_some_and(|(at, _)| end > at.max(self.now) + other.tolerance)
         };
         end <= self.expected.max(self.now) + tenant.harmless || !self.lane.tenants().any(hurts)
+    }
+
+    /// Whether a piece would fit after the next job of a tenant of its own priority, with time left for its deadline.
+    fn can_wait_for(&self, slot: usize, other: &Tenant) -> bool {
+        let tenant = self.lane.tenant(slot);
+        let Rhythm::Periodic { period, jitter, .. } = other.terms.rhythm else { return false };
+        let gap =
+            period - jitter - other.expected(other.shape.job, Ratio::ONE) - self.lane.config.handover * 2;
+        other.terms.priority == tenant.terms.priority
+            && other.terms.deadline < tenant.terms.deadline
+            && self.piece(slot) <= gap + other.tolerance
+            && tenant.due().is_some_and(|due| self.start + (period + tenant.remaining()) * 2 <= due)
     }
 
     /// When the choice may be granted: now, at a time, or (`Nanos::MAX`) after something in flight ends.

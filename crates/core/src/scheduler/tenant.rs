@@ -36,12 +36,16 @@ pub(super) struct Tenant {
     pub served: Nanos,
     /// The factor that the lane's plan was made with.
     pub planned_factor: Ratio,
+    /// Whether it had jobs then, if the plan depends on that.
+    pub planned_busy: Option<bool>,
     /// How far past one of its arrivals a less urgent piece may run.
     pub tolerance: Nanos,
-    /// The longest piece of its own that no higher priority can be hurt by.
+    /// The longest piece of its own that no more urgent tenant can be hurt by.
     pub harmless: Nanos,
     /// Whether the lane counts it as able to need the card unannounced.
     pub counted_sudden: bool,
+    /// When the lane last ranked it.
+    pub ranked_at: Nanos,
     /// Grants in flight, all of them for the first job unless that was abandoned.
     pub in_flight: u32,
     pub forecast: Option<Forecast>,
@@ -69,6 +73,7 @@ impl Tenant {
             shape: Shape::of(&terms.pieces),
             access: Access::Future,
             planned_factor: estimator.factor(),
+            planned_busy: None,
             estimator,
             floor: None,
             ledger: None,
@@ -76,6 +81,7 @@ impl Tenant {
             tolerance: Nanos::ZERO,
             harmless: Nanos::MAX,
             counted_sudden: false,
+            ranked_at: Nanos::ZERO,
             in_flight: 0,
             forecast: Forecast::new(&terms).filter(|_| terms.deadline.is_some()),
             pieces: Pieces::new(&terms.pieces),
@@ -95,6 +101,10 @@ impl Tenant {
 
     pub fn is_foreground(&self) -> bool {
         self.terms.deadline.is_some()
+    }
+
+    pub fn has_jobs(&self) -> bool {
+        !self.jobs.is_empty()
     }
 
     /// Whether it has never run, so that its estimates could be far off.
@@ -121,6 +131,18 @@ impl Tenant {
             _ => false,
         };
         self.jobs.front().filter(|_| may_run && self.paused_until.is_none())
+    }
+
+    /// The deadline of its current job.
+    pub fn due(&self) -> Option<Nanos> {
+        Some(self.current()?.arrived + self.terms.deadline?)
+    }
+
+    /// The time by which its current job is ranked. For a late one that is when the tenant could have
+    /// caught up, or one tenant's backlog would make all of its priority late.
+    pub fn ranked_by(&self, now: Nanos) -> Option<Nanos> {
+        let waiting = || self.expected(self.shape.job, Ratio::ONE) * (self.jobs.len() as u64 - 1);
+        self.due().map(|due| if due < now { now + self.remaining() + waiting() } else { due })
     }
 
     /// Whether it is draining or leaving and has nothing more to finish.
@@ -232,7 +254,7 @@ impl Tenant {
     /// Opens the floor's ledger when work starts to wait, and closes it when none does.
     pub fn keep_ledger(&mut self, now: Nanos) {
         let resident = matches!(self.access, Access::Resident | Access::Draining | Access::Leaving);
-        match self.floor.filter(|_| resident && !self.jobs.is_empty()) {
+        match self.floor.filter(|_| resident && self.has_jobs()) {
             Some(plan) if self.ledger.is_none() => {
                 self.ledger = Some(Ledger::open(plan, self.terms.open_ended, now));
             }

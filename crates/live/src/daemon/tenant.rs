@@ -154,6 +154,8 @@ impl Tenant {
             // A lease is one piece, of which nothing is known.
             pieces: vec![PieceRun::timed(1, Nanos::micros(1))],
             open_ended: false,
+            joins: Nanos::ZERO,
+            leaves: None,
             lane: 0,
             sms: SmCount::ZERO,
             vram: self.vram_terms(),

@@ -157,7 +157,11 @@ fn check_order(books: &Books, grant: &Grant, charges: &mut Charges) {
     for (other, job) in waiting(foreground.chain(background)).filter(|(other, _)| other.id != tenant.id) {
         let name = &other.terms.name;
         if other.is_foreground() && tenant.is_foreground() {
-            let fair = urgency(other, job) <= urgency(tenant, granted) || may_hold(books, lane, other, job);
+            // A job that is already late has no claim on those of its own priority.
+            let ((priority, Reverse(due)), own) = (urgency(other, job), urgency(tenant, granted));
+            let fair = (priority, Reverse(due)) <= own
+                || priority == own.0 && due < books.now
+                || may_hold(books, lane, other, job);
             require!(charges, Deadlines, tenant, fair, "ran ahead of a more urgent job of {name}");
         } else if other.is_foreground() {
             require!(
@@ -184,7 +188,7 @@ fn check_idleness(books: &Books, lane: &Lane, charges: &mut Charges) {
     if let Some((tenant, job)) =
         waiting(books.of(&lane.foreground)).max_by_key(|(tenant, job)| urgency(tenant, job))
     {
-        let held = crosses_a_higher_priority(books, lane, tenant, job);
+        let held = crosses_a_more_urgent_tenant(books, lane, tenant, job);
         require!(charges, Liveness, tenant, held, "has job {} waiting on an idle card", job.id.0);
         return;
     }
@@ -235,9 +239,10 @@ fn surely_fits(books: &Books, lane: &Lane, tenant: &Tenant, job: &Job) -> bool {
     !arrival_before(books, lane, cautious_end(books, lane, tenant, job), |_| true)
 }
 
-fn crosses_a_higher_priority(books: &Books, lane: &Lane, tenant: &Tenant, job: &Job) -> bool {
+fn crosses_a_more_urgent_tenant(books: &Books, lane: &Lane, tenant: &Tenant, job: &Job) -> bool {
     arrival_before(books, lane, cautious_end(books, lane, tenant, job), |it| {
-        it.terms.priority > tenant.terms.priority
+        (it.terms.priority, Reverse(it.terms.deadline))
+            > (tenant.terms.priority, Reverse(tenant.terms.deadline))
     })
 }
 
@@ -250,5 +255,5 @@ fn has_floor_at_stake(books: &Books, lane: &Lane, tenant: &Tenant) -> bool {
 
 /// Whether the scheduler has a reason to hold a foreground job back.
 fn may_hold(books: &Books, lane: &Lane, tenant: &Tenant, job: &Job) -> bool {
-    crosses_a_higher_priority(books, lane, tenant, job) || has_floor_at_stake(books, lane, tenant)
+    crosses_a_more_urgent_tenant(books, lane, tenant, job) || has_floor_at_stake(books, lane, tenant)
 }

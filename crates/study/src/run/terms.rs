@@ -19,6 +19,8 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, seats: Vec<Seat>) -> Vec<
             .map(|run| PieceRun { estimate: run.estimate * tenant.estimate_factor, ..run })
             .collect(),
         open_ended: false,
+        joins: tenant.joins,
+        leaves: tenant.leaves,
         lane: if one_lane || tenant.sms == Sms::Rest { 0 } else { index as u32 + 1 },
         sms: seat.sms,
         vram: tenant.vram.clone(),

@@ -243,7 +243,12 @@ impl Draw {
 
     fn tenant(&mut self, profile: &Profile, arrivals: Arrivals, solo: Nanos) -> TenantSpec {
         let counted = self.chance(0.25);
-        let ops = if counted { self.kernels(profile, solo) } else { vec![self.waves(solo)] };
+        let parts = self.pick(&[1, 1, 1, 2]);
+        let ops = if counted {
+            self.kernels(profile, solo)
+        } else {
+            (0..parts).map(|_| self.waves(solo / parts)).collect()
+        };
         let mut tenant = TenantSpec::new("", arrivals, Arc::new(Workload { ops, traced_on: None }));
         tenant.cut = match self.0.random_range(0..12) {
             0 => Cut::Never,

@@ -5,6 +5,7 @@
 //! `COTENANT_WHY=1` lists why `check` rejected the scenarios that then ran clean.
 
 mod checks;
+mod floors;
 mod generate;
 mod memory;
 mod shrink;

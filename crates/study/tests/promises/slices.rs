@@ -5,7 +5,7 @@ use cotenant_report::{Cause, TenantResults};
 
 use crate::{run, scenario, simulate};
 
-const RUN: &str = r#"duration: "6s""#;
+pub const RUN: &str = r#"duration: "6s""#;
 pub const DETECTOR: &str = r#"name: "detector", priority: 10, arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "13ms", pieces: 100)"#;
 
 /// A backlogged tenant whose pieces take `piece_ms`.
@@ -20,11 +20,11 @@ pub fn floor(percent: u32) -> String {
     format!("minimum_background_progress_pct: {percent}")
 }
 
-fn p99(tenant: &TenantResults) -> f64 {
+pub fn p99(tenant: &TenantResults) -> f64 {
     tenant.latency_ms.p99.unwrap()
 }
 
-fn progress(tenant: &TenantResults) -> f64 {
+pub fn progress(tenant: &TenantResults) -> f64 {
     tenant.progress_pct.unwrap()
 }
 
@@ -207,47 +207,42 @@ fn background_goes_by_priority_above_the_floors_and_equals_share() {
 }
 
 #[test]
-fn a_floor_takes_little_more_than_its_share_from_a_higher_priority() {
-    for percent in [2, 10, 50] {
-        let (low, high) = (background("low", 0.5, &floor(percent)), background("high", 1.0, "priority: 5"));
-        let tenants = run(RUN, &[&low, &high]).tenants;
-        assert_eq!(tenants[0].floor_held, Some(true));
-        assert!(progress(&tenants[0]) < f64::from(percent) * 1.1 + 1.0, "{tenants:?}");
-    }
-}
-
-#[test]
-fn floors_that_nearly_fill_the_card_all_hold() {
-    let tenants = run(RUN, &[&background("a", 0.5, &floor(50)), &background("b", 0.5, &floor(45))]).tenants;
-    assert!(tenants.iter().all(|it| it.floor_held == Some(true)), "{tenants:?}");
-}
-
-#[test]
-fn a_floor_that_does_not_fit_gets_all_that_a_higher_one_leaves() {
-    let first = background("first", 0.5, &format!("priority: 1, {}", floor(50)));
-    let tenants = run(RUN, &[&first, &background("second", 0.5, &floor(70))]).tenants;
-    assert_eq!(tenants[0].floor_held, Some(true));
-    assert!(progress(&tenants[1]) > 46.0, "{tenants:?}");
-}
-
-#[test]
-fn floors_in_other_processes_take_turns_long_enough_to_pay_for_the_switch() {
-    for (first, second) in [(floor(20), floor(20)), (floor(40), String::new())] {
-        let detector = format!(r#"{DETECTOR}, process: "a""#);
-        let first = background("first", 0.5, &format!(r#"process: "b", {first}"#));
-        let second = background("second", 0.5, &format!(r#"process: "c", {second}"#));
-        let results = run(RUN, &[&detector, &first, &second]);
-        assert_eq!((results.deadline_misses(), results.tenants[1].floor_held), (0, Some(true)), "{results}");
-        assert!(results.tenants.iter().map(progress).sum::<f64>() > 93.0, "{results}");
-    }
-}
-
-#[test]
 fn a_tenant_that_only_holds_memory_leaves_partitions_side_by_side() {
     let half = |name: &str, sms: &str| format!("{}, sms: {sms}", DETECTOR.replace("detector", name));
     let holder = r#"name: "holder", vram: "1GiB", arrivals: At([]), work: Timed(solo: "1ms")"#;
     let results = run(RUN, &[&half("left", "Count(20)"), &half("right", "Rest"), holder]);
     assert_eq!(results.deadline_misses(), 0, "{results}");
+}
+
+#[test]
+fn a_long_piece_of_equal_priority_waits_for_the_gap_that_it_fits() {
+    let long =
+        r#"name: "long", priority: 10, arrivals: Every("250ms"), deadline: "1s", work: Timed(solo: "36ms")"#;
+    let results = run(RUN, &[DETECTOR, long]);
+    assert_eq!((results.deadline_misses(), results.tenants[1].completed), (0, 24), "{results}");
+}
+
+#[test]
+fn a_backlog_of_late_jobs_does_not_make_its_equals_late() {
+    let late = format!(r#"{}, joins: "1s", load_time: "1s""#, DETECTOR.replace("detector", "late"));
+    let tenants = run(RUN, &[DETECTOR, &late]).tenants;
+    assert!(tenants[0].deadline_misses <= 2, "{tenants:?}");
+    assert!(tenants[1].completed + 1 >= tenants[1].arrived, "it catches up: {tenants:?}");
+}
+
+#[test]
+fn long_copies_and_host_gaps_of_a_background_cost_no_frame() {
+    let (kernels, pause) = (r#"Timed(solo: "20ms", pieces: 40)"#, r#"Timed(solo: "1ms", host_gap: "30ms")"#);
+    for work in [
+        format!(r#"CopyToDevice("1GiB"), {kernels}"#),
+        format!("{pause}, {kernels}"),
+        format!("{kernels}, {pause}"),
+    ] {
+        let loader =
+            format!(r#"name: "loader", arrivals: Backlogged, work: Kernels([{work}]), {}"#, floor(20));
+        let tenants = run(RUN, &[DETECTOR, &loader]).tenants;
+        assert!(p99(&tenants[0]) < 13.1 && progress(&tenants[1]) > 33.0, "{work}: {tenants:?}");
+    }
 }
 
 #[test]

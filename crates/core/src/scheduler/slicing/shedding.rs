@@ -14,7 +14,8 @@ impl Outlook<'_> {
         let forced =
             self.pressing_ledger(undisturbed).map_or(Nanos::ZERO, |it| it.forced_before(undisturbed));
         let held_up = job.arrived < self.lane.last_forced && self.lane.flights.is_empty();
-        if !held_up && (forced.is_zero() || tenant.in_flight > 0) {
+        let threatened = !forced.is_zero() && tenant.in_flight == 0 && self.now <= job.arrived + deadline;
+        if !held_up && !threatened {
             return false;
         }
         let end = undisturbed + forced;

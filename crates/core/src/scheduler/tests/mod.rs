@@ -32,6 +32,8 @@ fn terms(name: &str, bytes: Bytes) -> Terms {
         queue: Queue::default(),
         pieces: vec![PieceRun::timed(10, Nanos::micros(100))],
         open_ended: false,
+        joins: Nanos::ZERO,
+        leaves: None,
         lane: 0,
         sms: SmCount(40),
         vram: VramTerms { bytes, ..VramTerms::default() },

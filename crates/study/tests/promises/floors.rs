@@ -1,0 +1,85 @@
+//! Floors among other background, one case at a time.
+
+use crate::run;
+use crate::slices::{DETECTOR, RUN, background, floor, p99, progress};
+
+#[test]
+fn a_floor_takes_little_more_than_its_share_from_a_higher_priority() {
+    for percent in [2, 10, 50] {
+        let (low, high) = (background("low", 0.5, &floor(percent)), background("high", 1.0, "priority: 5"));
+        let tenants = run(RUN, &[&low, &high]).tenants;
+        assert_eq!(tenants[0].floor_held, Some(true));
+        assert!(progress(&tenants[0]) < f64::from(percent) * 1.1 + 1.0, "{tenants:?}");
+    }
+}
+
+#[test]
+fn floors_that_nearly_fill_the_card_all_hold() {
+    let tenants = run(RUN, &[&background("a", 0.5, &floor(50)), &background("b", 0.5, &floor(45))]).tenants;
+    assert!(tenants.iter().all(|it| it.floor_held == Some(true)), "{tenants:?}");
+}
+
+#[test]
+fn a_floor_that_does_not_fit_gets_all_that_a_higher_one_leaves() {
+    let first = background("first", 0.5, &format!("priority: 1, {}", floor(50)));
+    let tenants = run(RUN, &[&first, &background("second", 0.5, &floor(70))]).tenants;
+    assert_eq!(tenants[0].floor_held, Some(true));
+    assert!(progress(&tenants[1]) > 46.0, "{tenants:?}");
+}
+
+#[test]
+fn floors_in_other_processes_take_turns_long_enough_to_pay_for_the_switch() {
+    for (first, second) in [(floor(20), floor(20)), (floor(40), String::new())] {
+        let detector = format!(r#"{DETECTOR}, process: "a""#);
+        let first = background("first", 0.5, &format!(r#"process: "b", {first}"#));
+        let second = background("second", 0.5, &format!(r#"process: "c", {second}"#));
+        let results = run(RUN, &[&detector, &first, &second]);
+        assert_eq!((results.deadline_misses(), results.tenants[1].floor_held), (0, Some(true)), "{results}");
+        assert!(results.tenants.iter().map(progress).sum::<f64>() > 93.0, "{results}");
+    }
+}
+
+#[test]
+fn floors_that_never_meet_cost_no_frame() {
+    for joins in ["3s", "4s"] {
+        let first = background("first", 0.5, &format!(r#"leaves: "2.9s", {}"#, floor(55)));
+        let second = background("second", 0.5, &format!(r#"joins: "{joins}", {}"#, floor(55)));
+        let results = run(RUN, &[DETECTOR, &first, &second]);
+        assert_eq!(results.deadline_misses(), 0, "{results}");
+        assert!(results.tenants[1..].iter().all(|it| it.floor_held == Some(true)), "{results}");
+    }
+}
+
+#[test]
+fn a_floor_with_no_work_costs_no_frame_even_if_floors_exceed_the_card() {
+    let rare = background("rare", 0.5, &floor(55)).replace("Backlogged", r#"At(["7s"])"#);
+    let results = run(RUN, &[DETECTOR, &rare, &background("vlm", 0.5, &floor(50))]);
+    assert_eq!((results.deadline_misses(), results.tenants[2].floor_held), (0, Some(true)), "{results}");
+}
+
+#[test]
+fn uneven_pieces_that_need_slack_are_never_forced_into_a_frame() {
+    let work = r#"Kernels([Timed(solo: "24ms"), Timed(solo: "10ms")])"#;
+    let results =
+        run(RUN, &[DETECTOR, &format!(r#"name: "b", arrivals: Backlogged, work: {work}, {}"#, floor(10))]);
+    assert_eq!((results.deadline_misses(), results.tenants[1].floor_held), (0, Some(true)), "{results}");
+}
+
+#[test]
+fn a_long_window_is_kept_in_the_gaps() {
+    let low = background("low", 2.0, &format!(r#"progress_window: "60s", {}"#, floor(20)));
+    let tenants =
+        run(r#"duration: "120s""#, &[DETECTOR, &low, &background("high", 2.0, "priority: 5")]).tenants;
+    assert!(p99(&tenants[0]) < 13.1 && tenants[1].floor_held == Some(true), "{tenants:?}");
+}
+
+#[test]
+fn the_slack_of_many_staggered_tenants_keeps_a_floor() {
+    let camera = |index: u32| {
+        let work = r#"arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "214us")"#;
+        format!(r#"name: "camera{index}", joins: "{}us", {work}"#, index * 471)
+    };
+    let tenants: Vec<_> = (0..70).map(camera).chain([background("vlm", 0.5, &floor(20))]).collect();
+    let results = run(r#"duration: "2s""#, &tenants.iter().map(String::as_str).collect::<Vec<_>>());
+    assert_eq!((results.deadline_misses(), results.tenants[70].floor_held), (0, Some(true)));
+}
