@@ -218,7 +218,6 @@ impl Daemon {
             }
             self.clients.dismiss(id, &Reply::Left);
         }
-        self.describe_floors();
     }
 
     pub(super) fn disconnect(&mut self, id: ClientId) {

@@ -227,9 +227,9 @@ impl Daemon {
         let (returns, resident) = (tenant.admitted, tenant.record.reserved);
         self.tenants[id].pinned = self.pin_reason(id);
         self.tenants[id].phase = if resident { Phase::Resident } else { Phase::Absent };
-        let terms = Box::new(self.gates.declare(id, &self.tenants[id]));
+        let config = self.header().config;
+        let terms = Box::new(self.gates.declare(id, &self.tenants[id], &config));
         self.events.push(Event::Declared { tenant: id, terms });
-        self.describe_floors();
         if returns {
             self.adopt(id, resident);
         } else {

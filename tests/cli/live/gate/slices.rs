@@ -81,6 +81,20 @@ fn a_floor_that_the_gaps_can_keep_never_takes_the_whole_card() {
 }
 
 #[test]
+fn floors_that_take_the_whole_card_share_it_and_are_called_out() {
+    let rig = Rig::new("");
+    let (mut camera, _) = rig.launcher("camera", "--period 100ms", PERIODIC);
+    let _floors = [("first", 45), ("second", 42)].map(|(name, floor)| {
+        rig.launcher(name, &format!("--minimum-background-progress-pct {floor}"), "kernels=1000 kernel=500")
+    });
+    camera.await_text("camera is held most of the time by floors that add up to 87%");
+    in_some_spell(700, |from, to| {
+        let [first, second] = ["first", "second"].map(|name| time_within(&rig.launches(name), from, to));
+        (first.abs_diff(second) < first / 4, format!("they had {first} and {second} ns"))
+    });
+}
+
+#[test]
 fn the_higher_foreground_goes_first() {
     let mut rig = Rig::new("--log log");
     let _low = rig.launcher("low", "--deadline 1s --priority 1", "kernels=100 kernel=4000");

@@ -1,19 +1,23 @@
 //! What stands in the way of a deadline or a floor, and no schedule can mend.
 
-use cotenant_core::{Nanos, TenantId};
+use cotenant_core::{Nanos, Ratio, TenantId};
 
-use super::gated::Gated;
+use super::gated::{Gated, Regime};
 use super::turns::HANDOVER;
 use crate::daemon::Daemon;
 
 /// Between reviews. An alert is raised at the second that finds its cause, since gates take a moment to
 /// find a restarted daemon.
 const REVIEW: Nanos = Nanos::millis(500);
+/// A foreground is crowded out if its progress is below the first, beside floors that add up to the second.
+const CROWDED_PROGRESS: Ratio = Ratio::percent(25);
+const CROWDING_FLOORS: Ratio = Ratio::percent(70);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Alert {
     Bypass,
     TooLong,
+    Crowded,
 }
 
 /// How long a cause has lasted.
@@ -33,8 +37,11 @@ impl Daemon {
         let earlier = std::mem::take(&mut self.gates.alerts);
         for id in self.tenants.ids() {
             let matters = is_promised || self.gates.tenants.contains_key(&id);
-            let causes =
-                [(Alert::Bypass, self.bypass(id).filter(|_| matters)), (Alert::TooLong, self.too_long(id))];
+            let causes = [
+                (Alert::Bypass, self.bypass(id).filter(|_| matters)),
+                (Alert::TooLong, self.too_long(id)),
+                (Alert::Crowded, self.crowded(id)),
+            ];
             for (alert, text) in causes.into_iter().filter_map(|(alert, text)| Some((alert, text?))) {
                 let before = earlier.get(&(id, alert));
                 if before == Some(&Stage::Suspected) && is_promised {
@@ -48,7 +55,8 @@ impl Daemon {
     }
 
     pub(in crate::daemon) fn alerts(&self, id: TenantId) -> Vec<String> {
-        let stages = [Alert::Bypass, Alert::TooLong].map(|alert| self.gates.alerts.get(&(id, alert)));
+        let stages =
+            [Alert::Bypass, Alert::TooLong, Alert::Crowded].map(|alert| self.gates.alerts.get(&(id, alert)));
         let text = |stage| if let Some(Stage::Raised(text)) = stage { Some(text.clone()) } else { None };
         stages.into_iter().filter_map(|stage| text(stage.cloned())).collect()
     }
@@ -65,6 +73,16 @@ impl Daemon {
         };
         tenant.is_running().then(|| {
             format!("uses the GPU without passing the gate (pid {}: {why}), so no deadline or floor holds against it", process.pid)
+        })
+    }
+
+    fn crowded(&self, id: TenantId) -> Option<String> {
+        let gated = self.gates.tenants.get(&id).filter(|gated| gated.is_foreground())?;
+        let present = self.gates.tenants.values().filter(|other| other.regime == Regime::Scheduled);
+        let floors = Ratio(present.filter_map(|other| Some(other.timing.floor()?.0)).sum());
+        (gated.figures.progress? < CROWDED_PROGRESS && floors >= CROWDING_FLOORS).then(|| {
+            let percent = floors.as_f64() * 100.0;
+            format!("is held most of the time by floors that add up to {percent:.0}%, and take a margin too; lower them")
         })
     }
 

@@ -1,8 +1,9 @@
 //! A tenant whose launches pass gates.
 
-use cotenant_core::{Event, Nanos, Queue, Ratio, Rhythm, TenantId, Terms};
+use cotenant_core::{Config, Event, Nanos, Queue, Ratio, Rhythm, TenantId, Terms};
 
 use super::figures::Figures;
+use super::floors::{self, SHARED_JOB};
 use super::parking::Parking;
 use super::port::{Counts, Orders, Port, Reading};
 use super::turns::{self, Turns};
@@ -56,8 +57,10 @@ pub struct Gated {
     /// The job and the longest launch that the scheduler plans by, and when to look at them again.
     planned: Option<[Nanos; 2]>,
     retime: Nanos,
-    /// No launch of its is planned for as shorter.
+    /// As the only background, no launch of its is planned for as shorter.
     least_piece: Nanos,
+    /// Whether it has a floor and other background beside it; nothing until the scheduler has been told.
+    has_company: Option<bool>,
     reading: Reading,
 }
 
@@ -82,11 +85,14 @@ fn revise_terms(terms: Terms, timing: &Timing) -> Terms {
 }
 
 impl Gated {
-    pub fn new(id: TenantId, terms: Terms, timing: Timing) -> Self {
+    pub fn new(id: TenantId, terms: Terms, timing: Timing, config: &Config) -> Self {
+        let terms = revise_terms(terms, &timing);
         Self {
             id,
             timing,
-            terms: revise_terms(terms, &timing),
+            least_piece: floors::least_piece(&terms, config),
+            has_company: None,
+            terms,
             ports: Vec::new(),
             turns: Turns::new(id),
             figures: Figures::default(),
@@ -96,7 +102,6 @@ impl Gated {
             may_park: true,
             planned: None,
             retime: Nanos::ZERO,
-            least_piece: Nanos::ZERO,
             reading: Reading::default(),
         }
     }
@@ -174,16 +179,20 @@ impl Gated {
         self.describe(now, events);
     }
 
-    pub fn set_least_piece(&mut self, piece: Nanos, now: Nanos, events: &mut Vec<Event>) {
-        self.least_piece = piece;
-        self.describe(now, events);
+    pub fn set_company(&mut self, is_shared: bool, now: Nanos, events: &mut Vec<Event>) {
+        if self.timing.floor().is_some() && self.has_company.replace(is_shared) != Some(is_shared) {
+            self.describe(now, events);
+        }
     }
 
     /// Tells the scheduler what to plan by, if that has changed.
     fn describe(&mut self, now: Nanos, events: &mut Vec<Event>) {
-        let longest = self.figures.longest().max(self.least_piece);
-        let so_far = self.turns.age(now);
-        let job = if self.is_foreground() { self.figures.typical_job().max(so_far) } else { Nanos::ZERO };
+        let longest = self.figures.longest();
+        let (job, longest) = match self.has_company {
+            _ if self.is_foreground() => (self.figures.typical_job().max(self.turns.age(now)), longest),
+            Some(true) => (SHARED_JOB, longest),
+            _ => (Nanos::ZERO, longest.max(self.least_piece)),
+        };
         let seen = [job.max(longest), longest];
         let has_moved =
             |(planned, seen): (Nanos, Nanos)| planned.max(seen) - planned.min(seen) > planned / 16;

@@ -11,7 +11,7 @@ mod turns;
 
 use std::collections::BTreeMap;
 
-use cotenant_core::{Grant, Nanos, TenantId, Terms};
+use cotenant_core::{Config, Grant, Nanos, TenantId, Terms};
 use cotenant_gate::LAYOUT;
 
 use self::alerts::{Alert, Stage};
@@ -20,7 +20,7 @@ use self::port::Port;
 pub use self::turns::{HANDOVER, SLICE};
 use super::Daemon;
 use super::clients::{ClientId, Role};
-use super::tenant::Tenant;
+use super::tenant::{Phase, Tenant};
 use crate::system::shared_page::SharedPage;
 use crate::system::socket::Peer;
 use crate::wire::Reply;
@@ -39,11 +39,11 @@ pub struct Gates {
 
 impl Gates {
     /// Takes on a tenant if it is gated, and returns what the scheduler is to know of it.
-    pub fn declare(&mut self, id: TenantId, tenant: &Tenant) -> Terms {
+    pub fn declare(&mut self, id: TenantId, tenant: &Tenant, config: &Config) -> Terms {
         // A lease takes no turn with anybody.
         let terms = Terms { lane: id.0 + 1, ..tenant.terms() };
         let Some(timing) = tenant.record.timing else { return terms };
-        self.tenants.insert(id, Gated::new(id, terms, timing));
+        self.tenants.insert(id, Gated::new(id, terms, timing, config));
         self.tenants[&id].terms.clone()
     }
 
@@ -110,20 +110,6 @@ impl Daemon {
         self.clients.hand_over(client, Role::Gate(id), descriptor);
     }
 
-    /// For when a tenant has come or gone.
-    pub(super) fn describe_floors(&mut self) {
-        let has_floor = |gated: &Gated| gated.timing.floor().is_some();
-        if !self.gates.tenants.values().any(has_floor) {
-            return;
-        }
-        let backgrounds = self.gates.tenants.values().filter(|gated| !gated.is_foreground());
-        let terms: Vec<_> = backgrounds.map(|gated| &gated.terms).collect();
-        let piece = floors::least_piece(&terms, &self.header().config);
-        for gated in self.gates.tenants.values_mut().filter(|gated| has_floor(gated)) {
-            gated.set_least_piece(piece, self.now, &mut self.events);
-        }
-    }
-
     pub(super) fn disconnect_gate(&mut self, id: TenantId, client: ClientId) {
         let Some(gated) = self.gates.tenants.get_mut(&id) else { return };
         if self.tenants[id].is_running() {
@@ -141,6 +127,7 @@ impl Daemon {
             return Nanos::MAX;
         }
         self.choose_regimes();
+        self.describe_floors();
         let (now, events, tenants) = (self.now, &mut self.events, &mut self.gates.tenants);
         let arrivals: Vec<_> =
             tenants.iter_mut().filter_map(|(&id, gated)| gated.follow(now, events).then_some(id)).collect();
@@ -154,6 +141,16 @@ impl Daemon {
         }
         self.review_alerts();
         wake.min(self.tend_gated_leases())
+    }
+
+    /// The scheduler plans only for tenants that have their memory, or are getting it.
+    fn describe_floors(&mut self) {
+        let is_planned = |id: TenantId| matches!(self.tenants[id].phase, Phase::Loading | Phase::Resident);
+        let gated = self.gates.tenants.iter();
+        let is_shared = gated.filter(|&(&id, gated)| !gated.is_foreground() && is_planned(id)).count() > 1;
+        for gated in self.gates.tenants.values_mut() {
+            gated.set_company(is_shared, self.now, &mut self.events);
+        }
     }
 
     /// Nobody is held unless there is a promise to keep, and somebody to keep it against.
