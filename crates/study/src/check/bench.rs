@@ -1,5 +1,8 @@
 //! Times single commands on an idle simulated card, for what a tenant's terms do not say.
 
+use std::ops::Range;
+
+use cotenant_core::analysis::Shape;
 use cotenant_core::{
     Command, Config, Gpu, GpuError, Grant, GrantId, Ground, JobId, Nanos, Ratio, ReleaseCause, TenantId,
 };
@@ -40,20 +43,62 @@ impl Bench {
         Ok(total)
     }
 
+    /// How much longer than `span` these pieces take as a grant of their own.
+    fn excess(
+        &mut self,
+        member: &Member,
+        pieces: Range<u64>,
+        span: Nanos,
+        config: &Config,
+    ) -> Result<Nanos, GpuError> {
+        let (id, tenant) = (GrantId(pieces.start), TenantId(member.index as u32));
+        let grant =
+            Grant { id, tenant, job: JobId(0), pieces, span, size: Ratio::ONE, ground: Ground::Spare };
+        Ok(self.time(Command::Run(grant))? - span - config.handover)
+    }
+
     /// How much longer a slice can take than its share of the kernel, as a few blocks fill the SMs less well than all.
     pub fn cost_of_cutting(&mut self, member: &Member, config: &Config) -> Result<Ratio, GpuError> {
-        let (tenant, mut first, mut worst) = (TenantId(member.index as u32), 0, Ratio::ONE);
+        let (mut first, mut worst) = (0, Ratio::ONE);
         for run in &member.terms.pieces {
             let count = (config.slice / 2 / run.estimate.0).0.clamp(1, run.count);
-            let (span, ground) = (run.estimate * count, Ground::Spare);
-            let pieces = first..first + count;
-            let grant =
-                Grant { id: GrantId(first), tenant, job: JobId(0), pieces, span, size: Ratio::ONE, ground };
-            let excess = self.time(Command::Run(grant))? - span - config.handover;
+            let span = run.estimate * count;
+            let excess = self.excess(member, first..first + count, span, config)?;
             let slice = span.max(config.slice / 2);
             worst = worst.max(Ratio::of(slice + excess, slice));
             first += run.count;
         }
         Ok(worst)
+    }
+
+    /// How much longer a job can take in slices, as the host cannot work ahead on one that it has not been granted.
+    /// What slice after slice loses counts for the whole job, since the scheduler comes to expect it of every piece.
+    pub fn cost_of_gaps(&mut self, member: &Member, config: &Config) -> Result<Ratio, GpuError> {
+        let (runs, least) = (&member.terms.pieces, config.slice / 2);
+        let (mut lost, mut learned) = (Nanos::ZERO, Ratio::ONE);
+        // The slice that short runs are being gathered into.
+        let (mut slice, mut span) = (0..0, Nanos::ZERO);
+        for (index, run) in runs.iter().enumerate() {
+            let count = (least / run.estimate.0).0.max(1);
+            let slices = run.count / count;
+            if slices > 1 {
+                let (first, span) = (slice.end, run.estimate * count);
+                let excess = self.excess(member, first..first + count, span, config)?;
+                lost += excess * slices;
+                learned = learned.max(Ratio::of(span + excess, span));
+            } else {
+                slice.end += run.count;
+                span += run.estimate * run.count;
+            }
+            if slices > 1 || span >= least || index + 1 == runs.len() {
+                let next = slice.end + if slices > 1 { run.count } else { 0 };
+                if !slice.is_empty() {
+                    lost += self.excess(member, slice, span, config)?;
+                }
+                (slice, span) = (next..next, Nanos::ZERO);
+            }
+        }
+        let job = Shape::of(runs).job;
+        Ok(learned.max(Ratio::of(job + lost, job)))
     }
 }

@@ -148,14 +148,21 @@ impl<'a> Company<'a> {
             && self.members.iter().all(|it| it.slowdown.is_one())
             && foreground()
                 .all(|(_, it, _)| it.joins.is_zero() && queue_shortfall(it, self.config).is_zero());
+        let less_urgent = |load: &Load| {
+            load.priority < own.priority || load.priority == own.priority && load.deadline > own.deadline
+        };
+        // A less urgent job may have put two slices in among a long piece that promises nothing.
+        let overtakers = foreground().filter(|it| it.0 != at && less_urgent(it.2));
+        let overtaking = overtakers.map(|it| it.2.longest.max(self.plan.short) * 2).max().unwrap_or_default();
+        let is_overtaken = |load: &Load| !load.has_floor() && self.hold(load) > self.plan.short * 4;
         let blocks = |(other, member, load): (usize, &Member, &Load)| {
             let hold = self.hold(load);
             // A neighbour that wakes up makes slices run past the end that was planned for them.
             let overrun = (hold + self.plan.long * 2) * Ratio(member.slowdown.0 - Ratio::ONE.0);
             let time = match load.deadline {
-                Some(_) if other == at || load.priority > own.priority => Nanos::ZERO,
-                Some(_) if load.priority == own.priority && load.deadline <= own.deadline => Nanos::ZERO,
+                Some(_) if other == at || !less_urgent(load) => Nanos::ZERO,
                 Some(_) => hold + overrun,
+                None if surprises && is_overtaken(load) => hold * OVERLAP_COST + overrun + overtaking,
                 None if surprises => hold * OVERLAP_COST + overrun,
                 None if load.has_floor() && self.plan.keeping != Keeping::Gaps && !slack_is_known => {
                     hold + overrun

@@ -34,6 +34,7 @@ struct Member {
     duration: Nanos,
     /// The most that tenants in other partitions, or being cut, can slow it.
     slowdown: Ratio,
+    has_neighbours: bool,
     /// When it joins, when it leaves, and when it has certainly finished its last work and gone.
     joins: Nanos,
     leaves: Nanos,
@@ -50,6 +51,11 @@ impl Member {
 
     fn name(&self) -> &str {
         &self.terms.name
+    }
+
+    /// What its `slowdown` comes from.
+    fn hindrance(&self) -> &'static str {
+        if self.has_neighbours { "beside the other partitions" } else { "when cut into slices" }
     }
 
     /// The bound on its arrivals, and how long it stays after it leaves, follow from its deadline.
@@ -74,13 +80,15 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     let config = &run.header().config;
     // Tenants that take turns do not slow each other, whatever their partitions.
     let take_turns = spec.policy == Policy::Sliced && is_one_lane(spec);
+    let beside = |index| if take_turns { Ratio::ONE } else { gpu.worst_slowdown(TenantId(index as u32)) };
 
     let member = |(index, terms): (usize, &Terms)| Member {
         index,
         terms: terms.clone(),
         written: Rc::new(spec.tenants[index].clone()),
         duration: spec.duration,
-        slowdown: if take_turns { Ratio::ONE } else { gpu.worst_slowdown(TenantId(index as u32)) },
+        slowdown: beside(index),
+        has_neighbours: !beside(index).is_one(),
         joins: spec.tenants[index].joins,
         leaves: spec.tenants[index].leaves.unwrap_or(Nanos::MAX),
         gone: Nanos::MAX,
@@ -91,8 +99,13 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     members.retain(|member| member.joins < spec.duration);
     let mut assessment = Assessment::new(spec, run.header());
     let mut bench = Bench::new(gpu);
-    for member in members.iter_mut().filter(|member| spec.tenants[member.index].cut == Cut::Blocks) {
-        member.slowdown = member.slowdown * bench.cost_of_cutting(member, config)?;
+    for member in &mut members {
+        let has_gaps = member.written.work.ops.iter().any(|op| !op.host_gap.is_zero());
+        if member.written.cut == Cut::Blocks {
+            member.slowdown = member.slowdown * bench.cost_of_cutting(member, config)?;
+        } else if has_gaps && spec.policy == Policy::Sliced {
+            member.slowdown = member.slowdown * bench.cost_of_gaps(member, config)?;
+        }
     }
     memory::judge(spec, config, &mut bench, &mut members, &mut assessment)?;
 
