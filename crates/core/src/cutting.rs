@@ -43,9 +43,6 @@ pub struct Launch {
 }
 
 impl PieceMap {
-    /// A host that waits for grants cannot run ahead of the card far enough to hide a gap this long.
-    pub const LONG_GAP: Nanos = Nanos::millis(1);
-
     /// Cuts `workload` for a tenant that runs on `sms`. A block range is the fewest whole clusters
     /// that keep every SM busy, since a smaller one would end no sooner. No cluster spans GPCs, so only
     /// the backend knows how many of a size fit `across` those SMs, at one block to each.
@@ -64,8 +61,7 @@ impl PieceMap {
                 Action::Wave { .. } | Action::Copy { .. } => (1, 1),
             };
             let parts = blocks.div_ceil(blocks_per_part);
-            let exposed = cut != Cut::Never && op.host_gap >= Self::LONG_GAP;
-            let least = if exposed { op.host_gap } else { Nanos::ZERO };
+            let least = if op.is_pause() { op.host_gap } else { Nanos::ZERO };
             let cut_op = CutOp { first_piece, repeat: op.repeat, parts, blocks_per_part, blocks, least };
             first_piece = cut_op.end();
             cut_op
@@ -101,7 +97,7 @@ impl PieceMap {
         let launches =
             |(index, op): (usize, &CutOp)| PieceRun { count: op.repeat.into(), ..launch_cost(index) };
         let mut costs: Vec<_> = self.ops.iter().enumerate().map(launches).collect();
-        self.expose_gaps(&mut costs);
+        self.expose_pauses(&mut costs);
         let mut runs: Vec<PieceRun> = Vec::new();
         for (op, cost) in self.ops.iter().zip(costs) {
             let parts = u64::from(op.parts);
@@ -114,9 +110,10 @@ impl PieceMap {
         if self.whole { vec![PieceRun::joined(&runs)] } else { runs }
     }
 
-    /// Lengthens the launches whose long gaps would be hidden alone. The job's worth is then spread over
-    /// its time, since a floor could not be kept at the rate of pieces that are worth nothing.
-    fn expose_gaps(&self, costs: &mut [PieceRun]) {
+    /// A host that waits for grants cannot run far enough ahead to hide its pauses, as it may alone.
+    /// The job's worth is then spread over its time, since a floor could not be kept at the rate of
+    /// pieces that are worth nothing.
+    fn expose_pauses(&self, costs: &mut [PieceRun]) {
         let alone = PieceRun::joined(costs);
         costs.iter_mut().zip(&self.ops).for_each(|(cost, op)| cost.estimate = cost.estimate.max(op.least));
         let exposed = PieceRun::joined(costs).estimate;

@@ -50,6 +50,27 @@ pub struct Op {
     pub host_gap: Nanos,
 }
 
+impl Op {
+    /// A millisecond of the host's time. A gap needs an action to come before, and this is the least there is.
+    pub const PAUSE: Self = Self {
+        action: Action::Copy { bytes: Bytes(8), to_host: false },
+        repeat: 1,
+        host_gap: Nanos::millis(1),
+    };
+
+    /// The part of its gap that passes behind earlier work, if a launch that `takes` so long of the card
+    /// `adds` so much to a job alone. That part is over by the time that a grant comes.
+    pub fn hidden_gap(&self, takes: Nanos, adds: Nanos) -> Nanos {
+        let behind_itself = if self.repeat > 1 { self.host_gap.min(takes) } else { Nanos::ZERO };
+        if self.is_pause() { Nanos::ZERO } else { behind_itself.max(self.host_gap - (adds - takes)) }
+    }
+
+    /// Whether it is a run of [`PAUSE`](Self::PAUSE), or of longer ones.
+    pub fn is_pause(&self) -> bool {
+        self.host_gap >= Self::PAUSE.host_gap && self.action == Self::PAUSE.action
+    }
+}
+
 /// Something that a stream can do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {

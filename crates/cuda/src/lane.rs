@@ -24,6 +24,7 @@ struct Waiting {
     size: f64,
     foreground: bool,
     given: Nanos,
+    starts_job: bool,
     /// How much of the copy at the front has been queued.
     copied: Bytes,
     failed: bool,
@@ -115,6 +116,7 @@ impl Lane {
             size: grant.size.as_f64(),
             foreground: grant.ground == Ground::Deadline,
             given: now,
+            starts_job: grant.pieces.start == 0,
             copied: Bytes::ZERO,
             failed: false,
         });
@@ -143,9 +145,10 @@ impl Lane {
         let starts = |launch: &&Launch| {
             grant.copied.is_zero() && launch.blocks.as_ref().is_none_or(|blocks| blocks.start == 0)
         };
-        let gap =
-            grant.launches.front().filter(starts).map(|launch| self.plan.setup.work.ops[launch.op].host_gap);
-        let due = self.last_issued.max(grant.given) + gap.unwrap_or_default();
+        let op = grant.launches.front().filter(starts).map(|launch| launch.op);
+        let gap = op.map(|op| self.plan.setup.work.ops[op].host_gap).unwrap_or_default();
+        let hidden = op.filter(|_| !grant.starts_job).map(|op| self.plan.hidden_gaps[op]).unwrap_or_default();
+        let due = self.last_issued.max(grant.given - hidden) + gap;
         let urgency = std::cmp::Reverse((grant.foreground, self.plan.setup.stream_priority));
         (due <= now).then_some((self.dry_at.max(now + SOON), urgency, self.last_issued))
     }

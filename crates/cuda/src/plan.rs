@@ -24,6 +24,8 @@ pub struct Plan {
     pub map: PieceMap,
     /// For each operation, what it does and what one launch of it takes on the tenant's SMs.
     pub tasks: Vec<(Task, Nanos)>,
+    /// For each operation, its [`hidden_gap`](cotenant_core::Op::hidden_gap).
+    pub hidden_gaps: Vec<Nanos>,
     pub recipes: Vec<Recipe>,
     pub scratch: Option<Bytes>,
 }
@@ -98,9 +100,11 @@ impl Planner {
             };
             PieceRun { count: 1, estimate: estimates[op], worth: worths[op], blocks, traffic }
         });
+        let ops = setup.work.ops.iter().enumerate();
+        let hidden_gaps = ops.map(|(index, op)| op.hidden_gap(here[index], estimates[index])).collect();
         let tasks = draft.tasks.into_iter().zip(here).collect();
         Ok((
-            Plan { id, setup: setup.clone(), map, tasks, recipes, scratch },
+            Plan { id, setup: setup.clone(), map, tasks, hidden_gaps, recipes, scratch },
             Seat { sms: stream.sms(), pieces },
         ))
     }

@@ -62,6 +62,17 @@ impl World {
         if worst == alone { Ratio::ONE } else { Ratio(Ratio::of(worst, alone).0.saturating_add(1)) }
     }
 
+    /// See [`Simulator::worst_throttling`](crate::Simulator::worst_throttling).
+    pub fn worst_throttling(&self, index: usize) -> Ratio {
+        if !self.regulator.engaged {
+            return Ratio::ONE;
+        }
+        let (program, watch) = (&self.streams[index].program, &mut self.watch.clone());
+        let lowest = self.streams.iter().map(|other| other.program.sustained(watch).0).fold(1.0, f64::min);
+        let (alone, after) = (program.launch_times(watch), program.launch_times_at(watch, lowest));
+        Ratio::of(program.job_time(&after), program.job_time(&alone)).max(Ratio::ONE)
+    }
+
     /// The most that any kernel is slowed when every SM of the neighbours copies, at the lowest clock.
     fn worst_rate(&self, stream: &Stream, neighbours: &[&Stream]) -> Ratio {
         let loading =

@@ -31,6 +31,8 @@ pub(crate) struct Instruction {
     pub gap: Nanos,
     /// The host's time from issuing the one before to having issued this one.
     pub issue: Nanos,
+    /// See [`Op::hidden_gap`].
+    pub hidden: Nanos,
     /// The part of `issue` that is a call by the thread which launches for all of the process.
     pub call: Nanos,
     pub repeat: u32,
@@ -95,6 +97,11 @@ impl Program {
     /// What each launch of each operation adds to a job that runs alone, over and over: the host's
     /// gaps count where the card waits for them, and the clock is the one that such a load sustains.
     pub fn launch_times(&self, watch: &mut Stopwatch) -> Vec<Nanos> {
+        self.sustained(watch).1
+    }
+
+    /// The clock that its load sustains, and the launch times at it.
+    pub fn sustained(&self, watch: &mut Stopwatch) -> (f64, Vec<Nanos>) {
         let mut work = Work::default();
         for (instruction, grid) in self.instructions.iter().filter_map(|each| Some((each, each.grid()?))) {
             let blocks = f64::from(grid.blocks) * f64::from(instruction.repeat);
@@ -103,17 +110,20 @@ impl Program {
         }
         let (mut clock, mut times) = (1.0, self.launch_times_at(watch, 1.0));
         for _ in 0..2 {
-            let job =
-                times.iter().zip(&self.instructions).map(|(&time, each)| time * u64::from(each.repeat)).sum();
+            let job = self.job_time(&times);
             let sustained = Draw::of(&watch.profile, &watch.physics, work, job, clock).clock(&watch.profile);
             if sustained != clock {
                 (clock, times) = (sustained, self.launch_times_at(watch, sustained));
             }
         }
-        times
+        (clock, times)
     }
 
-    fn launch_times_at(&self, watch: &mut Stopwatch, clock: f64) -> Vec<Nanos> {
+    pub fn job_time(&self, launch_times: &[Nanos]) -> Nanos {
+        launch_times.iter().zip(&self.instructions).map(|(&time, each)| time * u64::from(each.repeat)).sum()
+    }
+
+    pub fn launch_times_at(&self, watch: &mut Stopwatch, clock: f64) -> Vec<Nanos> {
         // The card's time is counted from the first launch, so the first call is no part of it.
         let (mut issued, mut done) =
             (Nanos::ZERO, self.instructions.first().map_or(Nanos::ZERO, |first| first.call));
@@ -183,6 +193,7 @@ fn instruction(
                 solo,
                 gap: Nanos::ZERO,
                 issue,
+                hidden: Nanos::ZERO,
                 call,
                 repeat: op.repeat,
                 timed: false,
@@ -197,6 +208,7 @@ fn instruction(
         solo,
         gap,
         issue,
+        hidden: Nanos::ZERO,
         call,
         repeat: op.repeat,
         timed: matches!(op.action, Action::Wave { .. }),

@@ -49,8 +49,8 @@ impl Seating<'_> {
         let mut seats = Vec::new();
         for (index, tenant) in setup.tenants.iter().enumerate() {
             let process = *processes.entry(tenant.process).or_insert_with(|| world.add_process(&layout));
-            let stream = self.stream(&mut world, tenant, process, cut.of(index), &happening);
-            seats.push(seat(tenant, &stream, &mut world.watch));
+            let mut stream = self.stream(&mut world, tenant, process, cut.of(index), &happening);
+            seats.push(seat(tenant, &mut stream, &mut world.watch));
             world.streams.push(stream);
         }
         world.relate_streams();
@@ -173,7 +173,7 @@ fn check_launches(
     Ok(())
 }
 
-fn seat(tenant: &TenantSetup, stream: &Stream, watch: &mut Stopwatch) -> Seat {
+fn seat(tenant: &TenantSetup, stream: &mut Stream, watch: &mut Stopwatch) -> Seat {
     let (program, whole_card) = (&stream.program, watch.whole_card());
     let estimates = program.launch_times(watch);
     let worths = if program.lane == whole_card {
@@ -186,7 +186,11 @@ fn seat(tenant: &TenantSetup, stream: &Stream, watch: &mut Stopwatch) -> Seat {
         worth: worths[index],
         ..program.size_of(index, &tenant.work.ops[index], watch.physics.sm_rate)
     });
-    Seat { sms: SmCount(program.lane.sms), pieces }
+    let sms = SmCount(program.lane.sms);
+    for ((each, op), adds) in stream.program.instructions.iter_mut().zip(&tenant.work.ops).zip(estimates) {
+        each.hidden = op.hidden_gap(each.solo + each.gap, adds);
+    }
+    Seat { sms, pieces }
 }
 
 /// The stalls of the whole host, and those of one tenant's part of it.

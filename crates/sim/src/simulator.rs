@@ -55,6 +55,13 @@ impl Simulator {
         world.map_or(Ratio::ONE, |world| world.worst_slowdown(tenant.index()))
     }
 
+    /// How much longer a job takes at the lowest clock that any tenant's load sustains. That also reaches
+    /// tenants that take turns: the clock that one leaves is the one that the next finds.
+    pub fn worst_throttling(&self, tenant: TenantId) -> Ratio {
+        let world = self.world.as_ref().filter(|world| tenant.index() < world.streams.len());
+        world.map_or(Ratio::ONE, |world| world.worst_throttling(tenant.index()))
+    }
+
     #[inline]
     fn world(&mut self) -> Result<&mut World, GpuError> {
         self.world

@@ -125,8 +125,10 @@ impl World {
             let all = instruction.grid().map_or(0, |grid| grid.blocks);
             let (first, blocks) = launch.blocks.map_or((0, all), |range| (range.start, range.len() as u32));
             let issue = if first == 0 { instruction.issue } else { instruction.call };
+            let from = if grant.pieces.start > 0 && first == 0 { from - instruction.hidden } else { from };
 
             stream.orders.push_back(Order {
+                from,
                 instruction: launch.op,
                 repeat: launch.repeat,
                 blocks,

@@ -2,13 +2,11 @@
 //!
 //! They use no SM, so on a card they delay nobody's kernels. As single pieces they would fit no gap.
 
-use cotenant_core::{Action, Bytes, Cut, Nanos, Op, PieceMap, Workload};
+use cotenant_core::{Action, Bytes, Cut, Nanos, Op, Workload};
 use cotenant_scenario::{Spec, TenantSpec};
 
-const PAUSE: Nanos = PieceMap::LONG_GAP;
+const PAUSE: Nanos = Op::PAUSE.host_gap;
 const CHUNK: Bytes = Bytes::mib(16);
-/// A pause needs something to come before. This is the least that a stream can do.
-const NOTHING: Action = Action::Copy { bytes: Bytes(8), to_host: false };
 /// An operation that repeats more often than this is left whole, since every repeat is written out.
 const MOST_REPEATS: u32 = 64;
 
@@ -33,8 +31,8 @@ fn cut_op(op: Op, divisible: [bool; 2]) -> Vec<Op> {
     let mut last = Op { repeat: 1, ..op.clone() };
     if op.host_gap > PAUSE * 2 {
         let repeat = u32::try_from(op.host_gap.0 / PAUSE.0).unwrap_or(u32::MAX);
-        parts.push(Op { action: NOTHING, repeat, host_gap: PAUSE });
-        last.host_gap -= PAUSE * u64::from(repeat);
+        parts.push(Op { repeat, host_gap: op.host_gap / u64::from(repeat), ..Op::PAUSE });
+        last.host_gap = Nanos::ZERO;
     }
     if let Action::Copy { bytes, to_host } = op.action
         && divisible[usize::from(to_host)]
