@@ -10,6 +10,9 @@ use cotenant_sim::Simulator;
 
 use super::Member;
 
+/// The part of long host gaps that is allowed for beyond what they are timed to cost.
+const BARE_GAPS: Ratio = Ratio::percent(30);
+
 pub(super) struct Bench {
     gpu: Simulator,
     now: Nanos,
@@ -98,6 +101,9 @@ impl Bench {
                 (slice, span) = (next..next, Nanos::ZERO);
             }
         }
+        // Where slices end is not known here, and a gap as long as one can be left bare by it.
+        let long = member.written.work.ops.iter().filter(|op| op.host_gap >= config.slice);
+        lost += long.map(|op| op.host_gap * u64::from(op.repeat)).sum::<Nanos>() * BARE_GAPS;
         let job = Shape::of(runs).job;
         Ok(learned.max(Ratio::of(job + lost, job)))
     }

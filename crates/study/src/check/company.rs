@@ -1,6 +1,6 @@
 //! Who is in a lane together, and how its floors are kept meanwhile.
 //!
-//! The scheduler steers a floor by those who are about to join too, and a window
+//! The scheduler steers a floor by those who are yet to join too, and a window
 //! can span one tenant's leaving and another's joining. So those who are absent can still count.
 
 use cotenant_core::analysis::{FloorPlan, Keeping, LanePlan, Load, Stream};

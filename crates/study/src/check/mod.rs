@@ -32,9 +32,9 @@ struct Member {
     /// As the scenario has it, and the scenario's duration.
     written: Rc<TenantSpec>,
     duration: Nanos,
-    /// The most that tenants in other partitions, or being cut, can slow it.
+    /// The most that other tenants, or being cut, can slow it, and which of those in words.
     slowdown: Ratio,
-    has_neighbours: bool,
+    hindrance: &'static str,
     /// When it joins, when it leaves, and when it has certainly finished its last work and gone.
     joins: Nanos,
     leaves: Nanos,
@@ -51,11 +51,6 @@ impl Member {
 
     fn name(&self) -> &str {
         &self.terms.name
-    }
-
-    /// What its `slowdown` comes from.
-    fn hindrance(&self) -> &'static str {
-        if self.has_neighbours { "beside the other partitions" } else { "when cut into slices" }
     }
 
     /// The bound on its arrivals, and how long it stays after it leaves, follow from its deadline.
@@ -78,17 +73,22 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     exact.tenants.iter_mut().for_each(|tenant| tenant.estimate_factor = Ratio::ONE);
     let (run, gpu) = Run::simulated(&exact)?;
     let config = &run.header().config;
-    // Tenants that take turns do not slow each other, whatever their partitions.
+    // Tenants that take turns slow each other only through the clock, whatever their partitions.
     let take_turns = spec.policy == Policy::Sliced && is_one_lane(spec);
     let beside = |index| if take_turns { Ratio::ONE } else { gpu.worst_slowdown(TenantId(index as u32)) };
+    let throttled = |index| gpu.worst_throttling(TenantId(index as u32));
 
     let member = |(index, terms): (usize, &Terms)| Member {
         index,
         terms: terms.clone(),
         written: Rc::new(spec.tenants[index].clone()),
         duration: spec.duration,
-        slowdown: beside(index),
-        has_neighbours: !beside(index).is_one(),
+        slowdown: beside(index).max(throttled(index)),
+        hindrance: match (beside(index).is_one(), throttled(index).is_one()) {
+            (false, _) => "beside the other partitions",
+            (true, false) => "at the clock that the power cap may leave",
+            (true, true) => "when cut into slices",
+        },
         joins: spec.tenants[index].joins,
         leaves: spec.tenants[index].leaves.unwrap_or(Nanos::MAX),
         gone: Nanos::MAX,

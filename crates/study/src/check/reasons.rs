@@ -20,11 +20,7 @@ impl Company<'_> {
         format!(
             "even with its {} SMs to itself{} it makes {} of its whole-card progress, in steps of {}{}",
             member.terms.sms,
-            if member.slowdown.is_one() {
-                String::new()
-            } else {
-                format!(", slowed {},", member.hindrance())
-            },
+            if member.slowdown.is_one() { String::new() } else { format!(", slowed {},", member.hindrance) },
             percent(at_best),
             Shape::of(&member.terms.pieces).longest,
             if Some(at_best) >= member.terms.floor { ", which leaves too little to spare" } else { "" },
@@ -41,7 +37,7 @@ impl Company<'_> {
         let slowed = if member.slowdown.is_one() {
             String::new()
         } else {
-            format!(", and up to {} {}", job * member.slowdown, member.hindrance())
+            format!(", and up to {} {}", job * member.slowdown, member.hindrance)
         };
         if self.loads[at].stream.cost > deadline {
             format!(

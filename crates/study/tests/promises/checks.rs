@@ -191,3 +191,17 @@ fn tenants_that_cannot_take_turns_are_sent_to_plan() {
     suggested(&checked(RUN, &tenants), "see with `plan`");
     assert_eq!(run(&format!("{RUN}, policy: Native"), &tenants).deadline_misses(), 0);
 }
+
+#[test]
+fn a_frame_is_allowed_the_clock_that_the_power_cap_leaves_it() {
+    let prefill = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scenarios/workloads/llm-prefill.ron");
+    let frames = r#"name: "frames", arrivals: Every("20ms"), deadline: "4.87ms", work: Timed(solo: "4.7ms")"#;
+    let beside = |work: &str| {
+        let tenants = format!(r#"[({frames}), (name: "other", arrivals: Backlogged, work: {work})]"#);
+        let text = format!(r#"Scenario(device: "h200", duration: "1s", tenants: {tenants})"#);
+        let spec = cotenant_scenario::parse(&text, "test.ron", std::path::Path::new(".")).unwrap();
+        (check(&spec).unwrap().holds, crate::simulate(&spec, ()).0.deadline_misses() == 0)
+    };
+    assert_eq!(beside(r#"Timed(solo: "10ms", pieces: 20)"#), (true, true));
+    assert_eq!(beside(&format!("File({prefill:?})")), (false, false));
+}
