@@ -65,7 +65,8 @@ pub struct LanePlan {
 pub struct FloorPlan {
     /// The worth that every window is planned to have.
     pub quota: Nanos,
-    /// The worth that meets a window. Where pieces are uneven the quota is one more, as the last must be whole.
+    /// The worth that meets a window. The quota is a piece more where they are uneven, as the last must
+    /// be whole, and less where the lane has too little left.
     pub enough: Nanos,
     /// The steady rate at which it goes before other background.
     pub pace: Ratio,

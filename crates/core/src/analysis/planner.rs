@@ -11,6 +11,8 @@ use crate::{Nanos, Ratio};
 
 /// The part of a window kept in hand for a late host or a slow piece.
 const WINDOW_MARGIN: u64 = 200;
+/// A floor with an ample supply goes unserved for this part of its window before it spends slack.
+const PATIENCE: u64 = 7;
 /// A stint is worth this many handovers, if slices can be that long.
 const HANDOVERS_PER_STINT: u64 = 80;
 
@@ -96,16 +98,18 @@ impl<'a> Planner<'a> {
                 (Some(supply), _) => supply.service(admitted, &floors),
                 (None, Keeping::Force) => {
                     // Slack that is left unused early in a window has to be made up by force at its end.
-                    let brisk = Ratio::of(horizon * UNSURE_PACE, floor.quota);
+                    let within = horizon - supply.drought;
+                    let brisk =
+                        Ratio::of((horizon * UNSURE_PACE).min(within - floor.window / PATIENCE), floor.quota);
                     let supplied = Ratio::of(Nanos(forced_rate.0), Nanos(supply.share.0.max(1)));
-                    Service { rate: brisk.max(supplied), within: horizon - supply.drought }
+                    Service { rate: brisk.max(supplied), within }
                 }
                 (None, _) => supply.service(admitted, &floors),
             };
             let overshoot = others_longest + longest.max(plan.short) * 2 + plan.long + plan.stint;
             plan.floors[admitted.index] = Some(FloorPlan {
                 quota: floor.quota,
-                enough: (floor.quota - floor.padding).max(Nanos(1)),
+                enough: asked - floor.padding,
                 pace,
                 rest: rest + (helping * pace - helping * stretch),
                 by_slack,

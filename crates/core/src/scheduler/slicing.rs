@@ -94,9 +94,8 @@ impl Outlook<'_> {
     }
 
     fn forced(&self) -> Option<Choice> {
-        let turns = &self.lane.forced_turns;
-        let next =
-            || Some((turns.first(Nanos::MAX, self.start.max(turns.least_need()), |_| true)?, Nanos::MAX));
+        let begun = || self.lane.forced_turns.first(Nanos::MAX, self.start, |_| true);
+        let next = || Some((begun().or_else(|| self.lane.latest_starts.due(Nanos::MAX))?, Nanos::MAX));
         let (slot, left) = self.stint(true).or_else(next)?;
         Some(Choice { slot, ground: Ground::Floor, budget: self.lane.plan.short.min(left) })
     }
@@ -201,6 +200,7 @@ impl Outlook<'_> {
     }
 
     /// Whether a piece would fit after the next job of a tenant of its own priority, with time left for its deadline.
+    /// Other tenants may be in that gap, so it waits for one period at most.
     fn can_wait_for(&self, slot: usize, other: &Tenant) -> bool {
         let tenant = self.lane.tenant(slot);
         let Rhythm::Periodic { period, jitter, .. } = other.terms.rhythm else { return false };
@@ -210,6 +210,7 @@ impl Outlook<'_> {
             && other.terms.deadline < tenant.terms.deadline
             && self.piece(slot) <= gap + other.tolerance
             && tenant.due().is_some_and(|due| self.start + (period + tenant.remaining()) * 2 <= due)
+            && self.start < tenant.waiting_since() + period
     }
 
     /// When the choice may be granted: now, at a time, or (`Nanos::MAX`) after something in flight ends.

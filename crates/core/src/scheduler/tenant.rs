@@ -133,6 +133,11 @@ impl Tenant {
         self.jobs.front().filter(|_| may_run && self.paused_until.is_none())
     }
 
+    /// When its current job came or last had the card.
+    pub fn waiting_since(&self) -> Nanos {
+        self.current().map_or(Nanos::ZERO, |job| job.arrived).max(self.unserved_since)
+    }
+
     /// The deadline of its current job.
     pub fn due(&self) -> Option<Nanos> {
         Some(self.current()?.arrived + self.terms.deadline?)

@@ -60,11 +60,6 @@ impl Tournament {
         self.0[1].time()
     }
 
-    /// The least that any entry needs, or `Nanos::MAX`.
-    pub fn least_need(&self) -> Nanos {
-        self.0[1].need
-    }
-
     /// The first entry, if its time is `limit` or earlier.
     pub fn due(&self, limit: Nanos) -> Option<usize> {
         (!self.is_empty() && self.time() <= limit).then(|| self.0[1].slot())

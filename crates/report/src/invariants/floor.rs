@@ -161,7 +161,7 @@ pub(super) fn may_be_due(books: &Books, tenant: &Tenant, instant: Nanos) -> bool
 
 /// Whether a scheduler could fairly think that the floor needs the foreground's time for `grant`: it is
 /// soon due, or over the window or a good part of it the tenant has had less than twice its share, or
-/// the gaps cannot be counted on.
+/// the gaps that it shares with the other floors cannot be counted on.
 pub(super) fn may_need(books: &Books, tenant: &Tenant, grant: &Grant) -> bool {
     let (watch, window, lane) = (&tenant.watch, tenant.terms.window, books.lane_of(tenant));
     let longest_wait = books.of(&lane.foreground).filter_map(|it| it.terms.deadline).max();
@@ -171,7 +171,7 @@ pub(super) fn may_need(books: &Books, tenant: &Tenant, grant: &Grant) -> bool {
         span >= window / 8 && watch.done - start.done <= (span * floor + longest_piece(tenant)) * 2
     };
     watch.starts.iter().enumerate().any(lean)
-        || !gaps_are_ample(books, lane, window)
+        || books.of(&lane.floors).any(|it| !gaps_are_ample(books, lane, it.terms.window))
         || may_be_due(books, tenant, books.now + grant.span + longest_wait)
 }
 

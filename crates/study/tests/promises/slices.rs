@@ -223,6 +223,30 @@ fn a_long_piece_of_equal_priority_waits_for_the_gap_that_it_fits() {
 }
 
 #[test]
+fn long_pieces_that_fit_no_gap_do_not_wait_until_they_are_late() {
+    let camera = |joins: u32| {
+        let work = r#"arrivals: Every("10ms"), deadline: "4ms", work: Timed(solo: "2ms", pieces: 4)"#;
+        format!(r#"name: "camera{joins}", joins: "{joins}ms", {work}"#)
+    };
+    let long = |index: u32| {
+        format!(
+            r#"name: "long{index}", arrivals: Every("200ms"), deadline: "200ms", work: Timed(solo: "7ms")"#
+        )
+    };
+    let tenants: Vec<_> = [0, 5].map(camera).into_iter().chain((0..8).map(long)).collect();
+    let results = run(RUN, &tenants.iter().map(String::as_str).collect::<Vec<_>>());
+    assert!(results.tenants[2..].iter().all(|it| it.deadline_misses == 0), "{results}");
+}
+
+#[test]
+fn slices_do_not_expose_a_host_gap_that_the_kernel_before_hides() {
+    let frames = DETECTOR.replace("pieces: 100", r#"pieces: 4, host_gap: "3ms""#);
+    let alone = p99(&run(&format!("{RUN}, policy: Native"), &[&frames]).tenants[0]);
+    let shared = run(RUN, &[&frames, &background("vlm", 0.5, &floor(20))]).tenants;
+    assert!(p99(&shared[0]) <= alone * 1.01, "{alone} ms alone: {shared:?}");
+}
+
+#[test]
 fn a_backlog_of_late_jobs_does_not_make_its_equals_late() {
     let late = format!(r#"{}, joins: "1s", load_time: "1s""#, DETECTOR.replace("detector", "late"));
     let tenants = run(RUN, &[DETECTOR, &late]).tenants;

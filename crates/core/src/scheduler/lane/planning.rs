@@ -23,23 +23,19 @@ impl Lane {
         if now < self.replan_at {
             return;
         }
-        let counts_from = self.counts_from();
-        let later = self.tenants().map(&counts_from).filter(|&from| from > now).min();
-        (self.replan_at, self.planned_at) = (later.unwrap_or(Nanos::MAX), now);
-        let (slots, mut loads) = self.loads(|tenant| counts_from(tenant) <= now);
+        (self.replan_at, self.planned_at) = (Nanos::MAX, now);
+        // Floors plan for tenants that have yet to join, since a window can span their joining.
+        let (mut slots, mut loads) = self.loads(|it| is_present(it) || it.access == Access::Future);
         self.plan = LanePlan::new(&loads, &self.config);
-        // Floors that exceed the lane never yield it, so then only those with work count.
-        let follows_work = self.plan.keeping == Keeping::Beyond;
-        for (&slot, load) in slots.iter().zip(&mut loads) {
-            let tenant = self.tenant_mut(slot);
-            tenant.planned_busy = (follows_work && load.has_floor()).then(|| tenant.has_jobs());
-            if tenant.planned_busy == Some(false) {
-                *load = load.without_floor();
-            }
-        }
-        if follows_work {
+        if self.plan.overloaded || self.plan.keeping == Keeping::Beyond {
+            // That would cost jobs, so those who are far from joining are left out.
+            let counts_from = self.counts_from();
+            self.replan_at =
+                self.tenants().map(&counts_from).filter(|&from| from > now).min().unwrap_or(Nanos::MAX);
+            (slots, loads) = self.loads(|tenant| counts_from(tenant) <= now);
             self.plan = LanePlan::new(&loads, &self.config);
         }
+        self.leave_out_idle_floors(&slots, loads);
         for (index, slot) in slots.into_iter().enumerate() {
             let floor = self.plan.floors[index];
             self.update(slot, now, |tenant| {
@@ -52,8 +48,22 @@ impl Lane {
         self.rank_tolerances();
     }
 
-    /// From when a tenant counts in the plan. Floors plan for one that is about to join, since a window can
-    /// span its joining, unless they will have left.
+    /// Floors that exceed the lane never yield it, so then only those with work count.
+    fn leave_out_idle_floors(&mut self, slots: &[usize], mut loads: Vec<Load>) {
+        let beyond = self.plan.keeping == Keeping::Beyond;
+        for (&slot, load) in slots.iter().zip(&mut loads) {
+            let tenant = self.tenant_mut(slot);
+            tenant.planned_busy = (beyond && load.has_floor()).then(|| tenant.has_jobs());
+            if tenant.planned_busy == Some(false) {
+                *load = load.without_floor();
+            }
+        }
+        if beyond {
+            self.plan = LanePlan::new(&loads, &self.config);
+        }
+    }
+
+    /// From when a tenant must count in the plan: two windows before it joins, unless the floors will have left.
     fn counts_from(&self) -> impl Fn(&Tenant) -> Nanos + use<> {
         let floors = || self.tenants().filter(|it| is_present(it) && it.terms.floor.is_some());
         let stay =
