@@ -80,6 +80,8 @@ pub struct FloorPlan {
     pub dilation: Ratio,
     /// The part of a window kept for other floors' turns and for a late host.
     pub margin: Nanos,
+    /// The part of that for a late host.
+    pub reserve: Nanos,
     /// Whether its piece fits no gap even with the slack, so that it cannot run without a miss.
     pub disruptive: bool,
     /// The rate at which it just meets every window.

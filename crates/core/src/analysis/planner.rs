@@ -116,6 +116,7 @@ impl<'a> Planner<'a> {
                 by_force: Service { rate: forced_rate, within: horizon },
                 dilation,
                 margin: floor.window - horizon,
+                reserve: floor.window / WINDOW_MARGIN,
                 disruptive: disrupted.is_some(),
                 even: Ratio::of(horizon, floor.quota),
                 lag: busy * Ratio::of(horizon, floor.quota) + longest,

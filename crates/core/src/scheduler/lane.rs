@@ -62,7 +62,7 @@ pub(super) struct Lane {
     pub paces: Tournament,
     pub slack_claims: Tournament,
     pub latest_starts: Tournament,
-    /// Floors, once one of them must run: by when their turns should end, each needing its turn to have begun.
+    /// Floors, once one of them must run: by when their turns must start, each needing the time from which it may.
     pub forced_turns: Tournament,
     pub timers: Tournament,
     /// Foreground tenants that may need the card with no warning.

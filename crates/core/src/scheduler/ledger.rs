@@ -94,13 +94,15 @@ impl Ledger {
         reached.checked_sub(1).map_or(Nanos::ZERO, |last| self.owed(&self.by_force[last]))
     }
 
-    /// When a turn of that `length`, due at `latest_start`, would begin and end if floors had the card in
-    /// their shares. Of the turns that have begun so, the first to end must go first, or a floor with long
-    /// turns would get more than its share.
+    /// When a turn of that `length`, due at `latest_start`, may start: from then, until it would end later than
+    /// if floors had the card in their shares. Of the turns that may start, the first that must goes first, or a
+    /// floor with long turns would get more than its share.
     pub fn forced_turn(&self, latest_start: Nanos, length: Nanos) -> Range<Nanos> {
         let start = latest_start.max(self.next_ration);
         let owed = self.by_force.front().map_or(Nanos::ZERO, |mark| self.owed(mark));
-        start..start + (length * self.plan.dilation).min(owed * self.plan.by_force.rate)
+        let in_shares = (length * self.plan.dilation).min(owed * self.plan.by_force.rate);
+        // A long window's reserve is more than all the margin of a short one.
+        start..start + (in_shares - length) + self.plan.reserve
     }
 
     /// When a tenant whose estimates are untried should run a first piece, in time to learn that they are low.

@@ -94,8 +94,8 @@ impl Outlook<'_> {
     }
 
     fn forced(&self) -> Option<Choice> {
-        let begun = || self.lane.forced_turns.first(Nanos::MAX, self.start, |_| true);
-        let next = || Some((begun().or_else(|| self.lane.latest_starts.due(Nanos::MAX))?, Nanos::MAX));
+        let ready = || self.lane.forced_turns.first(Nanos::MAX, self.start, |_| true);
+        let next = || Some((ready().or_else(|| self.lane.latest_starts.due(Nanos::MAX))?, Nanos::MAX));
         let (slot, left) = self.stint(true).or_else(next)?;
         Some(Choice { slot, ground: Ground::Floor, budget: self.lane.plan.short.min(left) })
     }
@@ -156,9 +156,11 @@ impl Outlook<'_> {
 
     /// A piece that must cost a miss costs the fewest when the foreground has just finished.
     fn is_least_harmful_moment(&self, slot: usize) -> bool {
-        self.lane.tenant(slot).floor.is_some_and(|floor| floor.disruptive)
-            && self.lane.flights.is_empty()
-            && self.lane.last_end == (self.now, Ground::Deadline)
+        self.lane.tenant(slot).floor.is_some_and(|floor| floor.disruptive) && self.follows_foreground()
+    }
+
+    fn follows_foreground(&self) -> bool {
+        self.lane.flights.is_empty() && self.lane.last_end == (self.now, Ground::Deadline)
     }
 
     fn spare(&self) -> Option<Choice> {
@@ -200,7 +202,7 @@ impl Outlook<'_> {
     }
 
     /// Whether a piece would fit after the next job of a tenant of its own priority, with time left for its deadline.
-    /// Other tenants may be in that gap, so it waits for one period at most.
+    /// Other tenants may be in that gap, so after a period it goes at the start of the next gap.
     fn can_wait_for(&self, slot: usize, other: &Tenant) -> bool {
         let tenant = self.lane.tenant(slot);
         let Rhythm::Periodic { period, jitter, .. } = other.terms.rhythm else { return false };
@@ -210,7 +212,7 @@ impl Outlook<'_> {
             && other.terms.deadline < tenant.terms.deadline
             && self.piece(slot) <= gap + other.tolerance
             && tenant.due().is_some_and(|due| self.start + (period + tenant.remaining()) * 2 <= due)
-            && self.start < tenant.waiting_since() + period
+            && (self.start < tenant.waiting_since() + period || !self.follows_foreground())
     }
 
     /// When the choice may be granted: now, at a time, or (`Nanos::MAX`) after something in flight ends.

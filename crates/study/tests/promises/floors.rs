@@ -83,3 +83,18 @@ fn the_slack_of_many_staggered_tenants_keeps_a_floor() {
     let results = run(r#"duration: "2s""#, &tenants.iter().map(String::as_str).collect::<Vec<_>>());
     assert_eq!((results.deadline_misses(), results.tenants[70].floor_held), (0, Some(true)));
 }
+
+#[test]
+fn a_long_piece_starts_in_time_among_floors_that_are_always_due() {
+    let tenant = |name: &str, work: &str, percent: f64, window: &str| {
+        let floor = format!(r#"minimum_background_progress_pct: {percent}, progress_window: "{window}""#);
+        format!(r#"name: "{name}", arrivals: Backlogged, work: Kernels([{work}]), {floor}"#)
+    };
+    let tenants = [
+        tenant("a", r#"Timed(solo: "33.6ms", pieces: 34), Timed(solo: "35.2ms", pieces: 4)"#, 6.2, "100ms"),
+        tenant("b", r#"Timed(solo: "1.9ms"), Timed(solo: "850us")"#, 14.4, "1s"),
+        tenant("long", r#"Timed(solo: "45.3ms")"#, 13.9, "100ms"),
+    ];
+    let results = run(RUN, &tenants.each_ref().map(String::as_str));
+    assert!(results.tenants.iter().all(|it| it.floor_held == Some(true)), "{results}");
+}
