@@ -50,6 +50,7 @@ class Rig(ExitStack):
     def __init__(self, cotenant: str, rows: Path) -> None:
         super().__init__()
         self.cotenant, self.rows, self.began = cotenant, rows, time.monotonic()
+        rows.parent.mkdir(parents=True, exist_ok=True)
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
 
     def write(self, table: str, **figures: object) -> None:
