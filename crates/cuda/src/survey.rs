@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use cotenant_core::{Bytes, Nanos, SmCount, SplitMode};
 use cotenant_scenario::Profile;
-use cotenant_scenario::profile::{Figure, SplitRule};
+use cotenant_scenario::profile::{Figure, PORTABLE_CLUSTER, SplitRule};
 
 use crate::driver::{Buffer, DriverError, Geometry, Limits, Split, Stream};
 use crate::hardware::Hardware;
@@ -13,7 +13,6 @@ use crate::kernels::{Entry, LEAST_REGISTERS};
 
 /// The non-portable limit on every card so far.
 const LARGEST_CLUSTER: u32 = 16;
-const PORTABLE_CLUSTER: u32 = 8;
 
 /// The nearest built-in profile, with this card's name, limits, GPCs and splits.
 pub fn survey(hardware: &Hardware) -> Result<Profile, DriverError> {

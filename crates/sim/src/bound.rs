@@ -22,16 +22,6 @@ pub(crate) fn worst_draw(profile: &Profile, streams: &[Stream]) -> Draw {
     Draw { sms: watts.iter().sum(), dram: if loads_memory { *profile.power.dram_watts } else { 0.0 } }
 }
 
-fn job_time(stream: &Stream, time: impl FnMut(&Instruction) -> Nanos) -> Nanos {
-    let instructions = &stream.program.instructions;
-    instructions
-        .iter()
-        .map(time)
-        .zip(instructions)
-        .map(|(time, each)| (time + each.gap) * u64::from(each.repeat))
-        .sum()
-}
-
 fn copies(stream: &Stream) -> impl Iterator<Item = (bool, Nanos)> {
     stream.program.instructions.iter().filter_map(|instruction| match instruction.task {
         Task::Copy { to_host } => Some((to_host, instruction.solo)),
@@ -48,7 +38,8 @@ impl World {
         if neighbours.is_empty() {
             return Ratio::ONE;
         }
-        let alone = job_time(stream, |instruction| instruction.solo).max(Nanos(1));
+        let times: Vec<_> = stream.program.instructions.iter().map(|each| each.solo + each.gap).collect();
+        let alone = stream.program.job_time(&times).max(Nanos(1));
         let slowdown = self.worst_rate(stream, &neighbours);
         let mut worst = alone * slowdown + self.worst_waits(stream, &neighbours);
         let mut others: Vec<_> =
@@ -63,14 +54,18 @@ impl World {
     }
 
     /// See [`Simulator::worst_throttling`](crate::Simulator::worst_throttling).
-    pub fn worst_throttling(&self, index: usize) -> Ratio {
+    pub fn worst_throttling(&self) -> Vec<Ratio> {
         if !self.regulator.engaged {
-            return Ratio::ONE;
+            return vec![Ratio::ONE; self.streams.len()];
         }
-        let (program, watch) = (&self.streams[index].program, &mut self.watch.clone());
-        let lowest = self.streams.iter().map(|other| other.program.sustained(watch).0).fold(1.0, f64::min);
-        let (alone, after) = (program.launch_times(watch), program.launch_times_at(watch, lowest));
-        Ratio::of(program.job_time(&after), program.job_time(&alone)).max(Ratio::ONE)
+        let watch = &mut self.watch.clone();
+        let sustained: Vec<_> = self.streams.iter().map(|stream| stream.program.sustained(watch)).collect();
+        let lowest = sustained.iter().map(|&(clock, _)| clock).fold(1.0, f64::min);
+        let throttling = |(Stream { program, .. }, (_, alone)): (&Stream, (f64, Vec<Nanos>))| {
+            let after = program.launch_times_at(watch, lowest);
+            Ratio::of(program.job_time(&after), program.job_time(&alone)).max(Ratio::ONE)
+        };
+        self.streams.iter().zip(sustained).map(throttling).collect()
     }
 
     /// The most that any kernel is slowed when every SM of the neighbours copies, at the lowest clock.

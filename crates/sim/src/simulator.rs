@@ -55,11 +55,10 @@ impl Simulator {
         world.map_or(Ratio::ONE, |world| world.worst_slowdown(tenant.index()))
     }
 
-    /// How much longer a job takes at the lowest clock that any tenant's load sustains. That also reaches
+    /// How much longer each tenant's job takes at the lowest clock that any of them sustains. That also reaches
     /// tenants that take turns: the clock that one leaves is the one that the next finds.
-    pub fn worst_throttling(&self, tenant: TenantId) -> Ratio {
-        let world = self.world.as_ref().filter(|world| tenant.index() < world.streams.len());
-        world.map_or(Ratio::ONE, |world| world.worst_throttling(tenant.index()))
+    pub fn worst_throttling(&self) -> Vec<Ratio> {
+        self.world.as_deref().map(World::worst_throttling).unwrap_or_default()
     }
 
     #[inline]

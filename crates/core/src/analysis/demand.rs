@@ -88,9 +88,9 @@ pub fn tolerances(loads: &[Load], above: &[Stream]) -> Vec<Option<Nanos>> {
             break;
         }
         let level = Level { above: &above, peers: &peers, line };
+        let exact = above.len() + peers.len() <= EXACT_STREAMS;
         let not_due = level.not_due(peers.iter().map(|&(_, deadline)| deadline).min().unwrap_or_default());
         for (&index, &(_, deadline)) in class.iter().zip(&peers) {
-            let exact = above.len() + peers.len() <= EXACT_STREAMS;
             result[index] =
                 if exact { level.least_slack_from(deadline) } else { line.slack_at(deadline, not_due) };
         }

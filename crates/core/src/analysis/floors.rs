@@ -111,6 +111,11 @@ pub struct Service {
 }
 
 impl LanePlan {
+    /// The longest turn of a floor whose pieces take up to `longest`.
+    pub(super) fn longest_turn(&self, longest: Nanos) -> Nanos {
+        (longest + self.stint).max(self.long)
+    }
+
     /// The plan for a lane with `loads`.
     pub fn new(loads: &[Load], config: &Config) -> Self {
         let windows = || loads.iter().filter_map(|load| Some(load.floor?.window));

@@ -45,7 +45,6 @@ impl<'a> Planner<'a> {
             plan.stint = plan.long.min(self.handover * HANDOVERS_PER_STINT);
         }
         let (floors, all_admitted) = self.admit(plan);
-        let total = Ratio(floors.iter().map(|floor| floor.share.0).sum());
         let longest = floors.iter().map(|floor| floor.longest).max().unwrap_or_default() + self.handover;
         let gaps = Supply::new(self, plan, &floors, longest, true);
         let beyond_slack = longest + plan.short + self.handover > plan.slack;
@@ -58,7 +57,7 @@ impl<'a> Planner<'a> {
             (Keeping::Force, with_slack)
         };
         plan.keeping = if all_admitted { keeping } else { Keeping::Beyond };
-        self.face_overload(plan, total, longest);
+        self.face_overload(plan, supply.floors_total, longest);
 
         let periodic = || self.foreground.iter().filter(|load| load.periodic).map(|load| load.stream);
         let gap_of = |stream: &Stream| stream.period + stream.jitter - stream.cost;
@@ -92,7 +91,7 @@ impl<'a> Planner<'a> {
             };
             let paced = if pieces_at_once > 1 { helping * floor.quota.0.div_ceil(helping.0) } else { asked };
             let pace = Ratio::of(room - rest, paced).max(stretch);
-            let dilation = Ratio::of(Nanos(total.0), Nanos(share.0));
+            let dilation = supply.dilation(admitted);
             let forced_rate = stretch * dilation;
             let by_slack = match (&survivors, keeping) {
                 (Some(supply), _) => supply.service(admitted, &floors),
@@ -194,7 +193,7 @@ impl<'a> Planner<'a> {
             .filter_map(|(index, load)| Some((index, load, load.floor?)))
             .collect();
         wanting.sort_by_key(|&(_, load, _)| Reverse(load.priority));
-        let lump = |load: &Load| (load.longest + plan.stint).max(plan.long) + self.handover;
+        let lump = |load: &Load| plan.longest_turn(load.longest) + self.handover;
         let lumps: Nanos = wanting.iter().map(|&(_, load, _)| lump(load)).sum();
         let shared = self.is_shared();
         let (mut left, mut all) = (Ratio::ONE, true);

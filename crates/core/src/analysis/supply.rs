@@ -29,8 +29,7 @@ impl Supply {
         let floorless = planner.background().filter(|load| !load.has_floor());
         let floorless =
             floorless.map(|load| load.longest.max(plan.long) + plan.long).max().unwrap_or_default();
-        let rivals: Nanos =
-            floors.iter().map(|floor| (floor.longest + plan.stint).max(plan.long) + plan.long).sum();
+        let rivals: Nanos = floors.iter().map(|floor| plan.longest_turn(floor.longest) + plan.long).sum();
         Self {
             share: line.left(),
             drought: line.burst / line.left(),
@@ -41,11 +40,15 @@ impl Supply {
         }
     }
 
+    /// See [`FloorPlan::dilation`](super::FloorPlan::dilation).
+    pub fn dilation(&self, floor: &Admitted) -> Ratio {
+        Ratio::of(Nanos(self.floors_total.0), Nanos(floor.share.0))
+    }
+
     /// The span over which the floor's pace must deliver its quota.
     pub fn room(&self, floor: &Admitted) -> Nanos {
         // Among several floors, a latest start comes early by the others' turns within one piece.
-        let early =
-            floor.longest * Ratio::of(Nanos(self.floors_total.0), Nanos(floor.share.0)) - floor.longest;
+        let early = floor.longest * self.dilation(floor) - floor.longest;
         let unseen = floor.horizon / MARKS_PER_HORIZON - self.slice;
         floor.horizon - self.drought - self.blocking / self.share - early - unseen
     }

@@ -8,7 +8,8 @@ const WARP: u32 = 32;
 const MAX_THREADS: u32 = 1024;
 const MAX_REGISTERS: u32 = 255;
 const MAX_BLOCKS: u32 = i32::MAX as u32;
-const PORTABLE_CLUSTER: u32 = 8;
+/// The most blocks in a cluster that has not opted in to more.
+pub const PORTABLE_CLUSTER: u32 = 8;
 /// Registers are given to a warp in these units, from one of the SM's four parts.
 const REGISTER_UNIT: u32 = 256;
 const SM_PARTS: u32 = 4;

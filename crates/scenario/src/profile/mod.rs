@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use figure::{Figure, Source};
 pub use file::ProfileError;
-pub use launch::{Footprint, LaunchError};
+pub use launch::{Footprint, LaunchError, PORTABLE_CLUSTER};
 pub use other_card::Adapter;
 pub use split::{Partition, PartitionError, Partitioning, Split};
 

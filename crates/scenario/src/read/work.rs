@@ -7,6 +7,7 @@ use cotenant_core::{Action, Demand, Kernel, Math, Nanos, Op, Ratio, TileSharing,
 use super::fields::Fields;
 use super::{Reader, span_of};
 use crate::limits::MAX_DURATION;
+use crate::profile::PORTABLE_CLUSTER;
 use crate::syntax::{Node, Shape};
 
 const MATHS: &[(&str, Math)] = &[("Fp32", Math::Fp32), ("Tensor", Math::Tensor)];
@@ -17,7 +18,6 @@ const SHARINGS: &[(&str, TileSharing)] =
 const MAX_BLOCKS: u32 = i32::MAX as u32;
 const MAX_THREADS: u32 = 1024;
 const MAX_REGISTERS: u32 = 255;
-const PORTABLE_CLUSTER: u32 = 8;
 const MAX_CLUSTER: u32 = 16;
 /// Some years of the fastest card's tensor cores.
 const MAX_FLOPS: f64 = 1e23;

@@ -76,15 +76,16 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     // Tenants that take turns slow each other only through the clock, whatever their partitions.
     let take_turns = spec.policy == Policy::Sliced && is_one_lane(spec);
     let beside = |index| if take_turns { Ratio::ONE } else { gpu.worst_slowdown(TenantId(index as u32)) };
-    let throttled = |index| gpu.worst_throttling(TenantId(index as u32));
+    let beside: Vec<_> = (0..spec.tenants.len()).map(beside).collect();
+    let throttled = gpu.worst_throttling();
 
     let member = |(index, terms): (usize, &Terms)| Member {
         index,
         terms: terms.clone(),
         written: Rc::new(spec.tenants[index].clone()),
         duration: spec.duration,
-        slowdown: beside(index).max(throttled(index)),
-        hindrance: match (beside(index).is_one(), throttled(index).is_one()) {
+        slowdown: beside[index].max(throttled[index]),
+        hindrance: match (beside[index].is_one(), throttled[index].is_one()) {
             (false, _) => "beside the other partitions",
             (true, false) => "at the clock that the power cap may leave",
             (true, true) => "when cut into slices",

@@ -32,8 +32,10 @@ impl Lane {
             let counts_from = self.counts_from();
             self.replan_at =
                 self.tenants().map(&counts_from).filter(|&from| from > now).min().unwrap_or(Nanos::MAX);
-            (slots, loads) = self.loads(|tenant| counts_from(tenant) <= now);
-            self.plan = LanePlan::new(&loads, &self.config);
+            if self.replan_at < Nanos::MAX {
+                (slots, loads) = self.loads(|tenant| counts_from(tenant) <= now);
+                self.plan = LanePlan::new(&loads, &self.config);
+            }
         }
         self.leave_out_idle_floors(&slots, loads);
         for (index, slot) in slots.into_iter().enumerate() {
@@ -51,14 +53,15 @@ impl Lane {
     /// Floors that exceed the lane never yield it, so then only those with work count.
     fn leave_out_idle_floors(&mut self, slots: &[usize], mut loads: Vec<Load>) {
         let beyond = self.plan.keeping == Keeping::Beyond;
+        let mut any_idle = false;
         for (&slot, load) in slots.iter().zip(&mut loads) {
             let tenant = self.tenant_mut(slot);
             tenant.planned_busy = (beyond && load.has_floor()).then(|| tenant.has_jobs());
             if tenant.planned_busy == Some(false) {
-                *load = load.without_floor();
+                (*load, any_idle) = (load.without_floor(), true);
             }
         }
-        if beyond {
+        if any_idle {
             self.plan = LanePlan::new(&loads, &self.config);
         }
     }
