@@ -13,7 +13,7 @@ use crate::support::{Sandbox, in_repository};
 const ALL_SMS: u32 = 132;
 const MODES: [&str; 3] = ["streams", "priority", "partition"];
 /// The files of rows. A foreground in them that neither list below names is reported as unseen.
-const RECORDINGS: &[&str] = &["pairs-1", "pairs-2", "pairs-3"];
+const RECORDINGS: &[&str] = &["pairs-1", "pairs-2", "pairs-3", "pairs-4"];
 const FITTED: &[&str] = &[
     "resnet50_b8",
     "llm_decode",
