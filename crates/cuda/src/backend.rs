@@ -131,14 +131,19 @@ impl Gpu for CudaGpu {
 
         let mut planner = Planner::new(hardware, &drafts)?;
         let (mut seats, mut lanes, mut remote) = (Vec::new(), Vec::new(), vec![Vec::new(); workers.len()]);
+        let mut spent = Vec::new();
         for (((id, tenant), draft), stream) in numbered(setup).zip(drafts).zip(streams) {
-            let (plan, seat) = planner.plan(id, tenant, draft, &stream)?;
+            let (plan, seat, workspace) = planner.plan(id, tenant, draft, &stream)?;
             seats.push(seat);
             match homes[id.index()] {
-                Some(worker) => remote[worker].push(plan),
-                None => lanes.push(Lane::new(hardware, plan, stream)?),
+                Some(worker) => {
+                    remote[worker].push(plan);
+                    spent.push(workspace);
+                }
+                None => lanes.push(Lane::new(hardware, plan, stream, workspace)?),
             }
         }
+        drop(spent);
         for (worker, plans) in workers.iter_mut().zip(remote) {
             worker.send(&Request::Prepare { plans, requests: requests(setup), split: setup.split });
             worker.answer()?;

@@ -62,7 +62,12 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(hardware: &Arc<Hardware>, plan: Plan, stream: Stream) -> Result<Self, DriverError> {
+    pub fn new(
+        hardware: &Arc<Hardware>,
+        plan: Plan,
+        stream: Stream,
+        workspace: Workspace,
+    ) -> Result<Self, DriverError> {
         let link = |to_host| {
             let longest = longest_copy(plan.tasks.iter().map(|(task, _)| task), to_host);
             longest.map(|longest| Link::new(hardware, longest, to_host)).transpose()
@@ -73,7 +78,7 @@ impl Lane {
                 .iter()
                 .map(|recipe| Loaded::new(hardware, *recipe))
                 .collect::<Result<_, _>>()?,
-            workspace: Workspace::new(hardware, plan.scratch)?,
+            workspace,
             links: [link(false)?, link(true)?],
             spare_markers: (0..8).map(|_| stream.marker()).collect::<Result<_, _>>()?,
             plan,

@@ -69,16 +69,18 @@ impl Planner {
         (self.latency.round_trip, self.warnings)
     }
 
-    /// `stream` has the tenant's SMs.
+    /// `stream` has the tenant's SMs. The workspace is handed on, not freed: the driver wipes freed memory in the
+    /// background, and the next tenant's traffic would be timed a tenth too slow.
     pub fn plan(
         &mut self,
         id: TenantId,
         setup: &TenantSetup,
         draft: Draft,
         stream: &Stream,
-    ) -> Result<(Plan, Seat), GpuError> {
+    ) -> Result<(Plan, Seat, Workspace), GpuError> {
         let scratch = scratch_for(self.hardware.limits().l2, self.most_scratch, &draft.recipes);
-        let Timed { recipes, whole, here } = self.measure(id, setup, &draft, scratch, stream)?;
+        let mut workspace = Workspace::new(&self.hardware, scratch)?;
+        let Timed { recipes, whole, here } = self.measure(id, setup, &draft, &mut workspace, stream)?;
         let copies = CopyTimes::measure(&self.hardware, &draft.tasks)?;
         let [whole, here] = [whole, here].map(|kernels| -> Vec<Nanos> {
             let time = |task: &Task| match *task {
@@ -106,6 +108,7 @@ impl Planner {
         Ok((
             Plan { id, setup: setup.clone(), map, tasks, hidden_gaps, recipes, scratch },
             Seat { sms: stream.sms(), pieces },
+            workspace,
         ))
     }
 
@@ -115,11 +118,10 @@ impl Planner {
         id: TenantId,
         setup: &TenantSetup,
         draft: &Draft,
-        scratch: Option<Bytes>,
+        workspace: &mut Workspace,
         stream: &Stream,
     ) -> Result<Timed, GpuError> {
         let (hardware, stopwatch) = (&self.hardware, &self.stopwatch);
-        let workspace = &mut Workspace::new(hardware, scratch)?;
         let load = |recipe: &Recipe| Loaded::new(hardware, *recipe);
         let mut kernels = draft.recipes.iter().map(load).collect::<Result<Vec<_>, _>>()?;
         self.confirm(id, &kernels, stream)?;
@@ -131,7 +133,7 @@ impl Planner {
             {
                 kernel.recipe = shrink_grid(kernel.recipe, hardware.limits().sms, stream.sms());
             }
-            here = stopwatch.time(stream, workspace, &kernels)?;
+            here = stopwatch.steady_time(stream, workspace, &kernels)?;
         }
         workspace.audit(&setup.name)?;
         self.warn(setup, draft, &kernels, &whole)?;

@@ -74,7 +74,7 @@ pub struct Sizer<'a> {
 impl Sizer<'_> {
     /// Changes each kernel that has an aim to meet it, and returns every kernel's time in nanoseconds.
     pub fn size(&mut self, kernels: &mut [Loaded], aims: &[Option<Aim>]) -> Result<Vec<f64>, DriverError> {
-        let mut times = self.stopwatch.time(&self.hardware.stream, self.workspace, kernels)?;
+        let mut times = self.stopwatch.steady_time(&self.hardware.stream, self.workspace, kernels)?;
         let rounds = if kernels.len() <= 16 { 8 } else { 3 };
         for knob in [Knob::Scale, Knob::Tail] {
             let search = |(position, aim): (usize, &Option<Aim>)| {

@@ -66,6 +66,28 @@ impl Stopwatch {
         Ok(self.time(stream, workspace, std::slice::from_ref(kernel))?[0])
     }
 
+    /// As [`time`](Self::time), but again until two readings agree. The driver's chores, and the clock that
+    /// earlier tensor work leaves, can slow the card by a tenth for some milliseconds.
+    pub fn steady_time(
+        &self,
+        stream: &Stream,
+        workspace: &mut Workspace,
+        kernels: &[Loaded],
+    ) -> Result<Vec<f64>, DriverError> {
+        let mut least = self.time(stream, workspace, kernels)?;
+        for _ in 0..3 {
+            let times = self.time(stream, workspace, kernels)?;
+            let gain = least.iter().sum::<f64>() / times.iter().sum::<f64>() - 1.0;
+            if gain > 0.0 {
+                least = times;
+            }
+            if gain.abs() < 0.015 {
+                break;
+            }
+        }
+        Ok(least)
+    }
+
     /// The nanoseconds that each kernel takes of `stream` when it has the card to itself.
     pub fn time(
         &self,

@@ -64,8 +64,14 @@ fn clock_mhz(bench: &mut Bench, tensor_stays: f64) -> Result<f64, DriverError> {
 
 fn gflops_per_sm(bench: &mut Bench, math: Math, warps: u32) -> Result<f64, DriverError> {
     let hardware = bench.hardware.clone();
-    let recipe = with_warps(hardware.limits().sms, warps, Work { math, steps: 1.0, ..Work::default() });
-    Ok(f64::from(warps) * Work::flops_per_step(math, 32) / bench.work_time(&hardware.stream, recipe)?)
+    // A full SM's last blocks run alone and below its rate, which one wave would count against all of them.
+    let waves = if warps == hardware.limits().threads_per_sm / 32 { 8 } else { 1 };
+    let mut recipe = with_warps(hardware.limits().sms, warps, Work { math, steps: 1.0, ..Work::default() });
+    // SMs drift apart, and with no block to spare the quickest would take one more than its share.
+    recipe.geometry.blocks =
+        recipe.geometry.blocks * waves - hardware.limits().sms.0 / 2 * u32::from(waves > 1);
+    Ok(f64::from(warps * waves) * Work::flops_per_step(math, 32)
+        / bench.work_time(&hardware.stream, recipe)?)
 }
 
 /// The nanoseconds of an SM that a block takes beyond its work, and of its stream that a kernel does.

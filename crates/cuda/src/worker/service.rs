@@ -16,6 +16,7 @@ use crate::hardware::Hardware;
 use crate::lane::Lane;
 use crate::partitions::Partitions;
 use crate::survey::survey;
+use crate::workspace::Workspace;
 
 /// Serves the parent until it goes. The channel's file comes as standard output.
 pub fn serve() -> ! {
@@ -83,7 +84,8 @@ fn obey(
             let mut lanes = Vec::new();
             for plan in plans {
                 let stream = partitions.stream(plan.id, plan.setup.stream_priority)?;
-                lanes.push(Lane::new(hardware, plan, stream)?);
+                let workspace = Workspace::new(hardware, plan.scratch)?;
+                lanes.push(Lane::new(hardware, plan, stream, workspace)?);
             }
             *engine = Some(Engine::new(hardware, lanes)?);
             Ok(Some(Reply::Ready))

@@ -62,9 +62,10 @@ fn governor(rig: &mut Rig) -> Seen {
     };
     let tenants = [
         holding("resident", r#"min_residency: "0ms","#),
-        holding("urgent", r#"priority: 1, joins: "150ms", leaves: "600ms","#),
+        holding("urgent", r#"priority: 1, joins: "150ms", leaves: "900ms","#),
     ];
-    let governed = rig.scenario("governor-on", &scenario("1s", "", &tenants))?;
+    // A load waits until the driver has wiped what was released, which takes an H200 a third of a second here.
+    let governed = rig.scenario("governor-on", &scenario("1800ms", "", &tenants))?;
     let ungoverned = rig.scenario("governor-off", &scenario("400ms", "governor: Off,", &tenants))?;
     let [resident, urgent] = [&governed.tenants[0], &governed.tenants[1]];
     ensure!(
