@@ -50,6 +50,8 @@ pub struct Gate {
     /// Not zero once the watcher has tried the daemon.
     pub dialled: AtomicU32,
     records: bool,
+    /// What [`State::skimming`] has decided, for launches to read without the lock.
+    skims: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -75,6 +77,7 @@ impl Gate {
             alarm: AtomicU32::new(0),
             dialled: AtomicU32::new(0),
             records: recorder.is_some(),
+            skims: AtomicBool::new(false),
             state: Mutex::new(State::new(recorder)),
         }));
         if GATE.compare_exchange(ptr::null_mut(), ptr::from_ref(gate).cast_mut(), AcqRel, Acquire).is_err() {
@@ -111,8 +114,8 @@ impl Gate {
             return call();
         }
         let page = self.link.page();
-        let admission =
-            if self.meters(page) && !self.coasts(page, &launch) { self.admit(page, &launch) } else { None };
+        let needs_turn = self.meters(page) && !self.skims(page, &launch) && !self.coasts(page, &launch);
+        let admission = if needs_turn { self.admit(page, &launch) } else { None };
         let code = call();
         if let Some(admission) = admission {
             self.launched(page, admission, code);
@@ -128,10 +131,30 @@ impl Gate {
         code
     }
 
+    #[inline(always)]
+    fn skims(&self, page: &Page, launch: &Launch) -> bool {
+        self.skims.load(Relaxed) && matches!(launch.work, Work::Kernel(..)) && self.is_alone(page)
+    }
+
+    /// Has launches metered again, and says whether they were being skimmed.
+    pub fn stop_skimming(&self, state: &mut State, page: &Page, now: u64) -> bool {
+        self.skims.store(false, Relaxed);
+        state.note_skimmed(page, now);
+        state.skimming.stop()
+    }
+
     #[inline(never)]
     fn coasts(&self, page: &Page, launch: &Launch) -> bool {
         let Work::Kernel(function, shape) = &launch.work else { return false };
-        self.is_alone(page) && self.lock().coast(page, launch.stream, *function, shape, os::now())
+        if !self.is_alone(page) {
+            return false;
+        }
+        let mut state = self.lock();
+        let coasts = state.coast(page, launch.stream, *function, shape, os::now());
+        if coasts {
+            self.skims.store(state.skimming.start(page.reports.kernels.load(Relaxed)), Relaxed);
+        }
+        coasts
     }
 
     /// Holds a launch until its turn, and counts it as in flight; nothing if there is nobody to meter it for.
@@ -141,6 +164,7 @@ impl Gate {
         if state.is_shut || !(self.records || page.orders.is_fresh(now)) {
             return None;
         }
+        self.stop_skimming(&mut state, page, now);
         let key = state.key(&launch.work);
         let mut estimate = state.costs.launching(key);
         if estimate.samples > 1 {
@@ -209,11 +233,13 @@ impl Gate {
         if !self.meters(page) {
             return call();
         }
-        let is_alone = self.is_alone(page);
+        let (is_alone, began) = (self.is_alone(page), os::now());
         if is_alone {
-            self.lock().waits += 1;
+            let mut state = self.lock();
+            state.waits += 1;
+            self.stop_skimming(&mut state, page, began);
         }
-        let (began, code) = (os::now(), call());
+        let code = call();
         let (mut state, now) = (self.lock(), os::now());
         state.waits -= u32::from(is_alone);
         if let Some(recorder) = &mut state.recorder {
@@ -225,7 +251,9 @@ impl Gate {
             if is_alone && state.calls == 0 && state.worked <= began {
                 state.backlog.settle(stream, now);
             }
-            state.jobs.waited();
+            if state.jobs.waited() {
+                state.skimming.waited(now - began);
+            }
             if now - began > PROMPT_CALL {
                 self.work(state, page, now, self.late_look(page));
             }

@@ -65,8 +65,9 @@ impl Jobs {
         if now < expected { (expected - now) / 2 } else { (now - expected) / 8 }
     }
 
-    pub fn waited(&mut self) {
-        self.has_waited = true;
+    /// The program has waited for the card; says whether it had launched anything since it last did.
+    pub fn waited(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_waited, true)
     }
 
     /// The program begins a job; the work before it should end at `backlog`.

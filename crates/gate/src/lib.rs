@@ -21,6 +21,7 @@ mod lookup;
 mod os;
 mod page;
 mod recorder;
+mod skimming;
 mod state;
 mod turn;
 mod watcher;

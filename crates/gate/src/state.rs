@@ -10,6 +10,7 @@ use crate::jobs::Jobs;
 use crate::os;
 use crate::page::{NEVER, Page};
 use crate::recorder::Recorder;
+use crate::skimming::Skimming;
 
 /// Never locked during a launch, which can wait for another thread's.
 #[derive(Default)]
@@ -17,6 +18,7 @@ pub struct State {
     pub costs: Costs,
     pub backlog: Backlog,
     pub jobs: Jobs,
+    pub skimming: Skimming,
     pub recorder: Option<Recorder>,
     /// Launch calls under way, and those among them that are held.
     pub calls: u32,
@@ -71,6 +73,14 @@ impl State {
         page.reports.note_length(cost);
         page.reports.active.store(now, Relaxed);
         true
+    }
+
+    /// Takes launches that were only counted as a sign that the program is at work `now`.
+    pub fn note_skimmed(&mut self, page: &Page, now: u64) {
+        if self.skimming.has_moved(page.reports.kernels.load(Relaxed)) {
+            self.worked = self.worked.max(now);
+            page.reports.active.store(now, Relaxed);
+        }
     }
 
     #[inline]

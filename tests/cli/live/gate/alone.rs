@@ -33,6 +33,16 @@ fn a_job_of_short_kernels_lasts_until_they_have_ended_however_the_program_waits(
 }
 
 #[test]
+fn jobs_that_the_card_keeps_up_with_are_found_and_counted_though_skimmed() {
+    let rig = Rig::new("");
+    let (mut program, _) = rig.launcher("brisk", "--period 20ms", "jobs=60 period=20 kernels=40 kernel=1");
+    program.await_text("finished");
+    let gate = rig.await_gate("brisk", |gate| gate.jobs >= Some(50));
+    assert!(gate.launches == 2400 && gate.jobs <= Some(70), "{gate:?}");
+    assert!(gate.latency_ms.unwrap().p50 < 5.0);
+}
+
+#[test]
 fn a_program_that_has_fallen_behind_has_its_jobs_parted_at_its_copies() {
     let rig = Rig::new("");
     let (mut program, _) = rig.launcher("late", "--period 10ms", "jobs=10 kernels=4 kernel=5000 wait=copy");
