@@ -29,11 +29,13 @@ impl Link {
         let size = longest.min(CHUNK);
         let (on_host, on_card) = if to_host { (0, SENT) } else { (SENT, 0) };
         let (host, card) = (HostBuffer::new(&hardware.device, size)?, Buffer::new(&hardware.device, size)?);
-        // The card fills the host's end. What the CPU has just written is in its caches, and slower to copy.
+        // The card fills the host's end, since the CPU's own writes are slower to copy.
         hardware.stream.set(&card, on_host)?;
         hardware.stream.copy(&host, &card, size, true)?;
         hardware.stream.set(&card, on_card)?;
         hardware.stream.drain(Nanos::millis(1))?;
+        // Out of the CPU's last cache a copy runs a fifth faster, but only until other programs have pushed it out.
+        host.evict();
         Ok(Self { host, card, to_host, reached: Bytes::ZERO })
     }
 

@@ -115,6 +115,15 @@ impl HostBuffer {
         Ok(Self { device: device.clone(), host: host as usize, size })
     }
 
+    /// Takes it out of the CPU's caches, where the processor has an instruction for that.
+    pub fn evict(&self) {
+        #[cfg(target_arch = "x86_64")]
+        for line in (self.host..self.host + self.size.0 as usize).step_by(64) {
+            // SAFETY: the line lies in the buffer, and every x86-64 has the instruction.
+            unsafe { std::arch::x86_64::_mm_clflush(line as *const u8) };
+        }
+    }
+
     /// A word, as the card last left it.
     pub fn word(&self, index: usize) -> u32 {
         // SAFETY: the memory is aligned, initialised and lives as long as `self`; the card writes whole words.
