@@ -5,8 +5,10 @@ use cotenant_scenario::Profile;
 
 use crate::physics::{Physics, Reach};
 
-/// A warp's loads are in flight during its arithmetic, so nearly all of the shorter of the two is hidden.
-const EXPOSED: f64 = 0.02;
+/// Fitted on the H100 and the H200: the nanoseconds from a block's last store to its successor's first load.
+const BLOCK_RAMP: f64 = 700.0;
+/// Likewise: what starting a tensor block takes against a plain one, since it makes up its operands.
+const TENSOR_START: f64 = 2.0;
 
 /// Whose warps a scheduler issues first, before age decides: those that stall least keep it longest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,7 +24,7 @@ pub(crate) enum Rank {
 /// The demands of one block. Times are nanoseconds at the full clock.
 ///
 /// `n` such blocks alone on an SM take `serial + max(c, m) + exposed * min(c, m)`, where
-/// `c = n * pipe / reach`, rounded off toward `chain`, and `m = max(n * port / reach, wait)`, which grows with memory's stretch.
+/// `c = n * pipe / reach`, rounded off toward `chain`, and `m = max(n * port / reach, wait)`. Memory's stretch adds to `m` and `serial`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct BlockCost {
     /// Its time on the SM's execution units, if it had them to itself at their full rate.
@@ -44,6 +46,10 @@ pub(crate) struct BlockCost {
     pub jam: f64,
     /// Time that overlaps with nothing of its own and takes nothing from other blocks.
     pub serial: f64,
+    /// What each unit of stretch beyond one adds to that.
+    pub stall: f64,
+    /// Whether its port leads to other SMs, so that the stretch adds only `jam` to its traffic.
+    pub stays_on_chip: bool,
     /// The part of the shorter of its arithmetic and its traffic that the longer does not hide.
     pub exposed: f64,
     /// Its load on the memory that all SMs share: DRAM bytes over [`Physics::sm_rate`].
@@ -60,6 +66,7 @@ pub(crate) struct BlockCost {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Pace {
     pub serial: f64,
+    pub stall: f64,
     pub compute: f64,
     pub memory: f64,
     /// What each unit of stretch beyond one adds to `memory`.
@@ -95,7 +102,7 @@ impl Pace {
         let memory = self.waiting(stretch);
         let (long, short) =
             if memory > self.compute { (memory, self.compute) } else { (self.compute, memory) };
-        self.serial + long + self.exposed * short
+        self.serial + self.stall * (stretch - 1.0) + long + self.exposed * short
     }
 }
 
@@ -131,6 +138,7 @@ impl BlockCost {
         let compute = if self.chain > 0.0 { soft_max(busy, self.chain) } else { busy };
         let portless = Pace {
             serial: self.serial,
+            stall: self.stall,
             compute,
             memory: self.wait,
             queueing: larger(self.wait, self.jam),
@@ -142,6 +150,9 @@ impl BlockCost {
         }
         let reaching = (f64::from(warps) * (1.0 + self.hits)) as u32;
         let memory = larger(count * self.port * physics.slowness(self.port_reach, reaching), self.wait);
+        if self.stays_on_chip {
+            return Pace { memory, queueing: self.jam, ..portless };
+        }
         // A full SM hides part of the idle latency behind its port, but a queue delays every request alike.
         let sparseness =
             if self.port_reach == Reach::Copy { f64::from(physics.warps) / f64::from(warps) } else { 0.0 };
@@ -161,6 +172,7 @@ impl BlockCost {
             wait: self.wait * factor,
             jam: self.jam * factor,
             serial: self.serial * factor,
+            stall: self.stall * factor,
             load: self.load * factor,
             l2_time: self.l2_time * factor,
             chain: self.chain * factor,
@@ -190,9 +202,10 @@ impl BlockCost {
                 *compute.tensor_clock,
             ),
         };
+        let start = *compute.block_ns * if math == Math::Tensor { TENSOR_START } else { 1.0 };
         let (from_dram, from_l2) = (bytes * (1.0 - hits), bytes * hits);
         Self {
-            pipe: (flops / rate + bytes / 1024.0 * per_kib) * clock + *compute.block_ns,
+            pipe: (flops / rate + bytes / 1024.0 * per_kib) * clock + start,
             pipe_reach: math.into(),
             rank: match math {
                 Math::Fp32 if bytes == 0.0 => Rank::Arithmetic,
@@ -202,7 +215,7 @@ impl BlockCost {
             port: from_dram / physics.sm_rate + from_l2 / *profile.l2.gb_s_per_sm,
             port_reach: Reach::Copy,
             hits,
-            exposed: EXPOSED,
+            serial: if bytes > 0.0 { BLOCK_RAMP } else { 0.0 },
             load: from_dram / physics.sm_rate,
             l2_time: bytes / physics.l2_rate,
             energy: flops / rate * watts / f64::from(physics.sms),

@@ -12,11 +12,18 @@ use crate::physics::{Physics, Reach};
 const SHORTEST_STAGGERED_WAVE: f64 = 20_000.0;
 /// Two warps fill a scheduler, so the oldest eight on an SM do most of its arithmetic.
 const LEADING_WARPS: u32 = 8;
+/// Seen on the H200: a warp that has done its arithmetic waits behind the others to make its exit, so the last so many end together.
+const TRAILING_WARPS: u32 = 24;
 /// From this stretch on, SMs get unequal shares of memory and drift apart.
 const SATURATED: f64 = 1.2;
 
 /// Fitted on the H100 and the H200: [`Exit::straggle`] of a copy, and what arithmetic as long as its traffic adds.
-const STRAGGLE: (f64, f64) = (0.2, 0.5);
+const STRAGGLE: (f64, f64) = (0.2, 0.8);
+
+/// Likewise: the share of a timed wave's shorter phase in which SMs that are ahead already compute, and the issue slots
+/// that its few rounds of traffic take, against a long copy's.
+const PHASE_OVERLAP: f64 = 0.2;
+const SHORT_ROUNDS: f64 = 1.5;
 
 /// The order in which the blocks on one SM end.
 ///
@@ -54,8 +61,6 @@ pub(crate) struct Grid {
     pub exit: Exit,
     /// The stretch that it causes when alone on its SMs.
     pub stretch: f64,
-    /// What a wave then takes.
-    pub wave: f64,
     /// The load that it then puts on DRAM, in full SMs.
     pub offered: f64,
     /// The bytes that it goes over repeatedly, or zero.
@@ -73,9 +78,17 @@ impl Exit {
         };
         let last_batch = (1..resident).find(saturates).unwrap_or(resident);
         let staggered = physics.seniority > 0.5 && full.compute > waiting && wave >= SHORTEST_STAGGERED_WAVE;
-        let leading = if cost.pipe_reach == Reach::Full { last_batch } else { LEADING_WARPS.div_ceil(warps) };
+        let (leading, last_batch) = match (cost.pipe_reach, cost.uses_memory()) {
+            (Reach::Full, _) => (last_batch, last_batch),
+            // Warps that also wait for memory are ready only half of the time.
+            (Reach::Fp32, true) => ((2 * LEADING_WARPS).div_ceil(warps), last_batch),
+            (Reach::Fp32, false) => {
+                (LEADING_WARPS.div_ceil(warps), TRAILING_WARPS.div_ceil(warps).clamp(last_batch, resident))
+            }
+            _ => (LEADING_WARPS.div_ceil(warps), last_batch),
+        };
         let batch = if staggered && leading < resident { leading } else { u32::MAX };
-        let copies = cost.port_reach == Reach::Copy && waiting > full.compute && stretch > 1.0;
+        let copies = cost.port_reach == Reach::Copy && waiting > full.compute;
         // An SM that has fallen behind catches up only as fast as its arithmetic allows.
         let straggle = if copies { STRAGGLE.0 + STRAGGLE.1 * full.compute / waiting } else { 0.0 };
         let (drifts, gathers) = (copies && stretch > SATURATED, batch == u32::MAX && cost.uses_memory());
@@ -116,7 +129,6 @@ impl Grid {
             dram_power: 1.0,
             exit,
             stretch,
-            wave: pace.time(stretch),
             offered,
             working_set: 0.0,
         }
@@ -132,6 +144,7 @@ impl Grid {
         sms: u32,
     ) -> Self {
         let (blocks, time, memory) = (f64::from(kernel.blocks), time.0 as f64, memory.as_f64().min(1.0));
+        let memory = memory - PHASE_OVERLAP * memory.min(1.0 - memory);
         let pipe = time * (1.0 - memory) * f64::from(physics.sms) / blocks;
         let energy = pipe * *profile.power.fp32_watts / f64::from(physics.sms);
         let arithmetic = BlockCost { pipe, energy, rank: Rank::Arithmetic, ..BlockCost::default() };
@@ -141,17 +154,13 @@ impl Grid {
         let bytes = time * memory * physics.bandwidth(physics.sms) / blocks;
         let traffic = BlockCost::counted(profile, physics, 0.0, Math::Fp32, bytes, 0.0);
         let port = traffic.port / physics.slowness(Reach::Copy, physics.warps);
-        let traffic = BlockCost { port, pipe: traffic.pipe.min(0.9 * port), exposed: 0.0, ..traffic };
+        let traffic =
+            BlockCost { port, pipe: (SHORT_ROUNDS * traffic.pipe).min(0.9 * port), serial: 0.0, ..traffic };
         let grid = Self::new(profile, physics, kernel, traffic, sms);
         // Its SMs are soon in different phases, so its arithmetic does not shut out others' traffic.
         let sequel = (memory < 1.0).then_some(BlockCost { rank: Rank::Traffic, ..arithmetic });
         let sequel_batch = if sms == physics.sms { kernel.blocks.div_ceil(2 * sms) } else { u32::MAX };
-        Self {
-            sequel,
-            wave: time,
-            exit: Exit { sequel_batch, straggle: 0.0, drifts: false, ..grid.exit },
-            ..grid
-        }
+        Self { sequel, exit: Exit { sequel_batch, straggle: 0.0, drifts: false, ..grid.exit }, ..grid }
     }
 
     /// Makes this so many of `grid`'s blocks, each with `factor` times the work.
@@ -167,7 +176,6 @@ impl Grid {
             early,
             exit,
             stretch,
-            wave,
             blocks: _,
             ref cost,
             ref sequel,
@@ -176,7 +184,6 @@ impl Grid {
             (blocks, footprint, cluster, cooperative);
         (self.early, self.exit, self.stretch, self.cost) = (early, exit, stretch, cost.scaled(factor));
         (self.offered, self.working_set, self.dram_power) = (offered, working_set, dram_power);
-        self.wave = wave * factor;
         match sequel {
             Some(sequel) => self.sequel = Some(sequel.scaled(factor)),
             None => self.sequel = None,

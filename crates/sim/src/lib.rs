@@ -11,6 +11,7 @@ mod coasting;
 mod cost;
 mod engine;
 mod faults;
+mod fetching;
 mod grid;
 mod losses;
 mod physics;

@@ -6,9 +6,9 @@ use cotenant_scenario::Profile;
 /// The most warps that a profile's SM can hold.
 const MAX_WARPS: usize = 128;
 /// Fitted on the H100 and the H200: the share of L2's peak rate that kernels of long blocks sustain.
-const SUSTAINED_L2: f64 = 0.93;
+const SUSTAINED_L2: f64 = 0.96;
 /// Likewise: what a line's way to or from DRAM takes of L2, against its way to or from an SM.
-const FILL: f64 = 0.4;
+const FILL: f64 = 0.6;
 
 /// How the rate of a resource grows with the resident warps that use it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,7 +47,7 @@ pub(crate) struct Physics {
     pub warps: u32,
     pub seniority: f64,
     pub tensor_clock: f64,
-    /// The most load that a GPC can put on memory.
+    /// The most load that a GPC can put on L2.
     pub gpc_load: f64,
     /// For each [`Reach`] and count of warps, one over the share of the full rate.
     slowness: [[f64; MAX_WARPS + 1]; 4],

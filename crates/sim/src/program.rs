@@ -12,7 +12,7 @@ use crate::stopwatch::{Lane, Stopwatch};
 use crate::{tiles, traced};
 
 /// Fitted on the H100 and the H200: what a stream loses while a copy's requests build up and its writes drain.
-const RAMP: Nanos = Nanos::micros(3);
+const RAMP: Nanos = Nanos(1500);
 
 /// What a stream does for one operation.
 #[derive(Clone, Debug)]
@@ -29,6 +29,8 @@ pub(crate) struct Instruction {
     pub solo: Nanos,
     /// From its end to the start of the stream's next one.
     pub gap: Nanos,
+    /// The part of such a gap that the card spends between any two launches of its kind.
+    pub turnaround: Nanos,
     /// The host's time from issuing the one before to having issued this one.
     pub issue: Nanos,
     /// See [`Op::hidden_gap`].
@@ -63,8 +65,6 @@ impl Program {
     pub fn compile(work: &Workload, lane: Lane, watch: &mut Stopwatch) -> Self {
         let profile = watch.profile.clone();
         let reading = traced::Reading::new(work, &profile, watch, lane);
-        let is_traced =
-            |op: &Op| matches!(op.action, Action::Kernel(Kernel { demand: Demand::Traced { .. }, .. }));
         // A trace's gaps hold its launch calls, and a graph makes none.
         let call =
             if work.ops.iter().any(is_traced) { Nanos::ZERO } else { micros(*watch.profile.launch.call_us) };
@@ -160,6 +160,10 @@ impl Program {
     }
 }
 
+fn is_traced(op: &Op) -> bool {
+    matches!(op.action, Action::Kernel(Kernel { demand: Demand::Traced { .. }, .. }))
+}
+
 fn instruction(
     op: &Op,
     lane: Lane,
@@ -192,6 +196,7 @@ fn instruction(
                 task,
                 solo,
                 gap: Nanos::ZERO,
+                turnaround: Nanos::ZERO,
                 issue,
                 hidden: Nanos::ZERO,
                 call,
@@ -207,6 +212,11 @@ fn instruction(
         task,
         solo,
         gap,
+        turnaround: if is_traced(op) {
+            traced::Reading::turnaround()
+        } else {
+            micros(*profile.launch.gap_us)
+        },
         issue,
         hidden: Nanos::ZERO,
         call,
@@ -225,7 +235,17 @@ fn synthetic(kernel: &Kernel, watch: &Stopwatch, lane: Lane) -> Grid {
     let cost = match kernel.demand {
         Demand::Counted { flops, math, bytes, .. } => {
             let hits = reused.map_or(0.0, |set| physics.l2_hits(set));
-            BlockCost::counted(profile, physics, flops.max(0.0) / blocks, math, bytes.0 as f64 / blocks, hits)
+            let cost = BlockCost::counted(
+                profile,
+                physics,
+                flops.max(0.0) / blocks,
+                math,
+                bytes.0 as f64 / blocks,
+                hits,
+            );
+            // The bandwidth curve has what GPCs do to misses.
+            let crowding = if hits > 0.0 { 1.0 + hits * (watch.crowding(lane) - 1.0) } else { 1.0 };
+            BlockCost { port: cost.port * crowding, ..cost }
         }
         Demand::Tiles { sharing, tile, tiles, reuse } => {
             tiles::cost(profile, physics, kernel, sharing, (tile, tiles, reuse))

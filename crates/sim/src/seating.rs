@@ -124,6 +124,8 @@ impl Seating<'_> {
             queue: None,
             has_rivals: false,
             apart: false,
+            meets_traffic: false,
+            fetched: false,
             hazards: Hazards::of(self.faults, self.seed, index, &tenant.name),
             stalls: stalls(happening, Some(index)),
             holding: Holding::new(tenant.load_time),
@@ -222,13 +224,14 @@ impl World {
         self.regulator.engaged = worst_draw(&self.profile, &self.streams).clock(&self.profile) < 1.0;
         self.may_coast &= !self.regulator.engaged;
         self.processes.iter_mut().for_each(|process| process.engine.metered = self.regulator.engaged);
-        let loaders = self.streams.iter().filter(|stream| stream.program.loads_memory()).count();
         let lowers_clock =
             |stream: &Stream| *self.profile.compute.tensor_clock < 1.0 && stream.program.uses_tensor_cores();
         let one_clock = self.streams.len() > 1 && self.streams.iter().any(lowers_clock);
         let queues = *self.profile.launch.queues as usize;
         let one_process = self.processes.len() == 1;
         for process in &mut self.processes {
+            let loaders =
+                process.tenants.iter().filter(|&&it| self.streams[it].program.loads_memory()).count();
             process.queues = Queues::new(queues, process.tenants.len());
             for &index in &process.tenants {
                 let lane = self.streams[index].program.lane;
@@ -237,10 +240,9 @@ impl World {
                 let has_rivals = process.tenants.iter().any(rival);
                 let stream = &mut self.streams[index];
                 stream.has_rivals = has_rivals;
-                stream.apart = !has_rivals
-                    && !one_clock
-                    && one_process
-                    && (loaders < 2 || !stream.program.loads_memory());
+                stream.meets_traffic = loaders > usize::from(stream.program.loads_memory());
+                stream.apart =
+                    !has_rivals && !one_clock && one_process && (loaders == 0 || process.tenants.len() == 1);
                 stream.shares_queues = process.queues.are_shared();
             }
         }

@@ -46,6 +46,12 @@ impl Stopwatch {
         Lane { first: 0, sms: self.physics.sms }
     }
 
+    /// How many times as much its SMs could ask of L2 as their GPCs let through.
+    pub fn crowding(&self, lane: Lane) -> f64 {
+        let admitted = |gpc: SmSet| ((gpc & lane.set()).iter().count() as f64).min(self.physics.gpc_load);
+        f64::from(lane.sms) / self.layout.whole_gpcs().into_iter().map(admitted).sum::<f64>()
+    }
+
     /// From the first block's start to the last one's end, at the full clock. Any lane will do.
     pub fn time(&mut self, grid: &Grid, lane: Lane) -> Nanos {
         self.time_under(grid, lane, 1.0, 0.0)

@@ -75,6 +75,9 @@ pub(crate) struct Stream {
     pub has_rivals: bool,
     /// Whether nothing that it does and nothing that others do on the card affect each other.
     pub apart: bool,
+    /// Whether another stream of its process loads memory, and whether its next launch has waited for that.
+    pub meets_traffic: bool,
+    pub fetched: bool,
     pub hazards: Option<Box<Hazards>>,
     pub stalls: Stalls,
     pub holding: Holding,
@@ -201,7 +204,8 @@ impl World {
     /// Starts a stream's next launch.
     #[inline]
     fn begin(&mut self, index: usize) {
-        if self.streams[index].shares_queues && !self.pass_queue(index) {
+        let stream = &self.streams[index];
+        if stream.shares_queues && !stream.fetched && !self.pass_queue(index) {
             return;
         }
         let stream = &mut self.streams[index];
@@ -216,7 +220,7 @@ impl World {
             *link = self.now.max(*link) + nanos(instruction.solo.0 as f64 * order.factor);
             stream.state = State::Ending;
             self.timers.set(index, *link);
-        } else if !self.try_coast(index, &order) {
+        } else if !self.awaits_fetch(index) && !self.try_coast(index, &order) {
             self.stop_coasting();
             self.run_on_engine(index);
         }

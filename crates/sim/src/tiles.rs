@@ -1,7 +1,7 @@
 //! The cost of blocks that go through tiles which their whole cluster needs.
 //!
-//! The counts of cycles belong to the three kernels, whose loops they describe. They were fitted on an H200,
-//! to 264 launches of random shapes that each ran alone; the other figures also to the saved validations.
+//! The counts of cycles belong to the three kernels, whose loops they describe. They and the other figures were
+//! fitted on an H100 and an H200, to 267 launches of many shapes, alone and beside traffic.
 
 use cotenant_core::{Bytes, Kernel, TileSharing};
 use cotenant_scenario::Profile;
@@ -14,35 +14,38 @@ const WORD: f64 = 16.0;
 
 /// Cycles that one thread waits: to start a pass over a tile, for each word of its own SM's, for each word
 /// that it finds by its address in the cluster, more if that is on another SM, and to start fetching a word.
-const PASS: f64 = 96.0;
+const PASS: f64 = 108.0;
 const LOCAL_WORD: f64 = 56.0;
-const MAPPED_WORD: f64 = 84.0;
-const REMOTE_WORD: f64 = 220.0;
-const FETCHED_WORD: f64 = 31.0;
+const MAPPED_WORD: f64 = 118.0;
+const REMOTE_WORD: f64 = 225.0;
+const FETCHED_WORD: f64 = 42.0;
 /// Cycles at a barrier that stays within the block.
-const BLOCK_BARRIER: f64 = 400.0;
+const BLOCK_BARRIER: f64 = 320.0;
 /// Cycles from a block's start to its first tile, and from its last read to its end.
-const ENDS: f64 = 2600.0;
+const ENDS: f64 = 2000.0;
 
 /// Cycles of the SM that a warp's instructions take: for each tile, for each pass, and for each mapped word.
-const TILE_ISSUE: f64 = 13.0;
-const MAPPED_TILE_ISSUE: f64 = 46.0;
-const PASS_ISSUE: f64 = 4.9;
-const MAPPED_WORD_ISSUE: f64 = 6.0;
+const TILE_ISSUE: f64 = 14.0;
+const MAPPED_TILE_ISSUE: f64 = 38.0;
+const PASS_ISSUE: f64 = 7.7;
+const MAPPED_WORD_ISSUE: f64 = 3.5;
 
 /// What a tile's arrival takes of shared memory, and a part's of the SM-to-SM network, against a read of it.
-const FILL: f64 = 0.7;
-const CROSSING: f64 = 0.43;
+const FILL: f64 = 0.3;
+const CROSSING: f64 = 0.37;
 /// An SM that only reads moves this much more than one that copies.
 const READ_ONLY: f64 = 1.2;
 /// The wait for a fetch that threads start, against one by the copy engine, which has a barrier to signal.
-const DIRECT_FETCH: f64 = 0.8;
+const DIRECT_FETCH: f64 = 0.92;
 /// Reads alone load DRAM less than a copy does, for which it must turn between reading and writing.
-const READ_LOAD: f64 = 0.92;
-/// The share of the SM-to-SM network's rate that is left beyond the two SMs of a TPC.
-const BEYOND_TPC: f64 = 0.9;
+const READ_LOAD: f64 = 0.88;
+/// The SM-to-SM network's rate against the profile's: between the two SMs of a TPC, and beyond them.
+const WITHIN_TPC: f64 = 1.14;
+const BEYOND_TPC: f64 = 0.99;
+/// A fetch that a cluster's barrier waits for takes as long as the slowest block's.
+const SLOWEST_PEER: f64 = 1.34;
 /// With two buffers, a slow fetch and a slow read do not quite hide each other.
-const EXPOSED: f64 = 0.13;
+const EXPOSED: f64 = 0.18;
 
 /// What one tile costs a block, in nanoseconds.
 struct Turn {
@@ -53,6 +56,8 @@ struct Turn {
     latency: f64,
     /// A tile is whole only when its slowest line has come: so many fetches' time for each unit of stretch.
     slowest_line: f64,
+    /// A barrier that makes writes visible waits for memory too, and nothing hides that: likewise.
+    fence: f64,
 }
 
 /// A block of `kernel` that reads each of `tiles` tiles `reuse` times, fetching the next while it reads this one.
@@ -73,6 +78,8 @@ pub(crate) fn cost(
         port: tiles * turn.port,
         wait: tiles * (turn.latency + turn.port),
         jam: tiles * turn.slowest_line * *profile.clusters.tile_ns,
+        stall: tiles * turn.fence * *profile.clusters.tile_ns,
+        stays_on_chip: sharing != TileSharing::Global,
         // Its warps are forever stopping at barriers, and lose their place to any that do not.
         rank: Rank::Other,
         serial: ENDS * 1e3 / *profile.compute.clock_mhz,
@@ -101,28 +108,31 @@ fn turn(profile: &Profile, kernel: &Kernel, sharing: TileSharing, bytes: f64, re
             pipe: local_pipe,
             port: bytes / read_rate,
             latency: direct(cycle * BLOCK_BARRIER),
-            slowest_line: 5.0,
+            slowest_line: 5.1,
+            fence: 0.0,
         },
         TileSharing::Multicast => Turn {
             chain: clusters.barrier_ns.0 + local_chain,
             pipe: local_pipe,
             port: bytes / *clusters.shared_gb_s_per_sm,
             latency: *clusters.tile_ns,
-            slowest_line: 3.5,
+            slowest_line: 2.9,
+            fence: 0.0,
         },
         TileSharing::Dsmem => {
             let (part, far) = (bytes / peers, 1.0 - 1.0 / peers);
             let pass = PASS + words(bytes) * (MAPPED_WORD + far * REMOTE_WORD);
             let pass_issue = warps * PASS_ISSUE + bytes / WORD / 32.0 * MAPPED_WORD_ISSUE;
-            let rate = *clusters.remote_gb_s_per_sm * if peers > 2.0 { BEYOND_TPC } else { 1.0 };
+            let rate = *clusters.remote_gb_s_per_sm * if peers > 2.0 { BEYOND_TPC } else { WITHIN_TPC };
             let network = (reuse * bytes * far + CROSSING * part) / rate;
             Turn {
                 chain: clusters.barrier_ns.1 + cycle * (words(part) * FETCHED_WORD + reuse * pass),
                 pipe: cycle * (warps * MAPPED_TILE_ISSUE + reuse * pass_issue),
                 // Waiting on the network takes no execution units from a neighbour.
                 port: network.max(part / read_rate),
-                latency: direct(clusters.barrier_ns.1),
-                slowest_line: 6.0,
+                latency: SLOWEST_PEER * direct(clusters.barrier_ns.1),
+                slowest_line: 2.5,
+                fence: 4.1,
             }
         }
     }

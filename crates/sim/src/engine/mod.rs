@@ -157,6 +157,12 @@ impl Engine {
         self.launches[stream as usize].visited
     }
 
+    /// How many times as long as on an idle card memory now takes to answer.
+    pub fn stretch(&mut self) -> f64 {
+        self.settle();
+        self.memory.stretch
+    }
+
     /// The stretch of memory summed over the engine's time; the difference of two readings gives its mean.
     pub fn stretch_time(&self) -> f64 {
         self.stretch_time

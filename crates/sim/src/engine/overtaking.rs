@@ -1,8 +1,7 @@
 //! A kernel ends with its slowest SM.
 //!
-//! The engine serves an SM's like blocks by age, which is what most SMs of a card do. But where a later kernel
-//! has moved in behind a kernel's last blocks, it gets ahead of them on a few SMs. That costs the card
-//! nothing, so only the earlier kernel's end is put off.
+//! The engine serves an SM's like blocks by age. But a warp that stops, as each does for its last instructions, goes
+//! behind those of a later kernel that has moved in. That costs the card nothing, so only the earlier kernel's end is put off.
 
 use cotenant_core::Nanos;
 
@@ -10,26 +9,29 @@ use super::Engine;
 use crate::cost::Rank;
 use crate::physics::nanos;
 
-/// Fitted on the H100 and the H200: the share of the later blocks' arithmetic that goes first on the worst
-/// SM. Blocks with traffic lose their place whenever they stop for it, and then all of it does.
+/// Fitted on the H100 and the H200: the share of like blocks' arithmetic that goes first on the worst SM.
+/// Where the later blocks have traffic, all of it does.
 const AHEAD: f64 = 0.35;
-/// Likewise: only so much of that arithmetic counts, in waves of the earlier kernel.
-const MOST_WAVES: f64 = 2.0;
+/// Likewise: a warp at the back still gets a turn now and then, and makes its exit within so many nanoseconds.
+const LONGEST_EXIT: f64 = 150_000.0;
 
 impl Engine {
     /// Takes note that a launch with no blocks left to place has just left a bank.
     pub(super) fn overtake(&mut self, stream: u32, first: usize) {
         let own = &self.launches[stream as usize];
-        let (rank, mut arithmetic) = (own.grid.cost.rank, 0.0);
+        let mut arithmetic = 0.0;
         for cohort in &self.banks[first].cohorts {
             let rival = &self.launches[cohort.stream as usize];
-            if rival.serial > own.serial && rival.grid.cost.rank == rank {
-                arithmetic +=
-                    f64::from(cohort.blocks) * rival.grid.costs().map(|cost| cost.pipe).sum::<f64>();
-            }
+            let share = match (own.grid.cost.rank, rival.grid.cost.rank) {
+                _ if rival.serial <= own.serial => continue,
+                (Rank::Traffic | Rank::Other, Rank::Traffic) => 1.0,
+                (own, rival) if own == rival => AHEAD,
+                _ => continue,
+            };
+            arithmetic +=
+                share * f64::from(cohort.blocks) * rival.grid.costs().map(|cost| cost.pipe).sum::<f64>();
         }
-        let share = if rank == Rank::Traffic { 1.0 } else { AHEAD };
-        let delay = nanos(share * self.physics.seniority * arithmetic.min(MOST_WAVES * own.grid.wave));
+        let delay = nanos(self.physics.seniority * arithmetic.min(LONGEST_EXIT));
         let own = &mut self.launches[stream as usize];
         own.overtaken_until = own.overtaken_until.max(self.now + delay);
     }

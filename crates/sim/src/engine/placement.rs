@@ -97,7 +97,9 @@ impl Engine {
         }
         let usable = banks.clone().filter(|&first| room(first) > 0).map(|first| self.banks[first].sms);
         let mean = f64::from(left) / f64::from(usable.sum::<u32>().max(1));
-        let most = (mean + UNEVENNESS * mean.sqrt()).ceil() as u32;
+        // A cooperative grid has waited until the first SMs were empty.
+        let most =
+            if launch.grid.cooperative { u32::MAX } else { (mean + UNEVENNESS * mean.sqrt()).ceil() as u32 };
         for mut first in banks {
             let (room, mut sms) = (self.banks[first].room.holds(&footprint).min(most), self.banks[first].sms);
             while room > 0 && sms > 0 && left > 0 {

@@ -7,10 +7,17 @@ use crate::physics::{Physics, Reach};
 
 /// The least share of what it could use that a cohort gets, whatever is ahead of it.
 const LEAST_SHARE: f64 = 1e-4;
-/// Fitted on the H200: what older tensor warps keep of an SM that single precision has filled.
-const TENSOR_SHARE: f64 = 0.16;
-/// Fitted on the H100 and the H200: what warps that stop for memory leave to younger ones, however many they are.
-const TRAFFIC_LEAVES: f64 = 0.25;
+/// Fitted on the H100 and the H200, as are the next four. What older tensor warps keep of an SM beside arithmetic that
+/// never waits, and beside traffic.
+const TENSOR_KEEPS: [f64; 2] = [0.08, 0.16];
+/// What older warps with both arithmetic and traffic keep beside arithmetic alone. Those that only copy keep nothing.
+const MIXED_KEEPS: f64 = 0.15;
+/// What the arithmetic of a timed wave leaves to younger traffic, since its SMs are in different phases.
+const PHASED_LEAVES: f64 = 0.2;
+/// One warp of arithmetic on a scheduler leaves this much to warps of other kinds, and each further one a quarter as much.
+const LONE_WARP_LEAVES: f64 = 0.45;
+/// The nanoseconds that a block with traffic takes to get going behind older tensor warps.
+const SLOW_START: f64 = 7000.0;
 /// An SM has this many schedulers. Each older warp on one takes half of the turns that are left.
 const SCHEDULERS: u32 = 4;
 
@@ -21,6 +28,7 @@ pub(super) struct Needs {
     blocks: u32,
     in_sequel: bool,
     rank: Rank,
+    computes: bool,
     pub uses: Uses,
     pub pace: Pace,
     /// Its time on the execution units, the share of them that it would use, and the share that it leaves to younger warps.
@@ -52,6 +60,7 @@ impl Needs {
             blocks,
             in_sequel: cohort.in_sequel,
             rank: cost.rank,
+            computes: cost.energy > 0.0,
             uses: Uses { memory: cost.uses_memory(), tensor: cost.pipe_reach == Reach::Tensor },
             pace,
             work,
@@ -117,32 +126,65 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
     let mut behind = appetites[0] + appetites[1] + appetites[2];
     let (fairness, mut left) = (larger((1.0 - seniority) / behind, LEAST_SHARE), 1.0);
     for rank in (0..appetites.len()).filter(|&rank| appetites[rank] > 0.0) {
-        let (mut overtakes, mut peers) = ([false; 3], appetites[rank]);
+        let (mut elders, mut peers) = (Elders::default(), appetites[rank]);
         for cohort in cohorts.iter_mut().filter(|cohort| cohort.needs.appetite > 0.0) {
-            let Needs { work, appetite, leaves, .. } = cohort.needs;
-            if cohort.needs.rank as usize != rank {
-                overtakes[cohort.needs.rank as usize] = cohort.needs.rank as usize > rank;
+            let needs = cohort.needs;
+            if needs.rank as usize != rank {
+                elders.note(&needs);
                 continue;
             }
+            let appetite = needs.appetite;
             (behind, peers) = (behind - appetite, peers - appetite);
-            // It holds on to less against older warps, and to everything against younger ones that stall.
-            let leaves = if overtakes[Rank::Traffic as usize] {
-                larger(leaves, 0.5)
-            } else if peers > 1e-9 && rank == Rank::Traffic as usize {
-                larger(leaves, TRAFFIC_LEAVES)
-            } else if peers > 1e-9 {
-                leaves
-            } else if overtakes[Rank::Other as usize] {
-                larger(leaves, TENSOR_SHARE)
-            } else {
-                0.0
-            };
-            let offered = larger(left - smaller(left * leaves, behind), 0.0);
+            let offered =
+                larger(left - smaller(left * needs.leaves_beside(elders, peers > 1e-9), behind), 0.0);
             let senior = smaller(appetite, offered);
             left = larger(left - senior, 0.0);
             // Its appetite is that under its own load on memory, and with fewer blocks it can go faster.
-            let share = if cohort.needs.uses.memory { offered } else { senior };
-            cohort.limit(work / (seniority * share + fairness * appetite));
+            let share = if needs.uses.memory { offered } else { senior };
+            let mut least = needs.work / (seniority * share + fairness * appetite);
+            if needs.rank == Rank::Traffic && needs.uses.memory && elders.others > 0.0 {
+                least =
+                    larger(least, needs.busy + SLOW_START * smaller(elders.others, 1.0) * (1.0 - appetite));
+            }
+            cohort.limit(least);
+        }
+    }
+}
+
+/// The older cohorts on an SM that are not of one's own rank.
+#[derive(Clone, Copy, Default)]
+struct Elders {
+    /// Whether any has both traffic and arithmetic.
+    mixed: bool,
+    /// The appetite of those of the last rank.
+    others: f64,
+}
+
+impl Elders {
+    #[inline(always)]
+    fn note(&mut self, needs: &Needs) {
+        self.mixed |= needs.rank == Rank::Traffic && needs.computes;
+        if needs.rank == Rank::Other {
+            self.others += needs.appetite;
+        }
+    }
+}
+
+impl Needs {
+    /// The share of the turns that it leaves to those behind it, among whom younger `peers` are of its own rank.
+    #[inline(always)]
+    fn leaves_beside(&self, elders: Elders, peers: bool) -> f64 {
+        let (squared, kept) = (self.leaves * self.leaves, |keeps, share| if keeps { share } else { 0.0 });
+        let by_tensor = |rank: Rank| kept(elders.others > 0.0, TENSOR_KEEPS[rank as usize]);
+        match (self.rank, peers) {
+            (Rank::Traffic, true) if !self.uses.memory => larger(self.leaves, PHASED_LEAVES),
+            (_, true) => self.leaves,
+            (Rank::Arithmetic, false) => {
+                let floor = larger(kept(elders.mixed, MIXED_KEEPS), by_tensor(Rank::Arithmetic));
+                larger(4.0 * LONE_WARP_LEAVES * squared, floor)
+            }
+            (Rank::Traffic, false) => larger(kept(elders.others > 0.0, squared), by_tensor(Rank::Traffic)),
+            (Rank::Other, false) => 0.0,
         }
     }
 }

@@ -63,6 +63,11 @@ impl<'a> Reading<'a> {
         }
     }
 
+    /// From the end of a kernel to the start of the next, on an idle card.
+    pub fn turnaround() -> Nanos {
+        nanos(fitted::GAP)
+    }
+
     /// The launch that stands for `kernel` on `lane` and the gap after it, or nothing if it is not a traced one.
     pub fn grid(&self, kernel: &Kernel, watch: &mut Stopwatch, lane: Lane) -> Option<(Grid, Nanos)> {
         let Demand::Traced { pause, math, .. } = kernel.demand else { return None };
