@@ -197,7 +197,7 @@ fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bo
     let shape =
         if is_known(shape) { shape } else { Shape { blocks: sms.saturating_mul(32), threads: 256, ..shape } };
     let traits = Name::new(name);
-    let persistent = traits.is_persistent(shape, sms);
+    let persistent = traits.is_persistent(shape, estimate.tiles, sms);
     StoredOp::Kernel(StoredKernel {
         name: demand::short_name(name),
         solo_us,

@@ -19,6 +19,7 @@ pub enum Kind {
 }
 
 /// A kernel's name in lower case.
+#[derive(PartialEq, Eq)]
 pub struct Name(String);
 
 impl Name {
@@ -92,7 +93,7 @@ impl Name {
             {
                 2.0
             }
-            () if self.has(&["double", "dgemm"]) => 8.0,
+            () if self.has(&["double", "dgemm", "complex<float>"]) => 8.0,
             () => 4.0,
         }
     }
@@ -174,7 +175,8 @@ impl Name {
     }
 
     /// Whether its blocks stay on the card and loop over the work, their number set by the card and not by the problem.
-    pub fn is_persistent(&self, shape: Shape, sms: u32) -> bool {
+    /// `tiles` is zero where they are not known.
+    pub fn is_persistent(&self, shape: Shape, tiles: u32, sms: u32) -> bool {
         let registers = shape.registers.saturating_mul(shape.threads);
         let per_sm = (65_536 / registers.max(1))
             .min(233_472 / shape.shared_memory.max(1))
@@ -184,7 +186,9 @@ impl Name {
         // Clusters leave some SMs of each GPC unused.
         let nearly_full = per_sm == 1 && f64::from(shape.blocks) >= 0.85 * f64::from(sms);
         match self.kind() {
-            Kind::Matrix | Kind::Attention => one_wave && (nearly_full || shape.blocks.is_multiple_of(sms)),
+            Kind::Matrix | Kind::Attention => {
+                one_wave && (tiles > shape.blocks || nearly_full || shape.blocks.is_multiple_of(sms))
+            }
             Kind::Other => {
                 one_wave
                     && shape.blocks.is_multiple_of(sms)
@@ -260,8 +264,10 @@ mod tests {
     fn a_library_product_is_persistent_and_clustered() {
         let name = Name::new("nvjet_sm90_hsh_192x192_64x4_2x1_v_bz_coopB_TNN");
         assert_eq!((name.kind(), name.tensor_cost(), name.cluster(GEMM)), (Kind::Matrix, Some(1.0), 2));
-        assert!(name.is_persistent(GEMM, 132));
-        assert!(!Name::new("sm90_xmma_gemm").is_persistent(Shape { blocks: 1000, ..GEMM }, 132));
+        assert!(name.is_persistent(GEMM, 0, 132));
+        let smaller = Shape { blocks: 110, ..GEMM };
+        assert!(name.is_persistent(smaller, 640, 132) && !name.is_persistent(smaller, 110, 132));
+        assert!(!Name::new("sm90_xmma_gemm").is_persistent(Shape { blocks: 1000, ..GEMM }, 0, 132));
         assert_eq!(Name::new("ampere_sgemm_32x32").tensor_cost(), None);
     }
 

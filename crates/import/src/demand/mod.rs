@@ -1,5 +1,6 @@
 //! Estimates of what each kernel asks of the card.
 
+mod inputs;
 mod kinds;
 mod operators;
 
@@ -7,10 +8,11 @@ use std::collections::BTreeMap;
 
 use cotenant_core::PeakRates;
 
+use self::inputs::Inputs;
 use self::kinds::Kind;
 pub use self::kinds::{Name, short_name};
-pub use self::operators::may_launch;
-use self::operators::{Cost, Inputs};
+use self::operators::Cost;
+pub use self::operators::{may_launch, needs_values};
 use crate::job::{Step, Timeline};
 use crate::trace::{Id, Shape, Work};
 
@@ -61,10 +63,9 @@ pub fn estimate(timeline: &Timeline, steps: &[Step], card: Card) -> Vec<Estimate
     }
     for ((_, signature), members) in operators {
         let kernels: Vec<_> = members.iter().filter_map(|&index| launched(&steps[index])).collect();
-        let [name, dimensions, types, values] =
-            trace.signatures[signature].map(|part| trace.texts[part].as_str());
+        let [name, inputs @ ..] = trace.signatures[signature].map(|part| trace.texts[part].as_str());
         let element = kernels.iter().map(|kernel| kernel.name.element_size()).fold(8.0, f64::min);
-        let Some(cost) = Inputs::parse(dimensions, types, values, element).cost(name) else { continue };
+        let Some(cost) = Inputs::parse(inputs, element).cost(name) else { continue };
         for (kernel, &index) in kernels.iter().zip(&members) {
             estimates[index] = kernel.share(cost, &kernels, card).unwrap_or(estimates[index]);
         }
@@ -85,11 +86,15 @@ impl Launched {
             _ if self.multiplies() && cost.flops == 0.0 => return None,
             Kind::LayoutIn if has_product => (0.0, self.tile_bytes().min(2.0 * cost.read)),
             Kind::LayoutOut if has_product => (0.0, self.tile_bytes().min(2.0 * cost.written)),
+            // One that is too short for a pass only prepares or merges those of the others.
+            _ if cost.in_passes && cost.read + cost.written > self.most_bytes(card) => return None,
+            _ if cost.in_passes => (0.0, cost.read + cost.written),
             _ if main(&self) => {
                 let seconds: f64 = all.iter().filter(main).map(|kernel| kernel.seconds).sum();
                 let part = self.seconds / seconds.max(1e-9);
                 // An operator with two long kernels, such as a normalisation, reads its input in each.
-                let again = if !has_product && (0.2..0.8).contains(&part) { cost.read } else { 0.0 };
+                let in_stages = !has_product && all.iter().any(|kernel| kernel.name != self.name);
+                let again = if in_stages && (0.2..0.8).contains(&part) { cost.read } else { 0.0 };
                 (cost.flops * part, (cost.read + cost.written + again) * part)
             }
             _ => return None,
@@ -138,9 +143,13 @@ impl Launched {
     fn within_reach(&self, estimate: Estimate, card: Card) -> Estimate {
         Estimate {
             flops: estimate.flops.min(card.peak(estimate.tensor) * self.seconds),
-            bytes: estimate.bytes.min(card.rates.bandwidth * self.seconds),
+            bytes: estimate.bytes.min(self.most_bytes(card)),
             ..estimate
         }
+    }
+
+    fn most_bytes(&self, card: Card) -> f64 {
+        card.rates.bandwidth * self.seconds
     }
 }
 

@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
+use super::inputs::Inputs;
+
 /// What an operator does if every tensor crosses the memory bus once.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
     /// Those of matrix products only; the rest of a network's arithmetic hides behind its traffic.
     pub flops: f64,
@@ -11,6 +13,14 @@ pub struct Cost {
     pub written: f64,
     /// The result of a matrix product or a convolution, as matrices.
     pub result: Option<Matrices>,
+    /// Whether each of its kernels makes a pass over the data, and so moves all of this.
+    pub in_passes: bool,
+}
+
+impl Cost {
+    fn moving(read: f64, written: f64) -> Self {
+        Self { read, written, ..Self::default() }
+    }
 }
 
 /// So many matrices, each with a row for each token or pixel and a column for each feature.
@@ -54,54 +64,26 @@ pub fn may_launch(name: &str) -> bool {
     name.strip_prefix("aten::").is_some_and(|name| !VIEWS.contains(&name))
 }
 
-struct Tensor {
-    dimensions: Vec<f64>,
-    element: f64,
-}
-
-impl Tensor {
-    fn elements(&self) -> f64 {
-        self.dimensions.iter().product()
-    }
-
-    fn bytes(&self) -> f64 {
-        self.elements() * self.element
-    }
-
-    /// The size of a dimension, counted from the last as one.
-    fn last(&self, position: usize) -> Option<f64> {
-        self.dimensions.iter().rev().nth(position - 1).copied()
-    }
-}
-
-/// An operator's inputs.
-pub struct Inputs {
-    /// Those that are tensors with dimensions, in order.
-    tensors: Vec<Tensor>,
-    /// Those that are lists of numbers or truth values, where the trace has them.
-    values: Vec<Value>,
+/// Whether an operator's cost depends on inputs that are not tensors.
+pub fn needs_values(name: &str) -> bool {
+    ["conv", "attention", "upsample"].iter().any(|word| name.contains(word))
 }
 
 impl Inputs {
-    /// Reads the three JSON lists of a trace. Elements of unknown type have `element` bytes.
-    pub fn parse(dimensions: &str, types: &str, values: &str, element: f64) -> Self {
-        let list = |text| serde_json::from_str::<Vec<Value>>(text).unwrap_or_default();
-        let (types, mut tensors) = (list(types), Vec::new());
-        for (index, input) in list(dimensions).iter().enumerate() {
-            let element = types.get(index).and_then(Value::as_str).and_then(element_size).unwrap_or(element);
-            let members = input.as_array().filter(|members| members.first().is_some_and(Value::is_array));
-            for tensor in members.map_or(std::slice::from_ref(input), Vec::as_slice) {
-                let dimensions: Vec<_> =
-                    tensor.as_array().into_iter().flatten().filter_map(Value::as_f64).collect();
-                tensors.extend((!dimensions.is_empty()).then_some(Tensor { dimensions, element }));
-            }
-        }
-        let value = |text: &Value| serde_json::from_str(&text.as_str()?.to_lowercase()).ok();
-        Self { tensors, values: list(values).iter().filter_map(value).collect() }
-    }
-
-    /// Nothing where the inputs do not tell, as for a scatter, whose traffic depends on its indices.
+    /// Nothing where the inputs do not tell, as for indexing by a mask, whose traffic depends on its values.
     pub fn cost(&self, operator: &str) -> Option<Cost> {
+        const UNTOLD: [&str; 10] = [
+            "index",
+            "gather",
+            "scatter",
+            "embedding",
+            "sort",
+            "upsample",
+            "rnn",
+            "lstm",
+            "linear",
+            "nll_loss",
+        ];
         let name = operator.strip_prefix("aten::")?.trim_matches('_');
         let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
         let cost = match name {
@@ -115,30 +97,17 @@ impl Inputs {
             "index_select" | "embedding" => self.look_up(),
             "gather" => self.gather(),
             "embedding_bag" | "embedding_bag_forward_only" => self.pooled_look_up(),
-            _ if has(&[
-                "index",
-                "gather",
-                "scatter",
-                "embedding",
-                "sort",
-                "topk",
-                "upsample",
-                "rnn",
-                "lstm",
-                "linear",
-            ]) =>
-            {
-                None
-            }
+            "index_add" | "index_reduce" | "scatter_add" | "scatter_reduce" => self.scatter(true),
+            "index_copy" | "scatter" => self.scatter(false),
+            "fft_r2c" | "fft_c2r" | "fft_c2c" | "sort" | "topk" => self.in_passes(name),
+            _ if has(&["upsample"]) && !has(&["backward"]) => self.resample(),
+            _ if name.ends_with("_cell") => self.streaming(name),
+            _ if has(&UNTOLD) => None,
             _ => self.streaming(name),
         };
         cost.filter(|cost| {
             [cost.flops, cost.read, cost.written].iter().all(|figure| (0.0..1e20).contains(figure))
         })
-    }
-
-    fn read(&self) -> f64 {
-        self.tensors.iter().map(Tensor::bytes).sum()
     }
 
     fn product(&self, first: usize) -> Option<Cost> {
@@ -148,7 +117,7 @@ impl Inputs {
         let rows = left.last(2).unwrap_or(1.0);
         let result =
             Some(Matrices { count: left.elements() / left.last(1)? / rows, rows, columns, images: false });
-        Some(Cost { flops: 2.0 * left.elements() * columns, read: self.read(), written, result })
+        Some(Cost { flops: 2.0 * left.elements() * columns, result, ..Cost::moving(self.read(), written) })
     }
 
     fn attention(&self, name: &str) -> Option<Cost> {
@@ -166,16 +135,13 @@ impl Inputs {
         let read = query.bytes() + key.bytes() + value.bytes();
         Some(Cost {
             flops: 4.0 * query.elements() * keys * passes,
-            read,
-            written: if backward { read } else { query.bytes() },
-            result: None,
+            ..Cost::moving(read, if backward { read } else { query.bytes() })
         })
     }
 
     fn convolution(&self, name: &str) -> Option<Cost> {
         let [input, weight] = self.tensors.first_chunk()?;
-        let lists: Vec<Vec<f64>> =
-            self.values.iter().filter_map(|value| serde_json::from_value(value.clone()).ok()).collect();
+        let lists: Vec<_> = self.lists().collect();
         // cuDNN's own operator and the depthwise one have another list before the stride.
         let stride = lists.get(usize::from(matches!(name, "cudnn_convolution" | "conv_depthwise2d")));
         let positions = input.elements() / input.dimensions.get(1)?;
@@ -186,14 +152,13 @@ impl Inputs {
         };
         Some(Cost {
             flops: 2.0 * outputs * weight.elements(),
-            read: self.read(),
-            written: outputs * channels * input.element,
             result: Some(Matrices {
                 count: input.dimensions[0],
                 rows: outputs / input.dimensions[0],
                 columns: *channels,
                 images: true,
             }),
+            ..Cost::moving(self.read(), outputs * channels * input.element)
         })
     }
 
@@ -205,20 +170,20 @@ impl Inputs {
             _ => return None,
         };
         let flops = gradients * 2.0 * gradient.elements() / gradient.dimensions.get(1)? * weight.elements();
-        Some(Cost { flops, read: self.read(), written: gradient.bytes(), result: None })
+        Some(Cost { flops, ..Cost::moving(self.read(), gradient.bytes()) })
     }
 
     fn look_up(&self) -> Option<Cost> {
         let [table, indices] = self.tensors.first_chunk()?;
         let rows = indices.elements() * table.bytes() / table.dimensions.first()?;
-        Some(Cost { flops: 0.0, read: rows + indices.bytes(), written: rows, result: None })
+        Some(Cost::moving(rows + indices.bytes(), rows))
     }
 
     /// One element for each index. The indices are left out: they are mostly one column, expanded to whole rows.
     fn gather(&self) -> Option<Cost> {
         let [table, indices] = self.tensors.first_chunk()?;
         let bytes = indices.elements() * table.element;
-        Some(Cost { flops: 0.0, read: bytes, written: bytes, result: None })
+        Some(Cost::moving(bytes, bytes))
     }
 
     /// Reads a row for each index, and writes one for each bag.
@@ -227,15 +192,54 @@ impl Inputs {
         Some(Cost { written: bags.elements() * table.bytes() / table.dimensions.first()?, ..self.look_up()? })
     }
 
+    /// Writes each element of a source to a place in a table, which it reads first if it `accumulates`.
+    fn scatter(&self, accumulates: bool) -> Option<Cost> {
+        let [table, _, source] = self.tensors.first_chunk()?;
+        let touched = (source.elements() * table.element).min(table.bytes());
+        Some(Cost::moving(source.bytes() + if accumulates { touched } else { 0.0 }, touched))
+    }
+
+    /// A Fourier transform makes a pass for each axis, and sorting and selection one for each digit of their keys.
+    fn in_passes(&self, name: &str) -> Option<Cost> {
+        let input = self.tensors.first()?;
+        // A sort carries each key's position with it.
+        let read = input.bytes() + if name == "sort" { 8.0 * input.elements() } else { 0.0 };
+        Some(Cost { in_passes: true, ..Cost::moving(read, if name == "topk" { 0.0 } else { read }) })
+    }
+
+    /// Its first list is the size of each new image.
+    fn resample(&self) -> Option<Cost> {
+        let input = self.tensors.first()?;
+        let elements: f64 = input.dimensions.iter().take(2).copied().chain(self.lists().next()?).product();
+        Some(Cost::moving(input.bytes(), elements * input.element))
+    }
+
     /// Operators that read their inputs once and write one result.
     fn streaming(&self, name: &str) -> Option<Cost> {
-        const REDUCTIONS: [&str; 12] =
-            ["sum", "mean", "max", "min", "amax", "amin", "argmax", "all", "any", "norm", "var", "std"];
-        let largest = self.tensors.iter().map(Tensor::bytes).reduce(f64::max)?;
+        const REDUCTIONS: [&str; 16] = [
+            "sum",
+            "mean",
+            "max",
+            "min",
+            "amax",
+            "amin",
+            "argmax",
+            "argmin",
+            "all",
+            "any",
+            "norm",
+            "linalg_vector_norm",
+            "prod",
+            "var",
+            "var_mean",
+            "std",
+        ];
+        let widest = self.tensors.iter().max_by(|one, other| one.bytes().total_cmp(&other.bytes()))?;
+        let largest = self.broadcast().unwrap_or(widest.elements()) * widest.element;
         let (read, written) = match name {
             "fill" | "zero" | "normal" | "uniform" | "bernoulli" => (0.0, largest),
             "copy" => (self.read() - self.tensors[0].bytes(), self.tensors[0].bytes()),
-            "cat" | "stack" => (self.read(), self.read()),
+            "cat" | "stack" => (self.read(), self.tensors.iter().map(|it| it.elements() * it.element).sum()),
             _ if name.starts_with("foreach") || name.starts_with("fused_adam") => {
                 (self.read(), self.read() / 2.0)
             }
@@ -244,19 +248,8 @@ impl Inputs {
             _ if name.contains("pool") && !name.contains("backward") => (self.read(), largest / 4.0),
             _ => (self.read(), largest),
         };
-        Some(Cost { flops: 0.0, read, written, result: None })
+        Some(Cost::moving(read, written))
     }
-}
-
-fn element_size(name: &str) -> Option<f64> {
-    Some(match name {
-        "c10::Half" | "c10::BFloat16" | "short int" => 2.0,
-        "float" | "int" => 4.0,
-        "double" | "long int" | "long" => 8.0,
-        "bool" | "unsigned char" | "signed char" => 1.0,
-        _ if name.contains("Float8") => 1.0,
-        _ => return None,
-    })
 }
 
 #[cfg(test)]
@@ -264,7 +257,7 @@ mod tests {
     use super::*;
 
     fn cost(name: &str, dimensions: &str, values: &str) -> Option<(f64, f64, f64)> {
-        Inputs::parse(dimensions, "", values, 2.0)
+        Inputs::parse([dimensions, "", values, ""], 2.0)
             .cost(name)
             .map(|cost| (cost.flops, cost.read, cost.written))
     }
@@ -297,6 +290,25 @@ mod tests {
     fn a_look_up_moves_its_rows_and_not_its_table() {
         assert_eq!(cost("aten::gather", "[[1000, 8], [], [5, 8]]", ""), Some((0.0, 80.0, 80.0)));
         assert_eq!(cost("aten::_embedding_bag", "[[1000, 8], [6], [2]]", ""), Some((0.0, 108.0, 32.0)));
+    }
+
+    #[test]
+    fn a_scatter_touches_no_more_of_its_table_than_there_is() {
+        assert_eq!(cost("aten::index_add_", "[[4, 8], [], [100], [100, 8]]", ""), Some((0.0, 1664.0, 64.0)));
+        assert_eq!(cost("aten::index_copy_", "[[1000, 8], [], [2], [2, 8]]", ""), Some((0.0, 32.0, 32.0)));
+    }
+
+    #[test]
+    fn a_result_may_be_larger_than_every_input() {
+        assert_eq!(cost("aten::sub", "[[3, 10, 1], [1, 10]]", ""), Some((0.0, 80.0, 600.0)));
+        let values = r#"["", "[8, 8]", "False"]"#;
+        assert_eq!(cost("aten::upsample_bilinear2d", "[[1, 3, 4, 4]]", values), Some((0.0, 96.0, 384.0)));
+    }
+
+    #[test]
+    fn an_expanded_view_is_read_once() {
+        let inputs = ["[[10, 8], [10, 8]]", r#"["c10::complex<float>", "float"]"#, "", "[[8, 1], [1, 0]]"];
+        assert_eq!(Inputs::parse(inputs, 2.0).cost("aten::div"), Some(Cost::moving(680.0, 640.0)));
     }
 
     #[test]

@@ -163,8 +163,8 @@ pub struct Operator {
     pub signature: Id,
 }
 
-/// An operator's name, then as JSON its inputs' dimensions, their types and their values.
-pub type Signature = [Id; 4];
+/// An operator's name, then as JSON its inputs' dimensions, types, values and strides.
+pub type Signature = [Id; 5];
 
 /// A range that the program named.
 #[derive(Clone, Copy, Debug)]
@@ -242,7 +242,7 @@ impl Trace {
         }
     }
 
-    fn add_operator(&mut self, parts: [&str; 4], span: Span, thread: u32, external: u32) {
+    fn add_operator(&mut self, parts: [&str; 5], span: Span, thread: u32, external: u32) {
         // With shapes that never repeat, memory would grow with the file. Later kernels are then guessed.
         const MOST_SIGNATURES: usize = 100_000;
         const LONGEST_PART: usize = 4096;

@@ -191,7 +191,7 @@ impl Database {
                 .fold(&*text, |name, field| name.split(field).next().unwrap_or(name));
             if let Some((_, sizes)) = text.split_once(", sizes = ").filter(|_| demand::may_launch(name)) {
                 let sizes = sizes.split(", input_op_ids").next().unwrap_or(sizes);
-                trace.add_operator([name, sizes, "", ""], span, row.number(2) as u32, 0);
+                trace.add_operator([name, sizes, "", "", ""], span, row.number(2) as u32, 0);
             }
             if !name.starts_with("aten::") {
                 let name = trace.texts.id(name);

@@ -94,6 +94,7 @@ struct Event<'a> {
     dimensions: &'a str,
     types: &'a str,
     values: &'a str,
+    strides: &'a str,
 }
 
 impl Event<'_> {
@@ -147,9 +148,9 @@ impl Event<'_> {
             trace.ranges.extend(self.span().map(|span| Range { span, name, process: 0 }));
         }
         if !annotation && !self.dimensions.is_empty() && demand::may_launch(name) {
-            let values = if name.contains("conv") || name.contains("attention") { self.values } else { "" };
+            let values = if demand::needs_values(name) { self.values } else { "" };
             if let Some(span) = self.span() {
-                let parts = [name, self.dimensions, self.types, values];
+                let parts = [name, self.dimensions, self.types, values, self.strides];
                 trace.add_operator(parts, span, identifier(self.tid), identifier(self.external));
             }
         }
@@ -264,6 +265,7 @@ impl<'a> Event<'a> {
             (true, b"bytes") => &mut self.bytes,
             (true, b"Input Dims" | b"Input dims") => &mut self.dimensions,
             (true, b"Input type") => &mut self.types,
+            (true, b"Input Strides") => &mut self.strides,
             (true, b"Concrete Inputs") => &mut self.values,
             _ => return None,
         })
