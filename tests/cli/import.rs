@@ -56,6 +56,15 @@ fn a_recorded_model_keeps_its_launches_and_gets_its_demands_from_shapes() {
 }
 
 #[test]
+fn transforms_scatters_and_recurrent_cells_get_their_demands_from_shapes() {
+    let sandbox = Sandbox::new();
+    for model in ["fourier_b8", "graph_network", "lstm_b512"] {
+        let summary = sandbox.run(&["import", &recorded(model), "-o", "out.ron", "--json"]).exits(0).json();
+        assert_eq!(summary["job"]["guessed_kernels"], json!(0), "{model}");
+    }
+}
+
+#[test]
 fn a_persistent_kernel_has_its_own_tiles_unless_a_counter_is_cleared_for_it() {
     let sandbox = Sandbox::new();
     sandbox.run(&["import", &recorded("bert_b32"), "-o", "out.ron"]).exits(0);

@@ -166,7 +166,34 @@ fn a_product_near_peak_arithmetic_slows_with_its_sms_whatever_its_traffic() {
     let product =
         "solo_us: 570.0, blocks: 112, threads: 384, registers: 168, math: Tensor, bytes: 1800000000";
     assert!(bench.slowdown_on(32, &format!("{product}, flops: 3.6e11")) > 2.5);
-    assert!(bench.slowdown_on(32, &format!("{product}, flops: 1e9")) < 1.6);
+    assert!(bench.slowdown_on(32, &format!("{product}, flops: 1e9")) < 1.7);
+}
+
+#[test]
+fn a_short_product_pays_its_start_up_once_for_all_its_waves() {
+    let bench = Bench(Sandbox::new());
+    let slowdown = |micros: f64| {
+        let product =
+            format!("Kernel(solo_us: {micros:?}, blocks: 128, threads: 384, registers: 168, math: Tensor),");
+        bench.0.write("products.ron", format!("Workload(version: 1, ops: [{}])", product.repeat(50)));
+        let on = |sms: &str| {
+            let tenant =
+                format!(r#"(name: "a", arrivals: At(["0ms"]), sms: {sms}, work: File("products.ron"))"#);
+            bench.latency("Native", 100.0, &tenant)
+        };
+        (on("Count(32)") - on("All")) * 1e3 / 50.0 / micros
+    };
+    // Three more waves, each without the start-up.
+    assert!((2.2..2.7).contains(&slowdown(8.0)));
+    assert!((2.9..3.4).contains(&slowdown(200.0)));
+}
+
+#[test]
+fn a_kernel_well_short_of_the_bandwidth_slows_with_its_sms() {
+    let bench = Bench(Sandbox::new());
+    let pass = "solo_us: 500.0, blocks: 400000, threads: 128";
+    assert!(bench.slowdown_on(64, &format!("{pass}, bytes: 1500000000")) > 1.5);
+    assert!(bench.slowdown_on(64, &format!("{pass}, bytes: 2100000000")) < 1.3);
 }
 
 #[test]

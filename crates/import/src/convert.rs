@@ -208,7 +208,7 @@ fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bo
         cluster: Some(traits.cluster(shape)).filter(|&cluster| cluster > 1),
         persistent,
         tiles: if persistent { estimate.tiles } else { 0 },
-        fixed_tiles: persistent,
+        fixed_tiles: persistent && !traits.streams_weights(),
         memory_wait_pct: traits.memory_wait_pct(),
         flops: estimate.flops.round(),
         math: if estimate.tensor { StoredMath::Tensor } else { StoredMath::Fp32 },

@@ -123,6 +123,11 @@ impl Name {
             || self.nvjet_pair(0).is_some_and(|(one, two)| one.min(two) <= 32)
     }
 
+    /// Whether it is one of cuBLAS's thin products. In a partition these take no whole waves, but share their work evenly.
+    pub fn streams_weights(&self) -> bool {
+        self.has(&["nvjet"]) && self.is_thin()
+    }
+
     /// The tiles of `result`, by the tile size in the name. Clusters work on groups of whole tiles.
     pub fn tiles(&self, result: Matrices) -> Option<u32> {
         let Matrices { count, rows, columns, images } = result;
@@ -141,18 +146,22 @@ impl Name {
             (size / f64::from(tile) / f64::from(group)).ceil() * f64::from(group)
         };
         let tiles = count * along(first, height, down) * along(second, width, across);
-        (!self.has(&["splitk"]) && (1.0..1e9).contains(&tiles)).then_some(tiles as u32)
+        (!self.has(&["splitk"]) && !self.streams_weights() && (1.0..1e9).contains(&tiles))
+            .then_some(tiles as u32)
     }
 
     /// How much of its time waits on memory's latency, from how such kernels slowed beside a bandwidth-bound
     /// neighbour on an H200. Elementwise kernels need no figure: each block waits for one round trip.
+    /// Nor does attention, which fetches its next tiles while it works.
     pub fn memory_wait_pct(&self) -> f64 {
         match self.kind() {
             Kind::Elementwise | Kind::Communication => 0.0,
             Kind::Matrix | Kind::Attention if self.is_thin() => 100.0,
-            Kind::Attention => 20.0,
+            Kind::Attention => 0.0,
             Kind::Matrix => 62.0,
             Kind::LayoutIn | Kind::LayoutOut => 88.0,
+            // Nothing waits for the result of a scatter's writes.
+            Kind::Other if self.has(&["indexfunc"]) => 62.0,
             Kind::Other
                 if self.has(&["batch_norm", "bn_", "memcpy", "memset", "copy", "index", "gather"]) =>
             {
@@ -186,6 +195,7 @@ impl Name {
         // Clusters leave some SMs of each GPC unused.
         let nearly_full = per_sm == 1 && f64::from(shape.blocks) >= 0.85 * f64::from(sms);
         match self.kind() {
+            Kind::Matrix if self.streams_weights() => one_wave,
             Kind::Matrix | Kind::Attention => {
                 one_wave && (tiles > shape.blocks || nearly_full || shape.blocks.is_multiple_of(sms))
             }
@@ -269,6 +279,13 @@ mod tests {
         assert!(name.is_persistent(smaller, 640, 132) && !name.is_persistent(smaller, 110, 132));
         assert!(!Name::new("sm90_xmma_gemm").is_persistent(Shape { blocks: 1000, ..GEMM }, 0, 132));
         assert_eq!(Name::new("ampere_sgemm_32x32").tensor_cost(), None);
+    }
+
+    #[test]
+    fn a_thin_product_shares_its_work_among_the_sms_that_it_has() {
+        let name = Name::new("nvjet_sm90_hsh_128x8_64x12_4x1_v_bz_TNT");
+        assert!(name.streams_weights() && name.is_persistent(Shape { blocks: 88, ..GEMM }, 0, 132));
+        assert_eq!(name.tiles(Matrices { count: 1.0, rows: 1.0, columns: 11008.0, images: false }), None);
     }
 
     #[test]

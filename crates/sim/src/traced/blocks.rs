@@ -31,6 +31,14 @@ impl Traced {
             (solo.0.max(1) as f64, bytes.0 as f64, memory_wait.as_f64().min(1.0));
         Some(Self { shape, time, flops: flops.max(0.0), math, bytes, persistent, tiles, memory_wait })
     }
+
+    /// The bytes of a plain copy that loads memory as much.
+    fn burden(&self) -> f64 {
+        match self.math {
+            Math::Fp32 => self.bytes * fitted::LOAD_COST,
+            Math::Tensor => self.bytes * fitted::TILED_LOAD_COST + self.flops * fitted::REFETCHED,
+        }
+    }
 }
 
 pub(super) struct Blocks {
@@ -55,6 +63,7 @@ impl Blocks {
         let shortest = arithmetic.min(longest * 0.8).max(traffic);
         let cycles = kernel.time * clock * *watch.profile.compute.clock_mhz / 1e3;
         let waits_to_start = cycles < f64::from(blocks) * fitted::START_CYCLES;
+        let load = kernel.burden() / f64::from(blocks) / watch.physics.sm_rate;
 
         let mut found = Self { kernel, cost: BlockCost::default() };
         let whole = watch.whole_card();
@@ -69,7 +78,6 @@ impl Blocks {
             let grid = found.on(whole, 1.0, watch);
             watch.time_under(&grid, whole, clock, 0.0).0 as f64 / found.kernel.time
         };
-        let load = port * fitted::LOAD_COST;
         if time_of(shortest, load) < 1.0 {
             solve(shortest, longest * 2.0, |life| time_of(life, load));
         } else {
@@ -107,7 +115,19 @@ impl Blocks {
     }
 
     /// The launch on `lane`, with `factor` times the work.
-    pub fn on(&self, lane: Lane, factor: f64, watch: &Stopwatch) -> Grid {
+    pub fn launch(&self, lane: Lane, factor: f64, watch: &mut Stopwatch) -> Grid {
+        let grid = self.on(lane, factor, watch);
+        if self.kernel.math != Math::Tensor || lane.sms == watch.physics.sms {
+            return grid;
+        }
+        // The fit spread the start-up over the blocks, so it has grown with the rest of the time.
+        let growth = (watch.time(&grid, lane).0 as f64 / (self.kernel.time * factor)).max(1.0);
+        let start_up = (fitted::START_UP / self.kernel.time).min(0.5);
+        self.on(lane, factor * (1.0 - start_up + start_up / growth), watch)
+    }
+
+    /// The same if all of the traced time were the blocks' own.
+    fn on(&self, lane: Lane, factor: f64, watch: &Stopwatch) -> Grid {
         let mut cost = self.cost.scaled(factor);
         // The card starts blocks as fast for a few SMs as for all, so each place's turn comes sooner.
         cost.chain *= f64::from(lane.sms) / f64::from(watch.physics.sms);

@@ -10,9 +10,15 @@ pub const GRAPH_NODE: f64 = 400.0;
 /// No block that moves data lives for less than a round trip to memory.
 pub const ROUND_TRIP: f64 = 900.0;
 /// How many times as long as a plain copy's a real kernel's bytes take at its SM's port.
-pub const PORT_COST: f64 = 1.13;
-/// The same for their load on memory; the count of bytes leaves out what is read twice.
-pub const LOAD_COST: f64 = 1.38;
+pub const PORT_COST: f64 = 1.2;
+/// The same for their load on memory.
+pub const LOAD_COST: f64 = 1.15;
+/// The same on the tensor cores, whose blocks fetch tiles of an operand and not whole rows.
+pub const TILED_LOAD_COST: f64 = 1.38;
+/// The bytes for each tensor operation that blocks fetch again, since an operand has left L2 between two tiles.
+pub const REFETCHED: f64 = 1e-3;
+/// The part of a tensor kernel's time that it pays once however many waves it takes: its launch, and cold caches.
+pub const START_UP: f64 = 1500.0;
 /// No kernel does its arithmetic at more than this part of the datasheet's rate.
 pub const BEST_RATE: f64 = 0.94;
 
@@ -29,7 +35,7 @@ pub const TILE_SAVED: f64 = 0.5;
 
 /// The energy of a library's tensor operation, in those of the profile's probe, whose operands never leave registers.
 /// With [`DRAM_POWER`] it stands for all of a kernel's draw, so neither is a measurement of its own part.
-pub const TENSOR_ENERGY: f64 = 2.48;
+pub const TENSOR_ENERGY: f64 = 2.42;
 /// The part of the profile's power for memory that a real kernel's load draws.
 pub const DRAM_POWER: f64 = 0.06;
 /// The clock that a launch loses at once, for each time that its arithmetic alone would fill the power budget.

@@ -73,7 +73,7 @@ impl<'a> Reading<'a> {
         let Demand::Traced { pause, math, .. } = kernel.demand else { return None };
         let peak = if math == Math::Tensor { self.peaks.1 } else { self.peaks.0 };
         let blocks = Blocks::fit(Traced::of(self.adapter.adapt(kernel))?, watch, self.clock, peak);
-        Some((blocks.on(lane, self.correction, watch), nanos(fitted::GAP * self.correction) + pause))
+        Some((blocks.launch(lane, self.correction, watch), nanos(fitted::GAP * self.correction) + pause))
     }
 
     /// The work of one job's kernels, and their time alone on `lane` at `clock`.
