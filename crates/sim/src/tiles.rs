@@ -56,7 +56,7 @@ struct Turn {
     latency: f64,
     /// A tile is whole only when its slowest line has come: so many fetches' time for each unit of stretch.
     slowest_line: f64,
-    /// A barrier that makes writes visible waits for memory too, and nothing hides that: likewise.
+    /// A barrier that makes writes visible waits for memory too, and nothing hides that: its time for each unit of stretch.
     fence: f64,
 }
 
@@ -78,7 +78,7 @@ pub(crate) fn cost(
         port: tiles * turn.port,
         wait: tiles * (turn.latency + turn.port),
         jam: tiles * turn.slowest_line * *profile.clusters.tile_ns,
-        stall: tiles * turn.fence * *profile.clusters.tile_ns,
+        stall: tiles * turn.fence,
         stays_on_chip: sharing != TileSharing::Global,
         // Its warps are forever stopping at barriers, and lose their place to any that do not.
         rank: Rank::Other,
@@ -132,7 +132,7 @@ fn turn(profile: &Profile, kernel: &Kernel, sharing: TileSharing, bytes: f64, re
                 port: network.max(part / read_rate),
                 latency: SLOWEST_PEER * direct(clusters.barrier_ns.1),
                 slowest_line: 2.5,
-                fence: 4.1,
+                fence: 2.1 * (*clusters.tile_ns + clusters.barrier_ns.1),
             }
         }
     }
