@@ -34,7 +34,7 @@ impl Link {
         hardware.stream.copy(&host, &card, size, true)?;
         hardware.stream.set(&card, on_card)?;
         hardware.stream.drain(Nanos::millis(1))?;
-        // Out of the CPU's last cache a copy runs a fifth faster, but only until other programs have pushed it out.
+        // A copy runs a fifth faster while the buffer is in the CPU's last cache, which other programs soon empty.
         host.evict();
         Ok(Self { host, card, to_host, reached: Bytes::ZERO })
     }

@@ -66,8 +66,8 @@ impl Stopwatch {
         Ok(self.time(stream, workspace, std::slice::from_ref(kernel))?[0])
     }
 
-    /// As [`time`](Self::time), but again until two readings agree. The driver's chores, and the clock that
-    /// earlier tensor work leaves, can slow the card by a tenth for some milliseconds.
+    /// As [`time`](Self::time), but the quickest of up to four readings, taken until two agree. The driver's
+    /// chores can slow the card by a tenth for some milliseconds.
     pub fn steady_time(
         &self,
         stream: &Stream,

@@ -251,9 +251,9 @@ impl Gate {
             if is_alone && state.calls == 0 && state.worked <= began {
                 state.backlog.settle(stream, now);
             }
-            if state.jobs.waited() {
-                state.skimming.waited(now - began);
-            }
+            self.stop_skimming(&mut state, page, now);
+            let follows_launches = state.jobs.waited();
+            state.skimming.waited(now - began, follows_launches);
             if now - began > PROMPT_CALL {
                 self.work(state, page, now, self.late_look(page));
             }

@@ -52,6 +52,10 @@ fn look(gate: &Gate, state: &mut State, now: u64) -> Option<u64> {
         return None;
     }
     state.note_skimmed(page, now);
+    if state.skimming.has_overrun() {
+        gate.stop_skimming(state, page, now);
+        state.skimming.break_habit();
+    }
     let quiet = now.saturating_sub(state.worked);
     let linger = state.jobs.linger(page);
     // Alone, the next launch can end the job in arrears, and each look may take the program's core.

@@ -2,11 +2,13 @@
 
 use cotenant_core::Math;
 use cotenant_scenario::Profile;
+use cotenant_scenario::profile::Source;
 
 use crate::physics::{Physics, Reach};
 
-/// Fitted on the H100 and the H200: the nanoseconds from a block's last store to its successor's first load.
-const BLOCK_RAMP: f64 = 700.0;
+/// Fitted on the H100 and the H200: the nanoseconds from a block's last store to its successor's first load,
+/// about one round trip to memory.
+const BLOCK_RAMP: f64 = 500.0;
 /// Likewise: what starting a tensor block takes against a plain one, since it makes up its operands.
 const TENSOR_START: f64 = 2.0;
 
@@ -203,6 +205,9 @@ impl BlockCost {
             ),
         };
         let start = *compute.block_ns * if math == Math::Tensor { TENSOR_START } else { 1.0 };
+        // Calibration leaves the ramp out of the curve. Anyone else's curve has its own kernel's in it.
+        let is_apart = profile.bandwidth.gb_s_by_sms.source() == Source::Measured;
+        let ramp = if bytes > 0.0 && is_apart { BLOCK_RAMP } else { 0.0 };
         let (from_dram, from_l2) = (bytes * (1.0 - hits), bytes * hits);
         Self {
             pipe: (flops / rate + bytes / 1024.0 * per_kib) * clock + start,
@@ -215,7 +220,8 @@ impl BlockCost {
             port: from_dram / physics.sm_rate + from_l2 / *profile.l2.gb_s_per_sm,
             port_reach: Reach::Copy,
             hits,
-            serial: if bytes > 0.0 { BLOCK_RAMP } else { 0.0 },
+            serial: ramp,
+            stall: ramp,
             load: from_dram / physics.sm_rate,
             l2_time: bytes / physics.l2_rate,
             energy: flops / rate * watts / f64::from(physics.sms),

@@ -154,8 +154,13 @@ impl Grid {
         let bytes = time * memory * physics.bandwidth(physics.sms) / blocks;
         let traffic = BlockCost::counted(profile, physics, 0.0, Math::Fp32, bytes, 0.0);
         let port = traffic.port / physics.slowness(Reach::Copy, physics.warps);
-        let traffic =
-            BlockCost { port, pipe: (SHORT_ROUNDS * traffic.pipe).min(0.9 * port), serial: 0.0, ..traffic };
+        let traffic = BlockCost {
+            port,
+            pipe: (SHORT_ROUNDS * traffic.pipe).min(0.9 * port),
+            serial: 0.0,
+            stall: 0.0,
+            ..traffic
+        };
         let grid = Self::new(profile, physics, kernel, traffic, sms);
         // Its SMs are soon in different phases, so its arithmetic does not shut out others' traffic.
         let sequel = (memory < 1.0).then_some(BlockCost { rank: Rank::Traffic, ..arithmetic });

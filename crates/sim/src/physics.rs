@@ -47,7 +47,7 @@ pub(crate) struct Physics {
     pub warps: u32,
     pub seniority: f64,
     pub tensor_clock: f64,
-    /// The most load that a GPC can put on L2.
+    /// The most load that a GPC can put on memory.
     pub gpc_load: f64,
     /// For each [`Reach`] and count of warps, one over the share of the full rate.
     slowness: [[f64; MAX_WARPS + 1]; 4],

@@ -12,7 +12,7 @@ use crate::stopwatch::{Lane, Stopwatch};
 use crate::{tiles, traced};
 
 /// Fitted on the H100 and the H200: what a stream loses while a copy's requests build up and its writes drain.
-const RAMP: Nanos = Nanos(1500);
+const RAMP: Nanos = Nanos::micros(2);
 
 /// What a stream does for one operation.
 #[derive(Clone, Debug)]

@@ -108,7 +108,7 @@ fn turn(profile: &Profile, kernel: &Kernel, sharing: TileSharing, bytes: f64, re
             pipe: local_pipe,
             port: bytes / read_rate,
             latency: direct(cycle * BLOCK_BARRIER),
-            slowest_line: 5.1,
+            slowest_line: 5.7,
             fence: 0.0,
         },
         TileSharing::Multicast => Turn {
@@ -116,7 +116,7 @@ fn turn(profile: &Profile, kernel: &Kernel, sharing: TileSharing, bytes: f64, re
             pipe: local_pipe,
             port: bytes / *clusters.shared_gb_s_per_sm,
             latency: *clusters.tile_ns,
-            slowest_line: 2.9,
+            slowest_line: 3.3,
             fence: 0.0,
         },
         TileSharing::Dsmem => {
@@ -132,7 +132,7 @@ fn turn(profile: &Profile, kernel: &Kernel, sharing: TileSharing, bytes: f64, re
                 port: network.max(part / read_rate),
                 latency: SLOWEST_PEER * direct(clusters.barrier_ns.1),
                 slowest_line: 2.5,
-                fence: 2.1 * (*clusters.tile_ns + clusters.barrier_ns.1),
+                fence: 2.2 * (*clusters.tile_ns + clusters.barrier_ns.1),
             }
         }
     }

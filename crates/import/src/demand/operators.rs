@@ -235,7 +235,9 @@ impl Inputs {
             "std",
         ];
         let widest = self.tensors.iter().max_by(|one, other| one.bytes().total_cmp(&other.bytes()))?;
-        let largest = self.broadcast().unwrap_or(widest.elements()) * widest.element;
+        // A norm's parameters lie along its channels, not along the last axis.
+        let broadcasts = !name.contains("norm") && !name.contains("prelu");
+        let largest = self.broadcast().filter(|_| broadcasts).unwrap_or(widest.elements()) * widest.element;
         let (read, written) = match name {
             "fill" | "zero" | "normal" | "uniform" | "bernoulli" => (0.0, largest),
             "copy" => (self.read() - self.tensors[0].bytes(), self.tensors[0].bytes()),

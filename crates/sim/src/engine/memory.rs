@@ -9,8 +9,6 @@ const TOLERANCE: f64 = 1e-4;
 const MAX_ITERATIONS: usize = 16;
 /// SMs in a smaller group than this lie in some other GPC, although no cluster can span the two.
 const SMALLEST_GPC: usize = 6;
-/// Fitted on the H100 and the H200: the requests that a GPC can have waiting, against those that L2 can serve it.
-const QUEUED: f64 = 1.2;
 
 /// What a cohort asks of memory over all its SMs, in the units of a block's cost, and what sets its time.
 #[derive(Clone, Copy, Debug)]
@@ -97,13 +95,12 @@ impl Memory {
         for (spread, load) in self.spreads.iter().zip(&self.zone_loads) {
             self.gpc_loads.iter_mut().zip(spread).for_each(|(gpc, share)| *gpc += share * load);
         }
-        let most = QUEUED * physics.gpc_load;
         let offered: f64 = self.gpc_loads.iter().sum();
-        let admitted: f64 = self.gpc_loads.iter().map(|&load| smaller(load, most)).sum();
+        let admitted: f64 = self.gpc_loads.iter().map(|&load| smaller(load, physics.gpc_load)).sum();
         if admitted == offered {
             return;
         }
-        self.gpc_loads.iter_mut().for_each(|load| *load = most / larger(*load, most));
+        self.gpc_loads.iter_mut().for_each(|load| *load = physics.gpc_load / larger(*load, physics.gpc_load));
         for (stretch, spread) in self.stretches.iter_mut().zip(&self.spreads) {
             let admits: f64 = spread.iter().zip(&self.gpc_loads).map(|(share, admits)| share * admits).sum();
             *stretch = larger(self.stretch * admitted / (offered * admits), 1.0);

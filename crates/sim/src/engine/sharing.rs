@@ -156,7 +156,7 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
 struct Elders {
     /// Whether any has both traffic and arithmetic.
     mixed: bool,
-    /// The appetite of those of the last rank.
+    /// The appetite of those of [`Rank::Other`].
     others: f64,
 }
 

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::rig::{Rig, assert_near, counted, launching, profile, tenant, timed};
+use super::rig::{Rig, counted, launching, profile, tenant, timed};
 use crate::Simulator;
 
 /// A small card with clusters, few hardware queues and short turns, whose cap tensor work reaches.
@@ -127,21 +127,25 @@ fn two_billion_blocks_are_skipped_alone_and_beside_a_neighbour() {
     assert!(rig.latency(0) > 1.2 * alone);
 }
 
+/// Who gets which SM in one contest turns on small things, so the bound is judged over several.
 #[test]
-fn bounding_the_states_of_sms_hardly_changes_a_long_contest() {
-    let waves = [(1714, 7, 40), (5306, 14, 95), (6552, 9, 0)];
-    let mut tenants =
-        Vec::from(waves.map(|(us, pieces, memory)| timed(Sms::All, Nanos::micros(us), pieces, memory)));
-    tenants.push(launching(Sms::All, counted(37, 1e9, Bytes::mib(20)), 9));
-    let end = |gpu| {
-        let (mut rig, jobs) = (Rig::on(gpu, tenants.clone()), [0, 1, 2, 3].repeat(3));
-        let grants: Vec<_> = jobs.into_iter().map(|tenant| rig.launch(tenant)).collect();
-        grants.into_iter().map(|grant| rig.finish(grant).0).max().unwrap().as_millis()
-    };
+fn bounding_the_states_of_sms_hardly_changes_long_contests() {
     let mut card = Profile::clone(&small_card());
     *card.launch.queues = 8;
     let bounded = Simulator::new(card.into(), 1, &[]);
-    let (rounded, exact) = (end(bounded.clone()), end(bounded.unbounded()));
-    assert_ne!(rounded, exact, "the bound is never reached");
-    assert_near(rounded, exact, 2.0);
+    let change = |contest: u64| {
+        let waves = [(1714 + 97 * contest, 7, 40), (5306, 14, 95), (6552 - 211 * contest, 9, 0)];
+        let mut tenants =
+            Vec::from(waves.map(|(us, pieces, memory)| timed(Sms::All, Nanos::micros(us), pieces, memory)));
+        tenants.push(launching(Sms::All, counted(37, 1e9, Bytes::mib(20)), 9));
+        let end = |gpu| {
+            let (mut rig, jobs) = (Rig::on(gpu, tenants.clone()), [0, 1, 2, 3].repeat(3));
+            let grants: Vec<_> = jobs.into_iter().map(|tenant| rig.launch(tenant)).collect();
+            grants.into_iter().map(|grant| rig.finish(grant).0).max().unwrap().as_millis()
+        };
+        100.0 * (end(bounded.clone()) / end(bounded.clone().unbounded()) - 1.0).abs()
+    };
+    let changes: Vec<f64> = (0..8).map(change).collect();
+    assert!(changes.iter().any(|&pct| pct > 0.0), "the bound is never reached");
+    assert!(changes.iter().sum::<f64>() / 8.0 < 2.0 && changes.iter().all(|&pct| pct < 4.0), "{changes:?}");
 }
