@@ -32,6 +32,11 @@ impl Stream {
             if handle <= PER_THREAD_STREAM { driver::current_context() } else { driver::context_of(handle) };
         Self { handle, context, thread: owner(handle) }
     }
+
+    #[cfg(test)]
+    pub fn numbered(handle: Handle) -> Self {
+        Self { handle, context: 0, thread: 0 }
+    }
 }
 
 fn owner(stream: Handle) -> usize {
@@ -139,6 +144,12 @@ impl Backlog {
         };
         let track = self.tracks.iter_mut().find(|track| track.may_be(stream)).filter(has_room);
         track.map(|track| track.add(cost, now)).is_some()
+    }
+
+    /// The calling thread's `stream`, and how much more work it takes loosely.
+    pub fn loose_room(&self, stream: Handle) -> Option<(Stream, u64)> {
+        let track = self.tracks.iter().find(|track| track.may_be(stream))?;
+        Some((track.stream, LOOSE_MARK_AFTER.saturating_sub(track.unmarked.0)))
     }
 
     /// The program has seen the work on `stream`, or on all of them, end by `now`.

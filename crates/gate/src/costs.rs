@@ -35,6 +35,11 @@ impl Key {
         Self::of([serial, 0, 0])
     }
 
+    #[inline(always)]
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
     fn of(words: [u64; 3]) -> Self {
         Self(
             words

@@ -11,6 +11,7 @@ use crate::graphs::{Graph, Graphs};
 use crate::link::Link;
 use crate::page::{NEVER, Page};
 use crate::recorder::Recorder;
+use crate::skimming::Tally;
 use crate::state::State;
 use crate::{MICROSECOND, MILLISECOND, calls, os, turn, watcher};
 
@@ -49,9 +50,8 @@ pub struct Gate {
     pub alarm: AtomicU32,
     /// Not zero once the watcher has tried the daemon.
     pub dialled: AtomicU32,
+    pub tally: Tally,
     records: bool,
-    /// What [`State::skimming`] has decided, for launches to read without the lock.
-    skims: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -76,8 +76,8 @@ impl Gate {
             graphs: Graphs::default(),
             alarm: AtomicU32::new(0),
             dialled: AtomicU32::new(0),
+            tally: Tally::new(),
             records: recorder.is_some(),
-            skims: AtomicBool::new(false),
             state: Mutex::new(State::new(recorder)),
         }));
         if GATE.compare_exchange(ptr::null_mut(), ptr::from_ref(gate).cast_mut(), AcqRel, Acquire).is_err() {
@@ -133,28 +133,14 @@ impl Gate {
 
     #[inline(always)]
     fn skims(&self, page: &Page, launch: &Launch) -> bool {
-        self.skims.load(Relaxed) && matches!(launch.work, Work::Kernel(..)) && self.is_alone(page)
-    }
-
-    /// Has launches metered again, and says whether they were being skimmed.
-    pub fn stop_skimming(&self, state: &mut State, page: &Page, now: u64) -> bool {
-        self.skims.store(false, Relaxed);
-        state.note_skimmed(page, now);
-        state.skimming.stop()
+        let Work::Kernel(function, shape) = &launch.work else { return false };
+        self.tally.is_open() && self.is_alone(page) && self.tally.add(launch.stream, *function, shape)
     }
 
     #[inline(never)]
     fn coasts(&self, page: &Page, launch: &Launch) -> bool {
-        let Work::Kernel(function, shape) = &launch.work else { return false };
-        if !self.is_alone(page) {
-            return false;
-        }
-        let mut state = self.lock();
-        let coasts = state.coast(page, launch.stream, *function, shape, os::now());
-        if coasts {
-            self.skims.store(state.skimming.start(page.reports.kernels.load(Relaxed)), Relaxed);
-        }
-        coasts
+        let may = matches!(launch.work, Work::Kernel(..)) && self.is_alone(page);
+        may && self.lock().coast(&self.tally, page, launch, os::now())
     }
 
     /// Holds a launch until its turn, and counts it as in flight; nothing if there is nobody to meter it for.
@@ -164,8 +150,10 @@ impl Gate {
         if state.is_shut || !(self.records || page.orders.is_fresh(now)) {
             return None;
         }
-        self.stop_skimming(&mut state, page, now);
+        state.stop_skimming(&self.tally, page, now);
         let key = state.key(&launch.work);
+        // It may be about to be timed anew.
+        self.tally.forbid(key);
         let mut estimate = state.costs.launching(key);
         if estimate.samples > 1 {
             page.reports.note_length(estimate.cost);
@@ -237,7 +225,7 @@ impl Gate {
         if is_alone {
             let mut state = self.lock();
             state.waits += 1;
-            self.stop_skimming(&mut state, page, began);
+            state.stop_skimming(&self.tally, page, began);
         }
         let code = call();
         let (mut state, now) = (self.lock(), os::now());
@@ -251,7 +239,7 @@ impl Gate {
             if is_alone && state.calls == 0 && state.worked <= began {
                 state.backlog.settle(stream, now);
             }
-            self.stop_skimming(&mut state, page, now);
+            state.stop_skimming(&self.tally, page, now);
             let follows_launches = state.jobs.waited();
             state.skimming.waited(now - began, follows_launches);
             if now - began > PROMPT_CALL {
@@ -286,6 +274,7 @@ impl Gate {
     pub fn begin_job(&self) {
         let (mut state, page, now) = (self.lock(), self.link.page(), os::now());
         if self.meters(page) && !state.is_shut {
+            state.stop_skimming(&self.tally, page, now);
             state.poll(page, now);
         }
         let before = state.ended(now).unwrap_or(state.backlog.end(now));

@@ -4,13 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::backlog::{Backlog, Stream, Timing};
 use crate::costs::{Costs, Estimate, Key};
-use crate::driver::{self, Handle, Shape};
+use crate::driver::{self, Handle};
 use crate::gate::{Launch, Work};
 use crate::jobs::Jobs;
 use crate::os;
 use crate::page::{NEVER, Page};
 use crate::recorder::Recorder;
-use crate::skimming::Skimming;
+use crate::skimming::{Skimming, Tally};
 
 /// Never locked during a launch, which can wait for another thread's.
 #[derive(Default)]
@@ -61,26 +61,44 @@ impl State {
     }
 
     /// Takes a kernel into the job under way with no call to the driver, if it needs nothing more; says if it did.
+    /// Those that follow it may then be skimmed.
     #[inline]
-    pub fn coast(&mut self, page: &Page, stream: Handle, function: Handle, shape: &Shape, now: u64) -> bool {
+    pub fn coast(&mut self, tally: &Tally, page: &Page, launch: &Launch, now: u64) -> bool {
+        let Work::Kernel(function, shape) = &launch.work else { return false };
+        self.note_skimmed(tally, page, now);
         if self.may_have_ended(page, now) || !self.jobs.goes_on(page, now) {
             return false;
         }
-        let key = Key::kernel(function, shape, self.previous);
-        let takes = |cost| self.backlog.add_loosely(stream, cost, now);
+        let key = Key::kernel(*function, shape, self.previous);
+        let takes = |cost| self.backlog.add_loosely(launch.stream, cost, now);
         let Some(cost) = self.costs.launching_untimed(key, takes) else { return false };
-        (self.previous, self.worked) = (function, now);
+        (self.previous, self.worked) = (*function, now);
         page.reports.note_length(cost);
         page.reports.active.store(now, Relaxed);
+        if self.skimming.is_due()
+            && let Some((stream, room)) = self.backlog.loose_room(launch.stream)
+        {
+            tally.allow(key, cost);
+            self.skimming.start(tally, stream, *function, room, now);
+        }
         true
     }
 
-    /// Takes launches that were only counted as a sign that the program is at work `now`.
-    pub fn note_skimmed(&mut self, page: &Page, now: u64) {
-        if self.skimming.has_moved(page.reports.kernels.load(Relaxed)) {
-            self.worked = self.worked.max(now);
+    /// Puts skimmed launches in the backlog, and takes them as a sign that the program is at work `now`.
+    #[inline]
+    pub fn note_skimmed(&mut self, tally: &Tally, page: &Page, now: u64) {
+        if let Some(skimmed) = self.skimming.collect(tally, now) {
+            self.backlog.add(skimmed.stream, skimmed.work, skimmed.since);
+            (self.previous, self.worked) = (skimmed.function, self.worked.max(now));
             page.reports.active.store(now, Relaxed);
         }
+    }
+
+    /// Has launches metered again, and says whether they were being skimmed.
+    pub fn stop_skimming(&mut self, tally: &Tally, page: &Page, now: u64) -> bool {
+        let was_on = self.skimming.stop(tally);
+        self.note_skimmed(tally, page, now);
+        was_on
     }
 
     #[inline]

@@ -51,11 +51,7 @@ fn look(gate: &Gate, state: &mut State, now: u64) -> Option<u64> {
     if state.is_shut || !state.jobs.is_open() {
         return None;
     }
-    state.note_skimmed(page, now);
-    if state.skimming.has_overrun() {
-        gate.stop_skimming(state, page, now);
-        state.skimming.break_habit();
-    }
+    state.note_skimmed(&gate.tally, page, now);
     let quiet = now.saturating_sub(state.worked);
     let linger = state.jobs.linger(page);
     // Alone, the next launch can end the job in arrears, and each look may take the program's core.
@@ -87,7 +83,7 @@ fn look(gate: &Gate, state: &mut State, now: u64) -> Option<u64> {
     if now < over {
         return Some((over - now).min(CHORES));
     }
-    if gate.stop_skimming(state, page, now) {
+    if state.stop_skimming(&gate.tally, page, now) {
         state.skimming.break_habit();
     }
     state.jobs.close(page, ended);

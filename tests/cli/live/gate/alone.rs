@@ -43,6 +43,14 @@ fn jobs_that_the_card_keeps_up_with_are_found_and_counted_though_skimmed() {
 }
 
 #[test]
+fn heavy_work_behind_brief_waits_is_seen_to_its_end() {
+    let rig = Rig::new("");
+    let arguments = "period=60 steps=10 kernels=100 kernel=200 wait=never";
+    let _program = rig.launcher("mixed", "--period 60ms --deadline 10ms", arguments);
+    rig.await_gate("mixed", |gate| gate.jobs > Some(20) && gate.latency_ms.unwrap().p50 > 19.0);
+}
+
+#[test]
 fn a_program_that_has_fallen_behind_has_its_jobs_parted_at_its_copies() {
     let rig = Rig::new("");
     let (mut program, _) = rig.launcher("late", "--period 10ms", "jobs=10 kernels=4 kernel=5000 wait=copy");

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `route=R` | how it launches; see [`launcher`] |
 //! | `kernel=US`, `kernels=N` | a job |
+//! | `steps=N` | so many kernels of 1 us, each with a wait, begin each job |
 //! | `period=MS` | between jobs; none by default |
 //! | `threads=N` | each works by itself, on a stream of its own |
 //! | `pause=MS` | it declares its jobs, and idles for so long in the middle of each |
@@ -133,6 +134,9 @@ fn work(stream: usize) {
     for index in 0..number("jobs", usize::MAX) {
         sleep((period * index as u32).saturating_sub(start.elapsed()));
         let declared = (!pause.is_zero()).then(job::job);
+        for _ in 0..number("steps", 0) {
+            assert_eq!([launch(cuLaunchKernel, 1, stream), cuCtxSynchronize()], [0, 0]);
+        }
         for kernel in 0..kernels {
             assert_eq!(launch_one(), 0);
             if kernel == kernels / 2 && declared.is_some() {
