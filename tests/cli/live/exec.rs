@@ -202,6 +202,13 @@ fn the_command_has_the_terminal() {
 }
 
 #[test]
+fn an_unload_command_that_does_not_exist_is_pointed_out_at_the_start() {
+    let rig = Rig::new("");
+    rig.run("exec --unload no-such-program -- true").exits(0).complains("so --unload will fail");
+    assert!(!rig.run("exec --unload true --reload /bin/sh -- true").exits(0).stderr.contains("will fail"));
+}
+
+#[test]
 fn an_unload_command_that_needs_a_shell_is_refused() {
     let rig = Rig::new(BOOKS_ONLY);
     rig.run("exec --unload 'echo a && echo b' -- true").exits(2).complains("sh -c");

@@ -98,7 +98,7 @@ impl Daemon {
         check_version(join.version)?;
         join.ask.check().map_err(|error| error.to_string())?;
         let root = peer.process.ok_or(
-            "the daemon cannot see this process: it must run in the same PID namespace or an outer one",
+            "the daemon cannot see this process: it has ended, or the daemon is not in its PID namespace or an outer one",
         )?;
         // A client whose daemon was killed cannot know whether it had been entered in the books.
         let returning = self.tenants.iter().find(|(_, tenant)| {

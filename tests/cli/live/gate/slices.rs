@@ -95,6 +95,15 @@ fn floors_that_take_the_whole_card_share_it_and_are_called_out() {
 }
 
 #[test]
+fn a_floor_that_cannot_be_kept_is_called_out() {
+    let rig = Rig::new("");
+    let floor = |priority| format!("--minimum-background-progress-pct 70 --priority {priority}");
+    let _first = rig.launcher("first", &floor(2), "kernels=1000 kernel=500");
+    let (mut second, _) = rig.launcher("second", &floor(1), "kernels=1000 kernel=500");
+    second.await_text("second gets less than its floor, since the floors add up to 140%");
+}
+
+#[test]
 fn the_higher_foreground_goes_first() {
     let mut rig = Rig::new("--log log");
     let _low = rig.launcher("low", "--deadline 1s --priority 1", "kernels=100 kernel=4000");

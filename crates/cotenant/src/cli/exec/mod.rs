@@ -104,7 +104,21 @@ fn parse_words(line: &str) -> Result<Words, &'static str> {
     }
 }
 
+/// It is only a warning, since the tenant may yet install the program.
+fn warn_if_missing(option: &str, words: Option<&Words>) {
+    let Some(program) = words.and_then(|words| words.0.first()).map(Path::new) else { return };
+    let on_path = |path: OsString| std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
+    let is_bare = program.components().count() == 1;
+    if !(if is_bare { std::env::var_os("PATH").is_none_or(on_path) } else { program.is_file() }) {
+        output::note(format_args!(
+            "cotenant: warning: there is no program {program:?}, so {option} will fail"
+        ));
+    }
+}
+
 pub fn run(args: Args) -> Result<(), Failure> {
+    warn_if_missing("--unload", args.unload.as_ref());
+    warn_if_missing("--reload", args.reload.as_ref());
     let methods = [
         (args.pinned, Eviction::Never),
         (args.unload.is_some(), Eviction::Unload),

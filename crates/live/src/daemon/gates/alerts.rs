@@ -18,6 +18,7 @@ pub enum Alert {
     Bypass,
     TooLong,
     Crowded,
+    BelowFloor,
 }
 
 /// How long a cause has lasted.
@@ -41,6 +42,7 @@ impl Daemon {
                 (Alert::Bypass, self.bypass(id).filter(|_| matters)),
                 (Alert::TooLong, self.too_long(id)),
                 (Alert::Crowded, self.crowded(id)),
+                (Alert::BelowFloor, self.below_floor(id)),
             ];
             for (alert, text) in causes.into_iter().filter_map(|(alert, text)| Some((alert, text?))) {
                 let before = earlier.get(&(id, alert));
@@ -55,10 +57,9 @@ impl Daemon {
     }
 
     pub(in crate::daemon) fn alerts(&self, id: TenantId) -> Vec<String> {
-        let stages =
-            [Alert::Bypass, Alert::TooLong, Alert::Crowded].map(|alert| self.gates.alerts.get(&(id, alert)));
-        let text = |stage| if let Some(Stage::Raised(text)) = stage { Some(text.clone()) } else { None };
-        stages.into_iter().filter_map(|stage| text(stage.cloned())).collect()
+        let text = |stage: &Stage| if let Stage::Raised(text) = stage { Some(text.clone()) } else { None };
+        let own = self.gates.alerts.iter().filter(|((of, _), _)| *of == id);
+        own.filter_map(|(_, stage)| text(stage)).collect()
     }
 
     fn bypass(&self, id: TenantId) -> Option<String> {
@@ -78,12 +79,25 @@ impl Daemon {
 
     fn crowded(&self, id: TenantId) -> Option<String> {
         let gated = self.gates.tenants.get(&id).filter(|gated| gated.is_foreground())?;
-        let present = self.gates.tenants.values().filter(|other| other.regime == Regime::Scheduled);
-        let floors = Ratio(present.filter_map(|other| Some(other.timing.floor()?.0)).sum());
+        let floors = self.floors();
         (gated.figures.progress? < CROWDED_PROGRESS && floors >= CROWDING_FLOORS).then(|| {
             let percent = floors.as_f64() * 100.0;
             format!("is held most of the time by floors that add up to {percent:.0}%, and take a margin too; lower them")
         })
+    }
+
+    fn below_floor(&self, id: TenantId) -> Option<String> {
+        let (gated, floors) = (self.gates.tenants.get(&id)?, self.floors());
+        (gated.figures.progress? < gated.timing.floor()? && floors >= CROWDING_FLOORS).then(|| {
+            let percent = floors.as_f64() * 100.0;
+            format!("gets less than its floor, since the floors add up to {percent:.0}%, and take a margin too; lower them")
+        })
+    }
+
+    /// The sum of those that are being kept.
+    fn floors(&self) -> Ratio {
+        let present = self.gates.tenants.values().filter(|gated| gated.regime == Regime::Scheduled);
+        Ratio(present.filter_map(|gated| Some(gated.timing.floor()?.0)).sum())
     }
 
     fn too_long(&self, id: TenantId) -> Option<String> {
