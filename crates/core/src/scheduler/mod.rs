@@ -22,7 +22,7 @@ use crate::governor::Governor;
 use crate::{Command, Config, Event, GrantId, Nanos, Note, Policy, TenantId, Terms};
 
 /// Goes up whenever the same events could give other commands, so that `replay` can tell an older log.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 
 /// The one scheduler, with its VRAM governor.
 #[derive(Debug)]

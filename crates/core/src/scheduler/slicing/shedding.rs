@@ -10,6 +10,10 @@ impl Outlook<'_> {
     pub(super) fn must_shed(&self, choice: Choice) -> bool {
         let tenant = self.lane.tenant(choice.slot);
         let (Some(job), Some(deadline)) = (tenant.current(), tenant.terms.deadline) else { return false };
+        // Its successor would arrive at this very moment, and be no better off.
+        if tenant.terms.rhythm == Rhythm::Backlogged && job.arrived == self.now {
+            return false;
+        }
         let undisturbed = self.start + tenant.remaining();
         let forced =
             self.pressing_ledger(undisturbed).map_or(Nanos::ZERO, |it| it.forced_before(undisturbed));
