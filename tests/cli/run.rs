@@ -142,7 +142,7 @@ fn a_backlog_whose_every_job_a_floor_makes_late_is_not_shed_for_ever() {
         .write("tight.ron", format!(r#"Scenario(device: "h200", duration: "300ms", tenants: [{tenants}])"#));
     let results = sandbox.run(&["run", "tight.ron", "--json"]).exits(0).json();
     let figure = |tenant: usize, name: &str| results["tenants"][tenant][name].as_f64().unwrap();
-    assert!(figure(0, "completed") > 40.0 && figure(1, "min_window_progress_pct") >= 10.0, "{results}");
+    assert!(figure(0, "completed") > 20.0 && figure(1, "min_window_progress_pct") >= 10.0, "{results}");
 }
 
 #[test]

@@ -11,11 +11,13 @@ use crate::physics::{Physics, Reach};
 const BLOCK_RAMP: f64 = 500.0;
 /// Likewise: what starting a tensor block takes against a plain one, since it makes up its operands.
 const TENSOR_START: f64 = 2.0;
+/// Fitted on the H100: with so many operations for each byte, a warp is served as if it had no traffic.
+const NEVER_WAITS: f64 = 2000.0;
 
 /// Whose warps a scheduler issues first, before age decides: those that stall least keep it longest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Rank {
-    /// Single precision that never waits for memory.
+    /// Single precision that all but never waits for memory.
     Arithmetic,
     /// Loads and stores, with or without single precision.
     Traffic,
@@ -213,7 +215,7 @@ impl BlockCost {
             pipe: (flops / rate + bytes / 1024.0 * per_kib) * clock + start,
             pipe_reach: math.into(),
             rank: match math {
-                Math::Fp32 if bytes == 0.0 => Rank::Arithmetic,
+                Math::Fp32 if bytes * NEVER_WAITS <= flops => Rank::Arithmetic,
                 Math::Fp32 => Rank::Traffic,
                 Math::Tensor => Rank::Other,
             },

@@ -19,6 +19,8 @@ const SATURATED: f64 = 1.2;
 
 /// Fitted on the H100 and the H200: [`Exit::straggle`] of a copy, and what arithmetic as long as its traffic adds.
 const STRAGGLE: (f64, f64) = (0.2, 0.8);
+/// Likewise: with fewer blocks than this on an SM, arithmetic adds less.
+const STRAGGLING_CROWD: f64 = 6.0;
 
 /// Likewise: the share of a timed wave's shorter phase in which SMs that are ahead already compute, and the issue slots
 /// that its few rounds of traffic take, against a long copy's.
@@ -78,19 +80,28 @@ impl Exit {
         };
         let last_batch = (1..resident).find(saturates).unwrap_or(resident);
         let staggered = physics.seniority > 0.5 && full.compute > waiting && wave >= SHORTEST_STAGGERED_WAVE;
-        let (leading, last_batch) = match (cost.pipe_reach, cost.uses_memory()) {
-            (Reach::Full, _) => (last_batch, last_batch),
-            // Warps that also wait for memory are ready only half of the time.
-            (Reach::Fp32, true) => ((2 * LEADING_WARPS).div_ceil(warps), last_batch),
-            (Reach::Fp32, false) => {
-                (LEADING_WARPS.div_ceil(warps), TRAILING_WARPS.div_ceil(warps).clamp(last_batch, resident))
-            }
-            _ => (LEADING_WARPS.div_ceil(warps), last_batch),
-        };
+        let (leading, last_batch) =
+            match (cost.pipe_reach, cost.uses_memory() && cost.rank != Rank::Arithmetic) {
+                (Reach::Full, _) => (last_batch, last_batch),
+                // Warps that also wait for memory are ready only half of the time.
+                (Reach::Fp32, true) => ((2 * LEADING_WARPS).div_ceil(warps), last_batch),
+                (Reach::Fp32, false) => (
+                    LEADING_WARPS.div_ceil(warps),
+                    TRAILING_WARPS.div_ceil(warps).clamp(last_batch, resident),
+                ),
+                _ => (LEADING_WARPS.div_ceil(warps), last_batch),
+            };
         let batch = if staggered && leading < resident { leading } else { u32::MAX };
         let copies = cost.port_reach == Reach::Copy && waiting > full.compute;
-        // An SM that has fallen behind catches up only as fast as its arithmetic allows.
-        let straggle = if copies { STRAGGLE.0 + STRAGGLE.1 * full.compute / waiting } else { 0.0 };
+        let straggle = if cost.port_reach == Reach::Copy && waiting > 0.0 {
+            // An SM that has fallen behind catches up only as fast as its arithmetic allows. Arithmetic of twice
+            // the traffic's time hides all of it.
+            let (ratio, crowd) = (full.compute / waiting, (f64::from(resident) / STRAGGLING_CROWD).min(1.0));
+            let fading = (2.0 - ratio).clamp(0.0, 1.0);
+            (STRAGGLE.0 + STRAGGLE.1 * crowd * ratio.min(1.0)) * fading
+        } else {
+            0.0
+        };
         let (drifts, gathers) = (copies && stretch > SATURATED, batch == u32::MAX && cost.uses_memory());
         Self { batch, sequel_batch: u32::MAX, last_batch, straggle, drifts, gathers }
     }

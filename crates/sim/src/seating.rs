@@ -69,12 +69,7 @@ impl Seating<'_> {
         for sm in cut.partitions.iter().flat_map(|p| [p.first_sm, p.first_sm + p.sms.0]) {
             borders.set((sm % self.profile.sms().0) as usize, true);
         }
-        Layout {
-            borders,
-            gpcs: gpcs.into(),
-            shortcuts: self.shortcuts,
-            spare_banks: self.spare_banks + setup.tenants.len() as i32,
-        }
+        Layout { borders, gpcs: gpcs.into(), shortcuts: self.shortcuts, spare_banks: self.spare_banks }
     }
 
     fn empty_world(&self, layout: &Layout, tenants: usize) -> World {

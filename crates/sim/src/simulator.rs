@@ -8,8 +8,8 @@ use cotenant_scenario::{Fault, Profile};
 use crate::seating::Seating;
 use crate::world::World;
 
-/// SMs may be in this many different states, and one more for each tenant and each partition.
-const SPARE_BANKS: i32 = 2;
+/// See [`Layout::spare_banks`](crate::engine::Layout::spare_banks).
+const SPARE_BANKS: i32 = 3;
 
 /// A card that behaves as its profile says. The same commands at the same times give the same events.
 #[derive(Clone, Debug)]

@@ -4,8 +4,8 @@ use cotenant_core::Nanos;
 use cotenant_scenario::Profile;
 use cotenant_scenario::profile::Footprint;
 
-use super::Engine;
 use super::sharing::Needs;
+use super::{Engine, Launch};
 use crate::physics::float;
 
 /// What is free on an SM.
@@ -122,10 +122,13 @@ pub(super) struct Bank {
 
 impl Engine {
     /// Kernels that contend without pause would in time leave every SM in a state of its own, and each
-    /// event would cost a hundred times as much. So past a few banks, odd blocks are spread over a whole one.
+    /// event would cost a hundred times as much. So past a few banks in a zone, odd blocks are spread over a whole one.
     #[inline]
-    pub(super) fn may_split(&self) -> bool {
-        self.spare_banks > 0 || self.active == 1
+    pub(super) fn may_split(&self, first: usize) -> bool {
+        let runs_here =
+            |launch: &&Launch| launch.unplaced + launch.resident > 0 && launch.lane.contains(first);
+        self.splits[self.banks[first].zone as usize] < self.spare_banks + self.active as i32
+            || self.launches.iter().filter(runs_here).nth(1).is_none()
     }
 
     /// Makes the SMs of a bank past its first `keep` a bank of their own.
@@ -136,7 +139,7 @@ impl Engine {
         (new.zone, new.port_delay, new.slowdown) = (old.zone, old.port_delay, old.slowdown);
         new.cohorts.clone_from(&old.cohorts);
         old.sms = keep;
-        self.spare_banks -= 1;
+        self.splits[old.zone as usize] += 1;
         let (after, end) = (second + new.sms as usize, new.end);
         if let Some(bank) = self.banks.get_mut(after) {
             bank.previous = second as u32;
@@ -176,7 +179,7 @@ impl Engine {
         }
         let sms = std::mem::take(&mut self.banks[second].sms);
         self.banks[first].sms += sms;
-        self.spare_banks += 1;
+        self.splits[self.banks[first].zone as usize] -= 1;
         if let Some(bank) = self.banks.get_mut(second + sms as usize) {
             bank.previous = first as u32;
         }

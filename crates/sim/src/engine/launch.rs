@@ -51,7 +51,11 @@ impl Launch {
         cohort.work = f64::from(cohort.batch);
         if cohort.straggling > 0.0 {
             (cohort.batch, cohort.work) = (cohort.blocks, std::mem::take(&mut cohort.straggling));
-        } else if self.grid.exit.straggle > 0.0 && self.unplaced == 0 && cohort.blocks > 1 {
+        } else if self.grid.exit.straggle > 0.0
+            && self.unplaced == 0
+            && cohort.blocks > 1
+            && cohort.batch == cohort.blocks
+        {
             let stragglers = cohort.blocks.div_ceil(8);
             cohort.straggling = f64::from(stragglers) * self.grid.exit.straggle;
             (cohort.batch, cohort.work) =

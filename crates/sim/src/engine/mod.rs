@@ -41,7 +41,7 @@ pub(crate) struct Layout {
     pub gpcs: Arc<[SmSet]>,
     /// Whether like SMs move as one and steady waves are skipped. It changes the cost, not the result.
     pub shortcuts: bool,
-    /// How many banks there may be beyond one for each partition, while kernels contend.
+    /// How many banks a partition may have while kernels contend in it, beyond one and one for each running launch.
     pub spare_banks: i32,
 }
 
@@ -61,6 +61,8 @@ pub(crate) struct Engine {
 
     banks: Vec<Bank>,
     spare_banks: i32,
+    /// The banks of each zone beyond its first.
+    splits: Vec<i32>,
     ends: Agenda<u64>,
     borders: SmSet,
     /// Banks that may have room, have blocks, use memory, use tensor cores, and whose rates are out of date.
@@ -114,6 +116,7 @@ impl Engine {
             ends: Agenda::new(banks.len()),
             banks,
             spare_banks: layout.spare_banks,
+            splits: vec![0; layout.borders.iter().count() + 1],
             borders,
             open: borders,
             busy: SmSet::EMPTY,
@@ -305,11 +308,12 @@ impl Engine {
 
     #[inline(always)]
     fn end_batch(&mut self, first: usize, index: usize) {
-        let may_split = self.may_split();
+        let stream = self.banks[first].cohorts[index].stream;
+        let may_split = self.launches[stream as usize].grid.sequel.is_some() && self.may_split(first);
         let bank = &mut self.banks[first];
         let youngest = index + 1 == bank.cohorts.len();
         let cohort = &mut bank.cohorts[index];
-        let (stream, ended) = (cohort.stream, cohort.batch);
+        let ended = cohort.batch;
         let launch = &mut self.launches[stream as usize];
         if launch.grid.sequel.is_some() && !cohort.in_sequel && launch.sequels >= cohort.blocks {
             let mut sms = bank.sms.min(launch.sequels / cohort.blocks);

@@ -74,7 +74,7 @@ impl Engine {
             let fuller = if room >= level { extra.min(sms) } else { 0 };
             extra -= fuller;
             if 0 < fuller && fuller < sms {
-                if !self.may_split() {
+                if !self.may_split(first) {
                     self.admit_padded(stream, first, each * sms + fuller);
                     continue;
                 }
@@ -106,7 +106,7 @@ impl Engine {
                 let each = room.min(left);
                 let filled = sms.min(left / each);
                 if filled < sms {
-                    if !self.may_split() {
+                    if !self.may_split(first) {
                         return self.admit_padded(stream, first, left);
                     }
                     self.split(first, filled);
@@ -123,11 +123,11 @@ impl Engine {
         let each = blocks.div_ceil(bank.sms);
         let added = each * bank.sms - blocks;
         (launch.unplaced, launch.sequels) = (launch.unplaced + added, launch.sequels + added);
-        bank.cohorts.push(Cohort {
-            stream,
-            padding: f64::from(added) / f64::from(blocks + added),
-            ..Cohort::default()
-        });
+        // However few they are, they take as long as one does.
+        let time =
+            |blocks| launch.grid.cost.pace(&self.physics, blocks, launch.grid.footprint.warps).time(1.0);
+        let padding = (f64::from(added) / f64::from(blocks + added)).min(1.0 - time(1) / time(each));
+        bank.cohorts.push(Cohort { stream, padding, ..Cohort::default() });
         self.admit(stream, first, each);
     }
 

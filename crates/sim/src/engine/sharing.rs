@@ -7,11 +7,16 @@ use crate::physics::{Physics, Reach};
 
 /// The least share of what it could use that a cohort gets, whatever is ahead of it.
 const LEAST_SHARE: f64 = 1e-4;
-/// Fitted on the H100 and the H200, as are the next four. What older tensor warps keep of an SM beside arithmetic that
+/// Fitted on the H100 and the H200, as are the next six. What older tensor warps keep of an SM beside arithmetic that
 /// never waits, and beside traffic.
 const TENSOR_KEEPS: [f64; 2] = [0.08, 0.16];
-/// What older warps with both arithmetic and traffic keep beside arithmetic alone. Those that only copy keep nothing.
+/// Beside arithmetic, fewer tensor warps than this get less in proportion.
+const TENSOR_CROWD: f64 = 48.0;
+/// The least that older warps with both arithmetic and traffic keep beside arithmetic alone. Those that only copy keep nothing.
 const MIXED_KEEPS: f64 = 0.15;
+/// The longer they compute between loads, the more they keep: half as much as arithmetic alone would, when their number
+/// times the ratio of their arithmetic's time to their traffic's is this.
+const LONG_RUN: f64 = 400.0;
 /// What the arithmetic of a timed wave leaves to younger traffic, since its SMs are in different phases.
 const PHASED_LEAVES: f64 = 0.2;
 /// One warp of arithmetic on a scheduler leaves this much to warps of other kinds, and each further one a quarter as much.
@@ -28,7 +33,9 @@ pub(super) struct Needs {
     blocks: u32,
     in_sequel: bool,
     rank: Rank,
-    computes: bool,
+    /// The share of the turns that it keeps beside younger arithmetic, if it has traffic.
+    keeps: f64,
+    warps: u32,
     pub uses: Uses,
     pub pace: Pace,
     /// Its time on the execution units, the share of them that it would use, and the share that it leaves to younger warps.
@@ -56,11 +63,19 @@ impl Needs {
         let (pace, work) = (cost.pace(physics, blocks, warps), f64::from(blocks) * cost.pipe);
         let (time, busy) = (pace.time(launch.grid.stretch), work > 0.0);
         let halvings = (blocks * warps).div_ceil(SCHEDULERS).min(30);
+        let leaves = f64::from(1u32 << (30 - halvings)) / f64::from(1u32 << 30);
         Self {
             blocks,
             in_sequel: cohort.in_sequel,
             rank: cost.rank,
-            computes: cost.energy > 0.0,
+            keeps: if cost.rank == Rank::Traffic && cost.energy > 0.0 {
+                let run = cost.pipe * f64::from(blocks * warps);
+                let share = if cost.port > 0.0 { run / (run + LONG_RUN * cost.port) } else { 0.0 };
+                larger(MIXED_KEEPS, (1.0 - leaves) * share)
+            } else {
+                0.0
+            },
+            warps: blocks * warps,
             uses: Uses { memory: cost.uses_memory(), tensor: cost.pipe_reach == Reach::Tensor },
             pace,
             work,
@@ -73,7 +88,7 @@ impl Needs {
             } else {
                 work / time
             },
-            leaves: f64::from(1u32 << (30 - halvings)) / f64::from(1u32 << 30),
+            leaves,
             port: if cost.port > 0.0 { f64::from(blocks) * cost.port / pace.time(1.0) } else { 0.0 },
         }
     }
@@ -124,6 +139,7 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
     let mut appetites = [0.0; 3];
     cohorts.iter().for_each(|cohort| appetites[cohort.needs.rank as usize] += cohort.needs.appetite);
     let mut behind = appetites[0] + appetites[1] + appetites[2];
+    let thinness = if appetites[0] > 0.0 { thinness(cohorts) } else { 1.0 };
     let (fairness, mut left) = (larger((1.0 - seniority) / behind, LEAST_SHARE), 1.0);
     for rank in (0..appetites.len()).filter(|&rank| appetites[rank] > 0.0) {
         let (mut elders, mut peers) = (Elders::default(), appetites[rank]);
@@ -135,8 +151,10 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
             }
             let appetite = needs.appetite;
             (behind, peers) = (behind - appetite, peers - appetite);
-            let offered =
-                larger(left - smaller(left * needs.leaves_beside(elders, peers > 1e-9), behind), 0.0);
+            let offered = larger(
+                left - smaller(left * needs.leaves_beside(elders, peers > 1e-9, thinness), behind),
+                0.0,
+            );
             let senior = smaller(appetite, offered);
             left = larger(left - senior, 0.0);
             // Its appetite is that under its own load on memory, and with fewer blocks it can go faster.
@@ -151,11 +169,18 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
     }
 }
 
+/// What the cohorts behind arithmetic get of the turns that it would leave to a crowd. Only tensor work gets less.
+fn thinness(cohorts: &[Cohort]) -> f64 {
+    let behind = cohorts.iter().map(|cohort| &cohort.needs).filter(|needs| needs.rank != Rank::Arithmetic);
+    let crowd = |needs: &Needs| if needs.uses.tensor { f64::from(needs.warps) / TENSOR_CROWD } else { 1.0 };
+    smaller(behind.map(crowd).sum(), 1.0)
+}
+
 /// The older cohorts on an SM that are not of one's own rank.
 #[derive(Clone, Copy, Default)]
 struct Elders {
-    /// Whether any has both traffic and arithmetic.
-    mixed: bool,
+    /// The most that any with both traffic and arithmetic keeps.
+    mixed: f64,
     /// The appetite of those of [`Rank::Other`].
     others: f64,
 }
@@ -163,7 +188,7 @@ struct Elders {
 impl Elders {
     #[inline(always)]
     fn note(&mut self, needs: &Needs) {
-        self.mixed |= needs.rank == Rank::Traffic && needs.computes;
+        self.mixed = larger(self.mixed, needs.keeps);
         if needs.rank == Rank::Other {
             self.others += needs.appetite;
         }
@@ -173,15 +198,15 @@ impl Elders {
 impl Needs {
     /// The share of the turns that it leaves to those behind it, among whom younger `peers` are of its own rank.
     #[inline(always)]
-    fn leaves_beside(&self, elders: Elders, peers: bool) -> f64 {
+    fn leaves_beside(&self, elders: Elders, peers: bool, thinness: f64) -> f64 {
         let (squared, kept) = (self.leaves * self.leaves, |keeps, share| if keeps { share } else { 0.0 });
         let by_tensor = |rank: Rank| kept(elders.others > 0.0, TENSOR_KEEPS[rank as usize]);
         match (self.rank, peers) {
             (Rank::Traffic, true) if !self.uses.memory => larger(self.leaves, PHASED_LEAVES),
             (_, true) => self.leaves,
             (Rank::Arithmetic, false) => {
-                let floor = larger(kept(elders.mixed, MIXED_KEEPS), by_tensor(Rank::Arithmetic));
-                larger(4.0 * LONE_WARP_LEAVES * squared, floor)
+                let floor = larger(elders.mixed, by_tensor(Rank::Arithmetic));
+                thinness * larger(4.0 * LONE_WARP_LEAVES * squared, floor)
             }
             (Rank::Traffic, false) => larger(kept(elders.others > 0.0, squared), by_tensor(Rank::Traffic)),
             (Rank::Other, false) => 0.0,

@@ -35,7 +35,7 @@ pub const TILE_SAVED: f64 = 0.5;
 
 /// The energy of a library's tensor operation, in those of the profile's probe, whose operands never leave registers.
 /// With [`DRAM_POWER`] it stands for all of a kernel's draw, so neither is a measurement of its own part.
-pub const TENSOR_ENERGY: f64 = 2.42;
+pub const TENSOR_ENERGY: f64 = 2.5;
 /// The part of the profile's power for memory that a real kernel's load draws.
 pub const DRAM_POWER: f64 = 0.06;
 /// The clock that a launch loses at once, for each time that its arithmetic alone would fill the power budget.
