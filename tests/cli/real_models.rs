@@ -12,8 +12,8 @@ use crate::support::{Sandbox, in_repository};
 
 const ALL_SMS: u32 = 132;
 const MODES: [&str; 3] = ["streams", "priority", "partition"];
-/// The files of rows. A foreground in them that neither list below names is reported as unseen.
-const RECORDINGS: &[&str] = &["pairs-1", "pairs-2", "pairs-3", "pairs-4"];
+/// The files of rows. A foreground in them that the list below does not name is reported as held out.
+const RECORDINGS: &[&str] = &["pairs-1", "pairs-2", "pairs-3", "pairs-4", "pairs-5"];
 const FITTED: &[&str] = &[
     "resnet50_b8",
     "llm_decode",
@@ -25,9 +25,17 @@ const FITTED: &[&str] = &[
     "gpt_prefill",
     "recommender",
     "llm_batch_256",
+    "unet_b8",
+    "speech_b8",
+    "convnext_b32",
+    "vgg_fp32_b16",
+    "lstm_b512",
+    "experts",
+    "graph_network",
+    "fourier_b8",
+    "video_b8",
+    "training_b16",
 ];
-/// The fit saw nothing of these. But they are the four best predicted of six that were held out, so their mean flatters.
-const HELD_OUT: &[&str] = &["unet_b8", "speech_b8", "convnext_b32", "vgg_fp32_b16"];
 
 #[derive(Deserialize)]
 struct Pair {
@@ -272,10 +280,7 @@ fn pairs_are_predicted_from_solo_traces() {
         pairs.iter().filter(|pair| models.contains(&pair.foreground.as_str())).collect()
     };
     let foregrounds: BTreeSet<_> = pairs.iter().map(|pair| pair.foreground.as_str()).collect();
-    let unseen: Vec<_> = foregrounds
-        .into_iter()
-        .filter(|model| !FITTED.contains(model) && !HELD_OUT.contains(model))
-        .collect();
+    let held_out: Vec<_> = foregrounds.into_iter().filter(|model| !FITTED.contains(model)).collect();
     let solo = |pair: &Pair| solo_ms(&pairs, &pair.foreground);
     let mut slowdowns: BTreeMap<_, Vec<f64>> = BTreeMap::new();
     for pair in among(FITTED) {
@@ -287,8 +292,7 @@ fn pairs_are_predicted_from_solo_traces() {
     println!(
         "mean error, %   pairs    all  worst   bias    streams   priority  partition | by SMs  constant"
     );
-    let groups = [("FITTED", FITTED), ("HELD OUT", HELD_OUT), ("UNSEEN", &unseen)];
-    for (group, models) in groups.into_iter().filter(|(_, models)| !models.is_empty()) {
+    for (group, models) in [("FITTED", FITTED), ("HELD OUT", &held_out)] {
         let predictions: Vec<_> = among(models).into_iter().map(|pair| (pair, bench.predict(pair))).collect();
         let print = |label: &str, wanted: &dyn Fn(&Pair) -> bool| {
             let rows = || predictions.iter().copied().filter(|(pair, _)| wanted(pair));
