@@ -1,7 +1,7 @@
 //! `cotenant validate`, against saved results and over the stub driver.
 
 use crate::stub_driver::Stubbed;
-use crate::support::{Outcome, Sandbox};
+use crate::support::{Outcome, Sandbox, in_repository};
 
 const ONE_TENANT: &str = r#"Scenario(device: "h200", duration: "50ms", tenants: [
     (name: "<b>", arrivals: Every("10ms"), work: Timed(solo: "1ms")),
@@ -23,6 +23,23 @@ fn without_a_card_the_published_sm86_figures_are_compared_with_fitted_ones_apart
 fn the_a6000s_curve_is_met_within_five_percent_from_three_points() {
     let args = ["validate", "--saved", "a6000", "--tolerance", "5"];
     Sandbox::new().run(&args).exits(0).prints("passes: over 6 unfitted cases").prints("naive");
+}
+
+/// The limits are the errors that the model has, rounded up.
+#[test]
+fn the_error_does_not_grow_on_further_results_or_with_profiles_from_earlier_runs() {
+    let file = |name| in_repository(&format!("tests/data/validation/{name}")).display().to_string();
+    for (saved, device, mean, worst) in [
+        (file("h200-seed-102.json"), None, "3", "35"),
+        (file("h200-seed-102.json"), Some(file("h200-earlier.ron")), "3", "35"),
+        ("h200".to_owned(), Some(file("h200-earlier.ron")), "3.5", "15"),
+        ("h100".to_owned(), Some(file("h100-earlier.ron")), "3", "17"),
+        (file("h100-sweeps.json"), None, "11", "80"),
+    ] {
+        let mut args = vec!["validate", "--saved", &saved, "--mean-tolerance", mean, "--tolerance", worst];
+        args.extend(device.iter().flat_map(|device| ["--device", device]));
+        Sandbox::new().run(&args).exits(0);
+    }
 }
 
 #[test]

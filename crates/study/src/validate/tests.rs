@@ -146,12 +146,12 @@ fn fitted_results_are_kept_out_of_the_verdict() {
     assert!(validation.passed && validation.fitted.unwrap().worst_pct > 90.0);
 }
 
-/// These are the errors that the model has, rounded up, not those that it aims for.
+/// The mean is the aim. The worsts are those that the model has, rounded up: it aims for 10%.
 #[test]
 fn the_error_on_our_own_cards_does_not_grow() {
-    for (name, mean_pct, worst_pct) in [("h200", 4.0, 30.0), ("h100", 5.5, 35.0)] {
+    for (name, mean_pct, worst_pct) in [("h200", 3.0, 14.0), ("h100", 3.0, 19.0)] {
         let saved = Saved::built_in(name).unwrap();
-        let cases = saved.cases(&profile(name), None).unwrap();
+        let cases = saved.cases(&saved.profile().unwrap().1, None).unwrap();
         let validation = Validation::new(&saved, &cases, name, Tolerance { mean_pct, worst_pct });
         assert!(cases.len() >= 60 && validation.skipped.is_empty());
         assert!(validation.passed, "{name}: {:?}", validation.unfitted.or(validation.fitted));
