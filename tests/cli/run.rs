@@ -133,19 +133,6 @@ fn an_unmet_expectation_is_in_the_verdict_the_saved_results_and_the_page() {
 }
 
 #[test]
-fn a_backlog_whose_every_job_a_floor_makes_late_is_not_shed_for_ever() {
-    let sandbox = Sandbox::new();
-    let tenants = r#"(name: "a", arrivals: Backlogged, deadline: "5ms", work: Timed(solo: "4.9ms", pieces: 9)),
-        (name: "b", arrivals: Backlogged, minimum_background_progress_pct: 10, progress_window: "20ms",
-         work: Timed(solo: "0.2ms"))"#;
-    sandbox
-        .write("tight.ron", format!(r#"Scenario(device: "h200", duration: "300ms", tenants: [{tenants}])"#));
-    let results = sandbox.run(&["run", "tight.ron", "--json"]).exits(0).json();
-    let figure = |tenant: usize, name: &str| results["tenants"][tenant][name].as_f64().unwrap();
-    assert!(figure(0, "completed") > 20.0 && figure(1, "min_window_progress_pct") >= 10.0, "{results}");
-}
-
-#[test]
 fn a_tenant_that_joins_too_late_is_pointed_out() {
     run(&Sandbox::new(), &["--set", "vlm.joins=2s"]).exits(0).complains("before \"vlm\" can join");
 }

@@ -5,6 +5,8 @@ use crate::{Config, Nanos, PieceRun, Ratio, Rhythm, Terms};
 
 /// What marking the end of a grant costs the card, at most.
 const GRANT_COST: Nanos = Nanos::micros(2);
+/// What the host takes from a job's end to the start of the same tenant's next, at most: twice the H200's time.
+const TURNAROUND: Nanos = Nanos::micros(25);
 
 /// A summary of a job's pieces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,6 +132,9 @@ impl FloorLoad {
         let too_short = shape.longest * size > terms.window;
         let window = if too_short { terms.window.max(piece_worth / share) } else { terms.window };
         let quota = owed(window);
+        // Most of a handover may be a change of process. A run of tiny jobs pays that once for a whole turn.
+        let handover =
+            if terms.open_ended { handover } else { handover.min(TURNAROUND.max(shape.worth / 2)) };
         let between_jobs = Ratio::of(handover, shape.worth).0;
         // However low an estimate is, no piece takes less than it does alone on the whole card.
         let steepest = Ratio((shape.steepest * factor).max(Ratio::ONE).0.saturating_add(between_jobs));

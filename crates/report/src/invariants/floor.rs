@@ -233,7 +233,8 @@ fn follow(
 ) {
     let Some(due) = due(tenant) else { return };
     let window = tenant.terms.window;
-    let waiting = tenant.is_settled() && !tenant.jobs.is_empty();
+    // A piece that starts while it rests after a failed launch could not allow for it.
+    let waiting = tenant.is_settled() && !tenant.jobs.is_empty() && tenant.rests_until.is_none();
     let watch = &mut tenant.watch;
     if unfit {
         watch.forfeit(now + Nanos(1));
