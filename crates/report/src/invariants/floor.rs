@@ -57,6 +57,8 @@ pub(super) struct Watch {
     fresh: Nanos,
     /// While it has work: the first grant made since. Earlier ones could not allow for its floor.
     since_grant: Option<GrantId>,
+    /// The first grant made since it rested after a failed launch, until the earlier ones have ended.
+    rested_before: Option<GrantId>,
     starts: VecDeque<Start>,
     shortfall: Option<Shortfall>,
     claim: Option<Claim>,
@@ -233,11 +235,17 @@ fn follow(
 ) {
     let Some(due) = due(tenant) else { return };
     let window = tenant.terms.window;
-    // A piece that starts while it rests after a failed launch could not allow for it.
-    let waiting = tenant.is_settled() && !tenant.jobs.is_empty() && tenant.rests_until.is_none();
+    let waiting = tenant.is_settled() && !tenant.jobs.is_empty();
     let watch = &mut tenant.watch;
     if unfit {
         watch.forfeit(now + Nanos(1));
+    }
+    if tenant.rests_until.is_some() {
+        watch.rested_before = Some(next_grant);
+    }
+    if watch.rested_before.is_some() {
+        watch.forfeit(now);
+        watch.rested_before.take_if(|&mut grant| lane.is_past(grant));
     }
     watch.close(now, window, due, lane, next_grant);
     let fresh = std::mem::take(&mut watch.fresh);
@@ -262,7 +270,7 @@ fn follow(
 /// Grants still in flight are excused what they have outrun their spans by so far.
 pub(super) fn at_the_end(books: &mut Books, charges: &mut Charges) {
     for tenant in books.tenants.values_mut() {
-        let Some(due) = due(tenant) else { continue };
+        let Some(due) = due(tenant).filter(|_| tenant.watch.rested_before.is_none()) else { continue };
         let lane = &books.lanes[tenant.lane];
         let overrun = lane.flights.front().map(|it| books.now - (lane.free_at.max(it.granted) + it.span));
         tenant.watch.close(books.now + Nanos(1), tenant.terms.window, due, lane, books.next_grant);
