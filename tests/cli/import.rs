@@ -218,7 +218,7 @@ fn public_traces_have_their_known_totals() {
             "{name}"
         );
         assert!((summary["kernel_time_us"].as_f64().unwrap() - micros).abs() < 0.051, "{name}: {summary}");
-        cotenant_import::read_workload(&sandbox.path("out.ron")).unwrap();
+        cotenant_scenario::stored::read_workload(&sandbox.path("out.ron")).unwrap();
     }
     sandbox.run(&["import", &public("edge_cpu_only.json.gz")]).exits(2).complains("no kernels");
     sandbox.run(&["import", &public("mfu_2gpu_before.sqlite")]).exits(2).complains("--gpu");
@@ -230,7 +230,7 @@ fn public_request_logs_have_their_known_spans() {
     for (name, requests, last_ms) in
         [("azure_llm_2023_code.csv", 8819, 3_435_948.056), ("orion_inter_arrival.json", 6240, 299_733.0)]
     {
-        let read = cotenant_import::read_requests(public(name).as_ref(), &Default::default()).unwrap();
+        let read = cotenant_scenario::read_requests(public(name).as_ref(), &Default::default()).unwrap();
         assert_eq!((read.len(), read[read.len() - 1].0.as_millis()), (requests, last_ms), "{name}");
     }
 }

@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use cotenant_core::{Nanos, Ratio, Workload};
 
+use crate::requests::read_requests;
 use crate::source::{read_file, require_regular_file};
+use crate::stored::{parse_workload, read_workload};
 use crate::{Profile, RequestLog};
 
 /// Where a scenario's relative paths lead.
@@ -72,15 +74,13 @@ impl Files {
             Folder::Disk(_) => None,
         };
         self.workloads.get(path, || match embedded {
-            Some((_, text)) => {
-                cotenant_import::parse_workload(text).map(Arc::new).map_err(|e| unusable("workload", path, e))
-            }
-            None => self.read(path, "workload", cotenant_import::read_workload).map(Arc::new),
+            Some((_, text)) => parse_workload(text).map(Arc::new).map_err(|e| unusable("workload", path, e)),
+            None => self.read(path, "workload", read_workload).map(Arc::new),
         })
     }
 
     pub fn requests(&self, log: &RequestLog) -> Result<Arc<[(Nanos, Ratio)]>, FileError> {
-        let read = |path: &Path| cotenant_import::read_requests(path, &log.options);
+        let read = |path: &Path| read_requests(path, &log.options);
         self.logs.get(&format!("{log:?}"), || self.read(&log.path, "request log", read).map(Arc::from))
     }
 

@@ -1,4 +1,4 @@
-//! Scenario files, device profiles and seeded arrivals.
+//! Scenario, workload and request files, device profiles and seeded arrivals.
 
 mod arrivals;
 mod document;
@@ -8,10 +8,14 @@ mod limits;
 pub mod profile;
 pub mod quantity;
 mod read;
+mod requests;
 mod setting;
 mod source;
 mod spec;
+pub mod stored;
 mod syntax;
+pub mod table;
+pub mod text;
 mod write;
 
 pub use arrivals::{arrivals, stream};
@@ -19,5 +23,6 @@ pub use document::{Document, load, load_profile, parse};
 pub use error::{Problem, ScenarioError, suggest};
 pub use files::Folder;
 pub use profile::Profile;
+pub use requests::{LogError, LogOptions, LogTimes, Place, parse_requests, read_requests};
 pub use spec::{Arrivals, Expectations, Fault, FaultKind, RequestLog, Spec, TenantSpec};
 pub use write::{Unwritable, to_text, to_text_moved};

@@ -141,7 +141,7 @@ pub struct RequestLog {
     /// As the scenario names it.
     pub path: String,
     /// The options beside it.
-    pub options: cotenant_import::LogOptions,
+    pub options: crate::requests::LogOptions,
 }
 
 /// When a tenant's jobs come.

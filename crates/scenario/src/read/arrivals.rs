@@ -1,12 +1,12 @@
 //! The forms of `arrivals`.
 
 use cotenant_core::{Nanos, Ratio};
-use cotenant_import::{LogOptions, LogTimes};
 
 use super::fields::Fields;
 use super::{Reader, span_of};
 use crate::limits::MAX_QUEUE;
 use crate::quantity::parse_nanos;
+use crate::requests::{LogOptions, LogTimes};
 use crate::syntax::{Node, Shape};
 use crate::{Arrivals, RequestLog};
 

@@ -12,6 +12,7 @@ pub const TEXT_LIMIT: Bytes = Bytes::mib(512);
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
+/// A file unpacks to more than this limit.
 #[derive(Debug, thiserror::Error)]
 #[error("its unpacked size is past the limit of {0}")]
 pub struct PastLimit(pub Bytes);

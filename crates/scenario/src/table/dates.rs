@@ -41,6 +41,7 @@ const ZONES: [(&str, i128); 15] = [
 
 /// A date, a time of day or both, in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the variants describe their fields")]
 pub enum Moment {
     /// Since 1970, where the day comes before the month and where it comes after; one at least is there.
     Dated { day_first: Option<i128>, month_first: Option<i128> },

@@ -7,11 +7,14 @@ pub struct Number(pub i128);
 /// The mark between a number's whole part and its fraction; the other one groups thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decimal {
+    /// `1,234.5`
     Point,
+    /// `1.234,5`
     Comma,
 }
 
 impl Number {
+    /// One, in billionths.
     pub const ONE: i128 = 1_000_000_000;
 
     /// Reads `text`; nothing if it is not a number, or groups its digits wrongly for this `decimal`.
@@ -50,6 +53,7 @@ impl Number {
         Some(self.0.checked_mul(unit.into())?.checked_add(Self::ONE / 2)?.div_euclid(Self::ONE))
     }
 
+    /// The nearest float.
     pub fn as_f64(self) -> f64 {
         self.0 as f64 / Self::ONE as f64
     }
