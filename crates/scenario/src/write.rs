@@ -204,8 +204,9 @@ fn op(op: &Op) -> Result<String, Unwritable> {
     let (name, record, count) = match op.action {
         Action::Kernel(ref launch) => ("", kernel(launch)?, "repeat"),
         Action::Wave { solo, memory } => {
-            let record = Record::default().put("solo", time(solo * u64::from(op.repeat)));
-            ("Timed", record.unless("memory_pct", memory, Ratio::ZERO, percent), "pieces")
+            let (pieces, count) = if op.host_gap.is_zero() { (op.repeat, "pieces") } else { (1, "repeat") };
+            let record = Record::default().put("solo", time(solo * u64::from(pieces)));
+            ("Timed", record.unless("memory_pct", memory, Ratio::ZERO, percent), count)
         }
         Action::Copy { bytes, to_host } => (
             if to_host { "CopyToHost" } else { "CopyToDevice" },

@@ -21,6 +21,8 @@ const MAX_REGISTERS: u32 = 255;
 const MAX_CLUSTER: u32 = 16;
 /// Some years of the fastest card's tensor cores.
 const MAX_FLOPS: f64 = 1e23;
+/// Each repeat of `Timed` work in several pieces is written out.
+const MAX_REPEATS_IN_PIECES: u32 = 1_000;
 
 impl Reader<'_> {
     /// A job, and the file that it came from.
@@ -28,7 +30,7 @@ impl Reader<'_> {
         let (form, mut fields) = self.variant(node, &["Timed", "Kernels", "File"])?;
         let inline = |ops| (Arc::new(Workload { ops, traced_on: None }), None);
         let work = match form {
-            "Timed" => self.timed(node, &mut fields).map(|op| inline(vec![op])),
+            "Timed" => self.timed(node, &mut fields).map(inline),
             "Kernels" => self.ops(&mut fields).map(inline),
             _ => self.workload_file(&mut fields),
         };
@@ -45,13 +47,15 @@ impl Reader<'_> {
         }
     }
 
-    fn timed(&self, node: &Node, fields: &mut Fields<'_, '_>) -> Option<Op> {
+    fn timed(&self, node: &Node, fields: &mut Fields<'_, '_>) -> Option<Vec<Op>> {
         let solo =
             fields.need_leading("solo", "\"13ms\"").and_then(|node| self.lasting(node, "the solo time"));
-        let repeat = fields.get("pieces", |node| self.whole(node, 1..=u32::MAX)).unwrap_or(1);
+        let count = fields.get("pieces", |node| self.whole(node, 1..=u32::MAX)).unwrap_or(1);
+        let most_repeats = if count == 1 { u32::MAX } else { MAX_REPEATS_IN_PIECES };
+        let repeat = fields.get("repeat", |node| self.whole(node, 1..=most_repeats)).unwrap_or(1);
         let memory = fields.get("memory_pct", |node| self.percent(node)).unwrap_or(Ratio::ZERO);
         let host_gap = self.host_gap(fields);
-        let (solo, pieces) = (solo?, u64::from(repeat));
+        let (solo, pieces) = (solo?, u64::from(count));
         if solo > MAX_DURATION {
             return self.refuse(
                 span_of(node, "solo"),
@@ -68,7 +72,14 @@ impl Reader<'_> {
             );
         }
         let each = (solo + Nanos(pieces / 2)) / pieces;
-        Some(Op { action: Action::Wave { solo: each, memory }, repeat, host_gap })
+        let wave = |repeat, host_gap| Op { action: Action::Wave { solo: each, memory }, repeat, host_gap };
+        // An `Op` pays its gap at every repeat, so only the first piece may carry it.
+        let once = match count {
+            1 => return Some(vec![wave(repeat, host_gap)]),
+            _ if host_gap.is_zero() => vec![wave(count, host_gap)],
+            _ => vec![wave(1, host_gap), wave(count - 1, Nanos::ZERO)],
+        };
+        Some((0..repeat).flat_map(|_| once.clone()).collect())
     }
 
     fn ops(&self, fields: &mut Fields<'_, '_>) -> Option<Vec<Op>> {
@@ -76,11 +87,11 @@ impl Reader<'_> {
         let node = fields.need_leading("kernels", EXAMPLE)?;
         match self.list(node)? {
             [] => self.refuse(node.span, "the job has no kernels", format!("list some, as in `{EXAMPLE}`")),
-            items => self.each(items, |item| self.op(item)),
+            items => self.each(items, |item| self.op(item)).map(|ops| ops.concat()),
         }
     }
 
-    fn op(&self, node: &Node) -> Option<Op> {
+    fn op(&self, node: &Node) -> Option<Vec<Op>> {
         let (form, mut fields) = match node.shape {
             Shape::Group(Some(_), _) => {
                 self.variant(node, &["Kernel", "CopyToDevice", "CopyToHost", "Timed"])?
@@ -96,7 +107,7 @@ impl Reader<'_> {
             };
             let repeat = fields.get("repeat", |node| self.whole(node, 1..=u32::MAX)).unwrap_or(1);
             let host_gap = self.host_gap(&mut fields);
-            action.map(|action| Op { action, repeat, host_gap })
+            action.map(|action| vec![Op { action, repeat, host_gap }])
         };
         fields.finish();
         op

@@ -131,3 +131,23 @@ fn real_use_is_within_the_limits() {
     let text = edited("tenants: [", &format!("tenants: [{crowd}")).replace("30s", "1h");
     assert_eq!(parse(&text).unwrap().tenants.len(), 4096);
 }
+
+#[test]
+fn a_host_gap_before_timed_work_is_paid_once_for_each_repeat() {
+    for (timing, gaps, on_card) in [
+        (r#"solo: "10ms", pieces: 100"#, 5, 10),
+        (r#"solo: "10ms", pieces: 100, repeat: 3"#, 15, 30),
+        (r#"solo: "10ms", repeat: 3"#, 15, 30),
+    ] {
+        let work = format!(r#"{timing}, host_gap: "5ms""#);
+        let spec = parse(&crate::edited(r#"solo: "13ms", pieces: 100"#, &work)).unwrap();
+        let (mut host, mut card) = (Nanos::ZERO, Nanos::ZERO);
+        for op in &spec.tenants[0].work.ops {
+            let Action::Wave { solo, .. } = op.action else { panic!("{op:?}") };
+            host += op.host_gap * u64::from(op.repeat);
+            card += solo * u64::from(op.repeat);
+        }
+        assert_eq!((host, card), (Nanos::millis(gaps), Nanos::millis(on_card)), "{timing}");
+        assert_eq!(parse(&cotenant_scenario::to_text(&spec).unwrap()).unwrap(), spec);
+    }
+}

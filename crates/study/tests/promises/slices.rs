@@ -240,7 +240,7 @@ fn long_pieces_that_fit_no_gap_do_not_wait_until_they_are_late() {
 
 #[test]
 fn slices_do_not_expose_a_host_gap_that_the_kernel_before_hides() {
-    let frames = DETECTOR.replace("pieces: 100", r#"pieces: 4, host_gap: "3ms""#);
+    let frames = DETECTOR.replace(r#""13ms", pieces: 100"#, r#""3.25ms", repeat: 4, host_gap: "3ms""#);
     let alone = p99(&run(&format!("{RUN}, policy: Native"), &[&frames]).tenants[0]);
     let shared = run(RUN, &[&frames, &background("vlm", 0.5, &floor(20))]).tenants;
     assert!(p99(&shared[0]) <= alone * 1.01, "{alone} ms alone: {shared:?}");
