@@ -53,7 +53,7 @@ pub struct Op {
 impl Op {
     /// A millisecond of the host's time. A gap needs an action to come before, and this is the least there is.
     pub const PAUSE: Self = Self {
-        action: Action::Copy { bytes: Bytes(8), to_host: false },
+        action: Action::Copy { bytes: Bytes(8), to_host: false, traced_gb_s: None },
         repeat: 1,
         host_gap: Nanos::millis(1),
     };
@@ -89,6 +89,9 @@ pub enum Action {
         bytes: Bytes,
         /// Whether it goes from the card to the host.
         to_host: bool,
+        /// The rate that it had in a trace. Pageable memory or a narrow slot can make that far less than the link's.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        traced_gb_s: Option<f64>,
     },
 }
 

@@ -53,7 +53,8 @@ impl Draft {
         let (mut known, adapter) = (BTreeMap::new(), profile.adapter(tenant.work.traced_on.as_ref()));
         for op in &tenant.work.ops {
             let (recipe, aim, persistent) = match &op.action {
-                &Action::Copy { bytes, to_host } => {
+                &Action::Copy { bytes, to_host, traced_gb_s } => {
+                    let bytes = adapter.pinned_bytes(bytes, to_host, traced_gb_s);
                     draft.tasks.push(Task::Copy { bytes, to_host });
                     continue;
                 }

@@ -208,7 +208,7 @@ fn op(op: &Op) -> Result<String, Unwritable> {
             let record = Record::default().put("solo", time(solo * u64::from(pieces)));
             ("Timed", record.unless("memory_pct", memory, Ratio::ZERO, percent), count)
         }
-        Action::Copy { bytes, to_host } => (
+        Action::Copy { bytes, to_host, .. } => (
             if to_host { "CopyToHost" } else { "CopyToDevice" },
             Record::default().put("bytes", size(bytes)),
             "repeat",

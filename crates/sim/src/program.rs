@@ -189,7 +189,8 @@ fn instruction(
             let (grid, gap) = wave(solo, memory, watch, lane);
             (grid, gap, call.min(solo))
         }
-        Action::Copy { bytes, to_host } => {
+        Action::Copy { bytes, to_host, traced_gb_s } => {
+            let bytes = reading.adapter.pinned_bytes(bytes, to_host, traced_gb_s);
             let (task, solo) = (Task::Copy { to_host }, copy_time(&profile, bytes, to_host));
             let issue = op.host_gap + call;
             return Instruction {

@@ -18,13 +18,15 @@ pub struct Adapter<'a> {
     profile: &'a Profile,
     /// The traced card and this one, if they differ and the traced one's size is known.
     cards: Option<(Capacity, Capacity)>,
+    same_card: bool,
 }
 
 impl Profile {
     /// What adapts kernels that were traced on `card` to this one.
     pub fn adapter(&self, card: Option<&TracedCard>) -> Adapter<'_> {
         let foreign = card.filter(|card| card.sms != Some(self.sms()) || !same_card(&card.name, &self.name));
-        Adapter { profile: self, cards: foreign.and_then(|card| self.capacities(card)) }
+        let cards = foreign.and_then(|card| self.capacities(card));
+        Adapter { profile: self, cards, same_card: foreign.is_none() }
     }
 
     fn capacities(&self, card: &TracedCard) -> Option<(Capacity, Capacity)> {
@@ -79,6 +81,17 @@ impl Adapter<'_> {
         let rest = (1.0 - traffic.max(arithmetic)) * if arithmetic > traffic { by_units } else { by_sms };
         *solo = *solo * Ratio::from_f64(explained + rest);
         kernel
+    }
+
+    /// The size of a copy of pinned memory that takes as long here as this one does.
+    ///
+    /// A copy keeps its traced rate, which the host sets as much as the card. Another card's link can only lower it.
+    pub fn pinned_bytes(&self, bytes: Bytes, to_host: bool, traced_gb_s: Option<f64>) -> Bytes {
+        let link = &self.profile.host_link;
+        let link_gb_s = if to_host { *link.to_host_gb_s } else { *link.to_card_gb_s };
+        let Some(traced_gb_s) = traced_gb_s else { return bytes };
+        let scaled = Bytes((bytes.0 as f64 * link_gb_s / traced_gb_s).ceil() as u64);
+        if self.same_card { scaled } else { scaled.max(bytes) }
     }
 
     fn launchable(&self, kernel: &Kernel) -> Kernel {

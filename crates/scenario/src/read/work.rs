@@ -119,7 +119,7 @@ impl Reader<'_> {
 
     fn copy(&self, fields: &mut Fields<'_, '_>, to_host: bool) -> Option<Action> {
         let bytes = self.some_size(fields.need_leading("bytes", "\"64MiB\"")?, "the copy's size")?;
-        Some(Action::Copy { bytes, to_host })
+        Some(Action::Copy { bytes, to_host, traced_gb_s: None })
     }
 
     fn kernel(&self, node: &Node, fields: &mut Fields<'_, '_>) -> Option<Kernel> {

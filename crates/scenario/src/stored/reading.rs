@@ -91,7 +91,8 @@ impl StoredOp {
             Self::Copy(copy) if own == solo || !own.is_zero() => {
                 let exposed = if own == solo { 1.0 } else { own.as_seconds() / solo.as_seconds() };
                 let bytes = Bytes(((copy.bytes as f64 * exposed) as u64).max(1));
-                Some(Action::Copy { bytes, to_host: copy.to_host })
+                let traced_gb_s = (!own.is_zero()).then(|| bytes.0 as f64 / own.0 as f64);
+                Some(Action::Copy { bytes, to_host: copy.to_host, traced_gb_s })
             }
             Self::Copy(_) | Self::Memset(_) => None,
         })

@@ -20,7 +20,10 @@ const VERSION_1: &str = r#"Workload(
 #[test]
 fn version_1_opens_and_is_written_back_the_same() {
     let workload = parse_workload(VERSION_1).unwrap();
-    assert_eq!(workload.ops[0].action, Action::Copy { bytes: Bytes(3000), to_host: false });
+    assert_eq!(
+        workload.ops[0].action,
+        Action::Copy { bytes: Bytes(3000), to_host: false, traced_gb_s: Some(1.0) }
+    );
     assert_eq!(workload.ops[1].host_gap, Nanos(1500));
     assert_eq!(workload.ops[2].host_gap, Nanos(3000));
     let Action::Kernel(kernel) = &workload.ops[1].action else { panic!("{workload:?}") };

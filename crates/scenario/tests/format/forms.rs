@@ -83,7 +83,7 @@ fn kernels_and_copies_are_read() {
         working_set: Some(Bytes::mib(8)),
     };
     let tiles = Demand::Tiles { sharing: TileSharing::Dsmem, tile: Bytes::kib(16), tiles: 64, reuse: 4 };
-    assert_eq!(work.ops[0].action, Action::Copy { bytes: Bytes::mib(64), to_host: false });
+    assert_eq!(work.ops[0].action, Action::Copy { bytes: Bytes::mib(64), to_host: false, traced_gb_s: None });
     assert_eq!(
         (&work.ops[1].action, work.ops[1].repeat),
         (&Action::Kernel(Kernel::plain(160, 256, counted)), 3)

@@ -187,7 +187,8 @@ fn a_working_set_that_fits_runs_at_the_rate_of_l2() {
 
 #[test]
 fn copies_share_the_link_in_one_direction_only() {
-    let transfer = |to_host| tenant(All, vec![op(Action::Copy { bytes: Bytes::gib(1), to_host }, 1)]);
+    let transfer =
+        |to_host| tenant(All, vec![op(Action::Copy { bytes: Bytes::gib(1), to_host, traced_gb_s: None }, 1)]);
     let (alone, same) = alone_and_shared("h200", vec![transfer(false), transfer(false)], Nanos::ZERO);
     assert_near(same, 2.0 * alone, 1.0);
     assert_near(alone_and_shared("h200", vec![transfer(false), transfer(true)], Nanos::ZERO).1, alone, 1.0);

@@ -22,7 +22,7 @@ const LONGEST_UPLOAD: usize = 500;
 
 /// Reads the traced kernels of one workload for one card and lane.
 pub(crate) struct Reading<'a> {
-    adapter: Adapter<'a>,
+    pub adapter: Adapter<'a>,
     /// The most operations that an SM does in a nanosecond, in single precision and on its tensor cores.
     peaks: (f64, f64),
     /// The share of the full clock that the traced times were taken at.

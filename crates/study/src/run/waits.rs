@@ -34,13 +34,17 @@ fn cut_op(op: Op, divisible: [bool; 2]) -> Vec<Op> {
         parts.push(Op { repeat, host_gap: op.host_gap / u64::from(repeat), ..Op::PAUSE });
         last.host_gap = Nanos::ZERO;
     }
-    if let Action::Copy { bytes, to_host } = op.action
+    if let Action::Copy { bytes, to_host, traced_gb_s } = op.action
         && divisible[usize::from(to_host)]
         && bytes > CHUNK * 4
     {
         let repeat = u32::try_from((bytes.0 - 1) / CHUNK.0).unwrap_or(u32::MAX);
-        parts.push(Op { action: Action::Copy { bytes: bytes - CHUNK * u64::from(repeat), to_host }, ..last });
-        last = Op { action: Action::Copy { bytes: CHUNK, to_host }, repeat, host_gap: Nanos::ZERO };
+        parts.push(Op {
+            action: Action::Copy { bytes: bytes - CHUNK * u64::from(repeat), to_host, traced_gb_s },
+            ..last
+        });
+        last =
+            Op { action: Action::Copy { bytes: CHUNK, to_host, traced_gb_s }, repeat, host_gap: Nanos::ZERO };
     }
     if parts.is_empty() || op.repeat > MOST_REPEATS {
         return vec![op];

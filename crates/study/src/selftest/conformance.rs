@@ -111,8 +111,8 @@ fn work(rig: &mut Rig) -> Seen {
     ];
     let others = [
         Action::Wave { solo, memory: Ratio::percent(50) },
-        Action::Copy { bytes: mib(1), to_host: false },
-        Action::Copy { bytes: Bytes::kib(100), to_host: true },
+        Action::Copy { bytes: mib(1), to_host: false, traced_gb_s: None },
+        Action::Copy { bytes: Bytes::kib(100), to_host: true, traced_gb_s: None },
     ];
     let actions: Vec<_> =
         kernels.into_iter().map(Action::Kernel).chain(others).map(|action| (action, 2)).collect();

@@ -47,7 +47,11 @@ fn estimates(rig: &mut Rig) -> Seen {
         tenant("arithmetic", [once(counted(160, flops, Math::Fp32, Bytes::ZERO))]),
         tenant("traffic", [(Action::Kernel(counted(8192, 0.0, Math::Fp32, Bytes::gib(1))), 4)]),
         TenantSetup { sms: Sms::Count(sms / 4), ..waves("partitioned", Nanos::micros(130), 20) },
-        tenant("copies", [false, true].map(|to_host| (Action::Copy { bytes: Bytes::mib(40), to_host }, 1))),
+        tenant(
+            "copies",
+            [false, true]
+                .map(|to_host| (Action::Copy { bytes: Bytes::mib(40), to_host, traced_gb_s: None }, 1)),
+        ),
     ];
     let (mut session, mut pairs) = (rig.start(tenants)?, Vec::new());
     for tenant in 0..4 {

@@ -123,7 +123,7 @@ impl Draw {
     /// A transfer of about `time` over the host link.
     pub fn transfer(&self, time: f64, to_host: bool) -> Op {
         let bytes = Bytes::kib((*self.profile.host_link.to_card_gb_s * time) as u64);
-        Op { action: Action::Copy { bytes, to_host }, repeat: 1, host_gap: Nanos::ZERO }
+        Op { action: Action::Copy { bytes, to_host, traced_gb_s: None }, repeat: 1, host_gap: Nanos::ZERO }
     }
 
     /// A foreground tenant with a job about every `period`. The jitter keeps it from falling into step
