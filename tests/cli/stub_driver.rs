@@ -1,18 +1,33 @@
 //! The stub driver, built once with rustc alone, and put in front of the program.
 
-use std::path::PathBuf;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::support::{Outcome, Sandbox, in_repository};
 
-static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let folder = Sandbox::new();
-    let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
-    rustc.args(["--edition=2024", "--crate-type=cdylib", "-Cstrip=debuginfo", "-o"]).arg(folder.path("stub"));
-    Outcome::of(rustc.arg(in_repository("crates/stub-driver/src/lib.rs"))).exits(0);
-    std::fs::read(folder.path("stub")).unwrap()
+/// The folder of the stub driver and its programs. It is named for their sources, so later runs find it built.
+pub static STUBS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (sources, mut hasher) = (in_repository("crates/stub-driver"), DefaultHasher::new());
+    hash_files(&sources, &mut hasher);
+    hash_files(&in_repository("crates/live/src/client/job.rs"), &mut hasher);
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("stub-{:x}", hasher.finish()));
+    if !folder.exists() {
+        let draft = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Outcome::of(Command::new("bash").arg(sources.join("build.sh")).current_dir(&draft)).exits(0);
+        // Another test process may have got there first.
+        let _ = std::fs::rename(&draft, &folder);
+    }
+    folder
 });
+
+fn hash_files(path: &Path, hasher: &mut DefaultHasher) {
+    match path.read_dir() {
+        Ok(entries) => entries.for_each(|entry| hash_files(&entry.unwrap().path(), hasher)),
+        Err(_) => std::fs::read(path).unwrap().hash(hasher),
+    }
+}
 
 /// A sandbox whose libcuda is the stub.
 pub struct Stubbed {
@@ -27,7 +42,7 @@ impl Stubbed {
 
     /// With a driver that lacks these symbols.
     pub fn without(symbols: &[&str]) -> Self {
-        let mut library = LIBRARY.clone();
+        let mut library = std::fs::read(STUBS.join("libcuda.so")).unwrap();
         for name in symbols.iter().map(|symbol| format!("\0{symbol}\0")) {
             // The table of dynamic symbols comes first in the file.
             let at = library.windows(name.len()).position(|bytes| bytes == name.as_bytes()).unwrap();

@@ -1,5 +1,10 @@
 //! The cards that the stub can be.
 
+/// Of CUDA.
+pub fn version() -> i32 {
+    std::env::var("STUB_VERSION").map_or(13000, |text| text.parse().unwrap())
+}
+
 pub struct Card {
     pub name: String,
     pub architecture: i32,

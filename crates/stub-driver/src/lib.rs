@@ -1,8 +1,10 @@
-//! A stand-in for libcuda, so that the CUDA backend can be tested without a card.
+//! A stand-in for libcuda and NVML, so that the CUDA backend, the gate and the daemon can be tested without a card.
+//! The programs that tests run on it are in `programs/`.
 //!
 //! Work takes real time, but streams never slow each other. Kernels are not run: each known entry
 //! point's effects are worked out from its arguments. Misuse that a real driver would refuse or
-//! crash on (no current context, a dead handle, an address out of bounds) is an error here too.
+//! crash on (no current context, a dead handle, an address out of bounds) is an error here too,
+//! and a dead event or a broken capture aborts the process.
 //!
 //! The environment sets its behaviour:
 //!
@@ -18,6 +20,8 @@
 //! | `STUB_BUSY` | if set, another process seems to have the card half the time |
 //! | `STUB_EXCLUSIVE` | if set, a worker gets no context, as in exclusive-process mode |
 //! | `STUB_LEAKS` | if set, what is still allocated when the context is released is printed |
+//! | `STUB_LAUNCHES` | a file that gets a line for each launch of a [timed] kernel: when it was called, starts and ends |
+//! | `STUB_FOLDER` | the [folder] through which processes share the card, for NVML and the checkpoint calls |
 //!
 //! To take a symbol away, change its name in a copy of the built library.
 
@@ -30,5 +34,7 @@
 
 mod api;
 mod card;
+mod folder;
 mod kernels;
 mod state;
+mod timed;

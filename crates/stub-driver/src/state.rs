@@ -1,11 +1,13 @@
-//! All that the stub remembers.
+//! All that the stub remembers within one process. Times are nanoseconds of `CLOCK_MONOTONIC`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::sync::{LazyLock, Mutex};
-use std::time::{Duration, Instant};
+use std::mem::ManuallyDrop;
+use std::sync::{LazyLock, Mutex, MutexGuard, Once};
+use std::time::Duration;
 
 use crate::card::Card;
+use crate::folder::{self, now};
 
 /// A driver call's outcome; the error is its code.
 pub type Outcome<T = ()> = Result<T, i32>;
@@ -14,17 +16,61 @@ pub const INVALID_VALUE: i32 = 1;
 pub const OUT_OF_MEMORY: i32 = 2;
 pub const INVALID_CONTEXT: i32 = 201;
 pub const INVALID_HANDLE: i32 = 400;
+pub const NOT_FOUND: i32 = 500;
 pub const NOT_READY: i32 = 600;
 pub const ILLEGAL_ADDRESS: i32 = 700;
 pub const INVALID_CLUSTER_SIZE: i32 = 912;
 
 pub const PRIMARY: usize = 1;
+pub const LEGACY_STREAM: usize = 1;
+pub const PER_THREAD_STREAM: usize = 2;
+const RELAXED_CAPTURE: i32 = 2;
 const CONTEXT_BYTES: u64 = 200 << 20;
 pub const PAGE: u64 = 2 << 20;
 /// Larger allocations hold no bytes.
 const BACKED: u64 = 16 << 20;
 
-thread_local!(pub static CURRENT: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) });
+/// Calls that start like these work with no current context.
+const NEED_NO_CONTEXT: [&str; 11] = [
+    "cuInit",
+    "cuDriver",
+    "cuDevice",
+    "cuGetProc",
+    "cuCtxSet",
+    "cuCtxPush",
+    "cuCtxGetCurrent",
+    "cuThread",
+    "cuEventQuery",
+    "cuEventElapsed",
+    "cuEventDestroy",
+];
+
+thread_local! {
+    /// Never dropped, since the gate calls the driver while the process exits.
+    pub static CURRENT: ManuallyDrop<RefCell<Vec<usize>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
+    pub static CAPTURE_MODE: Cell<i32> = const { Cell::new(0) };
+}
+
+unsafe extern "C" {
+    safe fn pthread_self() -> usize;
+    safe fn pthread_atfork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) -> i32;
+}
+
+/// A launch's grid, block and shared memory.
+pub type Shape = [u32; 7];
+
+/// A kernel in a graph, as the start of a `CUDA_KERNEL_NODE_PARAMS_v2`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Node {
+    pub function: usize,
+    pub shape: Shape,
+}
+
+pub struct Capture {
+    pub stream: usize,
+    pub nodes: Vec<usize>,
+}
 
 /// The SMs that a context has.
 #[derive(Clone)]
@@ -37,7 +83,7 @@ pub struct Place {
 pub struct Stream {
     pub place: Place,
     pub context: usize,
-    pub busy_until: Instant,
+    pub busy_until: u64,
     /// The card's clock as this stream's kernels read it. It stands still while the stream is idle,
     /// so that a slow host does not spoil what is timed by it.
     pub clock: u64,
@@ -51,11 +97,13 @@ pub struct Function {
 
 pub enum Object {
     Stream(Stream),
-    Event { context: usize, reached: Instant },
+    Event { context: usize, reached: u64 },
     Module(String),
     Function(Function),
     Description(Place),
     Green(Place),
+    Graph(Vec<usize>),
+    Node(Node),
     Host(#[allow(dead_code, reason = "the caller uses it through a pointer")] Vec<u64>),
 }
 
@@ -74,8 +122,15 @@ pub struct State {
     pub sticky: Option<i32>,
     pub retains: u32,
     pub tenant_kernels: u64,
+    pub capture: Option<Capture>,
+    /// What `stubHold` holds.
+    pub unseen_mib: u64,
+    /// The call being served blocks until then, once it has let go of the state.
+    pub returns_at: u64,
+    pub calls: u64,
     next: usize,
-    calls: BTreeMap<&'static str, u64>,
+    /// Calls of the function that is to fail.
+    tries: u64,
 }
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
@@ -86,44 +141,71 @@ static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
         sticky: None,
         retains: 0,
         tenant_kernels: 0,
-        next: PRIMARY,
-        calls: BTreeMap::new(),
+        capture: None,
+        unseen_mib: 0,
+        returns_at: 0,
+        calls: 0,
+        next: PER_THREAD_STREAM,
+        tries: 0,
     })
 });
+
+pub fn lock() -> MutexGuard<'static, State> {
+    STATE.lock().unwrap()
+}
+
+/// Keeps a child from inheriting the lock from a thread that it does not have.
+pub fn survive_forks() {
+    thread_local!(static HELD: Cell<Option<MutexGuard<'static, State>>> = const { Cell::new(None) });
+    extern "C" fn before() {
+        HELD.set(Some(lock()))
+    }
+    extern "C" fn after() {
+        HELD.set(None)
+    }
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| _ = pthread_atfork(before, after, after));
+}
 
 /// Runs the body of the function `name`, unless it is to fail.
 pub fn serve(name: &'static str, body: impl FnOnce(&mut State) -> Outcome) -> i32 {
     static FAIL: LazyLock<String> = LazyLock::new(|| std::env::var("STUB_FAIL").unwrap_or_default());
-    let state = &mut *STATE.lock().unwrap();
+    folder::wait_while_locked();
+    let mut state = lock();
+    state.calls += 1;
     if FAIL.starts_with(name)
         && let [_, code, nth] = FAIL.split(':').collect::<Vec<_>>()[..]
     {
-        let count = *state.calls.entry(name).and_modify(|count| *count += 1).or_insert(1);
+        state.tries += 1;
         let first: u64 = nth.trim_end_matches('+').parse().unwrap();
-        if count == first || count > first && nth.ends_with('+') {
+        if state.tries == first || state.tries > first && nth.ends_with('+') {
             return code.parse().unwrap();
         }
     }
-    let needs_context =
-        !["cuInit", "cuDriver", "cuDevice", "cuCtxSet"].iter().any(|start| name.starts_with(start));
-    if needs_context && (current().is_none() || state.retains == 0) {
+    if (current().is_none() || state.retains == 0)
+        && !NEED_NO_CONTEXT.iter().any(|start| name.starts_with(start))
+    {
         return INVALID_CONTEXT;
     }
-    state.sticky.or_else(|| body(state).err()).unwrap_or(0)
+    let code = state.sticky.or_else(|| body(&mut state).err()).unwrap_or(0);
+    let returns_at = std::mem::take(&mut state.returns_at);
+    drop(state);
+    std::thread::sleep(Duration::from_nanos(returns_at.saturating_sub(now())));
+    code
 }
 
 pub fn current() -> Option<usize> {
-    CURRENT.with_borrow(|stack| stack.last().copied())
+    CURRENT.with(|stack| stack.borrow().last().copied())
 }
 
-pub fn ready(at: Instant) -> Outcome {
-    if Instant::now() >= at { Ok(()) } else { Err(NOT_READY) }
+pub fn ready(at: u64) -> Outcome {
+    if now() >= at { Ok(()) } else { Err(NOT_READY) }
 }
 
 impl Stream {
     /// Adds work, and returns when it starts by the card's clock.
     pub fn occupy(&mut self, nanoseconds: f64) -> u64 {
-        self.busy_until = self.busy_until.max(Instant::now()) + Duration::from_nanos(nanoseconds as u64);
+        self.busy_until = self.busy_until.max(now()) + nanoseconds as u64;
         self.clock += nanoseconds as u64;
         self.clock - nanoseconds as u64
     }
@@ -140,11 +222,36 @@ impl State {
         self.objects.remove(&handle).map(drop).ok_or(INVALID_HANDLE)
     }
 
+    /// A default stream is made when it is first used.
     pub fn stream(&mut self, handle: usize) -> Outcome<&mut Stream> {
+        let is_default = handle <= PER_THREAD_STREAM;
+        let handle = if handle == PER_THREAD_STREAM { pthread_self() } else { handle.max(LEGACY_STREAM) };
+        if is_default && !self.objects.contains_key(&handle) {
+            let made = self.add_stream(PRIMARY, PRIMARY)?;
+            let stream = self.objects.remove(&made).unwrap();
+            self.objects.insert(handle, stream);
+        }
         match self.objects.get_mut(&handle) {
             Some(Object::Stream(stream)) => Ok(stream),
             _ => Err(INVALID_HANDLE),
         }
+    }
+
+    /// When the work on every stream ends.
+    pub fn busy_until(&self) -> u64 {
+        let end = |object: &Object| if let Object::Stream(stream) = object { stream.busy_until } else { 0 };
+        self.objects.values().map(end).max().unwrap_or(0)
+    }
+
+    pub fn event_time(&self, event: usize) -> u64 {
+        assert!(
+            self.capture.is_none() || CAPTURE_MODE.get() == RELAXED_CAPTURE,
+            "a query has broken a capture"
+        );
+        let Some(Object::Event { reached, .. }) = self.objects.get(&event) else {
+            panic!("the event is dead")
+        };
+        *reached
     }
 
     pub fn function(&self, handle: usize) -> Outcome<Function> {
@@ -161,7 +268,7 @@ impl State {
             _ if on == PRIMARY => Place { sms: (0..self.card.sms()).collect(), largest_cluster: 16 },
             _ => return Err(INVALID_CONTEXT),
         };
-        Ok(self.add(Object::Stream(Stream { place, context, busy_until: Instant::now(), clock: 1 })))
+        Ok(self.add(Object::Stream(Stream { place, context, busy_until: 0, clock: 1 })))
     }
 
     pub fn free_memory(&self) -> u64 {
@@ -186,7 +293,20 @@ impl State {
         let (address, bytes) =
             ((self.next as u64) << 40, vec![0; if size <= BACKED { size as usize } else { 0 }]);
         self.allocations.insert(address, Allocation { size, bytes, patterned: 0 });
+        self.publish_memory().inspect_err(|_| _ = self.free(address))?;
         Ok(address)
+    }
+
+    pub fn free(&mut self, address: u64) -> Outcome {
+        self.allocations.remove(&address).ok_or(INVALID_VALUE)?;
+        let _ = self.publish_memory();
+        Ok(())
+    }
+
+    /// Fails if the shared card is then too full.
+    pub fn publish_memory(&self) -> Outcome {
+        let allocated = self.card.memory - CONTEXT_BYTES - self.free_memory();
+        if folder::hold(self.unseen_mib + (allocated >> 20)) { Ok(()) } else { Err(OUT_OF_MEMORY) }
     }
 
     /// The allocation that holds so many bytes from `address`.

@@ -74,7 +74,7 @@ fn leases_outlive_the_daemon() {
 /// Started under `exec`, this test is the tenant's program.
 #[test]
 fn a_program_under_exec_takes_leases_for_its_tenant() {
-    if std::env::var_os("STUB_CARD").is_some() {
+    if std::env::var_os("STUB_FOLDER").is_some() {
         let mut tenant = Tenant::current().unwrap().unwrap();
         let _lease = tenant.lease().unwrap();
         println!("leased");

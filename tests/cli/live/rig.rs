@@ -1,14 +1,12 @@
 //! A daemon, a stub card and real processes, all in a folder of their own.
 
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{PipeReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use cotenant::live::Claim;
@@ -17,39 +15,11 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::support::{Outcome, Sandbox, in_repository};
+use crate::stub_driver::STUBS;
+use crate::support::{Outcome, Sandbox};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
-
-/// The folder of the stub driver and its program, which are built with rustc alone.
-fn stubs() -> &'static Path {
-    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-    FOLDER.get_or_init(|| {
-        let mut hasher = DefaultHasher::new();
-        (include_str!("stub/driver.rs"), include_str!("stub/program.rs")).hash(&mut hasher);
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("live-stub-{:x}", hasher.finish()));
-        if !folder.exists() {
-            let draft = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-            let build = |source: &str, options: &[&str]| {
-                let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
-                rustc
-                    .args(["--edition=2024", "-Copt-level=1", "-Cstrip=symbols"])
-                    .args(options)
-                    .current_dir(&draft);
-                Outcome::of(rustc.arg(in_repository("tests/cli/live/stub").join(source))).exits(0);
-            };
-            build("driver.rs", &["--crate-type=cdylib", "-o", "libcuda.so"]);
-            build("program.rs", &["-L.", "-o", "program"]);
-            for name in ["libcuda.so.1", "libnvidia-ml.so.1"] {
-                std::os::unix::fs::symlink("libcuda.so", draft.path().join(name)).unwrap();
-            }
-            // Another test process may have got there first.
-            let _ = fs::rename(&draft, &folder);
-        }
-        folder
-    })
-}
 
 #[track_caller]
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
@@ -149,8 +119,11 @@ impl Rig {
     }
 
     fn equip(&self, mut command: Command) -> Command {
-        let path = format!("{}:{}", stubs().display(), std::env::var("PATH").unwrap());
-        command.env("PATH", path).env("LD_LIBRARY_PATH", stubs()).env("STUB_CARD", self.sandbox.path("card"));
+        let path = format!("{}:{}", STUBS.display(), std::env::var("PATH").unwrap());
+        command
+            .env("PATH", path)
+            .env("LD_LIBRARY_PATH", &*STUBS)
+            .env("STUB_FOLDER", self.sandbox.path("card"));
         command.env("COTENANT_SOCKET", self.socket()).current_dir(self.sandbox.path(""));
         command
     }
@@ -188,7 +161,7 @@ impl Rig {
     }
 
     pub fn outsider(&self, gib: u64) -> Program {
-        let mut command = self.equip(Command::new(stubs().join("program")));
+        let mut command = self.equip(Command::new(STUBS.join("program")));
         command.arg((gib << 10).to_string());
         let mut program = Program::start(command);
         program.await_holding();

@@ -48,7 +48,7 @@ fn the_log_of_a_restarted_daemon_replays_too() {
 
 #[test]
 fn the_log_of_the_run_on_an_h100_replays_or_is_older_and_still_opens() {
-    let log = in_repository("crates/live/measure/h100/log.jsonl");
+    let log = in_repository("measure/rows/h100/daemon-log.jsonl");
     let rig = Rig::idle();
     let header = cotenant_report::LogReader::open(&log).unwrap().header().clone();
     let command = if header.scheduler_revision == cotenant_core::REVISION { "replay" } else { "report" };

@@ -9,48 +9,20 @@ mod recording;
 mod slices;
 mod suspension;
 
-use std::path::Path;
-use std::process::Command;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use cotenant_live::GateStatus;
 
 use super::rig::{Program, Rig, eventually};
-use crate::support::{Outcome, in_repository};
 
 const MS: u64 = 1_000_000;
 /// One job with nothing but kernels in it, so that no pause of the host's can end it.
 const ENDLESS: &str = "kernels=1000000 kernel=5000 pause=1";
 
-/// The folder of the stub driver and its programs, which are built with rustc alone.
-static STUBS: LazyLock<String> = LazyLock::new(|| {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("gate-stub");
-    let draft = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let builds = [
-        ("driver.rs", "--crate-type=cdylib -Clink-arg=-Wl,-Bsymbolic,-soname,libcuda.so.1 -o libcuda.so"),
-        ("launcher.rs", "-L. -o launcher"),
-        ("plugin.rs", "--crate-type=cdylib -L. -o libplugin.so"),
-        ("bystander.rs", "--crate-type=cdylib --cfg=library -o libbystander.so"),
-        ("bystander.rs", "-L. -o bystander"),
-    ];
-    for (source, options) in builds {
-        let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
-        rustc.args(["--edition=2024", "-Cstrip=symbols"]).args(options.split(' ')).current_dir(&draft);
-        Outcome::of(rustc.arg(in_repository("tests/cli/live/gate/stub").join(source))).exits(0);
-    }
-    std::fs::copy(draft.path().join("libcuda.so"), draft.path().join("libcuda.so.1")).unwrap();
-    std::fs::create_dir_all(&folder).unwrap();
-    // One at a time, since another test process may be using them.
-    for name in ["libcuda.so.1", "launcher", "libplugin.so", "libbystander.so", "bystander"] {
-        std::fs::rename(draft.path().join(name), folder.join(name)).unwrap();
-    }
-    folder.to_str().unwrap().to_owned()
-});
-
 /// The words that run one of the stub's programs, with its launches noted under `name`.
 fn stubbed(name: &str, program: &str) -> String {
-    format!("env 'LD_LIBRARY_PATH={0}' STUB_LAUNCHES={name}.launches '{0}'/{program}", *STUBS)
+    // As many SMs as an H200 has.
+    format!("env STUB_GPCS=66,66 STUB_LAUNCHES={name}.launches {program}")
 }
 
 /// A launch, on the gates' clock.
@@ -85,7 +57,7 @@ fn in_some_spell(millis: u64, judge: impl Fn(u64, u64) -> (bool, String)) {
 }
 
 impl Rig {
-    /// Starts stub/launcher.rs as a tenant, and returns its pid too.
+    /// Starts the stub driver's `launcher` as a tenant, and returns its pid too.
     fn launcher(&self, name: &str, options: &str, arguments: &str) -> (Program, i32) {
         let mut program =
             self.exec(&format!("--name {name} {options} -- {} {arguments}", stubbed(name, "launcher")));
@@ -95,7 +67,7 @@ impl Rig {
 
     /// As `launcher`, for one that reserves and holds `gib`, and so can be suspended.
     fn holder(&self, name: &str, gib: u64, options: &str, arguments: &str) -> Program {
-        let command = format!("env STUB_HOLD={} {} {arguments}", gib << 10, stubbed(name, "launcher"));
+        let command = format!("{} hold={} {arguments}", stubbed(name, "launcher"), gib << 10);
         let mut program = self.exec(&format!("--name {name} --vram {gib}GiB {options} -- {command}"));
         program.await_text("started ");
         program

@@ -43,7 +43,7 @@ fn a_program_that_launches_nothing_leaves_the_old_file() {
 
 #[test]
 fn the_simulator_predicts_the_gated_run_on_an_h100_from_its_recordings() {
-    let folder = in_repository("crates/gate/measure/h100");
+    let folder = in_repository("measure/rows/h100");
     let rows = std::fs::read_to_string(folder.join("slices.jsonl")).unwrap();
     let mut rows = rows.lines().map(|row| serde_json::from_str::<serde_json::Value>(row).unwrap());
     let card = rows.find(|row| row["t"] == "gated").unwrap();

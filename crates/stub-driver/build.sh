@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Builds the stub driver and its programs into the current folder, with rustc alone.
+set -euo pipefail
+here=$(dirname "${BASH_SOURCE[0]}")
+build() { "${RUSTC:-rustc}" --edition=2024 -Awarnings -Cstrip=symbols -L. "$here/$1" "${@:2}"; }
+
+build src/lib.rs --crate-type=cdylib -Copt-level=1 -Cdebug-assertions -Clink-arg=-Wl,-Bsymbolic,-soname,libcuda.so.1 -o libcuda.so
+ln -sf libcuda.so libcuda.so.1
+ln -sf libcuda.so libnvidia-ml.so.1
+build programs/program.rs -o program
+build programs/launcher.rs -o launcher
+build programs/plugin.rs --crate-type=cdylib -o libplugin.so
+build programs/bystander.rs --crate-type=cdylib --cfg=library -o libbystander.so
+build programs/bystander.rs -o bystander

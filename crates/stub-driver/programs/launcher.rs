@@ -1,0 +1,231 @@
+//! A CUDA program for the stub driver. It does so many `jobs`, or works until it is killed, and exits once its input has ended.
+//!
+//! | argument | meaning |
+//! | --- | --- |
+//! | `route=R` | how it launches; see [`launcher`] |
+//! | `kernel=US`, `kernels=N` | a job |
+//! | `steps=N` | so many kernels of 1 us, each with a wait, begin each job |
+//! | `period=MS` | between jobs; none by default |
+//! | `hold=MIB` | of the shared card, so that it can be suspended |
+//! | `threads=N` | each works by itself, on a stream of its own |
+//! | `pause=MS` | it declares its jobs, and idles for so long in the middle of each |
+//! | `wait=W` | `stream`, `copy` or `never`: how it waits for each job, if not on the context |
+//! | `act=A` | `fork`, `reset`, `detach`, `plug`, `spin` or `exit`: what it does after each job |
+
+use std::ffi::{CStr, c_char};
+use std::mem::transmute;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+#[path = "../../live/src/client/job.rs"]
+mod job;
+
+type Launch = extern "C" fn(usize, u32, u32, u32, u32, u32, u32, u32, usize, usize, usize) -> i32;
+/// A `CUlaunchConfig` with no attributes.
+#[repr(C)]
+struct Config([u32; 7], usize, [usize; 2]);
+
+/// The grid, the block and the shared memory of every launch.
+static SHAPE: [u32; 7] = [132, 2, 3, 32, 4, 1, 64];
+static PARAMETERS: [&[u32; 7]; 1] = [&SHAPE];
+
+type Find = extern "C" fn(*const c_char, &mut usize, i32, u64, usize) -> i32;
+
+#[link(name = "cuda")]
+unsafe extern "C" {
+    safe fn cuInit(flags: u32) -> i32;
+    safe fn cuLaunchKernel(
+        f: usize,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        stream: usize,
+        _: usize,
+        _: usize,
+    ) -> i32;
+    safe fn cuLaunchCooperativeKernel(
+        f: usize,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        stream: usize,
+        _: usize,
+    ) -> i32;
+    safe fn cuLaunchKernelEx(config: &Config, f: usize, _: usize, _: usize) -> i32;
+    safe fn cuStreamBeginCapture_v2(stream: usize, mode: i32) -> i32;
+    safe fn cuStreamEndCapture(stream: usize, graph: &mut usize) -> i32;
+    safe fn cuGraphInstantiateWithFlags(executable: &mut usize, graph: usize, flags: u64) -> i32;
+    safe fn cuGraphLaunch(executable: usize, stream: usize) -> i32;
+    safe fn stubCalls() -> u64;
+    safe fn stubKernel(micros: usize) -> usize;
+    safe fn stubHold(mib: usize) -> i32;
+    safe fn cuDevicePrimaryCtxRetain(context: &mut usize, device: i32) -> i32;
+    safe fn cuCtxSetCurrent(context: usize) -> i32;
+    safe fn cuStreamCreateWithPriority(stream: &mut usize, flags: u32, priority: i32) -> i32;
+    safe fn cuMemAlloc_v2(address: &mut usize, bytes: usize) -> i32;
+    safe fn cuMemcpyDtoH_v2(to: &mut u8, from: usize, bytes: usize) -> i32;
+    safe fn cuStreamSynchronize(stream: usize) -> i32;
+    safe fn cuStreamQuery(stream: usize) -> i32;
+    safe fn cuCtxDetach(context: usize) -> i32;
+    safe fn cuCtxSynchronize() -> i32;
+    safe fn cuDevicePrimaryCtxReset_v2(device: i32) -> i32;
+}
+
+unsafe extern "C" {
+    safe fn dlopen(file: *const c_char, flags: i32) -> usize;
+    safe fn dlsym(handle: usize, name: *const c_char) -> usize;
+    safe fn fork() -> i32;
+    safe fn wait(status: &mut i32) -> i32;
+}
+
+fn word(name: &str) -> String {
+    std::env::args()
+        .find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+        .unwrap_or_default()
+}
+
+fn number(name: &str, default: usize) -> usize {
+    word(name).parse().unwrap_or(default)
+}
+
+fn launch(function: Launch, micros: usize, stream: usize) -> i32 {
+    let [gx, gy, gz, bx, by, bz, shared] = SHAPE;
+    function(stubKernel(micros), gx, gy, gz, bx, by, bz, shared, stream, parameters(), 0)
+}
+
+fn parameters() -> usize {
+    PARAMETERS.as_ptr() as usize
+}
+
+fn new_stream() -> usize {
+    let mut stream = 0;
+    assert_eq!(cuStreamCreateWithPriority(&mut stream, 1, 0), 0);
+    stream
+}
+
+/// Launches one kernel, or one graph of three.
+fn launcher(stream: usize) -> Box<dyn Fn() -> i32> {
+    let (micros, driver) = (number("kernel", 1000), dlopen(c"libcuda.so.1".as_ptr(), 1));
+    // As the CUDA runtime does, it first asks `cuGetProcAddress` for itself.
+    let by_address = |flags| {
+        let find = |finder: usize, name: &CStr| {
+            let mut found = 0;
+            assert_eq!(
+                unsafe { transmute::<usize, Find>(finder) }(name.as_ptr(), &mut found, 12040, flags, 0),
+                0
+            );
+            found
+        };
+        find(find(dlsym(driver, c"cuGetProcAddress_v2".as_ptr()), c"cuGetProcAddress"), c"cuLaunchKernel")
+    };
+    let address = match word("route").as_str() {
+        "extended" => {
+            let config = Config(SHAPE, stream, [0; 2]);
+            return Box::new(move || cuLaunchKernelEx(&config, stubKernel(micros), parameters(), 0));
+        }
+        "cooperative" => {
+            let ([gx, gy, gz, bx, by, bz, shared], f) = (SHAPE, stubKernel(micros));
+            return Box::new(move || cuLaunchCooperativeKernel(f, gx, gy, gz, bx, by, bz, shared, stream, parameters()));
+        }
+        "graph" => {
+            let (mut graph, mut executable, captured) = (0, 0, new_stream());
+            (0..9).for_each(|_| assert_eq!(launch(cuLaunchKernel, micros, stream), 0));
+            cuStreamBeginCapture_v2(captured, 0);
+            (0..3).for_each(|_| assert_eq!(launch(cuLaunchKernel, micros, captured), 0));
+            // The gate's own thread looks at the work in flight meanwhile.
+            sleep(Duration::from_millis(20));
+            cuStreamEndCapture(captured, &mut graph);
+            cuGraphInstantiateWithFlags(&mut executable, graph, 0);
+            return Box::new(move || cuGraphLaunch(executable, stream));
+        }
+        "dlsym" => dlsym(driver, c"cuLaunchKernel".as_ptr()),
+        "dlsym-per-thread" => dlsym(driver, c"cuLaunchKernel_ptsz".as_ptr()),
+        "default" => dlsym(0, c"cuLaunchKernel".as_ptr()),
+        "next" => dlsym(usize::MAX, c"cuLaunchKernel".as_ptr()),
+        "address" => by_address(0),
+        "address-per-thread" => by_address(2),
+        _ => cuLaunchKernel as *const () as usize,
+    };
+    Box::new(move || launch(unsafe { transmute::<usize, Launch>(address) }, micros, stream))
+}
+
+fn work(stream: usize) {
+    let (launch_one, start, kernels) = (launcher(stream), Instant::now(), number("kernels", 10));
+    let [period, pause] = ["period", "pause"].map(|name| Duration::from_millis(number(name, 0) as u64));
+    let (action, wait) = (word("act"), word("wait"));
+    let mut result = 0;
+    assert!(wait != "copy" || cuMemAlloc_v2(&mut result, 1) == 0);
+    for index in 0..number("jobs", usize::MAX) {
+        sleep((period * index as u32).saturating_sub(start.elapsed()));
+        let declared = (!pause.is_zero()).then(job::job);
+        for _ in 0..number("steps", 0) {
+            assert_eq!([launch(cuLaunchKernel, 1, stream), cuCtxSynchronize()], [0, 0]);
+        }
+        for kernel in 0..kernels {
+            assert_eq!(launch_one(), 0);
+            if kernel == kernels / 2 && declared.is_some() {
+                cuCtxSynchronize();
+                sleep(pause);
+            }
+        }
+        drop(declared);
+        act(&action, &launch_one);
+        match wait.as_str() {
+            "stream" => assert_eq!(cuStreamSynchronize(stream), 0),
+            "copy" => assert_eq!(cuMemcpyDtoH_v2(&mut 0, result, 1), 0),
+            "never" => {}
+            _ => assert_eq!(cuCtxSynchronize(), 0),
+        }
+    }
+}
+
+fn act(action: &str, launch_one: &dyn Fn() -> i32) {
+    match action {
+        "fork" if fork() == 0 => std::process::exit(launch_one()),
+        "fork" => {
+            let mut status = 1;
+            assert!(wait(&mut status) > 0 && status == 0);
+        }
+        "reset" => assert_eq!(cuDevicePrimaryCtxReset_v2(0), 0),
+        // It waits in a way that the gate cannot see.
+        "exit" => {
+            while cuStreamQuery(0) != 0 {}
+            std::process::exit(0)
+        }
+        "detach" => assert_eq!(cuCtxDetach(1), 0),
+        "plug" => assert_ne!(dlopen(c"libplugin.so".as_ptr(), 1), 0),
+        // The kernel on a new stream ends the first, though it is launched behind much that cannot move.
+        "spin" => {
+            assert_eq!(launch(cuLaunchKernel, 999_999_999, 0), 0);
+            (0..4).for_each(|_| assert_eq!(launch_one(), 0));
+            assert_eq!(launch(cuLaunchKernel, 10, new_stream()), 0);
+        }
+        _ => {}
+    }
+}
+
+fn main() {
+    let mut context = 0;
+    assert!(word("hold").is_empty() || stubHold(number("hold", 0)) == 0);
+    assert_eq!([cuInit(0), cuDevicePrimaryCtxRetain(&mut context, 0), cuCtxSetCurrent(context)], [0; 3]);
+    println!("started {}", std::process::id());
+    assert_eq!(cuLaunchKernel(0, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0), 400, "the driver's errors come through");
+    std::thread::scope(|scope| {
+        for thread in 0..number("threads", 1) {
+            scope.spawn(move || {
+                cuCtxSetCurrent(context);
+                work(if thread == 0 { 0 } else { new_stream() })
+            });
+        }
+    });
+    println!("finished after {} calls", stubCalls());
+    std::io::stdin().lines().for_each(drop);
+}

@@ -1,0 +1,47 @@
+//! Memory and copies.
+
+use crate::state::{INVALID_VALUE, LEGACY_STREAM, Object, PAGE, lock};
+
+/// Makes the process hold `mib` of the shared card, by no call that a gate sees.
+#[unsafe(no_mangle)]
+extern "C" fn stubHold(mib: u64) -> i32 {
+    crate::folder::wait_while_locked();
+    let mut state = lock();
+    state.unseen_mib = mib;
+    state.publish_memory().err().unwrap_or(0)
+}
+
+export! {
+    cuMemGetInfo_v2(state, free: *mut u64, total: *mut u64) { (*free, *total) = (state.free_memory(), state.card.memory) }
+    cuMemAlloc_v2(state, address: *mut u64, size: u64) { *address = state.allocate(size)? }
+    cuMemFree_v2(state, address: u64) { state.free(address)? }
+    cuMemGetAllocationGranularity(_, page: *mut u64, _: usize, _: u32) { *page = PAGE }
+    cuMemCreate(state, handle: *mut u64, size: u64, kind: *const [u32; 4], _: u64) {
+        *handle = if size.is_multiple_of(PAGE) && *kind == [1, 0, 1, 0] { state.allocate(size) } else { Err(INVALID_VALUE) }?;
+    }
+    cuMemRelease(state, handle: u64) { state.free(handle)? }
+    cuMemHostAlloc(state, pointer: *mut *mut u64, size: usize, _: u32) {
+        let mut words = vec![0; size.div_ceil(8)];
+        *pointer = words.as_mut_ptr();
+        state.objects.insert(*pointer as usize, Object::Host(words));
+    }
+    cuMemFreeHost(state, pointer: usize) { state.remove(pointer)? }
+    cuMemsetD8Async(state, address: u64, byte: u8, size: u64, stream: usize) {
+        let allocation = state.allocation(address, size)?;
+        allocation.bytes = vec![byte; allocation.bytes.len()];
+        allocation.patterned = 0;
+        state.stream(stream)?.occupy(1000.0);
+    }
+    cuMemcpyDtoH_v2(state, host: *mut u8, address: u64, size: usize) {
+        host.copy_from(state.bytes(address, size)?.as_ptr(), size);
+        state.returns_at = state.objects.contains_key(&LEGACY_STREAM).then(|| state.stream(0)).transpose()?.map_or(0, |it| it.busy_until);
+    }
+    cuMemcpyDtoHAsync_v2(state, host: *mut u8, address: u64, size: usize, stream: usize) {
+        state.stream(stream)?.occupy(3000.0 + size as f64 / 10.0);
+        host.copy_from(state.bytes(address, size)?.as_ptr(), size);
+    }
+    cuMemcpyHtoDAsync_v2(state, address: u64, host: *const u8, size: usize, stream: usize) {
+        state.stream(stream)?.occupy(3000.0 + size as f64 / 10.0);
+        host.copy_to(state.bytes(address, size)?.as_mut_ptr(), size);
+    }
+}

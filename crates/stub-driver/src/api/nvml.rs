@@ -1,0 +1,59 @@
+//! NVML, which shows the shared card.
+
+use crate::folder::{holders, is_named, number, path, read, used};
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlInit_v2() -> i32 {
+    if is_named() && path("capacity").exists() { 0 } else { 9 }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlShutdown() -> i32 {
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, handle: &mut usize) -> i32 {
+    *handle = 1;
+    if index == 0 { 0 } else { 2 }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetName(_: usize, name: &mut [u8; 10], _: u32) -> i32 {
+    *name = *b"Stub card\0";
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo_v2(_: usize, memory: &mut [u64; 5]) -> i32 {
+    const RESERVED: u64 = 300;
+    let (capacity, used) = (number("capacity"), used());
+    memory[1..].copy_from_slice(
+        &[capacity + RESERVED, RESERVED, capacity.saturating_sub(used), used].map(|mib| mib << 20),
+    );
+    if capacity == 0 { 15 } else { 0 }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
+    _: usize,
+    count: &mut u32,
+    infos: *mut [u64; 3],
+) -> i32 {
+    let pids = read("pids");
+    let offset = if pids == "foreign" { 1 << 23 } else { 0 };
+    let listed = if pids == "none" { Vec::new() } else { holders() };
+    if std::mem::replace(count, listed.len() as u32) < listed.len() as u32 {
+        return 7;
+    }
+    for (index, (pid, mib)) in listed.into_iter().enumerate() {
+        unsafe { infos.add(index).write([u64::from(pid) + offset, mib << 20, 0]) };
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetGraphicsRunningProcesses_v3(_: usize, count: &mut u32, _: *mut [u64; 3]) -> i32 {
+    *count = 0;
+    0
+}

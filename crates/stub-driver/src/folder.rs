@@ -1,0 +1,141 @@
+//! The card as several processes share it: the folder that `STUB_FOLDER` names.
+//!
+//! | file | holds |
+//! | --- | --- |
+//! | `capacity` | MiB |
+//! | `held/PID-START` | a process's MiB |
+//! | `state/PID-START` | its checkpoint state |
+//! | `busy/PID-START` | when its work on the card ends, in nanoseconds of `CLOCK_MONOTONIC` |
+//! | `levels` | a line for each allocation or restore, with the MiB that the card then held |
+//! | `faults` | a line for each allocation or restore that ran out of memory |
+//! | `suspensions` | a line for each checkpoint |
+//! | `unlisted` | MiB that no listed process holds |
+//! | `pids` | `none` or `foreign`, to list no processes or list them by other pids |
+//! | `linger` | if present, dead processes keep their memory |
+//! | `stall` | if present, checkpoints and restores wait |
+//! | `patience` | the milliseconds that a lock waits, in place of the caller's |
+//! | `refuse` | if present, checkpoints are not supported |
+//!
+//! It takes no lock, since any caller may be stopped or killed at any time.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+pub const RUNNING: u64 = 0;
+pub const LOCKED: u64 = 1;
+pub const CHECKPOINTED: u64 = 2;
+pub const FAILED: u64 = 3;
+
+/// The name of this process's files, from when it first holds memory. It then keeps the device open.
+static HOLDER: OnceLock<(String, Option<File>)> = OnceLock::new();
+
+pub fn now() -> u64 {
+    unsafe extern "C" {
+        safe fn clock_gettime(clock: i32, time: &mut [u64; 2]) -> i32;
+    }
+    let mut time = [0; 2];
+    clock_gettime(1, &mut time);
+    time[0] * 1_000_000_000 + time[1]
+}
+
+pub fn is_named() -> bool {
+    std::env::var_os("STUB_FOLDER").is_some()
+}
+
+pub fn path(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("STUB_FOLDER").expect("STUB_FOLDER")).join(name)
+}
+
+pub fn read(name: &str) -> String {
+    fs::read_to_string(path(name)).unwrap_or_default()
+}
+
+pub fn number(name: &str) -> u64 {
+    read(name).trim().parse().unwrap_or(0)
+}
+
+pub fn write(name: &str, number: u64) {
+    let draft = path(&format!("draft-{}", name.replace('/', "-")));
+    let _ = fs::write(&draft, number.to_string()).and_then(|()| fs::rename(&draft, path(name)));
+}
+
+pub fn append(name: &str, line: String) {
+    let _ = OpenOptions::new()
+        .append(true)
+        .create(true)
+        .open(path(name))
+        .map(|mut file| file.write_all(line.as_bytes()));
+}
+
+/// The name of a live process's files.
+pub fn key(pid: u32) -> Option<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    (!matches!(fields[0], "Z" | "X")).then(|| format!("{pid}-{}", fields[19]))
+}
+
+pub fn state_of(pid: u32) -> Option<u64> {
+    let key = key(pid).filter(|key| path(&format!("held/{key}")).exists())?;
+    Some(number(&format!("state/{key}")))
+}
+
+/// The processes on the card, and their MiB.
+pub fn holders() -> Vec<(u32, u64)> {
+    let mut holders = Vec::new();
+    for entry in fs::read_dir(path("held")).into_iter().flatten().flatten() {
+        let name = entry.file_name().into_string().unwrap();
+        let pid = name.split('-').next().unwrap().parse().unwrap();
+        let (mib, state) = (number(&format!("held/{name}")), number(&format!("state/{name}")));
+        if key(pid) != Some(name) && !path("linger").exists() {
+            let _ = fs::remove_file(entry.path());
+        } else if state <= LOCKED && mib > 0 {
+            holders.push((pid, mib));
+        }
+    }
+    holders
+}
+
+/// Those found by two scans in a row were all there at one moment.
+pub fn used() -> u64 {
+    let (first, second) = (holders(), holders());
+    first.iter().filter(|holder| second.contains(holder)).map(|holder| holder.1).sum::<u64>()
+        + number("unlisted")
+}
+
+/// Whether the card has room for what `pid` has just taken.
+pub fn has_room(pid: u32) -> bool {
+    let used = used();
+    append("levels", format!("{used}\n"));
+    let fits = used <= number("capacity");
+    if !fits {
+        append("faults", format!("process {pid} took the card to {used} MiB\n"));
+    }
+    fits
+}
+
+/// Makes this process hold `mib` in all, and says whether the card has room.
+pub fn hold(mib: u64) -> bool {
+    if !is_named() {
+        return true;
+    }
+    let pid = std::process::id();
+    let (key, _) = HOLDER.get_or_init(|| (key(pid).unwrap(), File::open(path("dev/nvidiactl")).ok()));
+    write(&format!("held/{key}"), mib);
+    has_room(pid)
+}
+
+pub fn publish_busy(until: impl FnOnce() -> u64) {
+    if let Some((key, _)) = HOLDER.get() {
+        write(&format!("busy/{key}"), until());
+    }
+}
+
+/// NVIDIA says that any call of any thread may block while its process is locked, so here every one does.
+pub fn wait_while_locked() {
+    while HOLDER.get().is_some_and(|(key, _)| number(&format!("state/{key}")) != RUNNING) {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
