@@ -25,6 +25,6 @@ pub use protocol::{
     Command, DropCause, Event, Grant, Ground, Losses, Note, Refusal, ReleaseCause, Step, WaitCause,
 };
 pub use scheduler::{REVISION, Scheduler};
-pub use terms::{Config, PieceRun, Policy, Queue, Rhythm, Terms, Timeouts, VramConfig, VramTerms};
+pub use terms::{Config, PieceRun, Policy, Queue, Rhythm, Terms, Timeouts, Uses, VramConfig, VramTerms};
 pub use units::{Bytes, GrantId, JobId, Nanos, Ratio, SmCount, TenantId};
 pub use work::{Action, Cut, Demand, Kernel, Math, Op, PeakRates, TileSharing, TracedCard, Workload};

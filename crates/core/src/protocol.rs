@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, GrantId, JobId, Nanos, PieceRun, Ratio, TenantId, Terms, VramTerms};
+use crate::{Bytes, GrantId, JobId, Nanos, PieceRun, Ratio, SmCount, TenantId, Terms, VramTerms};
 
 /// One turn of the drive loop: the time, what had happened by then, and what the scheduler said to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,23 +43,32 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Ratio::is_one")]
         size: Ratio,
     },
-    /// The host saw a grant end. A tenant's grants end or fail in the order given.
+    /// The host saw a grant end. A tenant's grants end or fail in the order given. `worth` is the progress
+    /// that was measured in it; without one, that is the worth of its pieces.
+    #[serde(alias = "spent")]
     Finished {
         tenant: TenantId,
         grant: GrantId,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        worth: Option<Nanos>,
         #[serde(default, skip_serializing_if = "Losses::is_none")]
         losses: Losses,
     },
     /// A grant could not be launched; its job is dropped.
     GrantFailed { tenant: TenantId, grant: GrantId },
-    /// An open-ended job is over, and the tenant's grants with it.
+    /// The job of a tenant that lists no pieces is over, and its grants with it.
     JobEnded { tenant: TenantId },
-    /// In place of `Finished`, for an open-ended tenant: the grant is over, and made `worth` of progress.
-    Spent { tenant: TenantId, grant: GrantId, worth: Nanos },
-    /// An open-ended tenant can do nothing with a next grant that is shorter than `span`.
-    Needs { tenant: TenantId, span: Nanos },
-    /// An open-ended tenant's jobs have turned out to be like `pieces`. Plans follow that; grants are still
-    /// counted in the pieces of its terms. Background is to end `lead` before each job that is anticipated.
+    /// What a tenant that lists no pieces does next: a launch of `span`, which its next grant must cover.
+    /// With no `sms` at all, it launches nothing for about that long, or for a time unknown if that is zero.
+    /// `span` holds for one grant, and `sms` until the next such event or the job's end.
+    Needs {
+        tenant: TenantId,
+        span: Nanos,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        sms: Option<SmCount>,
+    },
+    /// The jobs of a tenant that lists no pieces have been measured to be like `pieces`, in no order.
+    /// Background is to end `lead` before each of its jobs that is anticipated.
     Retimed { tenant: TenantId, pieces: Vec<PieceRun>, lead: Nanos },
     /// The answer to [`Command::Load`]: the memory is there.
     Loaded { tenant: TenantId },
@@ -116,7 +125,7 @@ pub enum Command {
     Note { tenant: TenantId, note: Note },
 }
 
-/// Leave for a tenant to run so much.
+/// A span of a tenant's time on some SMs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     /// Names it in [`Event::Finished`].
@@ -125,10 +134,13 @@ pub struct Grant {
     pub tenant: TenantId,
     /// The job that the pieces belong to.
     pub job: JobId,
-    /// The pieces, numbered from zero within the job.
+    /// The listed pieces that fill the span, numbered from zero within the job; none if the tenant lists none.
     pub pieces: Range<u64>,
-    /// How long they are expected to take. A live process may launch for this long.
+    /// How long it may run.
     pub span: Nanos,
+    /// The SMs that it may use, if not all that the tenant has. With none, it may copy and work on the host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sms: Option<SmCount>,
     /// The job's size: every kernel's demand is multiplied by it.
     #[serde(default, skip_serializing_if = "Ratio::is_one")]
     pub size: Ratio,
@@ -140,15 +152,15 @@ pub struct Grant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ground {
-    /// The policy holds nothing back.
+    /// The policy holds nothing back, or has no promise to keep.
     Unscheduled,
-    /// The most urgent foreground job that may start.
+    /// A foreground job that nothing more urgent is in the way of.
     Deadline,
-    /// Background, in time that no foreground job needs.
+    /// Background, in time or on parts of the card that no foreground job needs.
     Spare,
     /// As `Spare`, but ahead of its priority, to keep pace with its floor.
     Pace,
-    /// For its floor, running past a foreground arrival by no more than that job can afford.
+    /// For its floor, or because it fits no gap, delaying the foreground by no more than that can afford.
     Slack,
     /// For its floor, whatever it costs the foreground.
     Floor,
@@ -177,8 +189,9 @@ pub enum Note {
     Completed { job: JobId, arrived: Nanos },
     /// A job will never be done.
     Dropped { job: JobId, arrived: Nanos, cause: DropCause },
-    /// An open-ended foreground tenant needs no grant for work that ends by `until`. Said at each change.
-    Standing { until: Nanos },
+    /// A tenant that lists no pieces need not wait for a grant for work that ends by `until`. Said at each change.
+    #[serde(alias = "standing")]
+    Unheld { until: Nanos },
     /// The tenant's request for memory waits. Said once for each change of cause, and not of an evicted tenant.
     Waiting { cause: WaitCause },
     /// The tenant is turned away for good; `Departed` follows once it has left.

@@ -40,6 +40,9 @@ pub struct Config {
     pub slice: Nanos,
     /// How long an idle card loses between one tenant's last kernel and the next one's first.
     pub handover: Nanos,
+    /// How long the driver lets one process run while another waits.
+    #[serde(default = "Config::usual_turn")]
+    pub turn: Nanos,
     /// How memory is shared.
     pub vram: VramConfig,
 }
@@ -47,6 +50,11 @@ pub struct Config {
 impl Config {
     /// The default [`slice`](Self::slice).
     pub const SLICE: Nanos = Nanos::micros(500);
+
+    /// The [`turn`](Self::turn) of a card that has no profile: that of the H100 and the H200.
+    pub const fn usual_turn() -> Nanos {
+        Nanos::micros(2090)
+    }
 }
 
 /// The settings of the VRAM governor.
@@ -101,12 +109,9 @@ pub struct Terms {
     pub rhythm: Rhythm,
     /// Which jobs may wait.
     pub queue: Queue,
-    /// A job's pieces, in order.
+    /// A job's pieces, in order. A program whose work is not known ahead lists none, and tells of it as
+    /// it comes: see [`Event::Needs`](crate::Event::Needs).
     pub pieces: Vec<PieceRun>,
-    /// Whether a job goes on, its pieces repeating, until [`Event::JobEnded`](crate::Event::JobEnded).
-    /// So it is for a live process, whose grants are spans of time.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub open_ended: bool,
     /// The earliest that it will join, as far as is known.
     #[serde(default, skip_serializing_if = "Nanos::is_zero")]
     pub joins: Nanos,
@@ -115,6 +120,12 @@ pub struct Terms {
     pub leaves: Option<Nanos>,
     /// Tenants in one lane compete for the same SMs and take turns; lanes run side by side.
     pub lane: u32,
+    /// Its process. The driver runs the kernels of one process at a time.
+    #[serde(default)]
+    pub process: u32,
+    /// Its partition, or zero for the whole card. Tenants of different partitions share no SM.
+    #[serde(default)]
+    pub partition: u32,
     /// The SMs that it runs on.
     pub sms: SmCount,
     /// Its claim on memory.
@@ -211,12 +222,46 @@ pub struct PieceRun {
     pub blocks: u64,
     /// Memory traffic of one.
     pub traffic: Bytes,
+    /// The part of the card that one holds.
+    #[serde(default, skip_serializing_if = "Uses::is_all_sms")]
+    pub uses: Uses,
+    /// The part of its estimate in which the card waits for the host.
+    #[serde(default, skip_serializing_if = "Nanos::is_zero")]
+    pub idle: Nanos,
+}
+
+/// The part of the card that a piece holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Uses {
+    /// All the tenant's SMs, as far as is known.
+    #[default]
+    AllSms,
+    /// Less than that.
+    SomeSms {
+        /// The share of the tenant's SMs that it has blocks on.
+        width: Ratio,
+        /// The share of their throughput that it can take; at most `width`.
+        fill: Ratio,
+    },
+    /// The copy engine towards the card.
+    CopyToCard,
+    /// The copy engine towards the host.
+    CopyToHost,
+    /// Nothing: the host works.
+    Host,
+}
+
+impl Uses {
+    fn is_all_sms(&self) -> bool {
+        *self == Self::AllSms
+    }
 }
 
 impl PieceRun {
     /// `count` pieces of which only the time on the whole card is known.
     pub const fn timed(count: u64, each: Nanos) -> Self {
-        Self { count, estimate: each, worth: each, blocks: 0, traffic: Bytes::ZERO }
+        Self { count, estimate: each, worth: each, blocks: 0, traffic: Bytes::ZERO, uses: Uses::AllSms, idle: Nanos::ZERO }
     }
 
     /// All of `runs` as a single piece.
@@ -227,6 +272,8 @@ impl PieceRun {
             worth: sum.worth + run.worth * run.count,
             blocks: sum.blocks.saturating_add(run.blocks.saturating_mul(run.count)),
             traffic: sum.traffic + run.traffic * run.count,
+            uses: Uses::AllSms,
+            idle: sum.idle + run.idle * run.count,
         })
     }
 
@@ -237,6 +284,8 @@ impl PieceRun {
             worth: self.worth / parts,
             blocks: self.blocks / parts,
             traffic: self.traffic / parts,
+            uses: self.uses,
+            idle: self.idle / parts,
         }
     }
 }
