@@ -28,7 +28,13 @@ fn config() -> Config {
         max_tenants: 4096,
         timeouts,
     };
-    Config { policy: Policy::Sliced, slice: Config::SLICE, handover: Nanos::micros(10), vram }
+    Config {
+        policy: Policy::Sliced,
+        slice: Config::SLICE,
+        handover: Nanos::micros(10),
+        turn: Config::usual_turn(),
+        vram,
+    }
 }
 
 /// All in one lane: half are periodic foreground that takes 40% of it, and half of the rest have floors.
@@ -53,7 +59,8 @@ fn terms(index: u64, tenants: u64) -> Terms {
         } else {
             PieceRun::timed(180, Nanos::micros(200 + 100 * (index % 5)))
         }],
-        open_ended: false,
+        process: 0,
+        partition: 0,
         joins: Nanos::ZERO,
         leaves: None,
         lane: 0,
@@ -81,8 +88,12 @@ fn record(tenants: u32) -> Vec<Step> {
                 Command::Load { tenant, .. } => card.push_back((free, Event::Loaded { tenant })),
                 Command::Run(ref grant) => {
                     let piece = terms(grant.tenant.0.into(), tenants.into()).pieces[0].estimate;
-                    let finished =
-                        Event::Finished { tenant: grant.tenant, grant: grant.id, losses: Default::default() };
+                    let finished = Event::Finished {
+                        tenant: grant.tenant,
+                        grant: grant.id,
+                        worth: None,
+                        losses: Default::default(),
+                    };
                     card.push_back((free + piece * (grant.pieces.end - grant.pieces.start), finished));
                 }
                 _ => {}

@@ -64,7 +64,16 @@ fn setup() -> Setup {
 fn activity(chain: u32, step: u32) -> cotenant_core::Command {
     let (id, tenant, job) = (GrantId((chain * EACH + step).into()), TenantId(chain), JobId(step.into()));
     let (size, ground) = (Ratio(flops(chain, step)), Ground::Unscheduled);
-    cotenant_core::Command::Run(Grant { id, tenant, job, pieces: 0..1, span: Nanos::ZERO, size, ground })
+    cotenant_core::Command::Run(Grant {
+        id,
+        tenant,
+        job,
+        pieces: 0..1,
+        span: Nanos::ZERO,
+        sms: None,
+        size,
+        ground,
+    })
 }
 
 /// Launches of unequal size, so that the engine runs each of them and no remembered time serves.

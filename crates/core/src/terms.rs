@@ -261,7 +261,15 @@ impl Uses {
 impl PieceRun {
     /// `count` pieces of which only the time on the whole card is known.
     pub const fn timed(count: u64, each: Nanos) -> Self {
-        Self { count, estimate: each, worth: each, blocks: 0, traffic: Bytes::ZERO, uses: Uses::AllSms, idle: Nanos::ZERO }
+        Self {
+            count,
+            estimate: each,
+            worth: each,
+            blocks: 0,
+            traffic: Bytes::ZERO,
+            uses: Uses::AllSms,
+            idle: Nanos::ZERO,
+        }
     }
 
     /// All of `runs` as a single piece.

@@ -224,7 +224,7 @@ impl Lane {
         while self.marks.front().map_or(Ok(false), |mark| mark.marker.is_reached())? {
             let Some(Mark { marker, calls, ends, .. }) = self.marks.pop_front() else { break };
             events.extend(ends.map(|(grant, failed)| match failed {
-                false => Event::Finished { tenant, grant, losses: Losses::default() },
+                false => Event::Finished { tenant, grant, worth: None, losses: Losses::default() },
                 true => Event::GrantFailed { tenant, grant },
             }));
             self.ahead -= calls;

@@ -100,7 +100,7 @@ impl Planner {
                 }
                 Task::Copy { .. } => (0, Bytes::ZERO),
             };
-            PieceRun { count: 1, estimate: estimates[op], worth: worths[op], blocks, traffic }
+            PieceRun { worth: worths[op], blocks, traffic, ..PieceRun::timed(1, estimates[op]) }
         });
         let ops = setup.work.ops.iter().enumerate();
         let hidden_gaps = ops.map(|(index, op)| op.hidden_gap(here[index], estimates[index])).collect();

@@ -19,7 +19,8 @@ pub(crate) fn background(name: &str) -> Terms {
         rhythm: Rhythm::Random { gap: ms(100) },
         queue: Queue::Fifo(2),
         pieces: vec![PieceRun { blocks: 7, ..PieceRun::timed(10, ms(1)) }],
-        open_ended: false,
+        process: 0,
+        partition: 0,
         joins: Nanos::ZERO,
         leaves: None,
         lane: 0,
@@ -66,7 +67,13 @@ impl Script {
             max_tenants: 4,
             timeouts,
         };
-        let config = Config { policy: Policy::Sliced, slice: ms(1), handover: Nanos::ZERO, vram };
+        let config = Config {
+            policy: Policy::Sliced,
+            slice: ms(1),
+            handover: Nanos::ZERO,
+            turn: Config::usual_turn(),
+            vram,
+        };
         let (backend, device, warnings) = ("sim".to_owned(), "test card".to_owned(), Vec::new());
         let header = Header {
             scheduler_revision: REVISION,
@@ -161,7 +168,7 @@ impl Script {
         let span = self.terms[tenant as usize].pieces[0].estimate * (pieces.end - pieces.start);
         let (id, tenant, job) = (GrantId(self.grants), TenantId(tenant), JobId(job));
         self.grants += 1;
-        self.flights.push(Grant { id, tenant, job, pieces, span, size: Ratio::ONE, ground });
+        self.flights.push(Grant { id, tenant, job, pieces, span, sms: None, size: Ratio::ONE, ground });
         self.command(Command::Run(self.flights.last().unwrap().clone()))
     }
 
@@ -172,7 +179,7 @@ impl Script {
 
     pub(crate) fn finish_with(&mut self, tenant: u32, losses: Losses) -> &mut Self {
         let grant = self.flights.remove(self.flights.iter().position(|it| it.tenant.0 == tenant).unwrap());
-        self.event(Event::Finished { tenant: grant.tenant, grant: grant.id, losses })
+        self.event(Event::Finished { tenant: grant.tenant, grant: grant.id, worth: None, losses })
     }
 
     pub(crate) fn complete(&mut self, tenant: u32, job: u64) -> &mut Self {

@@ -184,14 +184,16 @@ impl Tally {
     fn event(&mut self, event: &Event) -> Option<()> {
         let (now, accounts) = (self.now, &mut self.accounts);
         match *event {
-            Event::Finished { tenant, grant, ref losses } => self.end_grant(tenant, grant, Some(losses))?,
+            Event::Finished { tenant, grant, worth: None, ref losses } => {
+                self.end_grant(tenant, grant, Some(losses))?
+            }
             Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, None)?,
             Event::Arrived { tenant, at, .. } => find(accounts, tenant)?.arrive(at.min(now), now),
             Event::JobEnded { tenant } => self.end_open_job(tenant)?,
-            Event::Spent { tenant, grant, worth } => {
+            Event::Finished { tenant, grant, worth: Some(worth), ref losses } => {
                 find(accounts, tenant)?.flights.iter_mut().find(|flight| flight.id == grant)?.sum.worth =
                     worth;
-                self.end_grant(tenant, grant, Some(&Losses::default()))?;
+                self.end_grant(tenant, grant, Some(losses))?;
             }
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
             Event::Crashed { tenant } => {
@@ -262,7 +264,7 @@ impl Tally {
             Note::Completed { job, arrived } => self.complete(tenant, job, arrived)?,
             Note::Dropped { job, arrived, cause } => self.drop_job(tenant, job, arrived, cause)?,
             Note::Departed => self.depart(tenant),
-            Note::Standing { .. } => {}
+            Note::Unheld { .. } => {}
             _ => {
                 let other = self.describe(memory::named_in(note));
                 self.ledger.note(find(&mut self.accounts, tenant)?, note, &other, now);

@@ -66,6 +66,7 @@ fn plus(sum: PieceRun, each: &PieceRun, times: u64) -> PieceRun {
         worth: sum.worth + each.worth * times,
         blocks: sum.blocks.saturating_add(each.blocks.saturating_mul(times)),
         traffic: sum.traffic + each.traffic * times,
+        ..sum
     }
 }
 
@@ -76,6 +77,7 @@ fn minus(sum: PieceRun, part: PieceRun) -> PieceRun {
         worth: sum.worth - part.worth,
         blocks: sum.blocks.saturating_sub(part.blocks),
         traffic: sum.traffic - part.traffic,
+        ..sum
     }
 }
 
@@ -91,7 +93,16 @@ mod tests {
         let worth = |pieces, size| {
             let (id, tenant, job) = (GrantId(0), TenantId(0), JobId(0));
             table
-                .sum(&Grant { id, tenant, job, pieces, span: Nanos::ZERO, size, ground: Ground::Spare })
+                .sum(&Grant {
+                    id,
+                    tenant,
+                    job,
+                    pieces,
+                    span: Nanos::ZERO,
+                    sms: None,
+                    size,
+                    ground: Ground::Spare,
+                })
                 .worth
         };
         assert_eq!(worth(1..3, Ratio::ONE), Nanos(110));

@@ -298,7 +298,7 @@ impl World {
             if fails {
                 Event::GrantFailed { tenant, grant }
             } else {
-                Event::Finished { tenant, grant, losses }
+                Event::Finished { tenant, grant, worth: None, losses }
             },
         );
     }

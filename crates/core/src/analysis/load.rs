@@ -134,7 +134,7 @@ impl FloorLoad {
         let quota = owed(window);
         // Most of a handover may be a change of process. A run of tiny jobs pays that once for a whole turn.
         let handover =
-            if terms.open_ended { handover } else { handover.min(TURNAROUND.max(shape.worth / 2)) };
+            if terms.pieces.is_empty() { handover } else { handover.min(TURNAROUND.max(shape.worth / 2)) };
         let between_jobs = Ratio::of(handover, shape.worth).0;
         // However low an estimate is, no piece takes less than it does alone on the whole card.
         let steepest = Ratio((shape.steepest * factor).max(Ratio::ONE).0.saturating_add(between_jobs));

@@ -21,7 +21,7 @@ pub(super) struct Forecast {
 impl Forecast {
     pub fn new(terms: &Terms) -> Option<Self> {
         let Rhythm::Periodic { period, jitter, first } = terms.rhythm else { return None };
-        let sightings = (terms.open_ended && first.is_none()).then(Vec::new);
+        let sightings = (terms.pieces.is_empty() && first.is_none()).then(Vec::new);
         Some(Self { period: period.max(Nanos(1)), jitter, next: first, no_shows: 0, sightings })
     }
 

@@ -133,7 +133,7 @@ impl Lane {
             self.seats.push(None);
             self.seats.len() - 1
         });
-        if tenant.terms.open_ended && tenant.is_foreground() {
+        if tenant.terms.pieces.is_empty() && tenant.is_foreground() {
             self.standings.push((slot, Nanos::ZERO));
         }
         self.seats[slot] = Some(tenant);
@@ -200,7 +200,8 @@ impl Lane {
             *clock = tenant.served.max(*clock);
             tenant.served = tenant.served.max(*clock - turn) + span;
         }
-        let grant = Grant { id, tenant: tenant.id, job: job.id, pieces, span, size: job.size, ground };
+        let grant =
+            Grant { id, tenant: tenant.id, job: job.id, pieces, span, sms: None, size: job.size, ground };
         self.flights.push_back(Flight {
             slot,
             ground,
@@ -249,7 +250,7 @@ impl Lane {
         let waited = flight.issued + self.config.handover - flight.issued.max(previous_end);
         let telling = ok && flight.alone && flight.ground != Ground::Unscheduled && !took.is_zero();
         let drifted = self.update(slot, now, |tenant| {
-            if telling && !tenant.terms.open_ended {
+            if telling && !tenant.terms.pieces.is_empty() {
                 tenant
                     .estimator
                     .learn(flight.estimate, took - waited - SIGHTING_ERROR..=took + SIGHTING_ERROR);

@@ -107,7 +107,7 @@ impl Scheduler {
                     lane.update(slot, now, |it| it.arrive(at.min(now), size, out))
                 });
             }
-            Event::Finished { tenant, grant, .. } => {
+            Event::Finished { tenant, grant, worth: None, .. } => {
                 self.in_lane(tenant, |lane, slot| lane.grant_ended(slot, grant, true, now, out));
             }
             Event::GrantFailed { tenant, grant } => {
@@ -117,11 +117,13 @@ impl Scheduler {
                 lane.void_grants(slot, now);
                 lane.update(slot, now, |it| it.end_job(None, now, out));
             }),
-            Event::Spent { tenant, grant, worth } => self.in_lane(tenant, |lane, slot| {
-                lane.revalue(slot, grant, worth);
-                lane.grant_ended(slot, grant, true, now, out);
-            }),
-            Event::Needs { tenant, span } => {
+            Event::Finished { tenant, grant, worth: Some(worth), .. } => {
+                self.in_lane(tenant, |lane, slot| {
+                    lane.revalue(slot, grant, worth);
+                    lane.grant_ended(slot, grant, true, now, out);
+                })
+            }
+            Event::Needs { tenant, span, .. } => {
                 self.in_lane(tenant, |lane, slot| lane.update(slot, now, |it| it.needs(span)));
             }
             Event::Retimed { tenant, ref pieces, lead } => self.in_lane(tenant, |lane, slot| {

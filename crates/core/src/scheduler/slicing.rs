@@ -267,7 +267,7 @@ impl Outlook<'_> {
     fn slice(&self, slot: usize) -> Nanos {
         let plan = &self.lane.plan;
         let tenant = self.lane.tenant(slot);
-        let wary = self.lane.sudden > 0 || !(tenant.estimator.is_tried() || tenant.terms.open_ended);
+        let wary = self.lane.sudden > 0 || !(tenant.estimator.is_tried() || tenant.terms.pieces.is_empty());
         if wary { plan.short } else { self.gap().clamp(plan.short, plan.long) }
     }
 

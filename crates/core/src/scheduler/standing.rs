@@ -11,7 +11,7 @@ pub(super) fn review(lane: &mut Lane, out: &mut Vec<Command>) {
         let tenant = lane.tenant(lane.standings[index].0);
         let (id, until) = (tenant.id, standing(lane, tenant));
         if std::mem::replace(&mut lane.standings[index].1, until) != until {
-            out.push(Command::Note { tenant: id, note: Note::Standing { until } });
+            out.push(Command::Note { tenant: id, note: Note::Unheld { until } });
         }
     }
 }

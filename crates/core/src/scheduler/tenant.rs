@@ -68,9 +68,11 @@ pub(super) struct Tenant {
 impl Tenant {
     pub fn new(id: TenantId, terms: Terms) -> Self {
         let estimator = Estimator::default();
+        let unlisted = [PieceRun { worth: Nanos::micros(45), ..PieceRun::timed(1, Nanos::micros(50)) }];
+        let pieces = if terms.pieces.is_empty() { &unlisted[..] } else { &terms.pieces };
         Self {
             id,
-            shape: Shape::of(&terms.pieces),
+            shape: Shape::of(pieces),
             access: Access::Future,
             planned_factor: estimator.factor(),
             planned_busy: None,
@@ -84,7 +86,7 @@ impl Tenant {
             ranked_at: Nanos::ZERO,
             in_flight: 0,
             forecast: Forecast::new(&terms).filter(|_| terms.deadline.is_some()),
-            pieces: Pieces::new(&terms.pieces),
+            pieces: Pieces::new(pieces),
             jobs: VecDeque::new(),
             arrivals: 0,
             granted: 0,
@@ -109,7 +111,7 @@ impl Tenant {
 
     /// Whether it has never run, so that its estimates could be far off.
     pub fn is_untried(&self) -> bool {
-        !self.has_run && !self.terms.open_ended
+        !self.has_run && !self.terms.pieces.is_empty()
     }
 
     /// Whether some of its first job has been granted.
@@ -119,7 +121,7 @@ impl Tenant {
 
     /// Whether its job can be dropped for a floor. A live process runs its own whatever is decided.
     pub fn may_be_shed(&self) -> bool {
-        self.access == Access::Resident && !self.terms.open_ended
+        self.access == Access::Resident && !self.terms.pieces.is_empty()
     }
 
     /// The job that it may work on now.
@@ -196,19 +198,19 @@ impl Tenant {
     }
 
     pub fn needs(&mut self, span: Nanos) {
-        if self.terms.open_ended {
+        if self.terms.pieces.is_empty() {
             self.least = span.0.div_ceil(self.pieces.estimate(self.granted).0).max(1);
         }
     }
 
     pub fn retime(&mut self, pieces: &[PieceRun], lead: Nanos) {
-        if self.terms.open_ended {
+        if self.terms.pieces.is_empty() {
             (self.shape, self.lead) = (Shape::of(pieces), lead);
         }
     }
 
     fn last_piece(&self) -> u64 {
-        if self.terms.open_ended { u64::MAX } else { self.pieces.count() }
+        if self.terms.pieces.is_empty() { u64::MAX } else { self.pieces.count() }
     }
 
     /// From when it will need the card for a job that it cannot run yet, and when to stop waiting for that.
@@ -261,7 +263,7 @@ impl Tenant {
         let resident = matches!(self.access, Access::Resident | Access::Draining | Access::Leaving);
         match self.floor.filter(|_| resident && self.has_jobs()) {
             Some(plan) if self.ledger.is_none() => {
-                self.ledger = Some(Ledger::open(plan, self.terms.open_ended, now));
+                self.ledger = Some(Ledger::open(plan, self.terms.pieces.is_empty(), now));
             }
             Some(_) => {}
             None => self.ledger = None,

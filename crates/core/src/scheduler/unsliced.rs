@@ -14,7 +14,7 @@ pub(super) fn dispatch(lane: &mut Lane, now: Nanos, ids: &mut GrantIds, out: &mu
         let tenant = lane.tenant(slot);
         let part = (tenant.remaining() / PARTS).max(SHORTEST_PART);
         // A job too long for the clock to measure goes out in several rounds.
-        let most = if tenant.terms.open_ended { 1 } else { 4 * PARTS as u32 };
+        let most = if tenant.terms.pieces.is_empty() { 1 } else { 4 * PARTS as u32 };
         while lane.tenant(slot).next_piece().is_some() && lane.tenant(slot).in_flight < most {
             out.extend(lane.grant(slot, part, Ground::Unscheduled, ids.next(), now).map(Command::Run));
         }

@@ -110,7 +110,7 @@ impl Daemon {
             Note::Refused { cause } => self.refuse(id, cause),
             Note::Draining { by } => self.tenants[id].draining = Some(by),
             Note::Spared => self.spare(id),
-            Note::Standing { until } => self.gates.set_standing(id, until),
+            Note::Unheld { until } => self.gates.set_standing(id, until),
             Note::Dropped { .. } if self.gates.has(id) => self.gates.job_dropped(id),
             Note::Dropped { job, .. } => self.job_dropped(id, job),
             Note::ReleaseOverdue => {

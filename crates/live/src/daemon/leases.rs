@@ -126,6 +126,11 @@ impl Daemon {
 
     pub(super) fn finish_grants(&mut self, tenant: TenantId) {
         let grants = self.tenants[tenant].jobs.grants.drain(..);
-        self.events.extend(grants.map(|grant| Event::Finished { tenant, grant, losses: Losses::default() }));
+        self.events.extend(grants.map(|grant| Event::Finished {
+            tenant,
+            grant,
+            worth: None,
+            losses: Losses::default(),
+        }));
     }
 }

@@ -152,7 +152,13 @@ impl Daemon {
             device: self.device.clone().unwrap_or_else(|| "no device".into()),
             sms: SmCount::ZERO,
             seed: 0,
-            config: Config { policy: Policy::Sliced, slice: SLICE, handover: HANDOVER, vram },
+            config: Config {
+                policy: Policy::Sliced,
+                slice: SLICE,
+                handover: HANDOVER,
+                turn: Config::usual_turn(),
+                vram,
+            },
             warnings: self.warnings.clone(),
         }
     }

@@ -153,7 +153,8 @@ impl Tenant {
             queue: Queue::default(),
             // A lease is one piece, of which nothing is known.
             pieces: vec![PieceRun::timed(1, Nanos::micros(1))],
-            open_ended: false,
+            process: 0,
+            partition: 0,
             joins: Nanos::ZERO,
             leaves: None,
             lane: 0,

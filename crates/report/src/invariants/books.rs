@@ -97,13 +97,15 @@ impl Books {
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
             Event::Outsiders { bytes } => self.outsiders = bytes,
             Event::Arrived { tenant, at, size } => self.arrive(tenant, at.min(now), size)?,
-            Event::Finished { tenant, grant, .. } => self.end_grant(tenant, grant, true, charges)?,
+            Event::Finished { tenant, grant, worth: None, .. } => {
+                self.end_grant(tenant, grant, true, charges)?
+            }
             Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, false, charges)?,
-            Event::Spent { tenant, grant, worth } => {
+            Event::Finished { tenant, grant, worth: Some(worth), .. } => {
                 self.seat(tenant)?.1.flights.iter_mut().find(|flight| flight.id == grant)?.worth = worth;
                 self.end_grant(tenant, grant, true, charges)?;
             }
-            Event::Needs { tenant, span } => self.seat(tenant)?.0.need = span,
+            Event::Needs { tenant, span, .. } => self.seat(tenant)?.0.need = span,
             Event::Retimed { tenant, ref pieces, .. } => {
                 self.seat(tenant)?.0.longest_piece = pieces.iter().map(|run| run.estimate).max()?;
             }
@@ -207,8 +209,8 @@ impl Books {
             Command::Note { note: Note::Dropped { job, arrived, cause }, .. } => {
                 jobs::dropped(tenant, lane, (job, arrived), cause, charges)
             }
-            Command::Note { note: Note::Standing { .. }, .. }
-                if tenant.terms.open_ended && tenant.is_foreground() => {}
+            Command::Note { note: Note::Unheld { .. }, .. }
+                if tenant.pieces == 0 && tenant.is_foreground() => {}
             Command::Note { ref note, .. } => memory::take_note(tenant, note, now, charges),
         }
     }

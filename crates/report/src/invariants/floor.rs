@@ -192,7 +192,7 @@ fn gaps_are_ample(books: &Books, lane: &Lane, window: Nanos) -> bool {
     let taken_by = |it: &Tenant| {
         let job = it.table.whole_job().estimate * it.worst_stretch + handovers;
         match it.terms.rhythm {
-            _ if it.terms.open_ended => Nanos::MAX,
+            _ if it.pieces == 0 => Nanos::MAX,
             Rhythm::Periodic { period, jitter, .. } => {
                 (job + lost_piece + jitter) * ((window / period.0).0 + 2)
             }

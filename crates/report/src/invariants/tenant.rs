@@ -114,11 +114,12 @@ pub(super) struct Tenant {
 
 impl Tenant {
     pub(super) fn new(id: TenantId, terms: &Terms, lane: usize) -> Self {
+        let unlisted = [cotenant_core::PieceRun::timed(1, Nanos::micros(50))];
         Self {
             id,
             lane,
             touched: false,
-            table: PieceTable::new(&terms.pieces),
+            table: PieceTable::new(if terms.pieces.is_empty() { &unlisted } else { &terms.pieces }),
             pieces: terms.pieces.iter().fold(0, |sum, run| run.count.saturating_add(sum)),
             longest_piece: terms.pieces.iter().map(|run| run.estimate).max().unwrap_or_default(),
             stretch: RecentMax::new(terms.window * 4),
@@ -193,7 +194,7 @@ impl Tenant {
     pub(super) fn next_in_line(&self) -> Option<&Job> {
         self.jobs
             .iter()
-            .find(|job| !job.over && !job.failed && (self.terms.open_ended || job.granted < self.pieces))
+            .find(|job| !job.over && !job.failed && (self.pieces == 0 || job.granted < self.pieces))
     }
 
     /// That job, if the tenant may run it now.
@@ -209,8 +210,16 @@ impl Tenant {
     pub(super) fn next_piece_at_most(&self, job: &Job) -> Nanos {
         let (id, pieces) = (GrantId(0), job.granted..job.granted.saturating_add(1));
         let (span, ground) = (Nanos::ZERO, Ground::Spare);
-        let piece =
-            self.table.sum(&Grant { id, tenant: self.id, job: job.id, pieces, span, size: job.size, ground });
+        let piece = self.table.sum(&Grant {
+            id,
+            tenant: self.id,
+            job: job.id,
+            pieces,
+            span,
+            sms: None,
+            size: job.size,
+            ground,
+        });
         (piece.estimate * self.worst_stretch + self.need) * Ratio::percent(110)
     }
 

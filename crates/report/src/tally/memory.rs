@@ -215,7 +215,7 @@ impl Ledger {
             Note::Renewed { .. }
             | Note::Completed { .. }
             | Note::Dropped { .. }
-            | Note::Standing { .. }
+            | Note::Unheld { .. }
             | Note::Departed => return,
         };
         let no_room = matches!(note, Note::Waiting { cause: WaitCause::NoRoom { .. } });

@@ -91,6 +91,7 @@ impl Rig {
         let (id, tenant) = (GrantId(self.grants), TenantId(tenant));
         self.grants += 1;
         self.submit(Command::Run(Grant {
+            sms: None,
             id,
             tenant,
             job: JobId(0),

@@ -55,8 +55,16 @@ impl Bench {
         config: &Config,
     ) -> Result<Nanos, GpuError> {
         let (id, tenant) = (GrantId(pieces.start), TenantId(member.index as u32));
-        let grant =
-            Grant { id, tenant, job: JobId(0), pieces, span, size: Ratio::ONE, ground: Ground::Spare };
+        let grant = Grant {
+            id,
+            tenant,
+            job: JobId(0),
+            pieces,
+            span,
+            sms: None,
+            size: Ratio::ONE,
+            ground: Ground::Spare,
+        };
         Ok(self.time(Command::Run(grant))? - span - config.handover)
     }
 

@@ -75,6 +75,7 @@ fn config(spec: &Spec, card: &Card) -> Config {
         policy: spec.policy,
         slice: spec.slice,
         handover: card.handover,
+        turn: Config::usual_turn(),
         vram: VramConfig {
             governed: spec.governed,
             budget: spec.vram_budget.map_or(card.free, |budget| budget.min(card.free)),

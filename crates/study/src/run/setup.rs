@@ -25,9 +25,7 @@ pub fn setup(spec: &Spec) -> Setup {
         };
         spec.policy == Policy::Sliced && (lane_mates > 1 || tenant.cut == Cut::Blocks)
     };
-    let mut processes = BTreeMap::new();
-    let tenant_setup = |tenant: &TenantSpec| {
-        let next_process = processes.len() as u32;
+    let tenant_setup = |(tenant, process): (&TenantSpec, u32)| {
         TenantSetup {
             name: tenant.name.clone(),
             work: if takes_turns(tenant) { waits::cut(spec, tenant) } else { (*tenant.work).clone() },
@@ -35,7 +33,7 @@ pub fn setup(spec: &Spec) -> Setup {
             // and its progress is seen kernel by kernel.
             cut: if takes_turns(tenant) { tenant.cut } else { Cut::Kernels },
             sms: tenant.sms,
-            process: *processes.entry(tenant.process.clone()).or_insert(next_process),
+            process,
             stream_priority: match spec.policy {
                 Policy::Sliced => u32::from(tenant.deadline.is_some()),
                 Policy::Priority => {
@@ -48,7 +46,17 @@ pub fn setup(spec: &Spec) -> Setup {
             load_time: tenant.vram.load_time,
         }
     };
-    Setup { tenants: spec.tenants.iter().map(tenant_setup).collect(), split: spec.split }
+    Setup { tenants: spec.tenants.iter().zip(processes(spec)).map(tenant_setup).collect(), split: spec.split }
+}
+
+/// Each tenant's process, numbered in the order of first mention.
+pub(super) fn processes(spec: &Spec) -> Vec<u32> {
+    let mut numbers = BTreeMap::new();
+    let number = |tenant: &TenantSpec| {
+        let next = numbers.len() as u32;
+        *numbers.entry(tenant.process.clone()).or_insert(next)
+    };
+    spec.tenants.iter().map(number).collect()
 }
 
 /// The whole card overlaps every partition, and the driver runs one process at a time.

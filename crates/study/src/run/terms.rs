@@ -3,10 +3,10 @@
 use cotenant_core::{Nanos, PieceRun, Policy, Ratio, Rhythm, Seat, Sms, Terms};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
-use super::setup::{is_one_lane, works_on_whole_card};
+use super::setup::{is_one_lane, processes, works_on_whole_card};
 
 pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, seats: Vec<Seat>) -> Vec<Terms> {
-    let one_lane = is_one_lane(spec);
+    let (one_lane, processes) = (is_one_lane(spec), processes(spec));
     let tenant_terms = |(index, (tenant, (rhythm, seat))): (usize, (&TenantSpec, (Rhythm, Seat)))| Terms {
         name: tenant.name.clone(),
         priority: tenant.priority,
@@ -18,10 +18,15 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, seats: Vec<Seat>) -> Vec<
         pieces: (seat.pieces.into_iter())
             .map(|run| PieceRun { estimate: run.estimate * tenant.estimate_factor, ..run })
             .collect(),
-        open_ended: false,
         joins: tenant.joins,
         leaves: tenant.leaves,
         lane: if one_lane || tenant.sms == Sms::Rest { 0 } else { index as u32 + 1 },
+        process: processes[index],
+        partition: match tenant.sms {
+            Sms::All => 0,
+            Sms::Rest => 1,
+            Sms::Count(_) => index as u32 + 2,
+        },
         sms: seat.sms,
         vram: tenant.vram.clone(),
     };

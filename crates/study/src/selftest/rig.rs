@@ -86,8 +86,16 @@ impl Session<'_> {
     pub fn grant(&mut self, tenant: u32, pieces: Range<u64>, size: Ratio) -> Result<GrantId, GpuError> {
         let (id, tenant) = (GrantId(self.grants), TenantId(tenant));
         self.grants += 1;
-        let grant =
-            Grant { id, tenant, job: JobId(0), pieces, span: Nanos::ZERO, size, ground: Ground::Unscheduled };
+        let grant = Grant {
+            id,
+            tenant,
+            job: JobId(0),
+            pieces,
+            span: Nanos::ZERO,
+            sms: None,
+            size,
+            ground: Ground::Unscheduled,
+        };
         self.gpu.submit(&Command::Run(grant)).map(|()| id)
     }
 

@@ -25,7 +25,7 @@ struct Bench {
 impl Bench {
     fn new(floor: Option<Ratio>, job: Nanos) -> Self {
         let piece = PieceRun { worth: Nanos::micros(45), ..PieceRun::timed(1, Nanos::micros(50)) };
-        let live = |name| Terms { open_ended: true, pieces: vec![piece], ..terms(name, Bytes::ZERO) };
+        let live = |name| Terms { pieces: Vec::new(), ..terms(name, Bytes::ZERO) };
         let rhythm = Rhythm::Periodic { period: PERIOD, jitter: Nanos::ZERO, first: None };
         let mut scheduler = scheduler(Policy::Sliced);
         join(&mut scheduler, 0, Terms { deadline: Some(PERIOD), rhythm, ..live("front") });
@@ -52,7 +52,7 @@ impl Bench {
                     let end = self.flights.back().map_or(self.now, |&(_, end)| end) + grant.span;
                     self.flights.push_back((grant, end));
                 }
-                Command::Note { tenant: FRONT, note: Note::Standing { until } } => self.standing = until,
+                Command::Note { tenant: FRONT, note: Note::Unheld { until } } => self.standing = until,
                 _ => {}
             }
         }
@@ -65,7 +65,12 @@ impl Bench {
             let spent = (self.now == end).then(|| self.flights.pop_front()).flatten().map(|(grant, _)| {
                 let worth = grant.span * self.efficiency;
                 self.progress.extend((grant.tenant == BACK).then_some((self.now, worth)));
-                Event::Spent { tenant: grant.tenant, grant: grant.id, worth }
+                Event::Finished {
+                    tenant: grant.tenant,
+                    grant: grant.id,
+                    worth: Some(worth),
+                    losses: Default::default(),
+                }
             });
             self.tell(spent.as_slice());
         }
@@ -101,7 +106,7 @@ fn a_long_launch_gets_a_grant_that_covers_it_and_only_in_a_gap_that_does() {
     let mut bench = Bench::new(None, Nanos::millis(10));
     bench.job_at(Nanos::millis(7));
     bench.run_until(Nanos::millis(20));
-    bench.tell(&[Event::Needs { tenant: BACK, span: Nanos::millis(18) }]);
+    bench.tell(&[Event::Needs { tenant: BACK, span: Nanos::millis(18), sms: None }]);
     assert!(bench.job_at(Nanos::millis(40)) < Nanos::millis(30));
     assert!(bench.flights[0].0.span >= Nanos::millis(18));
 }

@@ -18,7 +18,13 @@ fn scheduler(policy: Policy) -> Scheduler {
         max_tenants: 3,
         timeouts,
     };
-    Scheduler::new(Config { policy, slice: Config::SLICE, handover: Nanos::micros(10), vram })
+    Scheduler::new(Config {
+        policy,
+        slice: Config::SLICE,
+        handover: Nanos::micros(10),
+        turn: Config::usual_turn(),
+        vram,
+    })
 }
 
 fn terms(name: &str, bytes: Bytes) -> Terms {
@@ -31,7 +37,8 @@ fn terms(name: &str, bytes: Bytes) -> Terms {
         rhythm: Rhythm::Random { gap: Nanos::seconds(1) },
         queue: Queue::default(),
         pieces: vec![PieceRun::timed(10, Nanos::micros(100))],
-        open_ended: false,
+        process: 0,
+        partition: 0,
         joins: Nanos::ZERO,
         leaves: None,
         lane: 0,
@@ -123,7 +130,6 @@ fn no_sequence_of_events_panics_or_spins() {
                         rhythm: [Rhythm::Periodic { period, jitter, first }, bounded, Rhythm::Backlogged]
                             [pick / 7 % 3],
                         pieces: vec![pieces; pick / 5 % 3],
-                        open_ended: pick % 11 < 4,
                         ..terms(&tenant.0.to_string(), Bytes(amount()))
                     };
                     Event::Declared { tenant, terms: Box::new(terms) }
@@ -133,11 +139,14 @@ fn no_sequence_of_events_panics_or_spins() {
                 9..12 => Event::Arrived { tenant, at: Nanos(amount()), size: Ratio(amount()) },
                 12..17 if !grants.is_empty() => match grants.remove(pick % grants.len()) {
                     Grant { tenant, id, .. } if kind == 12 => Event::GrantFailed { tenant, grant: id },
-                    Grant { tenant, id, .. } if kind == 13 => {
-                        Event::Spent { tenant, grant: id, worth: Nanos(amount()) }
-                    }
+                    Grant { tenant, id, .. } if kind == 13 => Event::Finished {
+                        tenant,
+                        grant: id,
+                        worth: Some(Nanos(amount())),
+                        losses: Default::default(),
+                    },
                     Grant { tenant, id, .. } => {
-                        Event::Finished { tenant, grant: id, losses: Default::default() }
+                        Event::Finished { tenant, grant: id, worth: None, losses: Default::default() }
                     }
                 },
                 17 => Event::Left { tenant },
@@ -148,7 +157,7 @@ fn no_sequence_of_events_panics_or_spins() {
                     .clone(),
                 21 => Event::Observed { tenant, bytes: Bytes(amount()) },
                 22 => Event::JobEnded { tenant },
-                23 => Event::Needs { tenant, span: Nanos(amount()) },
+                23 => Event::Needs { tenant, span: Nanos(amount()), sms: None },
                 24 => {
                     let pieces = vec![PieceRun::timed(amount(), Nanos(amount())); pick % 3];
                     Event::Retimed { tenant, pieces, lead: Nanos(amount()) }

@@ -77,8 +77,7 @@ fn revise_terms(terms: Terms, timing: &Timing) -> Terms {
         window: timing.window(),
         rhythm,
         queue: Queue::default(),
-        pieces: vec![turns::pieces(1, Nanos::ZERO)],
-        open_ended: true,
+        pieces: Vec::new(),
         lane: 0,
         ..terms
     }

@@ -41,7 +41,7 @@ impl Gates {
     /// Takes on a tenant if it is gated, and returns what the scheduler is to know of it.
     pub fn declare(&mut self, id: TenantId, tenant: &Tenant, config: &Config) -> Terms {
         // A lease takes no turn with anybody.
-        let terms = Terms { lane: id.0 + 1, ..tenant.terms() };
+        let terms = Terms { lane: id.0 + 1, process: id.0, ..tenant.terms() };
         let Some(timing) = tenant.record.timing else { return terms };
         self.tenants.insert(id, Gated::new(id, terms, timing, config));
         self.tenants[&id].terms.clone()

@@ -145,7 +145,12 @@ impl Turns {
     fn spend(&mut self, now: Nanos, events: &mut Vec<Event>) {
         let Some(flight) = self.flights.pop_front() else { return };
         let worth = (now - self.since - self.lost) * CREDITED;
-        events.push(Event::Spent { tenant: self.tenant, grant: flight.id, worth });
+        events.push(Event::Finished {
+            tenant: self.tenant,
+            grant: flight.id,
+            worth: Some(worth),
+            losses: Default::default(),
+        });
         (self.since, self.lost) = (now.max(self.since), Nanos::ZERO);
     }
 
@@ -174,7 +179,7 @@ impl Turns {
         let excess = if reading.is_starved { PIECE } else { PIECE.max(self.need / 4) };
         if need > self.need + PIECE || need + excess < self.need {
             self.need = need;
-            events.push(Event::Needs { tenant: self.tenant, span: need });
+            events.push(Event::Needs { tenant: self.tenant, span: need, sms: None });
         }
         match self.flights.front() {
             Some(flight) if flight.end <= now => now + DRAIN_POLL + (now - flight.end) / 8,
@@ -201,8 +206,10 @@ mod tests {
         turns.begin_job(us(0), us(0), &mut Vec::new());
         for id in [0, 1].map(GrantId) {
             let (job, size) = (JobId(0), Ratio::ONE);
-            turns
-                .grant(&Grant { id, tenant: TENANT, job, pieces: 0..1, span: us(1000), size, ground }, us(0));
+            turns.grant(
+                &Grant { id, tenant: TENANT, job, pieces: 0..1, span: us(1000), sms: None, size, ground },
+                us(0),
+            );
         }
         turns
     }
@@ -214,7 +221,12 @@ mod tests {
     }
 
     fn spent(grant: u64, micros: u64) -> Event {
-        Event::Spent { tenant: TENANT, grant: GrantId(grant), worth: us(micros) * CREDITED }
+        Event::Finished {
+            tenant: TENANT,
+            grant: GrantId(grant),
+            worth: Some(us(micros) * CREDITED),
+            losses: Default::default(),
+        }
     }
 
     #[test]
@@ -231,7 +243,7 @@ mod tests {
     #[test]
     fn a_long_launch_asks_for_what_is_missing_or_else_for_all_of_it() {
         let waiting = Reading { backlog: us(900), ready: us(900), need: us(5000), ..Reading::default() };
-        let needs = |micros| Event::Needs { tenant: TENANT, span: us(micros) };
+        let needs = |micros| Event::Needs { tenant: TENANT, span: us(micros), sms: None };
         let mut turns = granted(Ground::Spare);
         assert_eq!(advance(&mut turns, waiting, 400), [needs(3700)]);
         let starved = Reading { backlog: Nanos::ZERO, is_starved: true, ..waiting };

@@ -15,7 +15,7 @@ pub(super) fn start(tenant: &mut Tenant, lane: &mut Lane, grant: &Grant, now: Na
     let resident = !tenant.crashed && (tenant.memory == Memory::Resident || tenant.is_draining());
     require!(charges, Bookkeeping, tenant, resident, "was granted the card while {:?}", tenant.memory);
     let next = tenant.next_in_line().map(|it| (it.id, it.granted, it.size));
-    let within = !pieces.is_empty() && (tenant.terms.open_ended || pieces.end <= tenant.pieces);
+    let within = !pieces.is_empty() && (tenant.pieces == 0 || pieces.end <= tenant.pieces);
     let in_order = within && next == Some((job, pieces.start, grant.size));
     require!(
         charges,
@@ -80,7 +80,7 @@ impl Books {
                 tenant.watch.forfeit(now + REST * 2);
             }
             job.finished = job.finished.saturating_add(if finished { flight.pieces } else { 0 });
-            job.over |= job.finished >= tenant.pieces && !tenant.terms.open_ended;
+            job.over |= job.finished >= tenant.pieces && tenant.pieces > 0;
         }
         if tenant.rests_until.is_some() {
             self.resting.push(id);
