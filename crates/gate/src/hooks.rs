@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::driver::{self, Code, Handle, LaunchConfig, NOT_FOUND, SUCCESS, Shape};
 use crate::gate::{Gate, Launch, Work};
 use crate::lookup::{self, Entry, Slots};
+use crate::markers::{self, IpcHandle};
 
 const PER_THREAD_FLAG: u64 = 2;
 
@@ -109,7 +110,7 @@ fn on_success(code: Code, then: impl FnOnce()) -> Code {
     code
 }
 
-pub static FAMILIES: [&Family; 13] = [
+pub static FAMILIES: [&Family; 16] = [
     &kernel::FAMILY,
     &extended::FAMILY,
     &cooperative::FAMILY,
@@ -123,6 +124,9 @@ pub static FAMILIES: [&Family; 13] = [
     &wait_for_one::FAMILY,
     &read_back::FAMILY,
     &end_context::FAMILY,
+    &managed::FAMILY,
+    &share::FAMILY,
+    &open_shared::FAMILY,
 ];
 
 family!(
@@ -264,6 +268,48 @@ family!(
     ],
     (object: Handle),
     |_, call| Gate::get().end_context(call)
+);
+
+family!(
+    managed,
+    ["cuMemAllocManaged"],
+    [cuMemAllocManaged],
+    (address: usize, bytes: usize, flags: u32),
+    |_, call| markers::MANAGED.set_before(call)
+);
+
+family!(
+    share,
+    [
+        "cuIpcGetMemHandle",
+        "cuIpcGetEventHandle",
+        "cuMemExportToShareableHandle",
+        "cuMemImportFromShareableHandle",
+        "cuMemPoolExportToShareableHandle",
+        "cuMemPoolImportFromShareableHandle",
+        "cuMulticastCreate",
+        "cuImportExternalMemory"
+    ],
+    [
+        cuIpcGetMemHandle,
+        cuIpcGetEventHandle,
+        cuMemExportToShareableHandle,
+        cuMemImportFromShareableHandle,
+        cuMemPoolExportToShareableHandle,
+        cuMemPoolImportFromShareableHandle,
+        cuMulticastCreate,
+        cuImportExternalMemory
+    ],
+    (a: usize, b: usize, c: usize, d: usize),
+    |_, call| markers::IPC.set_before(call)
+);
+
+family!(
+    open_shared,
+    ["cuIpcOpenMemHandle", "cuIpcOpenEventHandle"],
+    [cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2, cuIpcOpenEventHandle],
+    (opened: usize, handle: IpcHandle, flags: u32),
+    |_, call| markers::IPC.set_before(call)
 );
 
 /// A job begins. This name and the next are the interface for programs that cooperate, and can never change.

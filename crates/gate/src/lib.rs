@@ -18,6 +18,7 @@ mod hooks;
 mod jobs;
 mod link;
 mod lookup;
+mod markers;
 mod os;
 mod page;
 mod recorder;
@@ -26,6 +27,7 @@ mod state;
 mod turn;
 mod watcher;
 
+pub use markers::{IPC_MARKER, MANAGED_MARKER};
 pub use os::now;
 pub use page::{LAYOUT, NEVER, Orders, Page, Reports, Span};
 

@@ -6,11 +6,12 @@ use std::io::{ErrorKind, Read, Write};
 use cotenant_core::{Bytes, Nanos};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Doing;
-use crate::system::census::Tree;
+use crate::ask::Eviction;
+use crate::error::{Doing, Error};
 use crate::system::process::{self, Process};
-use crate::system::socket::{Lock, Place, open_own};
-use crate::{Error, Eviction, Timing};
+use crate::system::process_tree::Tree;
+use crate::system::socket::{Lock, SocketPath, open_own};
+use crate::timing::Timing;
 
 const VERSION: u32 = 1;
 
@@ -30,6 +31,9 @@ pub struct Books {
 pub struct Record {
     pub name: String,
     pub tree: Tree,
+    /// The first process of the tenant under `exec` inside which it was started.
+    #[serde(default)]
+    pub parent: Option<Process>,
     pub supervised: bool,
     pub priority: i32,
     pub eviction: Eviction,
@@ -76,13 +80,13 @@ impl Record {
 }
 
 impl Books {
-    pub fn new(gpu: Option<u32>, budget: Bytes) -> Self {
-        Self { version: VERSION, world: process::world(), gpu, budget, tenants: Vec::new() }
+    pub fn new(gpu: Option<u32>, budget: Bytes, tenants: Vec<Record>) -> Self {
+        Self { version: VERSION, world: process::world(), gpu, budget, tenants }
     }
 
     /// Nothing if there are none, or they are from before a reboot.
-    pub fn read(place: &Place) -> Result<Option<Self>, Error> {
-        let path = place.beside(".books");
+    pub fn read(socket: &SocketPath) -> Result<Option<Self>, Error> {
+        let path = socket.beside(".books");
         let mut text = Vec::new();
         match open_own(&path, OpenOptions::new().read(true)) {
             Err(Error::System { source, .. }) if source.kind() == ErrorKind::NotFound => return Ok(None),
@@ -103,8 +107,8 @@ impl Books {
     }
 
     /// Replaces the stored books in one step.
-    pub fn write(&self, place: &Place, _: &Lock) -> Result<(), Error> {
-        let (path, draft) = (place.beside(".books"), place.beside(".books.new"));
+    pub fn write(&self, socket: &SocketPath, _: &Lock) -> Result<(), Error> {
+        let (path, draft) = (socket.beside(".books"), socket.beside(".books.new"));
         let text = serde_json::to_vec(self).expect("the books have only string keys");
         let mut file = open_own(&draft, OpenOptions::new().write(true).create(true))?;
         let written =
@@ -119,11 +123,11 @@ mod tests {
 
     use super::*;
 
-    fn stored(books: &Books) -> (tempfile::TempDir, Place) {
+    fn stored(books: &Books) -> (tempfile::TempDir, SocketPath) {
         let folder = tempfile::tempdir().unwrap();
-        let place = Place::new(Some(&folder.path().join("s"))).unwrap();
-        books.write(&place, &place.try_lock().unwrap().unwrap()).unwrap();
-        (folder, place)
+        let socket = SocketPath::new(Some(&folder.path().join("s"))).unwrap();
+        books.write(&socket, &socket.try_lock().unwrap().unwrap()).unwrap();
+        (folder, socket)
     }
 
     #[test]
@@ -137,15 +141,15 @@ mod tests {
 
     #[test]
     fn books_from_before_a_reboot_are_void() {
-        let books = Books::new(None, Bytes(1));
+        let books = Books::new(None, Bytes(1), Vec::new());
         assert_eq!(Books::read(&stored(&books).1).unwrap(), Some(books.clone()));
         assert_eq!(Books::read(&stored(&Books { world: "another".into(), ..books }).1).unwrap(), None);
     }
 
     #[test]
     fn books_that_others_could_have_written_are_refused() {
-        let (_folder, place) = stored(&Books::new(None, Bytes(1)));
-        fs::set_permissions(place.beside(".books"), fs::Permissions::from_mode(0o666)).unwrap();
-        assert!(Books::read(&place).unwrap_err().to_string().contains("another user can write"));
+        let (_folder, socket) = stored(&Books::new(None, Bytes(1), Vec::new()));
+        fs::set_permissions(socket.beside(".books"), fs::Permissions::from_mode(0o666)).unwrap();
+        assert!(Books::read(&socket).unwrap_err().to_string().contains("another user can write"));
     }
 }

@@ -1,26 +1,31 @@
 //! The daemon that governs real processes, and its clients.
 //!
 //! The daemon is one more [`Gpu`](cotenant_core::Gpu): every admission and eviction is the governor's.
+//! `registry` holds the rules about tenants, leases and the books, and does no I/O. `daemon` is its host: sockets,
+//! threads and signals, over `driver` and `system`.
 #![allow(clippy::disallowed_methods, reason = "real processes run on the real clock")]
 
+mod ask;
 mod books;
 mod client;
 mod daemon;
 mod driver;
 mod error;
 mod exec;
+mod registry;
 mod status;
 mod system;
 mod timing;
 mod wire;
 
+pub use ask::{Ask, Eviction};
 pub use client::{Claim, Job, Lease, Tenant, job, status};
-pub use daemon::{Daemon, Preset, Settings};
+pub use daemon::{Daemon, Settings};
 pub use error::Error;
 pub use exec::{Exec, exec};
+pub use registry::Preset;
 pub use status::{Figures, GateStatus, LatencyStatus, Status, TenantStatus};
 pub use timing::Timing;
-pub use wire::{Ask, Eviction};
 
 /// A systemd user unit that runs the daemon, with `@COMMAND@` where its command line goes.
 pub const SYSTEMD_UNIT: &str = include_str!("../cotenant.service");

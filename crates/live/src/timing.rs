@@ -3,7 +3,7 @@
 use cotenant_core::{Nanos, Ratio};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::error::Error;
 
 const SHORTEST: Nanos = Nanos::micros(100);
 const LONGEST: Nanos = Nanos::seconds(86_400);

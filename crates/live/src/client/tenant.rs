@@ -8,11 +8,16 @@ use std::{env, fmt, thread};
 
 use cotenant_core::Bytes;
 
-use super::{Patience, Seat, Standing, TENANT_VARIABLE, wait_for_any};
-use crate::error::Doing;
-use crate::system::socket::Place;
-use crate::wire::{Ask, Join, Reply, Request, VERSION};
-use crate::{Error, Eviction};
+use super::connection::{PROMPT, wait_for_any};
+use super::self_resume::Residency;
+use super::session::{AdmissionWait, Session};
+use crate::ask::{Ask, Eviction};
+use crate::error::{Doing, Error};
+use crate::system::socket::SocketPath;
+use crate::wire::{Join, Reply, Request, VERSION};
+
+/// Names the tenant in the processes that `exec` starts.
+pub const TENANT_VARIABLE: &str = "COTENANT_TENANT";
 
 type Unload = Box<dyn FnMut() -> bool + Send>;
 
@@ -76,20 +81,22 @@ impl Claim {
         self.ask.check()?;
         let name = self.ask.name.clone();
         let join = Join { version: VERSION, ask: self.ask, ..Join::default() };
-        let seat = Seat::take(Place::new(self.socket.as_deref())?, name, Request::Join(Box::new(join)))?;
-        let mut tenant = Tenant { seat, joined: true, unloader: None };
-        let mut patience = Patience::new(self.patience);
-        while !tenant.seat.seated {
-            patience.check(&tenant.seat)?;
-            if !tenant.seat.reconnect() {
-                tenant.seat.wait_with(&[], None);
+        let mut session =
+            Session::new(SocketPath::new(self.socket.as_deref())?, name, Request::Join(Box::new(join)));
+        session.connect()?;
+        let mut tenant = Tenant { session, joined: true, unloader: None };
+        let mut patience = AdmissionWait::new(self.patience);
+        while !tenant.session.admitted {
+            patience.check(&tenant.session)?;
+            if !tenant.session.reconnect() {
+                tenant.session.wait_with(&[], None);
             } else if let Some(Reply::Waiting { soon, reason }) =
-                tenant.seat.receive(patience.deadline(&tenant.seat))?
+                tenant.session.receive(patience.deadline(&tenant.session))?
             {
                 patience.hear(soon, reason);
             }
         }
-        tenant.unloader = self.unload.map(|unload| start_unloader(&tenant.seat, unload)).transpose()?;
+        tenant.unloader = self.unload.map(|unload| start_unloader(&tenant.session, unload)).transpose()?;
         Ok(tenant)
     }
 }
@@ -103,7 +110,7 @@ impl fmt::Debug for Claim {
 /// A handle on a tenant. Dropping the one that [`Claim::join`] gave returns the reservation.
 #[derive(Debug)]
 pub struct Tenant {
-    seat: Seat,
+    session: Session,
     joined: bool,
     /// Closing it ends the thread that unloads.
     unloader: Option<UnixStream>,
@@ -113,14 +120,14 @@ impl Tenant {
     /// The tenant that `cotenant exec` started this process in, if it did.
     pub fn current() -> Result<Option<Self>, Error> {
         let Ok(name) = env::var(TENANT_VARIABLE) else { return Ok(None) };
-        let seat = attach(Place::new(None)?, &name, false)?;
-        Ok(Some(Self { seat, joined: false, unloader: None }))
+        let session = attach(SocketPath::new(None)?, &name, false)?;
+        Ok(Some(Self { session, joined: false, unloader: None }))
     }
 
     /// Another handle on this tenant, so that another thread can hold a lease at the same time.
     pub fn try_clone(&self) -> Result<Self, Error> {
-        let seat = attach(self.seat.place().clone(), self.seat.name(), false)?;
-        Ok(Self { seat, joined: false, unloader: None })
+        let session = attach(self.session.socket().clone(), self.session.name(), false)?;
+        Ok(Self { session, joined: false, unloader: None })
     }
 
     /// Waits until the tenant has its memory, and keeps it from being evicted until the lease is dropped or
@@ -137,21 +144,21 @@ impl Tenant {
     fn lease_by(&mut self, deadline: Option<Instant>) -> Result<Lease<'_>, Error> {
         let mut asked = false;
         loop {
-            if !self.seat.reconnect() {
-                if self.seat.stand_alone() != Standing::Evicted {
-                    return Ok(Lease { seat: None });
+            if !self.session.reconnect() {
+                if self.session.without_daemon() != Residency::Evicted {
+                    return Ok(Lease { session: None });
                 }
-                self.seat.wait_with(&[], deadline);
+                self.session.wait_with(&[], deadline);
             }
-            asked = self.seat.seated && (asked || self.seat.send(&Request::Lease));
-            if self.seat.receive(deadline)? == Some(Reply::Granted) {
-                return Ok(Lease { seat: Some(&mut self.seat) });
+            asked = self.session.admitted && (asked || self.session.send(&Request::Lease));
+            if self.session.receive(deadline)? == Some(Reply::Granted) {
+                return Ok(Lease { session: Some(&mut self.session) });
             }
-            asked &= self.seat.seated;
+            asked &= self.session.admitted;
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 // A grant could still come on this connection, and be taken for the next lease's.
-                self.seat.hang_up();
-                return Err(Error::NoRoom(format!("{} got no lease in time", self.seat.name())));
+                self.session.hang_up();
+                return Err(Error::NoRoom(format!("{} got no lease in time", self.session.name())));
             }
         }
     }
@@ -160,7 +167,7 @@ impl Tenant {
 impl Drop for Tenant {
     fn drop(&mut self) {
         if self.joined {
-            self.seat.leave(|_| {});
+            self.session.leave(|_| {});
         }
     }
 }
@@ -170,40 +177,40 @@ impl Drop for Tenant {
 #[must_use = "a lease ends when it is dropped"]
 pub struct Lease<'a> {
     /// Nothing if there was no daemon to ask.
-    seat: Option<&'a mut Seat>,
+    session: Option<&'a mut Session>,
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        if let Some(seat) = &mut self.seat {
-            seat.send(&Request::Done);
+        if let Some(session) = &mut self.session {
+            session.send(&Request::Done);
         }
     }
 }
 
-fn attach(place: Place, name: &str, unloads: bool) -> Result<Seat, Error> {
-    let mut seat = Seat::unconnected(
-        place,
+fn attach(socket: SocketPath, name: &str, unloads: bool) -> Result<Session, Error> {
+    let mut session = Session::new(
+        socket,
         name.to_owned(),
         Request::Attach { version: VERSION, name: name.to_owned(), unloads },
     );
-    if seat.reconnect() {
-        seat.receive(Some(Instant::now() + super::link::PROMPT))?;
+    if session.reconnect() {
+        session.receive(Some(Instant::now() + PROMPT))?;
     }
-    Ok(seat)
+    Ok(session)
 }
 
 /// Unloads have a connection and a thread of their own, since they come while the program is not asking.
-fn start_unloader(seat: &Seat, mut unload: Unload) -> Result<UnixStream, Error> {
-    let mut seat = attach(seat.place().clone(), seat.name(), true)?;
+fn start_unloader(session: &Session, mut unload: Unload) -> Result<UnixStream, Error> {
+    let mut session = attach(session.socket().clone(), session.name(), true)?;
     let (handle, closed) = UnixStream::pair().doing("make a socket pair")?;
     let serve = move || {
         while !wait_for_any(&[closed.as_fd()], Some(Instant::now())) {
-            seat.reconnect();
-            match seat.receive(Some(Instant::now())) {
-                Ok(Some(Reply::Unload)) => _ = seat.send(&Request::Unloaded { ok: unload() }),
+            session.reconnect();
+            match session.receive(Some(Instant::now())) {
+                Ok(Some(Reply::Unload)) => _ = session.send(&Request::Unloaded { ok: unload() }),
                 Ok(Some(_)) => {}
-                _ => seat.wait_with(&[closed.as_fd()], None),
+                _ => session.wait_with(&[closed.as_fd()], None),
             }
         }
     };

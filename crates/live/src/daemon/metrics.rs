@@ -1,136 +1,96 @@
 //! Prometheus metrics over HTTP. The server is one more client of `status`, so a scraper cannot hold up the daemon.
 
-use std::fmt::Write as _;
-use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
-use super::errands::spawn;
-use crate::error::Doing;
-use crate::system::socket::Place;
-use crate::{Error, Figures, GateStatus, Status, TenantStatus, client};
+use oxhttp::Server;
+use oxhttp::model::header::{CONNECTION, CONTENT_TYPE};
+use oxhttp::model::{Body, Method, Request, Response, StatusCode};
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
 
-const THREADS: usize = 4;
-const PATIENCE: Duration = Duration::from_secs(2);
-const MAX_HEAD: usize = 8192;
+use crate::client;
+use crate::status::{Figures, GateStatus, Status, TenantStatus};
+use crate::system::socket::SocketPath;
 
-pub fn bind(address: SocketAddr) -> Result<TcpListener, Error> {
-    TcpListener::bind(address)
-        .map_err(|error| Error::Invalid(format!("cannot serve metrics on {address}: {error}")))
+const CONNECTIONS: usize = 16;
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+type Labels = Vec<(&'static str, String)>;
+
+/// Returns the address, with the port that was chosen if it had none.
+pub fn serve(address: SocketAddr, socket: SocketPath) -> io::Result<SocketAddr> {
+    // The server does not tell which port it has.
+    let address = TcpListener::bind(address)?.local_addr()?;
+    let server = Server::new(move |request| answer(request, &socket)).bind(address);
+    server.with_global_timeout(TIMEOUT).with_max_concurrent_connections(CONNECTIONS).spawn().map(|_| address)
 }
 
-pub fn serve(listener: TcpListener, place: Place) -> Result<SocketAddr, Error> {
-    let address = listener.local_addr().doing("find the metrics address")?;
-    let shared = Arc::new((listener, place));
-    for _ in 0..THREADS {
-        let shared = shared.clone();
-        spawn("metrics", move || {
-            loop {
-                match shared.0.accept() {
-                    // A scraper that goes away is its own concern.
-                    Ok((stream, _)) => drop(answer(stream, &shared.1)),
-                    Err(_) => std::thread::sleep(Duration::from_millis(100)),
-                }
-            }
-        })?;
-    }
-    Ok(address)
-}
-
-fn answer(mut stream: TcpStream, place: &Place) -> io::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
-    let (mut head, mut length) = ([0; MAX_HEAD], 0);
-    while !head[..length].windows(3).any(|end| end == b"\n\r\n" || end.ends_with(b"\n\n")) {
-        // A time-out of zero is an error, which ends a request that has taken too long.
-        stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
-        match stream.read(&mut head[length..])? {
-            0 => return Ok(()),
-            count => length += count,
-        }
-    }
-    let (code, body) = if head.starts_with(b"GET /metrics ") || head.starts_with(b"GET /metrics?") {
-        match client::status_at(place) {
-            Ok(status) => ("200 OK", render(&status)),
-            Err(_) => ("503 Service Unavailable", "the daemon does not answer\n".into()),
-        }
-    } else {
-        ("404 Not Found", "only GET /metrics is served\n".into())
+fn answer(request: &Request<Body>, socket: &SocketPath) -> Response<Body> {
+    let is_scrape = request.method() == Method::GET && request.uri().path() == "/metrics";
+    let (code, text) = match is_scrape.then(|| client::status(Some(socket.path()))) {
+        Some(Ok(status)) => (StatusCode::OK, render(&status)),
+        Some(Err(_)) => (StatusCode::SERVICE_UNAVAILABLE, "the daemon does not answer\n".into()),
+        None => (StatusCode::NOT_FOUND, "only GET /metrics is served\n".into()),
     };
-    stream.set_write_timeout(Some(PATIENCE))?;
-    let kind = "Content-Type: text/plain; version=0.0.4; charset=utf-8";
-    stream.write_all(
-        format!(
-            "HTTP/1.1 {code}\r\n{kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
-            body.len()
-        )
-        .as_bytes(),
-    )
+    let head = Response::builder().status(code).header(CONTENT_TYPE, prometheus_text::CONTENT_TYPE);
+    head.header(CONNECTION, "close").body(text.into()).expect("the headers are valid")
 }
 
 fn render(status: &Status) -> String {
-    let mut text = String::new();
-    let mut family = |name: &str, help: &str, samples: Vec<(String, u64)>| {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(text, "# HELP cotenant_{name} {help}\n# TYPE cotenant_{name} {kind}");
-        for (labels, value) in samples {
-            let _ = writeln!(text, "cotenant_{name}{labels} {value}");
+    let mut registry = Registry::with_prefix("cotenant");
+    let mut family = |name: &str, help: &str, samples: Vec<(Labels, u64)>| {
+        if let Some(name) = name.strip_suffix("_total") {
+            let family = Family::<Labels, Counter>::default();
+            samples.iter().for_each(|(labels, value)| _ = family.get_or_create(labels).inc_by(*value));
+            registry.register(name, help, family);
+        } else {
+            let family = Family::<Labels, Gauge<u64, AtomicU64>>::default();
+            samples.iter().for_each(|(labels, value)| _ = family.get_or_create(labels).set(*value));
+            registry.register(name, help, family);
         }
     };
-    let bytes = |mib: u64| mib.saturating_mul(1 << 20);
-    let one = |value| vec![(String::new(), value)];
+    let bytes = |mib: u64| mib.saturating_mul(1 << 20).min(i64::MAX as u64);
+    let one = |value| vec![(Labels::new(), value)];
     let each = |value: &dyn Fn(&TenantStatus) -> Option<u64>| {
-        let sample =
-            |tenant: &TenantStatus| Some((format!("{{tenant={}}}", quoted(&tenant.name)), value(tenant)?));
-        status.tenants.iter().filter_map(sample).collect()
+        status.tenants.iter().filter_map(|it| Some((vec![("tenant", it.name.clone())], value(it)?))).collect()
     };
-    let state = |tenant: &TenantStatus| {
-        (format!("{{tenant={},state={}}}", quoted(&tenant.name), quoted(&tenant.state)), 1)
-    };
-    family("budget_bytes", "What charges may add up to.", one(bytes(status.budget_mib)));
-    family("used_bytes", "What tenants are charged.", one(bytes(status.used_mib)));
-    family("free_bytes", "What a new tenant could have without an eviction.", one(bytes(status.free_mib)));
-    family("outsiders_bytes", "What programs that are not tenants hold.", one(bytes(status.outsiders_mib)));
+    let state = |it: &TenantStatus| (vec![("tenant", it.name.clone()), ("state", it.state.clone())], 1);
+    family("budget_bytes", "What charges may add up to", one(bytes(status.budget_mib)));
+    family("used_bytes", "What tenants are charged", one(bytes(status.used_mib)));
+    family("free_bytes", "What a new tenant could have without an eviction", one(bytes(status.free_mib)));
+    family("outsiders_bytes", "What programs that are not tenants hold", one(bytes(status.outsiders_mib)));
     family(
         "per_process_figures",
-        "Whether the driver tells what each process holds.",
+        "Whether the driver tells what each process holds",
         one((status.figures == Figures::PerProcess).into()),
     );
-    family("evictions_total", "Evictions.", one(status.evictions));
-    family("refusals_total", "Tenants turned away.", one(status.refusals));
-    family("tenant_state", "Where a tenant stands.", status.tenants.iter().map(state).collect());
-    family(
-        "tenant_requested_bytes",
-        "What a tenant asks for.",
-        each(&|tenant| Some(bytes(tenant.requested_mib))),
-    );
+    family("evictions_total", "Evictions", one(status.evictions));
+    family("refusals_total", "Tenants turned away", one(status.refusals));
+    family("tenant_state", "Where a tenant stands", status.tenants.iter().map(state).collect());
+    family("tenant_requested_bytes", "What a tenant asks for", each(&|it| Some(bytes(it.requested_mib))));
     family(
         "tenant_reserved_bytes",
-        "What is set aside for a tenant.",
-        each(&|tenant| Some(bytes(tenant.reserved_mib))),
+        "What is set aside for a tenant",
+        each(&|it| Some(bytes(it.reserved_mib))),
     );
-    family(
-        "tenant_observed_bytes",
-        "What a tenant was seen to hold.",
-        each(&|tenant| tenant.observed_mib.map(bytes)),
-    );
-    family("tenant_leases", "Leases that a tenant holds.", each(&|tenant| Some(tenant.leases as u64)));
-    family("tenant_evictions_total", "Evictions of a tenant.", each(&|tenant| Some(tenant.evictions)));
-    let gates = |value: fn(&GateStatus) -> Option<u64>| each(&|tenant| value(tenant.gate.as_ref()?));
-    family("tenant_launches_total", "Launches through a tenant's gates.", gates(|gate| Some(gate.launches)));
-    family("tenant_held_launches_total", "Those that had to wait.", gates(|gate| Some(gate.held)));
-    family("tenant_jobs_total", "A foreground tenant's jobs.", gates(|gate| gate.jobs));
-    family("tenant_deadline_misses_total", "Those that were late.", gates(|gate| gate.deadline_misses));
-    family(
-        "tenant_alerts",
-        "Causes that break a promise of time.",
-        each(&|tenant| Some(tenant.alerts.len() as u64)),
-    );
+    family("tenant_observed_bytes", "What a tenant was seen to hold", each(&|it| it.observed_mib.map(bytes)));
+    family("tenant_leases", "Leases that a tenant holds", each(&|it| Some(it.leases as u64)));
+    family("tenant_evictions_total", "Evictions of a tenant", each(&|it| Some(it.evictions)));
+    let gates = |value: fn(&GateStatus) -> Option<u64>| each(&|it| value(it.gate.as_ref()?));
+    family("tenant_launches_total", "Launches through a tenant's gates", gates(|gate| Some(gate.launches)));
+    family("tenant_held_launches_total", "Launches that had to wait", gates(|gate| Some(gate.held)));
+    family("tenant_jobs_total", "A foreground tenant's jobs", gates(|gate| gate.jobs));
+    family("tenant_deadline_misses_total", "Jobs that were late", gates(|gate| gate.deadline_misses));
+    family("tenant_alerts", "Causes that break a promise of time", each(&|it| Some(it.alerts.len() as u64)));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
     text
-}
-
-fn quoted(label: &str) -> String {
-    format!("\"{}\"", label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
 #[cfg(test)]
@@ -142,6 +102,10 @@ mod tests {
         let tenant = TenantStatus { name: "a\"} 1\\".into(), reserved_mib: 2, ..TenantStatus::default() };
         let text = render(&Status { tenants: vec![tenant], ..Status::default() });
         assert!(text.contains(r#"cotenant_tenant_reserved_bytes{tenant="a\"} 1\\"} 2097152"#), "{text}");
+        assert!(
+            text.contains("# TYPE cotenant_evictions_total counter\ncotenant_evictions_total 0\n"),
+            "{text}"
+        );
         assert!(!text.contains("observed_bytes{"), "an unknown figure has no sample");
     }
 }

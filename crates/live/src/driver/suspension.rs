@@ -1,108 +1,105 @@
 //! Suspending and resuming a whole tenant. Either can be repeated from wherever an earlier try stopped.
 
-use std::fmt;
 use std::time::Duration;
 
-use cotenant_core::Bytes;
+use cotenant_core::{Bytes, Nanos};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use super::checkpoint::{CallError, Checkpoints, State};
-use super::nvml::Nvml;
+use super::checkpoint::{Call, Checkpoints, State};
+use super::nvml::Card;
+use super::obstacles;
 use crate::books::Record;
+use crate::registry::{SuspendError, Task};
 use crate::system::host_memory;
 use crate::system::process::Process;
 
 /// For work already on the card to end.
-const LOCK_PATIENCE: Duration = Duration::from_secs(20);
+const LOCK_LIMIT: Duration = Duration::from_secs(20);
+/// A checkpoint or a restore gets the time limit once for each so much that it moves.
+const PER_LIMIT: Bytes = Bytes::mib(16 << 10);
 /// What the host keeps free beyond the memory that it takes in.
 const HOST_MARGIN: Bytes = Bytes::mib(256);
 
 #[derive(Clone)]
 pub struct Suspender {
-    pub checkpoints: Checkpoints,
-    pub nvml: Nvml,
-}
-
-/// Why a tenant was not suspended or resumed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Setback {
-    /// It will not work for as long as this process lives.
-    Unsupported(Process, String),
-    /// The card has less free than the tenant needs.
-    NoRoom { free: Bytes, needed: Bytes },
-    /// The driver could not lock a process, as when its work on the card does not end.
-    Busy(String),
-    /// It may work later.
-    Failed(String),
-}
-
-impl From<CallError> for Setback {
-    fn from(error: CallError) -> Self {
-        if error.is_unsupported() {
-            Self::Unsupported(error.process, error.to_string())
-        } else {
-            Self::Failed(error.to_string())
-        }
-    }
-}
-
-impl fmt::Display for Setback {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unsupported(_, reason) | Self::Busy(reason) | Self::Failed(reason) => f.write_str(reason),
-            Self::NoRoom { free, needed } => write!(f, "it needs {needed}, and the card has {free} free"),
-        }
-    }
+    checkpoints: Checkpoints,
+    card: Card,
+    /// For each call to the driver.
+    limit: Duration,
 }
 
 impl Suspender {
+    pub fn open(card: Card, limit: Nanos) -> Result<Self, String> {
+        Ok(Self { checkpoints: Checkpoints::open()?, card, limit: Duration::from_nanos(limit.0) })
+    }
+
     /// Moves the memory of the tenant's processes to the host, and stops those that have not started CUDA, which
-    /// could otherwise take memory that is no longer theirs. `listed` are known to hold some; `inbound` is what
-    /// the suspensions under way will take of the host's, this one included.
-    pub fn suspend(&self, record: &Record, listed: &[Process], inbound: Bytes) -> Result<(), Setback> {
-        let mut held = Vec::new();
+    /// could otherwise take memory that is no longer theirs.
+    pub fn suspend(&self, task: &Task) -> Result<(), SuspendError> {
+        let record = &task.record;
         // The daemon may have been started by a tenant.
-        for process in record.workers().filter(|process| process.pid != Pid::this().as_raw()) {
-            match self.secure(process, record)? {
+        let is_own = |it: &Process| it.pid != Pid::this().as_raw() && it.answers_to(record.tree.user);
+        let processes: Vec<_> = record.workers().filter(is_own).collect();
+        self.check(&processes, task).map_err(|error| match error {
+            SuspendError::Unsupported(..) => error,
+            error => SuspendError::NotStarted(error.to_string()),
+        })?;
+        let mut held = Vec::new();
+        for process in record.workers() {
+            match if processes.contains(&process) { self.secure(process, record)? } else { None } {
+                Some(State::Checkpointed) => {}
                 Some(state) => held.push((process, state)),
                 // One that is ending has unloaded the driver.
-                None if listed.contains(&process)
+                None if task.on_card.contains(&process)
                     && process.has_driver() != Some(false)
                     && process.is_alive() =>
                 {
                     let why = format!("the driver cannot checkpoint process {}", process.pid);
-                    return Err(Setback::Unsupported(process, why));
+                    return Err(SuspendError::Unsupported(process, why));
                 }
                 None => {}
             }
         }
-        held.retain(|&(_, state)| state != State::Checkpointed);
-        held.iter().try_for_each(|&(process, _)| check_host(process, inbound))?;
         // All are locked before any is moved, since they may be waiting for each other's work.
         for &(process, _) in held.iter().filter(|&&(_, state)| state == State::Running) {
-            self.checkpoints.lock(process, LOCK_PATIENCE).map_err(|error| match error.into() {
-                Setback::Failed(why) => {
-                    Setback::Busy(format!("{why}; its work on the card may not have ended"))
-                }
-                setback => setback,
-            })?;
+            self.checkpoints.call(Call::Lock, process, LOCK_LIMIT.min(self.limit))?;
         }
-        held.iter().try_for_each(|&(process, _)| Ok(self.checkpoints.checkpoint(process)?))
+        // Only now can none of them make a call that would rule it out.
+        let held: Vec<_> = held.into_iter().map(|(process, _)| process).collect();
+        check_obstacles(&held)?;
+        held.into_iter().try_for_each(|process| self.transfer(Call::Checkpoint, process, record))
+    }
+
+    /// Looks for what would keep a suspension from working, and changes nothing.
+    fn check(&self, processes: &[Process], task: &Task) -> Result<(), SuspendError> {
+        let mut on_card = Vec::new();
+        for &process in processes {
+            // The driver does the work on a thread of the process itself, so a stopped one cannot answer.
+            if process.is_stopped() {
+                if was_stopped_before(&task.record, process) && process.has_device_open() {
+                    return Err(SuspendError::Failed(format!("process {} is stopped", process.pid)));
+                }
+            } else if self.state(process)?.is_some_and(|state| state != State::Checkpointed) {
+                on_card.push(process);
+            }
+        }
+        check_obstacles(&on_card)?;
+        match (on_card.into_iter().filter_map(host_memory::available_to).min(), task.inbound) {
+            (Some(available), inbound) if available < inbound + HOST_MARGIN => Err(SuspendError::Failed(
+                format!("the host has {available} available, too little to take {inbound}"),
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The state of a process that the driver can suspend. Any other is stopped.
-    fn secure(&self, process: Process, record: &Record) -> Result<Option<State>, Setback> {
+    fn secure(&self, process: Process, record: &Record) -> Result<Option<State>, SuspendError> {
         let user = record.tree.user;
-        // The driver does the work on a thread of the process itself, so a stopped one cannot answer.
         if was_stopped_before(record, process) && process.is_stopped() {
-            let stuck = Setback::Failed(format!("process {} is stopped", process.pid));
-            return if process.has_device_open() { Err(stuck) } else { Ok(None) };
-        }
-        if !process.answers_to(user) {
             return Ok(None);
         }
-        let state = if process.is_stopped() { None } else { self.checkpoints.state(process) };
+        let state = if process.is_stopped() { None } else { self.state(process)? };
         // A root that speaks for itself runs on: it asks for a lease before it works, and resumes itself if
         // the daemon dies.
         if state.is_some() || process == record.tree.root {
@@ -114,61 +111,78 @@ impl Suspender {
         }
         // It may have started CUDA just before it stopped.
         process.signal(Signal::SIGCONT, user);
-        let state = self.checkpoints.state(process);
+        let state = self.state(process)?;
         if state.is_none() {
             process.signal(Signal::SIGSTOP, user);
         }
         Ok(state)
     }
 
-    pub fn resume(&self, record: &Record) -> Result<(), Setback> {
+    pub fn resume(&self, record: &Record) -> Result<(), SuspendError> {
         let user = record.tree.user;
         let own = record.workers().filter(|process| process.answers_to(user));
         let own: Vec<_> =
             own.filter(|&process| !(was_stopped_before(record, process) && process.is_stopped())).collect();
         let (stopped, running): (Vec<_>, Vec<_>) = own.iter().partition(|process| process.is_stopped());
-        let needed = record.frozen.as_ref().map_or(Bytes::ZERO, |frozen| frozen.bytes) - record.observed;
-        self.restore(&running, needed)?;
+        let restored = self.restore(&running, record);
+        let idle = self.checkpoints.check_idle(&own);
+        // While the driver is stuck the tenant keeps its reservation, so the rest of it may run.
+        if idle.is_ok() {
+            restored.clone()?;
+        }
         // A stop that is still pending does not show, so all are continued.
-        for process in own {
+        for process in &own {
             process.signal(Signal::SIGCONT, user);
         }
         // Somebody else may have stopped a process after the driver took it.
-        self.restore(&stopped, needed)
+        idle.and(restored).and_then(|()| self.restore(&stopped, record))
     }
 
-    fn restore(&self, processes: &[Process], needed: Bytes) -> Result<(), Setback> {
-        let states: Vec<_> = processes
-            .iter()
-            .filter_map(|&process| Some((process, self.checkpoints.state(process)?)))
-            .collect();
+    fn restore(&self, processes: &[Process], record: &Record) -> Result<(), SuspendError> {
+        let (mut states, mut outcome) = (Vec::new(), Ok(()));
+        for &process in processes {
+            match self.state(process) {
+                Ok(state) => states.extend(state.map(|state| (process, state))),
+                // The driver cannot have suspended it.
+                Err(SuspendError::Unsupported(..)) => {}
+                Err(error @ SuspendError::TimedOut(..)) => outcome = Err(error),
+                Err(error) => return Err(error),
+            }
+        }
         let away: Vec<_> = states.iter().filter(|&&(_, state)| state == State::Checkpointed).collect();
         if !away.is_empty() {
             // A restore that runs out of memory leaves the process beyond any later one.
-            let free = self.nvml.usage().map_err(Setback::Failed)?.free;
+            let free = self.card.usage().map_err(SuspendError::Failed)?.free;
+            let needed = frozen_bytes(record) - record.observed;
             if free < needed {
-                return Err(Setback::NoRoom { free, needed });
+                return Err(SuspendError::NoRoom { free, needed });
             }
         }
-        for &&(process, _) in &away {
-            self.checkpoints.restore(process)?;
-        }
+        away.into_iter().try_for_each(|&(process, _)| self.transfer(Call::Restore, process, record))?;
         for &(process, _) in states.iter().filter(|&&(_, state)| state != State::Running) {
-            self.checkpoints.unlock(process)?;
+            outcome = outcome.and(self.checkpoints.call(Call::Unlock, process, self.limit).map(drop));
         }
-        Ok(())
+        outcome
     }
+
+    fn state(&self, process: Process) -> Result<Option<State>, SuspendError> {
+        self.checkpoints.state(process, self.limit)
+    }
+
+    fn transfer(&self, call: Call, process: Process, record: &Record) -> Result<(), SuspendError> {
+        let parts = frozen_bytes(record).0.div_ceil(PER_LIMIT.0).clamp(1, 1024);
+        self.checkpoints.call(call, process, self.limit * parts as u32).map(drop)
+    }
+}
+
+fn frozen_bytes(record: &Record) -> Bytes {
+    record.frozen.as_ref().map_or(Bytes::ZERO, |frozen| frozen.bytes)
 }
 
 fn was_stopped_before(record: &Record, process: Process) -> bool {
     record.frozen.as_ref().is_some_and(|frozen| frozen.stopped_before.contains(&process))
 }
 
-fn check_host(process: Process, inbound: Bytes) -> Result<(), Setback> {
-    match host_memory::available_to(process) {
-        Some(available) if available < inbound + HOST_MARGIN => {
-            Err(Setback::Failed(format!("the host has {available} available, too little to take {inbound}")))
-        }
-        _ => Ok(()),
-    }
+fn check_obstacles(processes: &[Process]) -> Result<(), SuspendError> {
+    obstacles::find(processes).map_or(Ok(()), |(process, why)| Err(SuspendError::Unsupported(process, why)))
 }

@@ -14,8 +14,7 @@ use cotenant_gate::{GREETING_VARIABLE, LAYOUT, LIBRARY};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 
-use crate::Error;
-use crate::error::Doing;
+use crate::error::{Doing, Error};
 use crate::system::socket::{check_own, open_own};
 use crate::wire::{Request, VERSION};
 

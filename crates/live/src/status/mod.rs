@@ -9,7 +9,7 @@ use cotenant_core::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use self::gates::{GateStatus, LatencyStatus};
-use crate::Eviction;
+use crate::ask::Eviction;
 
 /// Who holds what, and who waits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! What the daemon and its clients need of Linux.
 
-pub mod census;
 pub mod host_memory;
 pub mod process;
+pub mod process_tree;
 pub mod shared_page;
 pub mod socket;

@@ -1,15 +1,19 @@
 //! A process, named so that a later one with the same pid is never taken for it.
 #![allow(unsafe_code, reason = "nix wraps neither pidfds nor the reading of a signal's action")]
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use procfs::process::{FDTarget, MMapPath, StatFlags, Status};
+use procfs::{FromBufRead, FromRead};
 use serde::{Deserialize, Serialize};
 
-const PF_KTHREAD: u32 = 0x0020_0000;
+const DEVICE: &str = "/dev/nvidia";
 
 /// A pid, and when its process started, in clock ticks since boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,7 +27,7 @@ pub struct Process {
 pub struct Stat {
     pub process: Process,
     pub parent: i32,
-    pub threads: u32,
+    pub threads: i64,
     pub stopped: bool,
     pub kernel_thread: bool,
 }
@@ -31,26 +35,15 @@ pub struct Stat {
 impl Stat {
     /// Nothing if there is no such process, or only its zombie.
     pub fn read(pid: i32) -> Option<Self> {
-        Self::parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
-    }
-
-    fn parse(pid: i32, line: &[u8]) -> Option<Self> {
-        // The command's name may hold any bytes, brackets too.
-        let after_name = &line[line.iter().rposition(|&byte| byte == b')')? + 1..];
-        let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
-        let state = fields.next()?;
-        let parent = fields.next()?.parse().ok()?;
-        let flags: u32 = fields.nth(4)?.parse().ok()?;
-        let threads = fields.nth(10)?.parse().ok()?;
-        let started = fields.nth(1)?.parse().ok()?;
+        let stat = procfs::process::Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
         // A process whose first thread has ended shows as a zombie while the others run.
-        let dead = matches!(state, "Z" | "X") && threads <= 1;
+        let dead = matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1;
         (!dead).then_some(Self {
-            process: Process { pid, started },
-            parent,
-            threads,
-            stopped: state == "T",
-            kernel_thread: flags & PF_KTHREAD != 0,
+            process: Process { pid, started: stat.starttime },
+            parent: stat.ppid,
+            threads: stat.num_threads,
+            stopped: stat.state == 'T',
+            kernel_thread: stat.flags & StatFlags::PF_KTHREAD.bits() != 0,
         })
     }
 }
@@ -78,13 +71,14 @@ impl Process {
 
     /// Whether the process is alive and wholly `user`'s, so that acting on it for that user lends no rights.
     pub fn answers_to(self, user: u32) -> bool {
-        let owned = || {
-            let status = fs::read(format!("/proc/{}/status", self.pid)).ok()?;
-            let status = String::from_utf8_lossy(&status);
-            let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
-            Some(ids.split_ascii_whitespace().all(|id| id.parse() == Ok(user)))
-        };
-        (user == 0 || owned() == Some(true)) && self.is_alive()
+        (user == 0 || self.is_owned_by(user)) && self.is_alive()
+    }
+
+    fn is_owned_by(self, user: u32) -> bool {
+        // The kernel cuts a process's name short, even within a character.
+        let text = fs::read(format!("/proc/{}/status", self.pid)).unwrap_or_default();
+        let status = Status::from_buf_read(String::from_utf8_lossy(&text).as_bytes());
+        status.is_ok_and(|it| [it.ruid, it.euid, it.suid, it.fuid] == [user; 4])
     }
 
     /// Sends `signal` on behalf of `user`, if the process [answers to](Self::answers_to) them.
@@ -116,28 +110,30 @@ impl Process {
         Ok(unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) })
     }
 
+    pub fn in_proc(self) -> Option<procfs::process::Process> {
+        procfs::process::Process::new(self.pid).ok()
+    }
+
+    /// The paths of the files that it has mapped; nothing if they cannot be read.
+    pub fn mapped_files(self) -> Option<Vec<String>> {
+        let path =
+            |name| if let MMapPath::Path(path) = name { Some(path.display().to_string()) } else { None };
+        Some(self.in_proc()?.maps().ok()?.into_iter().filter_map(|map| path(map.pathname)).collect())
+    }
+
     /// Whether it has loaded a part of NVIDIA's driver; nothing if that cannot be read.
     pub fn has_driver(self) -> Option<bool> {
-        let maps = fs::read(format!("/proc/{}/maps", self.pid)).ok()?;
-        let maps = String::from_utf8_lossy(&maps);
-        Some(maps.contains("/libcuda.so") || maps.contains("/dev/nvidia"))
+        Some(self.mapped_files()?.iter().any(|file| file.contains("/libcuda.so") || file.contains(DEVICE)))
     }
 
     pub fn has_device_open(self) -> bool {
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten().flatten();
-        descriptors
-            .filter_map(|entry| entry.path().read_link().ok())
-            .any(|file| file.to_string_lossy().contains("/dev/nvidia"))
+        let mut open = self.in_proc().and_then(|process| process.fd().ok()).into_iter().flatten().flatten();
+        open.any(|it| matches!(it.target, FDTarget::Path(file) if file.to_string_lossy().contains(DEVICE)))
     }
 
-    /// Whether it started with `entry` (NAME=VALUE) in its environment; nothing if that reads as empty, as it
-    /// does for a moment while the process starts another program.
-    pub fn started_with(self, entry: &str) -> Option<bool> {
-        match fs::read(format!("/proc/{}/environ", self.pid)) {
-            Ok(block) if block.is_empty() => None,
-            Ok(block) => Some(block.split(|&byte| byte == 0).any(|found| found == entry.as_bytes())),
-            Err(_) => Some(false),
-        }
+    /// What it started with. For a moment while it starts another program, that reads as empty.
+    pub fn environment(self) -> Option<HashMap<OsString, OsString>> {
+        self.in_proc()?.environ().ok()
     }
 }
 
@@ -153,7 +149,7 @@ pub fn is_ignored(signal: Signal) -> bool {
 
 /// The boot and the PID namespace, outside which a [`Process`] means nothing.
 pub fn world() -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let boot = procfs::sys::kernel::random::boot_id().unwrap_or_default();
     format!("{} {}", boot.trim(), pid_namespace())
 }
 
@@ -173,7 +169,9 @@ pub fn proc_is_ours() -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+    use std::process::{Command, Stdio};
 
     use nix::unistd::geteuid;
 
@@ -181,9 +179,14 @@ mod tests {
 
     #[test]
     fn a_name_cannot_pose_as_other_fields() {
-        let line = b"7 (a) Z 1 \xff) S 3 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 2 0 555 0";
-        let stat = Stat::parse(7, line).unwrap();
-        assert_eq!((stat.parent, stat.threads, stat.process.started), (3, 2, 555));
+        let folder = tempfile::tempdir().unwrap();
+        let name = folder.path().join(OsStr::from_bytes(b"a) Z 1 \xff"));
+        std::os::unix::fs::symlink("/bin/sh", &name).unwrap();
+        let mut child = Command::new(name).stdin(Stdio::piped()).spawn().unwrap();
+        let stat = Stat::read(child.id() as i32).unwrap();
+        assert!(stat.process.is_owned_by(geteuid().as_raw()));
+        child.wait().unwrap();
+        assert_eq!((stat.parent, stat.threads), (Pid::this().as_raw(), 1));
     }
 
     #[test]

@@ -17,20 +17,19 @@ use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAdd
 use nix::unistd::{Group, geteuid};
 
 use super::process::Process;
-use crate::Error;
-use crate::error::Doing;
+use crate::error::{Doing, Error};
 
 /// A client that resumes itself holds the lock for as long as that takes.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Where a daemon listens. Its lock and its books lie beside the socket.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place(PathBuf);
+pub struct SocketPath(PathBuf);
 
-/// The right to keep a place's books. The kernel takes it back from a process that dies.
+/// The right to keep a socket's books. The kernel takes it back from a process that dies.
 pub type Lock = Flock<File>;
 
-impl Place {
+impl SocketPath {
     /// `socket` if given, or else the default.
     pub fn new(socket: Option<&Path>) -> Result<Self, Error> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -45,7 +44,7 @@ impl Place {
         fitting.cloned().map(Self).ok_or_else(|| invalid("the path is longer than 107 bytes"))
     }
 
-    pub fn socket(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.0
     }
 

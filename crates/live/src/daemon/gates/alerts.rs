@@ -1,10 +1,12 @@
 //! What stands in the way of a deadline or a floor, and no schedule can mend.
 
+use std::collections::BTreeMap;
+
 use cotenant_core::{Nanos, Ratio, TenantId};
 
 use super::gated::{Gated, Regime};
 use super::turns::HANDOVER;
-use crate::daemon::Daemon;
+use crate::registry::Tenants;
 
 /// Between reviews. An alert is raised at the second that finds its cause, since gates take a moment to
 /// find a restarted daemon.
@@ -14,7 +16,7 @@ const CROWDED_PROGRESS: Ratio = Ratio::percent(25);
 const CROWDING_FLOORS: Ratio = Ratio::percent(70);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Alert {
+enum Alert {
     Bypass,
     TooLong,
     Crowded,
@@ -23,47 +25,65 @@ pub enum Alert {
 
 /// How long a cause has lasted.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Stage {
+enum Stage {
     Suspected,
     Raised(String),
 }
 
-impl Daemon {
-    pub(super) fn review_alerts(&mut self) {
-        if self.now < self.gates.review {
+#[derive(Default)]
+pub struct Alerts {
+    stages: BTreeMap<(TenantId, Alert), Stage>,
+    /// When they are next reviewed.
+    review: Nanos,
+    /// Those just raised, for their tenants to be told.
+    pub news: Vec<(TenantId, String)>,
+}
+
+impl Alerts {
+    pub fn forget(&mut self, id: TenantId) {
+        self.stages.retain(|&(other, _), _| other != id);
+    }
+
+    pub fn review(&mut self, tenants: &Tenants, gated: &BTreeMap<TenantId, Gated>, now: Nanos) {
+        if now < self.review {
             return;
         }
-        self.gates.review = self.now + REVIEW;
-        let is_promised = self.gates.tenants.values().any(|gated| gated.timing.is_promised());
-        let earlier = std::mem::take(&mut self.gates.alerts);
-        for id in self.tenants.ids() {
-            let matters = is_promised || self.gates.tenants.contains_key(&id);
+        self.review = now + REVIEW;
+        let is_promised = gated.values().any(|gated| gated.timing.is_promised());
+        let (earlier, card) = (std::mem::take(&mut self.stages), Causes { tenants, gated });
+        for id in tenants.ids() {
+            let matters = is_promised || gated.contains_key(&id);
             let causes = [
-                (Alert::Bypass, self.bypass(id).filter(|_| matters)),
-                (Alert::TooLong, self.too_long(id)),
-                (Alert::Crowded, self.crowded(id)),
-                (Alert::BelowFloor, self.below_floor(id)),
+                (Alert::Bypass, card.bypass(id).filter(|_| matters)),
+                (Alert::TooLong, card.too_long(id)),
+                (Alert::Crowded, card.crowded(id)),
+                (Alert::BelowFloor, card.below_floor(id)),
             ];
             for (alert, text) in causes.into_iter().filter_map(|(alert, text)| Some((alert, text?))) {
                 let before = earlier.get(&(id, alert));
                 if before == Some(&Stage::Suspected) && is_promised {
-                    self.announce(id, &text);
+                    self.news.push((id, text.clone()));
                 }
-                self.gates
-                    .alerts
-                    .insert((id, alert), before.map_or(Stage::Suspected, |_| Stage::Raised(text)));
+                self.stages.insert((id, alert), before.map_or(Stage::Suspected, |_| Stage::Raised(text)));
             }
         }
     }
 
-    pub(in crate::daemon) fn alerts(&self, id: TenantId) -> Vec<String> {
+    pub fn of(&self, id: TenantId) -> Vec<String> {
         let text = |stage: &Stage| if let Stage::Raised(text) = stage { Some(text.clone()) } else { None };
-        let own = self.gates.alerts.iter().filter(|((of, _), _)| *of == id);
+        let own = self.stages.iter().filter(|((of, _), _)| *of == id);
         own.filter_map(|(_, stage)| text(stage)).collect()
     }
+}
 
+struct Causes<'a> {
+    tenants: &'a Tenants,
+    gated: &'a BTreeMap<TenantId, Gated>,
+}
+
+impl Causes<'_> {
     fn bypass(&self, id: TenantId) -> Option<String> {
-        let (tenant, gated) = (&self.tenants[id], self.gates.tenants.get(&id));
+        let (tenant, gated) = (&self.tenants[id], self.gated.get(&id));
         let has_gate = |process| {
             gated.is_some_and(|gated| gated.ports.iter().any(|(_, port)| port.process == Some(process)))
         };
@@ -78,7 +98,7 @@ impl Daemon {
     }
 
     fn crowded(&self, id: TenantId) -> Option<String> {
-        let gated = self.gates.tenants.get(&id).filter(|gated| gated.is_foreground())?;
+        let gated = self.gated.get(&id).filter(|gated| gated.is_foreground())?;
         let floors = self.floors();
         (gated.figures.progress? < CROWDED_PROGRESS && floors >= CROWDING_FLOORS).then(|| {
             let percent = floors.as_f64() * 100.0;
@@ -87,7 +107,7 @@ impl Daemon {
     }
 
     fn below_floor(&self, id: TenantId) -> Option<String> {
-        let (gated, floors) = (self.gates.tenants.get(&id)?, self.floors());
+        let (gated, floors) = (self.gated.get(&id)?, self.floors());
         (gated.figures.progress? < gated.timing.floor()? && floors >= CROWDING_FLOORS).then(|| {
             let percent = floors.as_f64() * 100.0;
             format!("gets less than its floor, since the floors add up to {percent:.0}%, and take a margin too; lower them")
@@ -96,26 +116,26 @@ impl Daemon {
 
     /// The sum of those that are being kept.
     fn floors(&self) -> Ratio {
-        let present = self.gates.tenants.values().filter(|gated| gated.regime == Regime::Scheduled);
+        let present = self.gated.values().filter(|gated| gated.regime == Regime::Scheduled);
         Ratio(present.filter_map(|gated| Some(gated.timing.floor()?.0)).sum())
     }
 
     fn too_long(&self, id: TenantId) -> Option<String> {
-        let gated = self.gates.tenants.get(&id)?;
+        let gated = self.gated.get(&id)?;
         let longest = gated.figures.longest();
         let has = format!("has a single kernel or graph of {longest}");
         if let Some(deadline) = gated.timing.deadline().filter(|&deadline| longest > deadline) {
             return Some(format!("{has}, which is longer than its own deadline of {deadline}"));
         }
         let priority = |id: TenantId| self.tenants[id].record.priority;
-        let others = self.gates.tenants.iter().filter(|&(&other, with)| {
+        let others = self.gated.iter().filter(|&(&other, with)| {
             other != id
                 && !with.ports.is_empty()
                 && (!gated.is_foreground() || priority(other) >= priority(id))
         });
         let (room, &other) = others.filter_map(|(other, with)| Some((room_left(with)?, other))).min()?;
         let name = &self.tenants[other].record.name;
-        let waits = self.gates.tenants[&other].timing.period.is_some() && !gated.timing.is_promised();
+        let waits = self.gated[&other].timing.period.is_some() && !gated.timing.is_promised();
         let outcome = if waits { "so it starves" } else { "so deadlines will be missed" };
         (longest > room)
             .then(|| format!("{has}, but {name} leaves room for {room}, {outcome}; launch shorter ones"))

@@ -7,7 +7,7 @@ use super::floors::{self, SHARED_JOB};
 use super::parking::Parking;
 use super::port::{Counts, Orders, Port, Reading};
 use super::turns::{self, Turns};
-use crate::daemon::clients::ClientId;
+use crate::registry::ClientId;
 use crate::{GateStatus, Timing};
 
 /// The work that may be in flight ahead of a launch: enough to keep the card fed while a sleeper wakes. A
@@ -103,6 +103,13 @@ impl Gated {
             retime: Nanos::ZERO,
             reading: Reading::default(),
         }
+    }
+
+    /// For a scheduler that knows nothing of it yet. The job under way arrives anew.
+    pub fn restart(&mut self, terms: Terms, now: Nanos) {
+        self.terms = revise_terms(terms, &self.timing);
+        (self.turns, self.planned, self.has_company, self.retime) = (Turns::new(self.id), None, None, now);
+        self.turns.rest(now);
     }
 
     pub fn is_foreground(&self) -> bool {

@@ -9,8 +9,8 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, send};
 
-use crate::Error;
-use crate::system::socket::Place;
+use crate::error::Error;
+use crate::system::socket::SocketPath;
 use crate::wire::{self, Reply, Request};
 
 /// For what the daemon answers at once.
@@ -18,7 +18,7 @@ pub const PROMPT: Duration = Duration::from_secs(10);
 const MAX_REPLY: usize = 64 << 20;
 
 #[derive(Debug)]
-pub struct Link {
+pub struct Connection {
     stream: UnixStream,
     inbox: Vec<u8>,
     outbox: Vec<u8>,
@@ -28,13 +28,13 @@ fn hung_up() -> Error {
     Error::Protocol("the daemon hung up".into())
 }
 
-impl Link {
-    pub fn open(place: &Place, first: &Request) -> Result<Self, Error> {
-        let absent = |source| Error::NoDaemon { socket: place.socket().to_owned(), source };
-        let stream = UnixStream::connect(place.socket()).map_err(absent)?;
+impl Connection {
+    pub fn open(socket: &SocketPath, first: &Request) -> Result<Self, Error> {
+        let absent = |source| Error::NoDaemon { socket: socket.path().to_owned(), source };
+        let stream = UnixStream::connect(socket.path()).map_err(absent)?;
         stream.set_write_timeout(Some(PROMPT)).map_err(absent)?;
-        let mut link = Self { stream, inbox: Vec::new(), outbox: Vec::new() };
-        link.send(first).map(|()| link)
+        let mut connection = Self { stream, inbox: Vec::new(), outbox: Vec::new() };
+        connection.send(first).map(|()| connection)
     }
 
     pub fn send(&mut self, request: &Request) -> Result<(), Error> {
@@ -90,7 +90,7 @@ impl Link {
     }
 }
 
-impl AsFd for Link {
+impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.stream.as_fd()
     }

@@ -1,23 +1,22 @@
 //! An evicted tenant's way back when there is no daemon to bring it.
 
-use cotenant_core::Bytes;
+use cotenant_core::{Bytes, Timeouts};
 
 use crate::books::{Books, Record};
-use crate::driver::checkpoint::Checkpoints;
-use crate::driver::nvml::Nvml;
+use crate::driver::nvml::Card;
 use crate::driver::suspension::Suspender;
-use crate::system::census::Census;
 use crate::system::process::Process;
-use crate::system::socket::Place;
+use crate::system::process_tree::Scanner;
+use crate::system::socket::SocketPath;
 
 /// Where a tenant stands in the books that a dead daemon left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Residency {
     /// It has its memory, or the books say nothing of it.
     Resident,
     Evicted,
     /// It has just got its memory back.
-    Rescued,
+    Resumed,
 }
 
 fn find(books: &Books, name: &str) -> Option<usize> {
@@ -25,30 +24,30 @@ fn find(books: &Books, name: &str) -> Option<usize> {
     books.tenants.iter().position(|record| record.name == name && record.tree.contains(me))
 }
 
-pub fn standing(place: &Place, name: &str) -> Standing {
+pub fn residency(socket: &SocketPath, name: &str) -> Residency {
     let is_evicted = |record: &Record| !record.reserved || record.frozen.is_some();
-    match Books::read(place) {
+    match Books::read(socket) {
         Ok(Some(books)) if find(&books, name).is_some_and(|index| is_evicted(&books.tenants[index])) => {
-            Standing::Evicted
+            Residency::Evicted
         }
-        _ => Standing::Resident,
+        _ => Residency::Resident,
     }
 }
 
 /// Brings the tenant back if it fits in the budget beside those that are still alive. It evicts nobody, and
 /// holds the daemon's lock, so neither a new daemon nor another tenant can count on the same room.
-pub fn rescue(place: &Place, name: &str) -> Standing {
-    match standing(place, name) {
-        Standing::Evicted if take_room(place, name).is_some() => Standing::Rescued,
-        standing => standing,
+pub fn try_resume(socket: &SocketPath, name: &str) -> Residency {
+    match residency(socket, name) {
+        Residency::Evicted if take_room(socket, name).is_some() => Residency::Resumed,
+        residency => residency,
     }
 }
 
-fn take_room(place: &Place, name: &str) -> Option<()> {
-    let lock = place.try_lock().ok()??;
-    let mut books = Books::read(place).ok()??;
+fn take_room(socket: &SocketPath, name: &str) -> Option<()> {
+    let lock = socket.try_lock().ok()??;
+    let mut books = Books::read(socket).ok()??;
     let mut trees: Vec<_> = books.tenants.iter().map(|record| record.tree.clone()).collect();
-    Census::default().refresh(&mut trees);
+    Scanner::default().refresh(&mut trees);
     books.tenants.iter_mut().zip(trees).for_each(|(record, tree)| record.tree = tree);
     let index = find(&books, name)?;
     let others = books
@@ -63,13 +62,12 @@ fn take_room(place: &Place, name: &str) -> Option<()> {
     }
     record.reserved = true;
     let record = record.clone();
-    books.write(place, &lock).ok()?;
+    books.write(socket, &lock).ok()?;
     if record.frozen.is_some() {
-        let suspender =
-            Suspender { checkpoints: Checkpoints::open().ok()?, nvml: Nvml::open(books.gpu?).ok()? };
+        let suspender = Suspender::open(Card::open(books.gpu?).ok()?, Timeouts::default().release).ok()?;
         suspender.resume(&record).ok()?;
         books.tenants[index].frozen = None;
-        books.write(place, &lock).ok()?;
+        books.write(socket, &lock).ok()?;
     }
     Some(())
 }

@@ -2,33 +2,44 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use cotenant_gate::RECORD_VARIABLE;
 use nix::sys::prctl::set_child_subreaper;
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::SignalFd;
-use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, geteuid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, geteuid, getppid};
 
-use super::{Channel, Exec, Reaped, Word, preload, reap};
-use crate::Error;
-use crate::client::{Patience, Seat, Standing, TENANT_VARIABLE};
-use crate::error::Doing;
-use crate::system::census::{self, MARK_VARIABLE};
-use crate::system::process::is_ignored;
-use crate::system::socket::{Place, SOCKET_VARIABLE};
+use super::channel::{Channel, Message, Reaped, reap};
+use super::preload;
+use super::request::Exec;
+use super::signals::{self, Inherited};
+use crate::client::{AdmissionWait, Residency, Session, TENANT_VARIABLE, wait_for_any};
+use crate::error::{Doing, Error};
+use crate::system::process::{Stat, is_ignored};
+use crate::system::process_tree::{self, MARK_VARIABLE};
+use crate::system::socket::{SOCKET_VARIABLE, SocketPath};
 use crate::wire::{Join, Reply, Request, VERSION};
 
-struct Keeper<'a> {
+/// How long a daemon that was started at the same time has to begin listening.
+const DAEMON_START: Duration = Duration::from_secs(3);
+/// Between looks at a wrapper that does not answer.
+const STOP_POLL: Duration = Duration::from_millis(50);
+
+struct Supervisor<'a> {
     exec: &'a Exec,
-    seat: Seat,
-    signals: &'a SignalFd,
-    front: Channel,
-    /// The signal mask that children get.
-    mask: SigSet,
+    session: Session,
+    /// What it first says to a daemon.
+    join: Join,
+    signals: SignalFd,
+    wrapper: Channel,
+    /// Whether Ctrl-Z has been typed since this was last cleared.
+    saw_stop: bool,
+    inherited: Inherited,
     mark: String,
     say: fn(&str),
     /// What the command alone finds in its environment.
@@ -46,19 +57,17 @@ struct Helper {
 
 pub fn run(
     exec: &Exec,
-    place: Place,
-    signals: &SignalFd,
-    front: Channel,
-    mask: SigSet,
+    socket: SocketPath,
+    wrapper: Channel,
+    inherited: Inherited,
     say: fn(&str),
 ) -> Result<u8, Error> {
     set_child_subreaper(true).doing("adopt orphans")?;
-    // Ctrl-Z stops the command and the front, but the daemon must still be answered.
-    let stops: SigSet = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU].into_iter().collect();
-    stops.thread_block().doing("block signals")?;
+    // Ctrl-Z stops the command and the wrapper, but the daemon must still be answered.
+    let signals = signals::descriptor(&[Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU])?;
     let mark = format!("{}.{}", Pid::this(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
     let gate = gate_environment(exec, say)?;
-    let mut join = Join {
+    let join = Join {
         version: VERSION,
         ask: exec.ask.clone(),
         unloads: exec.unload.is_some(),
@@ -66,19 +75,29 @@ pub fn run(
         mark: Some(mark.clone()),
         running: false,
     };
-    let seat = match Seat::take(place.clone(), exec.ask.name.clone(), Request::Join(Box::new(join.clone()))) {
-        Err(Error::NoDaemon { .. }) if exec.record.is_some() => {
-            say("no daemon answers, so the command is recorded without one");
-            join.running = true;
-            Seat::unconnected(place, exec.ask.name.clone(), Request::Join(Box::new(join)))
-        }
-        seat => seat?,
+    let session = Session::new(socket, exec.ask.name.clone(), Request::Join(Box::new(join.clone())));
+    let (command, helper, saw_stop) = Default::default();
+    let mut supervisor = Supervisor {
+        exec,
+        session,
+        join,
+        signals,
+        wrapper,
+        saw_stop,
+        inherited,
+        mark,
+        say,
+        gate,
+        command,
+        helper,
     };
-    let mut keeper =
-        Keeper { exec, seat, signals, front, mask, mark, say, gate, command: None, helper: None };
-    let code = keeper.await_admission().transpose().unwrap_or_else(|| keeper.supervise());
-    keeper.seat.leave(say);
+    let code = supervisor.await_admission().transpose().unwrap_or_else(|| supervisor.supervise());
+    supervisor.session.leave(say);
     code
+}
+
+fn may_be_starting(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
 }
 
 /// A command that has asked for nothing of the gate can do without it.
@@ -95,26 +114,41 @@ fn gate_environment(exec: &Exec, say: fn(&str)) -> Result<Vec<(&'static str, OsS
     }
 }
 
-impl Keeper<'_> {
-    /// Nothing once admitted; an exit code if a signal or the front's death ends the wait.
+impl Supervisor<'_> {
+    /// Nothing once admitted; an exit code if a signal or the wrapper's death ends the wait.
     fn await_admission(&mut self) -> Result<Option<u8>, Error> {
-        if self.seat.is_running() {
-            return Ok(None);
-        }
-        let mut patience = Patience::new(self.exec.patience);
+        let (mut patience, began) = (AdmissionWait::new(self.exec.patience), Instant::now());
+        let mut has_asked = false;
         loop {
-            while let Some(Word::Pass(number) | Word::Saw(number)) = self.front.receive() {
-                if Signal::try_from(number)
-                    .is_ok_and(|signal| signal != Signal::SIGWINCH && !is_ignored(signal))
-                {
-                    return Ok(Some(128 + number as u8));
+            if let Err(code) = self.hear_wrapper() {
+                return Ok(Some(code));
+            }
+            if !has_asked {
+                match self.ask(self.join.clone()) {
+                    Err(Error::NoDaemon { .. }) if self.exec.record.is_some() => {
+                        (self.say)("no daemon answers, so the command is recorded without one");
+                        let _ = self.ask(Join { running: true, ..self.join.clone() });
+                        return Ok(None);
+                    }
+                    Err(Error::NoDaemon { source, .. })
+                        if may_be_starting(&source) && began.elapsed() < DAEMON_START =>
+                    {
+                        self.sleep(Some(Instant::now() + STOP_POLL));
+                        continue;
+                    }
+                    asked => has_asked = asked.map(|()| true)?,
                 }
             }
-            if self.front.0.is_none() {
-                return Ok(Some(1));
+            self.session.reconnect();
+            let reply = self.session.receive(Some(Instant::now()))?;
+            if reply == Some(Reply::Admitted) || std::mem::take(&mut self.saw_stop) {
+                match self.wait_out_stop() {
+                    Ok(was_stopped) => has_asked = !was_stopped,
+                    Err(code) => return Ok(Some(code)),
+                }
             }
-            self.seat.reconnect();
-            match self.seat.receive(Some(Instant::now()))? {
+            match reply {
+                _ if !has_asked => {}
                 Some(Reply::Admitted) => return Ok(None),
                 Some(Reply::Waiting { soon, reason }) => {
                     if soon || !self.exec.patience.is_some_and(|limit| limit.is_zero()) {
@@ -124,17 +158,57 @@ impl Keeper<'_> {
                 }
                 Some(_) => {}
                 None => {
-                    patience.check(&self.seat)?;
-                    self.sleep(patience.deadline(&self.seat));
+                    patience.check(&self.session)?;
+                    self.sleep(patience.deadline(&self.session));
                 }
             }
         }
     }
 
-    /// Signals sent to the keeper itself only wake it: those for the command come through the front.
-    fn sleep(&self, deadline: Option<Instant>) {
-        self.seat.wait_with(&self.front.with(self.signals), deadline);
-        while let Ok(Some(_)) = self.signals.read_signal() {}
+    fn ask(&mut self, join: Join) -> Result<(), Error> {
+        self.session =
+            Session::new(self.session.socket().clone(), join.ask.name.clone(), Request::Join(Box::new(join)));
+        self.session.connect()
+    }
+
+    /// Before the command has started: whether the wrapper has answered a ping, or the code to exit with.
+    fn hear_wrapper(&mut self) -> Result<bool, u8> {
+        let ends_wait =
+            |number| Signal::try_from(number).is_ok_and(|it| it != Signal::SIGWINCH && !is_ignored(it));
+        let mut has_answered = false;
+        while let Some(message) = self.wrapper.receive() {
+            match message {
+                Message::Pass(number) | Message::Saw(number) if ends_wait(number) => {
+                    return Err(128 + number as u8);
+                }
+                message => has_answered |= matches!(message, Message::Ping),
+            }
+        }
+        self.wrapper.0.as_ref().map(|_| has_answered).ok_or(1)
+    }
+
+    /// Returns once the wrapper runs, and says whether it was stopped. A stopped job must not start, nor hold or
+    /// claim memory meanwhile, so its request is then withdrawn.
+    fn wait_out_stop(&mut self) -> Result<bool, u8> {
+        self.wrapper.send(Message::Ping);
+        let mut was_stopped = false;
+        while !self.hear_wrapper()? {
+            if !was_stopped && Stat::read(getppid().as_raw()).is_some_and(|wrapper| wrapper.stopped) {
+                was_stopped = true;
+                self.session.leave(self.say);
+            }
+            let wrapper: Vec<_> = self.wrapper.0.iter().map(AsFd::as_fd).collect();
+            wait_for_any(&wrapper, (!was_stopped).then(|| Instant::now() + STOP_POLL));
+        }
+        Ok(was_stopped)
+    }
+
+    /// Signals sent to the supervisor itself only wake it: those for the command come through the wrapper.
+    fn sleep(&mut self, deadline: Option<Instant>) {
+        self.session.wait_with(&self.wrapper.with(&self.signals), deadline);
+        while let Ok(Some(info)) = self.signals.read_signal() {
+            self.saw_stop |= info.ssi_signo == Signal::SIGTSTP as u32;
+        }
     }
 
     fn supervise(&mut self) -> Result<u8, Error> {
@@ -142,7 +216,7 @@ impl Keeper<'_> {
         command.envs(std::mem::take(&mut self.gate));
         let command = self.spawn(command)?;
         self.command = Some(command);
-        self.front.send(Word::Started(command.as_raw()));
+        self.wrapper.send(Message::Started(command.as_raw()));
         // A reader of the command's output must see its end when the command closes it.
         let nowhere = File::options().read(true).write(true).open("/dev/null").ok();
         if let Some(nowhere) = &nowhere {
@@ -151,7 +225,7 @@ impl Keeper<'_> {
         let (mut code, mut reported) = (None, false);
         while self.reap_children(&mut code) {
             if let Some(code) = code.filter(|_| !reported && self.helper.is_none()) {
-                self.front.send(Word::Ended(code.into()));
+                self.wrapper.send(Message::Ended(code.into()));
                 let _ = nowhere.as_ref().map(dup2_stderr);
                 reported = true;
             }
@@ -177,7 +251,7 @@ impl Keeper<'_> {
                 }
                 Reaped::Child(pid, code) => match self.helper.take_if(|helper| helper.pid.as_raw() == pid) {
                     Some(Helper { unloads: true, .. }) => {
-                        _ = self.seat.send(&Request::Unloaded { ok: code == 0 })
+                        _ = self.session.send(&Request::Unloaded { ok: code == 0 })
                     }
                     Some(_) if code != 0 && self.command.is_some() => {
                         (self.say)(&format!("the reload command exited with {code}"))
@@ -189,14 +263,15 @@ impl Keeper<'_> {
     }
 
     fn pass_on_signals(&mut self) {
-        while let Some(word @ (Word::Pass(number) | Word::Saw(number))) = self.front.receive() {
+        while let Some(message @ (Message::Pass(number) | Message::Saw(number))) = self.wrapper.receive() {
             let Ok(signal) = Signal::try_from(number) else { continue };
-            if let (Word::Pass(_), Some(command)) = (word, self.command) {
+            if let (Message::Pass(_), Some(command)) = (message, self.command) {
                 let _ = kill(command, signal);
             }
             // Processes that a suspension has stopped could not act on it.
             if matches!(signal, Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTERM) {
-                for process in census::descendants().into_iter().filter(|process| process.is_stopped()) {
+                for process in process_tree::descendants().into_iter().filter(|process| process.is_stopped())
+                {
                     process.signal(Signal::SIGCONT, geteuid().as_raw());
                 }
             }
@@ -204,14 +279,14 @@ impl Keeper<'_> {
     }
 
     fn serve_daemon(&mut self) {
-        if !self.seat.reconnect() && self.seat.stand_alone() == Standing::Rescued {
+        if !self.session.reconnect() && self.session.without_daemon() == Residency::Resumed {
             (self.say)(&format!(
                 "{} has resumed by itself: there is room, but no daemon",
                 self.exec.ask.name
             ));
             self.start_helper(false);
         }
-        while let Ok(Some(reply)) = self.seat.receive(Some(Instant::now())) {
+        while let Ok(Some(reply)) = self.session.receive(Some(Instant::now())) {
             match reply {
                 Reply::Unload => self.start_helper(true),
                 Reply::Reload => self.start_helper(false),
@@ -235,7 +310,7 @@ impl Keeper<'_> {
             Err(error) => {
                 (self.say)(&error.to_string());
                 if unloads {
-                    self.seat.send(&Request::Unloaded { ok: false });
+                    self.session.send(&Request::Unloaded { ok: false });
                 }
             }
         }
@@ -244,15 +319,15 @@ impl Keeper<'_> {
     fn command_for(&self, words: &[OsString]) -> Command {
         let mut command = Command::new(words.first().cloned().unwrap_or_default());
         command.args(words.iter().skip(1)).env(MARK_VARIABLE, &self.mark);
-        command.env(TENANT_VARIABLE, &self.exec.ask.name).env(SOCKET_VARIABLE, self.seat.place().socket());
+        command.env(TENANT_VARIABLE, &self.exec.ask.name).env(SOCKET_VARIABLE, self.session.socket().path());
         preload::disinherit(&mut command);
         command
     }
 
     fn spawn(&self, mut command: Command) -> Result<Pid, Error> {
-        let mask = self.mask;
-        // SAFETY: setting the signal mask is safe between fork and exec.
-        unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
+        let inherited = self.inherited;
+        // SAFETY: it only sets signals' actions and their mask.
+        unsafe { command.pre_exec(move || Ok(inherited.restore()?)) };
         let child = command
             .spawn()
             .map_err(|source| Error::Command { program: command.get_program().into(), source })?;

@@ -4,48 +4,49 @@ use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::sys::signalfd::{SignalFd, siginfo};
 use nix::unistd::{Pid, getsid};
 
-use super::{Channel, Reaped, Word, reap};
+use super::channel::{Channel, Message, Reaped, reap};
 use crate::client::wait_for_any;
 
-struct Front {
-    keeper: Pid,
+struct Wrapper {
+    supervisor: Pid,
     channel: Channel,
     command: Option<Pid>,
-    /// The keeper's exit code, once it has one.
-    keeper_code: Option<u8>,
+    /// The supervisor's exit code, once it has one.
+    supervisor_code: Option<u8>,
     /// Whether Ctrl-C was typed.
     interrupted: bool,
 }
 
-pub fn run(keeper: Pid, signals: &SignalFd, channel: Channel) -> u8 {
-    let mut front = Front { keeper, channel, command: None, keeper_code: None, interrupted: false };
+pub fn run(supervisor: Pid, signals: &SignalFd, channel: Channel) -> u8 {
+    let mut wrapper =
+        Wrapper { supervisor, channel, command: None, supervisor_code: None, interrupted: false };
     let code = loop {
-        wait_for_any(&front.channel.with(signals), None);
+        wait_for_any(&wrapper.channel.with(signals), None);
         while let Ok(Some(info)) = signals.read_signal() {
-            front.pass_on(&info);
+            wrapper.pass_on(&info);
         }
-        if let Some(code) = front.exit_code() {
+        if let Some(code) = wrapper.exit_code() {
             break code;
         }
     };
     // A shell leaves a loop on Ctrl-C only if its child died of it.
-    if front.interrupted && code == 128 + Signal::SIGINT as u8 {
+    if wrapper.interrupted && code == 128 + Signal::SIGINT as u8 {
         let _ = (SigSet::from(Signal::SIGINT).thread_unblock(), raise(Signal::SIGINT));
     }
     code
 }
 
-impl Front {
+impl Wrapper {
     fn pass_on(&mut self, info: &siginfo) {
         let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { return };
         // The terminal signals the whole process group, but for a hang-up, which only the session's leader gets.
         let is_own_hangup = signal == Signal::SIGHUP && getsid(None) == Ok(Pid::this());
         let reached_all = info.ssi_code == libc::SI_KERNEL && !is_own_hangup && signal != Signal::SIGALRM;
         self.interrupted |= reached_all && signal == Signal::SIGINT;
-        match (self.keeper_code, self.command) {
+        match (self.supervisor_code, self.command) {
             _ if signal == Signal::SIGCHLD => {}
-            (None, _) if reached_all => self.channel.send(Word::Saw(signal as i32)),
-            (None, _) => self.channel.send(Word::Pass(signal as i32)),
+            (None, _) if reached_all => self.channel.send(Message::Saw(signal as i32)),
+            (None, _) => self.channel.send(Message::Pass(signal as i32)),
             // The command is now an unreaped child of this process, so its pid cannot be another's.
             (Some(_), Some(command)) if !reached_all => _ = kill(command, signal),
             (Some(_), _) => {}
@@ -54,19 +55,22 @@ impl Front {
 
     fn exit_code(&mut self) -> Option<u8> {
         loop {
-            while let Some(word) = self.channel.receive() {
-                match word {
-                    Word::Started(pid) => self.command = Some(Pid::from_raw(pid)),
-                    Word::Ended(code) => return Some(code as u8),
-                    Word::Pass(_) | Word::Saw(_) => {}
+            while let Some(message) = self.channel.receive() {
+                match message {
+                    Message::Started(pid) => self.command = Some(Pid::from_raw(pid)),
+                    Message::Ended(code) => return Some(code as u8),
+                    Message::Ping => self.channel.send(Message::Ping),
+                    Message::Pass(_) | Message::Saw(_) => {}
                 }
             }
             match reap() {
-                Reaped::Child(pid, code) if pid == self.keeper.as_raw() => self.keeper_code = Some(code),
+                Reaped::Child(pid, code) if pid == self.supervisor.as_raw() => {
+                    self.supervisor_code = Some(code)
+                }
                 Reaped::Child(pid, code) if self.command == Some(Pid::from_raw(pid)) => return Some(code),
                 Reaped::Child(..) => {}
-                Reaped::NoneLeft => return self.keeper_code,
-                Reaped::NoneEnded => return self.keeper_code.filter(|_| !self.has_adopted_command()),
+                Reaped::NoneLeft => return self.supervisor_code,
+                Reaped::NoneEnded => return self.supervisor_code.filter(|_| !self.has_adopted_command()),
             }
         }
     }

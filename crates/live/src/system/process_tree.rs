@@ -1,6 +1,7 @@
 //! Which processes belong to which tenant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::DirEntryExt;
 
@@ -19,7 +20,7 @@ pub struct Tree {
     /// Who registered it.
     pub user: u32,
     pub mark: Option<String>,
-    /// Those alive at the last census, in order, the root among them.
+    /// Those alive at the last scan, in order, the root among them.
     pub members: Vec<Process>,
 }
 
@@ -33,41 +34,52 @@ impl Tree {
     }
 }
 
-/// The machine's processes. Only new ones and tenants' are read again, so a census of a busy machine is cheap.
+/// The machine's processes. A scan lists them all, but reads only new ones and those that it is told to.
 #[derive(Debug, Default)]
-pub struct Census {
-    seen: BTreeMap<i32, Sighting>,
-    /// Whether the last census looked for a mark in a process that could not show one just then.
+pub struct Scanner {
+    seen: BTreeMap<i32, Entry>,
+    /// Whether the last scan looked for a mark in a process that could not show one just then.
     pub in_doubt: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Sighting {
+struct Entry {
     /// Of its folder in /proc; a pid that is used again gets another.
     inode: u64,
     stat: Stat,
 }
 
-impl Census {
+impl Scanner {
     /// Brings the members of `trees` up to date. Trees with one root get the same members.
     pub fn refresh(&mut self, trees: &mut [Tree]) {
-        self.take(trees);
+        let members = trees.iter().flat_map(|tree| tree.members.iter().copied()).collect();
+        self.scan(trees, &members);
+    }
+
+    /// As `refresh`, but a member that has stopped, or ended and not been reaped, is noticed only if in `reread`.
+    pub fn scan(&mut self, trees: &mut [Tree], reread: &BTreeSet<Process>) {
+        self.take(trees, reread);
         // A process can fork and end between the listing and the reading of its entry.
         if trees.iter().any(|tree| tree.members.is_empty()) {
-            self.take(trees);
+            self.take(trees, reread);
         }
     }
 
-    fn take(&mut self, trees: &mut [Tree]) {
+    /// As it was at the last scan.
+    pub fn stat(&self, pid: i32) -> Option<Stat> {
+        self.seen.get(&pid).map(|entry| entry.stat)
+    }
+
+    fn take(&mut self, trees: &mut [Tree], reread: &BTreeSet<Process>) {
         let known: BTreeMap<Process, Process> =
             trees.iter().flat_map(|tree| tree.members.iter().map(|&member| (member, tree.root))).collect();
-        self.list(&known);
+        self.list(reread);
         let mut families: BTreeMap<Process, Vec<Process>> =
             trees.iter().map(|tree| (tree.root, Vec::new())).collect();
-        let bereft: Vec<&Tree> = trees.iter().filter(|tree| self.get(tree.root).is_none()).collect();
+        let rootless: Vec<&Tree> = trees.iter().filter(|tree| self.get(tree.root).is_none()).collect();
         let mut in_doubt = false;
-        for sighting in self.seen.values().filter(|sighting| !sighting.stat.kernel_thread) {
-            let process = sighting.stat.process;
+        for entry in self.seen.values().filter(|entry| !entry.stat.kernel_thread) {
+            let process = entry.stat.process;
             let mut is_marked = |tree: &&&Tree| {
                 let marked = bears_mark(process, tree);
                 in_doubt |= marked.is_none();
@@ -77,7 +89,7 @@ impl Census {
                 .lineage(process)
                 .find(|ancestor| families.contains_key(ancestor))
                 .or_else(|| self.lineage(process).find_map(|ancestor| known.get(&ancestor).copied()))
-                .or_else(|| bereft.iter().find(&mut is_marked).map(|tree| tree.root));
+                .or_else(|| rootless.iter().find(&mut is_marked).map(|tree| tree.root));
             if let Some(family) = root.and_then(|root| families.get_mut(&root)) {
                 family.push(process);
             }
@@ -88,7 +100,7 @@ impl Census {
         }
     }
 
-    fn list(&mut self, known: &BTreeMap<Process, Process>) {
+    fn list(&mut self, reread: &BTreeSet<Process>) {
         // A listing that fails must not be read as everyone's death.
         let Ok(folder) = fs::read_dir("/proc") else { return };
         let listed: BTreeMap<i32, u64> = folder
@@ -99,16 +111,16 @@ impl Census {
         for (&pid, &inode) in &listed {
             let unchanged = earlier.get(&pid).filter(|old| {
                 let has_parent = old.stat.parent == 0 || earlier.contains_key(&old.stat.parent);
-                old.inode == inode && has_parent && !known.contains_key(&old.stat.process)
+                old.inode == inode && has_parent && !reread.contains(&old.stat.process)
             });
             if let Some(stat) = unchanged.map(|old| old.stat).or_else(|| Stat::read(pid)) {
-                self.seen.insert(pid, Sighting { inode, stat });
+                self.seen.insert(pid, Entry { inode, stat });
             }
         }
     }
 
     fn get(&self, process: Process) -> Option<Stat> {
-        self.seen.get(&process.pid).map(|sighting| sighting.stat).filter(|stat| stat.process == process)
+        self.stat(process.pid).filter(|stat| stat.process == process)
     }
 
     /// The process and its ancestors, nearest first.
@@ -126,7 +138,13 @@ fn bears_mark(process: Process, tree: &Tree) -> Option<bool> {
     let Some(mark) = tree.mark.as_ref().filter(|_| process.started >= tree.root.started) else {
         return Some(false);
     };
-    match process.started_with(&format!("{MARK_VARIABLE}={mark}")) {
+    let is_marked = match process.environment() {
+        Some(variables) if variables.is_empty() => None,
+        variables => {
+            Some(variables.is_some_and(|it| it.get(OsStr::new(MARK_VARIABLE)) == Some(&mark.into())))
+        }
+    };
+    match is_marked {
         Some(true) | None if !process.answers_to(tree.user) => Some(false),
         marked => marked,
     }
@@ -136,7 +154,7 @@ fn bears_mark(process: Process, tree: &Tree) -> Option<bool> {
 pub fn descendants() -> Vec<Process> {
     let Some(me) = Process::current() else { return Vec::new() };
     let mut trees = [Tree::new(me, 0, None)];
-    Census::default().refresh(&mut trees);
+    Scanner::default().refresh(&mut trees);
     let [Tree { mut members, .. }] = trees;
     members.retain(|member| member.pid != Pid::this().as_raw());
     members
@@ -152,7 +170,7 @@ mod tests {
 
     use super::*;
 
-    /// A shell with one child, of which the shell is killed before or after a first census.
+    /// A shell with one child, of which the shell is killed before or after a first scan.
     fn orphan_is_found(mark: Option<&str>, seen_before: bool) -> bool {
         let mut shell = Command::new("sh")
             .args(["-c", "exec 3<&0; sh -c 'echo $$; read line' <&3 & wait"])
@@ -167,13 +185,13 @@ mod tests {
         let orphan = Process::find(line.trim().parse().unwrap()).unwrap();
         let root = Process::find(shell.id() as i32).unwrap();
         let mut trees = [Tree::new(root, geteuid().as_raw(), mark.map(str::to_owned))];
-        let mut census = Census::default();
+        let mut scanner = Scanner::default();
         if seen_before {
-            census.refresh(&mut trees);
+            scanner.refresh(&mut trees);
         }
         shell.kill().unwrap();
         shell.wait().unwrap();
-        census.refresh(&mut trees);
+        scanner.refresh(&mut trees);
         orphan.signal(Signal::SIGKILL, geteuid().as_raw());
         trees[0].members == [orphan]
     }
@@ -181,7 +199,7 @@ mod tests {
     #[test]
     fn an_orphan_is_found_by_memory_or_by_its_mark() {
         assert!(orphan_is_found(None, true));
-        assert!(orphan_is_found(Some(&format!("census-{}", Pid::this())), false));
+        assert!(orphan_is_found(Some(&format!("scan-{}", Pid::this())), false));
         assert!(!orphan_is_found(None, false));
     }
 
@@ -190,7 +208,7 @@ mod tests {
         let mut child = Command::new("sleep").arg("30").spawn().unwrap();
         let inner = Process::find(child.id() as i32).unwrap();
         let mut trees = [Process::current().unwrap(), inner].map(|root| Tree::new(root, 0, None));
-        Census::default().refresh(&mut trees);
+        Scanner::default().refresh(&mut trees);
         assert!(descendants().contains(&inner));
         child.kill().unwrap();
         child.wait().unwrap();

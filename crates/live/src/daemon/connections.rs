@@ -2,49 +2,47 @@
 
 use std::io::{ErrorKind, IoSlice, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use cotenant_core::{Nanos, TenantId};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{ControlMessage, MsgFlags, send, sendmsg};
+use nix::unistd::geteuid;
 
+use crate::registry::ClientId;
 use crate::system::socket::Peer;
 use crate::wire::{self, MAX_REQUEST, Reply, Request};
 
 /// For a first request, for the rest of a line, and for taking a reply.
-pub const STALL: Nanos = Nanos::seconds(5);
+const STALL: Nanos = Nanos::seconds(5);
 /// Replies that a client may leave untaken; a status of the most tenants fits.
 const MAX_BACKLOG: usize = 4 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ClientId(pub usize);
+const MAX_CLIENTS: u64 = 4096;
+/// For the books, /proc, the driver and metrics.
+const SPARE_DESCRIPTORS: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It has yet to join or attach.
-    Visitor,
-    /// It waits for a status taken after this time.
-    Inquirer(Nanos),
-    Tenant(TenantId),
+    /// It has yet to say what it wants, or has had its last reply.
+    Unknown,
+    /// It waits for a status.
+    Status,
+    /// It has joined or attached.
+    Tenant,
     /// The launch gate in one of this tenant's processes.
     Gate(TenantId),
-    /// Under `--observe`, it runs although it would have been refused.
-    Unbooked,
 }
 
 pub struct Client {
     stream: UnixStream,
     pub peer: Peer,
     pub role: Role,
-    /// Whether it joined, rather than attached.
-    pub joined: bool,
-    /// Whether it carries out unloads.
-    pub unloads: bool,
     inbox: Vec<u8>,
     outbox: Vec<u8>,
     /// Goes out with the next reply.
-    parcel: Option<OwnedFd>,
+    enclosure: Option<OwnedFd>,
     /// When it came or last sent a whole line.
     heard: Nanos,
     /// Since when a part of a line has waited for its end.
@@ -107,16 +105,16 @@ impl Client {
     }
 
     fn is_stalled(&self, now: Nanos) -> bool {
-        let idle = (self.role == Role::Visitor).then_some(self.heard);
+        let idle = (self.role == Role::Unknown).then_some(self.heard);
         [idle, self.partial, self.blocked].into_iter().flatten().any(|since| now - since > STALL)
     }
 
     /// Writes what the socket takes, and says whether the connection goes on.
     fn flush(&mut self, now: Nanos, id: ClientId, epoll: &Epoll) -> bool {
         let (socket, flags) = (self.stream.as_raw_fd(), MsgFlags::MSG_NOSIGNAL);
-        let sent = match self.parcel.take() {
-            Some(parcel) => {
-                let enclosed = [ControlMessage::ScmRights(&[parcel.as_raw_fd()])];
+        let sent = match self.enclosure.take() {
+            Some(enclosure) => {
+                let enclosed = [ControlMessage::ScmRights(&[enclosure.as_raw_fd()])];
                 sendmsg::<()>(socket, &[IoSlice::new(&self.outbox)], &enclosed, flags, None)
             }
             None => send(socket, &self.outbox, flags),
@@ -138,14 +136,30 @@ impl Client {
     }
 }
 
-#[derive(Default)]
 pub struct Clients {
+    listener: UnixListener,
+    /// Whether the socket's mode admits a group.
+    shared: bool,
+    limit: usize,
     slots: Vec<Option<Client>>,
     unflushed: Vec<ClientId>,
 }
 
 impl Clients {
-    pub fn add(&mut self, stream: UnixStream, peer: Peer, now: Nanos, epoll: &Epoll) -> Option<ClientId> {
+    pub fn new(listener: UnixListener, shared: bool) -> Self {
+        Self { listener, shared, limit: client_limit(), slots: Vec::new(), unflushed: Vec::new() }
+    }
+
+    pub fn accept(&mut self, now: Nanos, epoll: &Epoll) -> Option<ClientId> {
+        let (stream, _) = self.listener.accept().ok()?;
+        // The socket's mode keeps others out already; this holds even if somebody loosens it.
+        let is_welcome = |peer: &Peer| self.shared || peer.user == geteuid().as_raw() || peer.user == 0;
+        let peer = Peer::of(&stream).filter(is_welcome)?;
+        if self.iter().count() >= self.limit {
+            let silent = self.iter().filter(|(_, client)| client.role == Role::Unknown && !client.closing);
+            let (oldest, _) = silent.min_by_key(|(_, client)| client.heard)?;
+            self.remove(oldest);
+        }
         let index = self.slots.iter().position(Option::is_none).unwrap_or_else(|| {
             self.slots.push(None);
             self.slots.len() - 1
@@ -155,12 +169,10 @@ impl Clients {
         self.slots[index] = Some(Client {
             stream,
             peer,
-            role: Role::Visitor,
-            joined: false,
-            unloads: false,
+            role: Role::Unknown,
             inbox: Vec::new(),
             outbox: Vec::new(),
-            parcel: None,
+            enclosure: None,
             heard: now,
             partial: None,
             blocked: None,
@@ -173,15 +185,11 @@ impl Clients {
         self.slots.get_mut(id.0)?.take()
     }
 
-    pub fn get(&self, id: ClientId) -> Option<&Client> {
-        self.slots.get(id.0)?.as_ref()
-    }
-
     pub fn get_mut(&mut self, id: ClientId) -> Option<&mut Client> {
         self.slots.get_mut(id.0)?.as_mut()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (ClientId, &Client)> {
+    fn iter(&self) -> impl Iterator<Item = (ClientId, &Client)> {
         self.slots.iter().enumerate().filter_map(|(index, slot)| Some((ClientId(index), slot.as_ref()?)))
     }
 
@@ -196,7 +204,7 @@ impl Clients {
     /// Gives a gate its role and its page.
     pub fn hand_over(&mut self, id: ClientId, role: Role, page: OwnedFd) {
         if let Some(client) = self.get_mut(id) {
-            (client.role, client.parcel) = (role, Some(page));
+            (client.role, client.enclosure) = (role, Some(page));
         }
         self.send(id, &Reply::Mapped);
     }
@@ -205,7 +213,7 @@ impl Clients {
     pub fn dismiss(&mut self, id: ClientId, reply: &Reply) {
         self.send(id, reply);
         if let Some(client) = self.get_mut(id) {
-            client.closing = true;
+            (client.closing, client.role) = (true, Role::Unknown);
         }
     }
 
@@ -227,10 +235,12 @@ impl Clients {
     pub fn stalled(&self, now: Nanos) -> Vec<ClientId> {
         self.iter().filter(|(_, client)| client.is_stalled(now)).map(|(id, _)| id).collect()
     }
+}
 
-    /// The connection to give up when there are too many.
-    pub fn oldest_visitor(&self) -> Option<ClientId> {
-        let visitors = self.iter().filter(|(_, client)| client.role == Role::Visitor);
-        visitors.min_by_key(|(_, client)| client.heard).map(|(id, _)| id)
-    }
+/// Few enough that clients can never take the descriptors that the daemon itself needs.
+fn client_limit() -> usize {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return 512 };
+    let wanted = hard.min(MAX_CLIENTS + SPARE_DESCRIPTORS).max(soft);
+    let limit = if setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).is_ok() { wanted } else { soft };
+    limit.saturating_sub(SPARE_DESCRIPTORS).max(limit / 4).min(MAX_CLIENTS) as usize
 }

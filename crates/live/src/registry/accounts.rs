@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 
 use cotenant_core::{Bytes, TenantId};
 
-use super::errands::{Listed, Reading};
-use super::tenant::{Tenant, Tenants};
-use crate::Figures;
+use super::messages::{Listed, Reading};
+use super::release::NOISE;
+use super::tenant::Tenant;
+use super::tenants::Tenants;
+use crate::status::Figures;
 use crate::system::process::Process;
-
-/// Smaller differences are the driver's own comings and goings.
-pub const NOISE: Bytes = Bytes::mib(64);
 
 /// What is known of the memory that no tenant accounts for.
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct Accounts {
     /// The last reading; nothing if there is no card.
     pub reading: Option<Reading>,
     pub outsiders: Bytes,
@@ -51,7 +50,7 @@ impl Claims {
     }
 }
 
-impl Ledger {
+impl Accounts {
     pub fn figures(&self) -> Figures {
         match &self.reading {
             None => Figures::None,
@@ -62,6 +61,14 @@ impl Ledger {
 
     pub fn used(&self) -> Bytes {
         self.reading.as_ref().map_or(Bytes::ZERO, |reading| reading.used)
+    }
+
+    /// An empty card lists no process under any driver, so nothing is said of it.
+    pub fn totals_warning(&self) -> Option<&'static str> {
+        (self.figures() == Figures::Totals && self.used() >= NOISE * 2).then_some(
+            "the driver gives no figures for these processes, so the daemon works from totals: \
+             tenants are charged what they reserved, and anything more counts as an outsider's",
+        )
     }
 
     fn listed(&self) -> Option<Bytes> {
@@ -92,19 +99,19 @@ impl Ledger {
 
 /// Shares out the listed memory, and returns what each tenant is now seen to hold.
 pub fn attribute(tenants: &mut Tenants, listed: &[Listed]) -> BTreeMap<TenantId, Bytes> {
-    let mut households: BTreeMap<(Process, bool), Vec<TenantId>> = BTreeMap::new();
+    let listed: BTreeMap<i32, &Listed> = listed.iter().map(|entry| (entry.pid, entry)).collect();
+    let mut by_process: BTreeMap<(Process, bool), Vec<TenantId>> = BTreeMap::new();
     for id in tenants.ids() {
         let tenant = &mut tenants[id];
-        let own: Vec<_> =
-            listed.iter().filter_map(|entry| Some((holder(tenant, entry)?, entry.bytes))).collect();
-        tenant.on_card = own.iter().map(|&(process, _)| process).collect();
-        tenant.tree_bytes = own.iter().map(|&(_, bytes)| bytes).sum();
-        households.entry((tenant.record.tree.root, tenant.is_gone())).or_default().push(id);
+        let own = holders(tenant, &listed);
+        tenant.tree_bytes = own.values().copied().sum();
+        tenant.on_card = own.into_keys().collect();
+        by_process.entry((tenant.record.tree.root, tenant.is_gone())).or_default().push(id);
     }
     let mut shares = BTreeMap::new();
     // The driver cannot tell tenants in one process apart: each takes up to its reservation, and the first
     // that has one takes the rest.
-    for mut ids in households.into_values() {
+    for mut ids in by_process.into_values() {
         ids.sort_by_key(|&id| !tenants[id].record.reserved);
         let mut rest = tenants[ids[0]].tree_bytes;
         for &id in &ids {
@@ -118,17 +125,14 @@ pub fn attribute(tenants: &mut Tenants, listed: &[Listed]) -> BTreeMap<TenantId,
     shares
 }
 
-/// The tenant's process that `entry` is about, if any. What a dead one still holds stays the tenant's.
-fn holder(tenant: &Tenant, entry: &Listed) -> Option<Process> {
-    let earlier = tenant.on_card.iter().copied().find(|process| process.pid == entry.pid);
-    let tree = &tenant.record.tree;
-    match entry.process {
-        _ if !tenant.admitted => None,
-        None => earlier,
-        Some(process) if tree.contains(process) && !tenant.is_gone() => Some(process),
-        // It may have ended between the reading and the census.
-        Some(process) => earlier.filter(|&own| own == process && !own.is_alive()),
-    }
+/// The tenant's listed processes, and what each holds. What a dead one still holds stays the tenant's.
+fn holders(tenant: &Tenant, listed: &BTreeMap<i32, &Listed>) -> BTreeMap<Process, Bytes> {
+    let listed_as = |process: Process, seen: Option<Process>| {
+        listed.get(&process.pid).filter(|entry| entry.process == seen).map(|entry| (process, entry.bytes))
+    };
+    let members = tenant.record.tree.members.iter().filter(|_| tenant.admitted && !tenant.is_gone());
+    let alive = members.filter_map(|&process| listed_as(process, Some(process)));
+    alive.chain(tenant.on_card.iter().filter_map(|&process| listed_as(process, None))).collect()
 }
 
 #[cfg(test)]
@@ -136,34 +140,38 @@ mod tests {
     use super::*;
 
     fn step(
-        ledger: &mut Ledger,
+        accounts: &mut Accounts,
         used: u64,
         listed: Option<u64>,
         [observed, settled, moving]: [u64; 3],
     ) -> u64 {
         let listed = listed.map(|bytes| vec![Listed { pid: 1, process: None, bytes: Bytes(bytes) }]);
-        ledger.reading = Some(Reading { used: Bytes(used), listed });
-        ledger.balance(Claims { observed: Bytes(observed), settled: Bytes(settled), moving: Bytes(moving) });
-        ledger.outsiders.0
+        accounts.reading = Some(Reading { used: Bytes(used), listed });
+        accounts.balance(Claims {
+            observed: Bytes(observed),
+            settled: Bytes(settled),
+            moving: Bytes(moving),
+        });
+        accounts.outsiders.0
     }
 
     #[test]
     fn totals_never_lend_out_a_reservation_that_is_not_yet_taken_up() {
-        let ledger = &mut Ledger::default();
-        assert_eq!(step(ledger, 4, None, [0, 0, 0]), 4);
-        assert_eq!(step(ledger, 4, None, [0, 6, 0]), 4, "admitted, but still starting");
-        assert_eq!(step(ledger, 10, None, [0, 6, 0]), 4, "its loading is nobody else's");
-        assert_eq!(step(ledger, 12, None, [0, 6, 0]), 6, "more than it could hold");
-        assert_eq!(step(ledger, 12, None, [0, 0, 6]), 6, "on its way out");
-        assert_eq!(step(ledger, 1, None, [0, 0, 0]), 1);
+        let accounts = &mut Accounts::default();
+        assert_eq!(step(accounts, 4, None, [0, 0, 0]), 4);
+        assert_eq!(step(accounts, 4, None, [0, 6, 0]), 4, "admitted, but still starting");
+        assert_eq!(step(accounts, 10, None, [0, 6, 0]), 4, "its loading is nobody else's");
+        assert_eq!(step(accounts, 12, None, [0, 6, 0]), 6, "more than it could hold");
+        assert_eq!(step(accounts, 12, None, [0, 0, 6]), 6, "on its way out");
+        assert_eq!(step(accounts, 1, None, [0, 0, 0]), 1);
     }
 
     #[test]
     fn a_total_that_lags_behind_the_list_is_not_an_outsider() {
-        let ledger = &mut Ledger::default();
-        assert_eq!(step(ledger, 9, Some(8), [6, 6, 0]), 3);
-        assert_eq!(step(ledger, 9, Some(2), [0, 0, 6]), 3);
-        assert_eq!(step(ledger, 9, Some(2), [0, 0, 0]), 9, "once nobody is moving, it is");
-        assert_eq!(step(ledger, 3, Some(2), [0, 0, 0]), 3);
+        let accounts = &mut Accounts::default();
+        assert_eq!(step(accounts, 9, Some(8), [6, 6, 0]), 3);
+        assert_eq!(step(accounts, 9, Some(2), [0, 0, 6]), 3);
+        assert_eq!(step(accounts, 9, Some(2), [0, 0, 0]), 9, "once nobody is moving, it is");
+        assert_eq!(step(accounts, 3, Some(2), [0, 0, 0]), 3);
     }
 }

@@ -1,41 +1,48 @@
 //! The books in words and figures.
 
-use cotenant_core::{Bytes, TenantId, WaitCause};
+use cotenant_core::{Bytes, WaitCause};
 
-use super::Daemon;
+use super::accounts::Accounts;
+use super::context::Context;
 use super::tenant::{Phase, Tenant};
+use super::tenants::Tenants;
+use crate::status::{Figures, Status, TenantStatus};
 use crate::wire::VERSION;
-use crate::{Figures, Status, TenantStatus};
 
 /// A message names this many holders, the largest first.
 const NAMED: usize = 16;
 
-impl Daemon {
-    pub(super) fn status(&self) -> Status {
+pub struct Report<'a> {
+    pub tenants: &'a Tenants,
+    pub accounts: &'a Accounts,
+    pub cx: &'a Context,
+}
+
+impl Report<'_> {
+    /// `complete` adds to each tenant what its gates have seen.
+    pub fn status(&self, complete: impl Fn(&Tenant, TenantStatus) -> TenantStatus) -> Status {
         let used: Bytes = self.tenants.all().map(|tenant| tenant.record.charge()).sum();
-        let limit = self.budget.min(self.capacity - self.ledger.outsiders);
-        let shown = self.tenants.ids().into_iter().filter(|&id| self.tenants[id].is_declared());
-        let totals = self.totals_warning().map(str::to_owned);
+        let limit = self.cx.rules.budget.min(self.cx.rules.capacity - self.accounts.outsiders);
+        let shown = self.tenants.ids().into_iter().map(|id| &self.tenants[id]).filter(|it| it.is_declared());
         Status {
             version: VERSION,
-            device: self.device.clone(),
-            figures: self.ledger.figures(),
-            observe: self.settings.observe,
-            budget_mib: self.budget.as_mib(),
+            device: None,
+            figures: self.accounts.figures(),
+            observe: self.cx.rules.observe,
+            budget_mib: self.cx.rules.budget.as_mib(),
             used_mib: used.as_mib(),
             free_mib: (limit - used).0 >> 20,
-            outsiders_mib: self.ledger.outsiders.as_mib(),
-            evictions: self.evictions,
-            refusals: self.refusals,
-            tenants: shown.map(|id| self.tenant_status(id)).collect(),
-            warnings: self.warnings.iter().cloned().chain(totals).collect(),
+            outsiders_mib: self.accounts.outsiders.as_mib(),
+            evictions: self.cx.evictions,
+            refusals: self.cx.refusals,
+            tenants: shown.map(|tenant| complete(tenant, self.tenant_status(tenant))).collect(),
+            warnings: self.accounts.totals_warning().map(str::to_owned).into_iter().collect(),
         }
     }
 
-    fn tenant_status(&self, id: TenantId) -> TenantStatus {
-        let tenant = &self.tenants[id];
+    fn tenant_status(&self, tenant: &Tenant) -> TenantStatus {
         let record = &tenant.record;
-        let is_seen = self.ledger.figures() == Figures::PerProcess;
+        let is_seen = self.accounts.figures() == Figures::PerProcess;
         TenantStatus {
             name: record.name.clone(),
             state: tenant.state().into(),
@@ -47,15 +54,14 @@ impl Daemon {
             eviction: record.eviction,
             pinned: tenant.pinned.clone(),
             waiting: self.wait_reason(tenant),
-            leases: tenant.jobs.holders.len(),
+            leases: tenant.leases.held(),
             evictions: tenant.evictions,
             pids: record.workers().map(|worker| worker.pid).collect(),
-            gate: self.gates.status(id),
-            alerts: self.alerts(id),
+            ..TenantStatus::default()
         }
     }
 
-    pub(super) fn wait_reason(&self, tenant: &Tenant) -> Option<String> {
+    pub fn wait_reason(&self, tenant: &Tenant) -> Option<String> {
         // The governor makes no note of why an evicted tenant waits.
         let is_evicted = matches!(tenant.phase, Phase::Absent) && tenant.admitted;
         let evicted = if tenant.complaint.is_some() {
@@ -70,7 +76,10 @@ impl Daemon {
                 .get(victim)
                 .map_or("a tenant cannot be evicted just yet".into(), |victim| self.protection(victim)),
             WaitCause::NoRoom { .. } => {
-                format!("there is no room for {} in a budget of {}", tenant.record.requested, self.budget)
+                format!(
+                    "there is no room for {} in a budget of {}",
+                    tenant.record.requested, self.cx.rules.budget
+                )
             }
             WaitCause::Retry => {
                 return Some(tenant.complaint.clone().unwrap_or("its load is to be tried again".into()));
@@ -82,7 +91,7 @@ impl Daemon {
     /// Why a victim cannot go yet.
     fn protection(&self, victim: &Tenant) -> String {
         let name = &victim.record.name;
-        let left = victim.loaded + victim.record.min_residency - self.now;
+        let left = victim.loaded + victim.record.min_residency - self.cx.now;
         match &victim.complaint {
             _ if matches!(victim.phase, Phase::Loading) => {
                 format!("{name} cannot be evicted while it is resumed")
@@ -101,7 +110,7 @@ impl Daemon {
     fn holders(&self) -> String {
         let mut holders: Vec<_> =
             self.tenants.all().filter(|tenant| !tenant.record.charge().is_zero()).collect();
-        holders.sort_by_key(|tenant| (std::cmp::Reverse(tenant.record.charge()), tenant.serial));
+        holders.sort_by_key(|tenant| (std::cmp::Reverse(tenant.record.charge()), tenant.key.serial));
         let describe = |tenant: &&Tenant| {
             let (record, pinned) = (&tenant.record, if tenant.pinned.is_some() { ", pinned" } else { "" });
             format!("{} holds {} (priority {}{pinned})", record.name, record.charge(), record.priority)
@@ -111,10 +120,10 @@ impl Daemon {
             let bytes: Bytes = rest.iter().map(|tenant| tenant.record.charge()).sum();
             parts.push(format!("{} more tenants hold {bytes}", rest.len()));
         }
-        if self.capacity - self.ledger.outsiders < self.budget || parts.is_empty() {
+        if self.cx.rules.capacity - self.accounts.outsiders < self.cx.rules.budget || parts.is_empty() {
             parts.push(format!(
                 "other programs hold {} of the card's {}",
-                self.ledger.outsiders, self.capacity
+                self.accounts.outsiders, self.cx.rules.capacity
             ));
         }
         parts.join(", ")

@@ -1,0 +1,69 @@
+//! What every rule may read, and where it puts what it has decided.
+
+use std::collections::BTreeMap;
+
+use cotenant_core::{Bytes, Event, Nanos, Timeouts, VramTerms};
+
+use super::messages::{ClientId, Order};
+use super::sampling::Sampling;
+use crate::timing::Timing;
+use crate::wire::Reply;
+
+/// What stays the same while a daemon runs.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    /// The card's index, if there is one.
+    pub gpu: Option<u32>,
+    pub budget: Bytes,
+    /// What the card has for tenants and outsiders together.
+    pub capacity: Bytes,
+    pub observe: bool,
+    pub max_tenants: u32,
+    pub min_residency: Nanos,
+    pub timeouts: Timeouts,
+    pub presets: BTreeMap<String, Preset>,
+    /// Whom the daemon runs as.
+    pub user: u32,
+    /// Why nobody can be suspended, if so.
+    pub no_suspension: Option<String>,
+}
+
+/// What a tenant gets for whatever it does not ask for itself.
+#[derive(Clone, Debug, Default)]
+pub struct Preset {
+    /// Higher wins.
+    pub priority: i32,
+    /// Its claim on memory.
+    pub vram: VramTerms,
+    /// Its claim on time, if it is gated.
+    pub timing: Timing,
+}
+
+pub struct Context {
+    pub rules: Rules,
+    pub now: Nanos,
+    pub sampling: Sampling,
+    /// What the scheduler has yet to hear.
+    pub events: Vec<Event>,
+    /// What the host has yet to do.
+    pub orders: Vec<Order>,
+    /// Whether the stored books are out of date.
+    pub unsaved: bool,
+    pub evictions: u64,
+    pub refusals: u64,
+}
+
+impl Context {
+    pub fn new(rules: Rules) -> Self {
+        let (now, sampling, events, orders) = Default::default();
+        Self { rules, now, sampling, events, orders, unsaved: true, evictions: 0, refusals: 0 }
+    }
+
+    pub fn send(&mut self, client: ClientId, reply: Reply) {
+        self.orders.push(Order::Send(client, reply));
+    }
+
+    pub fn say(&mut self, line: impl Into<String>) {
+        self.orders.push(Order::Say(line.into()));
+    }
+}

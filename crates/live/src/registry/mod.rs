@@ -1,0 +1,26 @@
+//! The rules about tenants, leases and the books, with no I/O, clock or thread.
+//!
+//! Clients' requests, samples of the card, the scheduler's commands and the time go into a [`Registry`]. Events
+//! for the scheduler and [`Order`]s for the host come out. Who is admitted or evicted is the governor's decision.
+
+mod accounts;
+mod admission;
+mod context;
+mod eviction;
+mod leases;
+mod messages;
+mod pinning;
+mod release;
+mod report;
+mod sampling;
+mod state;
+mod tenant;
+mod tenants;
+#[cfg(test)]
+mod tests;
+
+pub use self::context::{Preset, Rules};
+pub use self::messages::{ClientId, Listed, Order, Reading, Sample, SuspendError, Task, TenantKey};
+pub use self::state::Registry;
+pub use self::tenant::{Phase, Tenant};
+pub use self::tenants::Tenants;

@@ -1,0 +1,436 @@
+//! The registry's inputs, each passed to the rules that it concerns.
+
+use std::collections::BTreeMap;
+
+use cotenant_core::{
+    Bytes, Command, Event, Nanos, Note, ReleaseCause, TenantId, Terms, VramTerms, WaitCause,
+};
+
+use super::accounts::{self, Accounts, Claims};
+use super::context::{Context, Rules};
+use super::eviction::{self, Surroundings};
+use super::messages::{ClientId, Order, Sample, SuspendError, TenantKey, Watched};
+use super::report::Report;
+use super::tenant::{Client, Phase, Tenant};
+use super::tenants::Tenants;
+use super::{admission, pinning};
+use crate::ask::Eviction;
+use crate::books::Record;
+use crate::status::Figures;
+use crate::system::socket::Peer;
+use crate::wire::{Reply, Request};
+
+/// How long the card may stay unreadable.
+const BLINDNESS: Nanos = Nanos::seconds(10);
+
+/// The tenants of one card.
+pub struct Registry {
+    /// The host sets its time, and takes its events and orders.
+    pub cx: Context,
+    tenants: Tenants,
+    accounts: Accounts,
+    /// The tenant that each connection joined or attached to.
+    members: BTreeMap<ClientId, TenantKey>,
+    /// Since when the card cannot be read.
+    blind: Option<Nanos>,
+    /// Tenants that have yet to be told why they wait.
+    unexplained: Vec<TenantId>,
+    told_of_totals: bool,
+}
+
+impl Registry {
+    /// Takes over the tenants of an earlier daemon, of whom the governor hears after the first sample.
+    pub fn new(rules: Rules, earlier: Vec<Record>) -> Self {
+        let mut tenants = Tenants::default();
+        for mut record in earlier {
+            if !record.reserved {
+                record.fit_for_return(rules.budget);
+            }
+            tenants.add(record, Nanos::ZERO, true);
+        }
+        let (accounts, members, blind, unexplained) = Default::default();
+        Self {
+            cx: Context::new(rules),
+            tenants,
+            accounts,
+            members,
+            blind,
+            unexplained,
+            told_of_totals: false,
+        }
+    }
+
+    pub fn tenants(&self) -> &Tenants {
+        &self.tenants
+    }
+
+    pub fn report(&self) -> Report<'_> {
+        Report { tenants: &self.tenants, accounts: &self.accounts, cx: &self.cx }
+    }
+
+    /// What the books must hold.
+    pub fn records(&self) -> Vec<Record> {
+        let present = self.tenants.ids().into_iter().map(|id| &self.tenants[id]);
+        let record = |tenant: &Tenant| {
+            // What was only reported as evicted still runs.
+            let runs = self.cx.rules.observe && tenant.record.frozen.is_none();
+            Record { reserved: tenant.record.reserved || runs, ..tenant.record.clone() }
+        };
+        present.filter(|tenant| tenant.admitted && !tenant.leaving).map(record).collect()
+    }
+
+    /// The tenant called `name`, if it runs as the peer's user.
+    pub fn tenant_of(&self, peer: Peer, name: &str) -> Option<&Tenant> {
+        let present = self.tenants.all().filter(|it| it.admitted && it.is_declared() && !it.leaving);
+        present.into_iter().find(|tenant| tenant.record.name == name && tenant.record.tree.user == peer.user)
+    }
+
+    /// Passes on what the gates have to say of a tenant.
+    pub fn announce(&mut self, id: TenantId, what: &str) {
+        self.tenants[id].announce(what, &mut self.cx);
+    }
+
+    /// Takes a `join` or an `attach`, or what follows one. An error is the client's fault.
+    pub fn request(&mut self, client: ClientId, peer: Peer, request: Request) -> Result<(), String> {
+        let cx = &mut self.cx;
+        match (request, self.members.get(&client).and_then(|&key| self.tenants.find(key))) {
+            (Request::Join(join), _) => {
+                let id = admission::join(&mut self.tenants, peer, &join, cx)?;
+                self.connect(id, Client { id: client, joined: true, unloads: join.unloads });
+            }
+            (Request::Attach { name, unloads, .. }, _) => {
+                let tenant = self.tenant_of(peer, &name);
+                let id = tenant.ok_or_else(|| format!("this user has no tenant called {name:?}"))?.key.id;
+                self.connect(id, Client { id: client, joined: false, unloads });
+            }
+            (Request::Lease, Some(tenant)) => tenant.ask_lease(client, cx)?,
+            (Request::Done, Some(tenant)) => tenant.leases.end(client, cx),
+            (Request::Unloaded { ok }, Some(tenant)) => eviction::unloaded(tenant, ok, cx),
+            (Request::Leave, Some(tenant))
+                if !tenant.clients.iter().any(|it| it.id == client && it.joined) =>
+            {
+                return Err("only the connection that joined can leave".into());
+            }
+            (Request::Leave, Some(tenant)) if tenant.admitted => {
+                tenant.notice_given.get_or_insert(cx.now);
+                cx.sampling.hurry();
+            }
+            (Request::Leave, Some(&mut Tenant { key, .. })) => self.withdraw(key.id),
+            // Under `--observe`, it runs although it would have been refused.
+            (Request::Lease, None) => cx.send(client, Reply::Granted),
+            (Request::Leave, None) => cx.orders.push(Order::Dismiss(client, Reply::Left)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn connect(&mut self, id: TenantId, client: Client) {
+        let tenant = &mut self.tenants[id];
+        self.members.insert(client.id, tenant.key);
+        tenant.clients.push(client);
+        if tenant.admitted && tenant.is_declared() {
+            self.cx.send(client.id, Reply::Admitted);
+            pinning::review(&mut self.tenants, &mut self.cx);
+        }
+    }
+
+    /// A tenant that has been admitted outlives its connections: its processes may hold memory.
+    pub fn disconnected(&mut self, client: ClientId) {
+        self.cx.sampling.remove_reader(client);
+        let Some(tenant) = self.members.remove(&client).and_then(|key| self.tenants.find(key)) else {
+            return;
+        };
+        tenant.clients.retain(|other| other.id != client);
+        tenant.leases.end(client, &mut self.cx);
+        if tenant.admitted {
+            tenant.hung_up = self.cx.now;
+            self.cx.sampling.expect_an_exit(self.cx.now);
+        } else if tenant.clients.is_empty() {
+            let id = tenant.key.id;
+            self.withdraw(id);
+        }
+    }
+
+    /// Takes back a request that has not been granted.
+    fn withdraw(&mut self, id: TenantId) {
+        if self.tenants[id].is_declared() { self.tenants[id].leave(&mut self.cx) } else { self.forget(id) }
+    }
+
+    fn refuse(&mut self, id: TenantId, why: &str) {
+        self.members.retain(|_, key| *key != self.tenants[id].key);
+        admission::refuse(&mut self.tenants[id], why, &mut self.cx);
+        self.withdraw(id);
+    }
+
+    /// Drops a tenant that the governor does not know, or no longer.
+    fn forget(&mut self, id: TenantId) {
+        let Some(tenant) = self.tenants.remove(id) else { return };
+        self.cx.unsaved |= tenant.admitted && !tenant.leaving;
+        self.cx.orders.extend(tenant.clients.iter().map(|client| Order::Dismiss(client.id, Reply::Left)));
+        self.cx.orders.push(Order::Forget(id));
+    }
+
+    /// Carries out one of the scheduler's commands, but for those about a gated tenant's launches.
+    pub fn command(&mut self, id: TenantId, command: &Command) {
+        if self.tenants.get(id).is_none() {
+            return;
+        }
+        let (tenant, cx) = (&mut self.tenants[id], &mut self.cx);
+        match *command {
+            Command::Run(ref grant) if !tenant.is_gated() => {
+                tenant.leases.start_job(grant.id, cx);
+                if tenant.leaving {
+                    tenant.leases.finish_job(cx);
+                }
+            }
+            Command::Load { .. } => tenant.load(self.accounts.figures() == Figures::PerProcess, cx),
+            Command::Release { cause, .. } => self.release_after_leases(id, cause),
+            Command::Note { note: Note::Waiting { cause }, .. } => {
+                tenant.waiting = Some(cause);
+                self.unexplained.push(id);
+            }
+            Command::Note { note: Note::Refused { cause }, .. } => {
+                let why = admission::explain(cause, tenant, &cx.rules);
+                self.refuse(id, &why);
+            }
+            Command::Note { note: Note::Draining { by }, .. } => tenant.draining = Some(by),
+            Command::Note { note: Note::Spared, .. } => tenant.spare(cx),
+            Command::Note { note: Note::Dropped { job, .. }, .. } if tenant.leases.drop_job(job) => {
+                tenant.queue_job(cx)
+            }
+            Command::Note { note: Note::ReleaseOverdue, .. } => {
+                tenant.announce("has not freed its memory in time, and stays charged for it", cx);
+            }
+            Command::Note { note: Note::Departed, .. } => {
+                cx.orders
+                    .extend(tenant.admitted.then(|| Order::Say(format!("{} has left", tenant.record.name))));
+                self.forget(id);
+            }
+            _ => {}
+        }
+    }
+
+    /// The governor has waited only for leases that it knows as a running job.
+    fn release_after_leases(&mut self, id: TenantId, cause: ReleaseCause) {
+        let tenant = &mut self.tenants[id];
+        let is_leased = tenant.leases.held() > 0 && !tenant.leases.is_job_running() && !self.cx.rules.observe;
+        match (tenant.deferred.take(), cause) {
+            (None, ReleaseCause::EvictedFor(other)) if is_leased && tenant.is_resident() => {
+                tenant.draining = Some(other);
+                tenant.deferred = Some((cause, self.cx.now + self.cx.rules.timeouts.drain));
+            }
+            (earlier, _) => {
+                earlier.into_iter().map(|it| it.0).chain([cause]).for_each(|it| self.release(id, it))
+            }
+        }
+    }
+
+    fn release(&mut self, id: TenantId, cause: ReleaseCause) {
+        let other = if let ReleaseCause::EvictedFor(other) = cause { self.tenants.get(other) } else { None };
+        let beneficiary = other.map(|other| other.record.name.clone());
+        eviction::begin(&mut self.tenants[id], beneficiary, &mut self.cx);
+    }
+
+    /// Does what is due once a step's commands are carried out, and returns when to be called again.
+    pub fn tick(&mut self) -> Nanos {
+        std::mem::take(&mut self.unexplained).into_iter().for_each(|id| _ = self.explain_wait(id));
+        let (mut wake, mut due, cx) = (Nanos::MAX, Vec::new(), &mut self.cx);
+        for tenant in self.tenants.all_mut() {
+            if tenant.is_gated() && tenant.is_running() && tenant.record.frozen.is_none() {
+                tenant.leases.grant_waiters(cx);
+            }
+            match tenant.deferred {
+                Some((_, limit)) if tenant.leases.held() > 0 && !tenant.leaving && limit > cx.now => {
+                    wake = wake.min(limit)
+                }
+                _ => due.extend(tenant.deferred.take().map(|(cause, _)| (tenant.key.id, cause))),
+            }
+        }
+        due.into_iter().for_each(|(id, cause)| self.release(id, cause));
+        wake
+    }
+
+    fn explain_wait(&mut self, id: TenantId) -> Option<()> {
+        let tenant = self.tenants.get(id)?;
+        let reason = self.report().wait_reason(tenant)?;
+        let soon = tenant.waiting == Some(WaitCause::Releases);
+        // An eviction that keeps failing is no news each time that it is tried.
+        let is_retried = |victim: &Tenant| victim.draining == Some(id) && victim.complaint.is_some();
+        if tenant
+            .told
+            .as_ref()
+            .is_some_and(|told| *told == reason || soon && self.tenants.all().any(is_retried))
+        {
+            return None;
+        }
+        let waits = if self.cx.rules.observe { "would wait" } else { "waits" };
+        self.cx.say(format!("{} {waits}: {reason}", tenant.record.name));
+        if !tenant.admitted {
+            tenant.tell(&Reply::Waiting { soon, reason: reason.clone() }, &mut self.cx);
+        }
+        self.tenants[id].told = Some(reason);
+        Some(())
+    }
+
+    /// What the host is to look at, if a sample is due.
+    pub fn next_sample(&mut self) -> Option<Sample> {
+        let is_wanted = self.cx.sampling.start(self.cx.now)?;
+        let is_asked = self.cx.sampling.has_readers() || self.tenants.all().any(|it| !it.is_declared());
+        let watch = |tenant: &Tenant| Watched {
+            key: tenant.key,
+            tree: tenant.record.tree.clone(),
+            // A tenant's death shows as a closed connection, if it has one.
+            reread: is_wanted || tenant.clients.is_empty(),
+            inspect: is_asked
+                && tenant.is_running()
+                && tenant.pinned.is_none()
+                && tenant.record.eviction == Eviction::Suspend,
+            stopped: Vec::new(),
+            obstacle: None,
+        };
+        // A request that waits has no processes to speak of, and must not draw any away from another tenant.
+        let tenants = self.tenants.all().filter(|tenant| tenant.admitted).map(watch).collect();
+        Some(Sample { begun: self.cx.now, tenants, ..Sample::default() })
+    }
+
+    /// `may_lock` says whether a tenant's gates are ready for its suspension. Fails once the card has been
+    /// unreadable for too long.
+    pub fn sampled(&mut self, sample: Sample, may_lock: impl Fn(TenantId) -> bool) -> Result<(), String> {
+        let Sample { begun, tenants, in_doubt, reading } = sample;
+        self.accounts.reading = match reading.transpose() {
+            Ok(reading) => reading,
+            Err(why) => return self.tolerate_blindness(why),
+        };
+        self.blind = None;
+        tenants.into_iter().for_each(|watched| self.update_processes(watched));
+        self.attribute();
+        for tenant in self.tenants.all_mut().filter(|tenant| tenant.is_declared()) {
+            tenant.check_for_departure(begun, in_doubt, &mut self.cx);
+        }
+        let ids = self.tenants.ids();
+        ids.iter().for_each(|&id| self.move_memory(id, begun, &may_lock));
+        admission::find_parents(&mut self.tenants);
+        pinning::review(&mut self.tenants, &mut self.cx);
+        // Those that come are introduced last, so that the governor meets them with the rest up to date.
+        ids.iter().for_each(|&id| self.introduce(id, begun, in_doubt));
+        self.count_outsiders();
+        let is_moving = |it: &Tenant| it.is_releasing() || !it.is_declared() || it.missing.is_some();
+        self.cx.sampling.finished(begun, self.cx.now, ids.len(), self.tenants.all().any(is_moving));
+        Ok(())
+    }
+
+    fn tolerate_blindness(&mut self, why: String) -> Result<(), String> {
+        self.cx.sampling.failed(self.cx.now);
+        if self.blind.is_none() {
+            self.cx.say(format!("cannot read the card, and admits nobody until it can: {why}"));
+        }
+        if self.cx.now - *self.blind.get_or_insert(self.cx.now) > BLINDNESS { Err(why) } else { Ok(()) }
+    }
+
+    fn update_processes(&mut self, watched: Watched) {
+        let Some(tenant) = self.tenants.find(watched.key) else { return };
+        self.cx.unsaved |= tenant.record.tree != watched.tree && !tenant.leaving;
+        (tenant.record.tree, tenant.stopped) = (watched.tree, watched.stopped);
+        tenant.obstacle = watched.obstacle.or(tenant.obstacle.take());
+    }
+
+    fn attribute(&mut self) {
+        let Some(listed) = self.accounts.reading.as_ref().and_then(|reading| reading.listed.as_ref()) else {
+            return self.tenants.all_mut().for_each(|tenant| tenant.tree_bytes = Bytes::ZERO);
+        };
+        for (id, bytes) in accounts::attribute(&mut self.tenants, listed) {
+            let is_pretended = self.cx.rules.observe && !self.tenants[id].record.reserved;
+            self.tenants[id].observe(if is_pretended { Bytes::ZERO } else { bytes }, &mut self.cx);
+        }
+    }
+
+    fn move_memory(&mut self, id: TenantId, begun: Nanos, may_lock: impl Fn(TenantId) -> bool) {
+        if self.tenants[id].is_releasing() {
+            let card = Surroundings::new(&self.tenants, &self.accounts, may_lock(id), &self.cx);
+            eviction::advance(&mut self.tenants[id], begun, &card, &mut self.cx);
+        }
+        let tenant = &mut self.tenants[id];
+        let is_staying = matches!(tenant.phase, Phase::Resident | Phase::Loading);
+        if is_staying && tenant.is_owed_resumption() && self.cx.now >= tenant.retry {
+            tenant.resume(&mut self.cx);
+        }
+    }
+
+    fn introduce(&mut self, id: TenantId, begun: Nanos, in_doubt: bool) {
+        let tenant = &self.tenants[id];
+        let is_ready = admission::is_ready(&self.tenants, tenant, begun, self.cx.now);
+        match admission::deadlock(&self.tenants, tenant, self.cx.rules.budget) {
+            _ if !is_ready && !tenant.is_declared() => {}
+            Some(why) => self.refuse(id, &why),
+            None if !is_ready => {}
+            None if tenant.record.tree.members.is_empty() && !in_doubt => self.forget(id),
+            None => admission::introduce(&mut self.tenants[id], &mut self.cx),
+        }
+    }
+
+    fn count_outsiders(&mut self) {
+        let earlier = self.accounts.outsiders;
+        self.accounts.balance(Claims::of(&self.tenants, self.cx.rules.observe));
+        if self.accounts.outsiders != earlier {
+            self.cx.events.push(Event::Outsiders { bytes: self.accounts.outsiders });
+        }
+        if let Some(warning) = self.accounts.totals_warning().filter(|_| !self.told_of_totals) {
+            self.told_of_totals = true;
+            self.cx.say(warning);
+        }
+    }
+
+    pub fn suspended(&mut self, key: TenantKey, result: Result<(), SuspendError>) {
+        if let Some(tenant) = self.tenants.find(key) {
+            eviction::suspended(tenant, result, &mut self.cx);
+            pinning::review(&mut self.tenants, &mut self.cx);
+        }
+    }
+
+    pub fn resumed(&mut self, key: TenantKey, result: Result<(), SuspendError>) {
+        if let Some(tenant) = self.tenants.find(key) {
+            tenant.resumed(result, &mut self.cx);
+        }
+    }
+
+    /// Whether the scheduler waits for no answer, so that another could take its place.
+    pub fn is_at_rest(&self) -> bool {
+        let is_changing =
+            |it: &Tenant| it.draining.is_some() || matches!(it.phase, Phase::Loading | Phase::Releasing(_));
+        // One that has left may hold its memory for ever, and any scheduler can be told that.
+        self.cx.events.is_empty() && !self.tenants.all().any(|it| is_changing(it) && !it.is_gone())
+    }
+
+    /// Tells a new scheduler all that the last one knew, while [at rest](Self::is_at_rest).
+    pub fn redeclare(&mut self) {
+        let cx = &mut self.cx;
+        cx.events.push(Event::Outsiders { bytes: self.accounts.outsiders });
+        let mut ids = self.tenants.ids();
+        ids.retain(|&id| self.tenants[id].is_declared());
+        ids.sort_by_key(|&id| self.tenants[id].is_new);
+        for id in ids {
+            let tenant = &mut self.tenants[id];
+            // Adoption starts the minimum residency anew, so it is given what is left of it.
+            let min_residency = tenant.loaded + tenant.record.min_residency - cx.now;
+            tenant.declare(
+                Terms { vram: VramTerms { min_residency, ..tenant.vram_terms() }, ..tenant.terms() },
+                cx,
+            );
+            tenant.revise(cx);
+            tenant.leases.forget_jobs();
+            tenant.queue_job(cx);
+            if let Phase::Releasing(release) = &mut tenant.phase {
+                release.owed = 0;
+                cx.events.push(Event::Left { tenant: id });
+            }
+        }
+    }
+
+    /// For a daemon that stops: resumes every tenant that has its reservation. The others need room that is not there.
+    pub fn resume_all(&mut self) {
+        for tenant in self.tenants.all_mut().filter(|tenant| tenant.is_owed_resumption()) {
+            tenant.phase = Phase::Resident;
+            tenant.resume(&mut self.cx);
+        }
+    }
+}

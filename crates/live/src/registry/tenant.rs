@@ -1,0 +1,379 @@
+//! One tenant. Its phase mirrors the governor's commands.
+
+use cotenant_core::{
+    Bytes, Event, Nanos, PieceRun, Queue, ReleaseCause, Rhythm, SmCount, TenantId, Terms, VramTerms,
+    WaitCause,
+};
+
+use super::context::Context;
+use super::leases::Leases;
+use super::messages::{ClientId, Order, SuspendError, Task, TenantKey};
+use super::release::Release;
+use crate::books::Record;
+use crate::system::process::Process;
+use crate::wire::Reply;
+
+const RESUME_RETRY: Nanos = Nanos::seconds(1);
+/// How long a tenant whose processes cannot be found is given the benefit of a doubt.
+const DOUBT: Nanos = Nanos::millis(500);
+
+pub struct Tenant {
+    pub key: TenantKey,
+    pub record: Record,
+    pub phase: Phase,
+    pub clients: Vec<Client>,
+    pub leases: Leases,
+    /// Whether it has been told that it may run; from then on it lasts as long as its processes.
+    pub admitted: bool,
+    /// Whether it has yet to get its first reservation. Under `--observe` it runs meanwhile.
+    pub is_new: bool,
+    /// When it last got its memory.
+    pub loaded: Nanos,
+    /// When one of its connections last closed.
+    pub hung_up: Nanos,
+    /// Since when none of its processes has been found.
+    pub missing: Option<Nanos>,
+    /// When it asked to leave.
+    pub notice_given: Option<Nanos>,
+    /// The governor has been told that it left or crashed.
+    pub leaving: bool,
+    /// The tenant that it is making room for.
+    pub draining: Option<TenantId>,
+    /// An eviction that waits for leases which the scheduler does not know of, and until when.
+    pub deferred: Option<(ReleaseCause, Nanos)>,
+    pub waiting: Option<WaitCause>,
+    /// What it was last told of its present wait.
+    pub told: Option<String>,
+    /// Why it is pinned, as the governor was last told.
+    pub pinned: Option<String>,
+    /// A process that cannot be suspended, and why.
+    pub obstacle: Option<(Process, String)>,
+    pub stopped: Vec<Process>,
+    /// Its processes that the driver lists; one may have ended with its memory not yet free.
+    pub on_card: Vec<Process>,
+    /// What those hold together, which tenants in one process share out.
+    pub tree_bytes: Bytes,
+    /// A thread is suspending or resuming it.
+    pub busy: bool,
+    /// When a resumption that failed is next tried.
+    pub retry: Nanos,
+    /// What last went wrong in evicting or resuming it.
+    pub complaint: Option<String>,
+    pub evictions: u64,
+}
+
+/// One of a tenant's connections.
+#[derive(Clone, Copy)]
+pub struct Client {
+    pub id: ClientId,
+    /// Whether it joined, rather than attached.
+    pub joined: bool,
+    /// Whether it carries out unloads.
+    pub unloads: bool,
+}
+
+pub enum Phase {
+    /// The governor hears of it once the card has been sampled after `since`.
+    Asking {
+        since: Nanos,
+    },
+    /// It has no reservation: not yet, or no longer.
+    Absent,
+    /// It has its reservation back and is being resumed.
+    Loading,
+    Resident,
+    Releasing(Release),
+}
+
+impl Tenant {
+    pub fn new(key: TenantKey, record: Record, since: Nanos, admitted: bool) -> Self {
+        Self {
+            record,
+            phase: Phase::Asking { since },
+            key,
+            clients: Vec::new(),
+            admitted,
+            is_new: !admitted,
+            loaded: since,
+            hung_up: Nanos::ZERO,
+            missing: None,
+            notice_given: None,
+            leaving: false,
+            draining: None,
+            waiting: None,
+            told: None,
+            pinned: None,
+            obstacle: None,
+            on_card: Vec::new(),
+            tree_bytes: Bytes::ZERO,
+            busy: false,
+            retry: Nanos::ZERO,
+            complaint: None,
+            leases: Leases::new(key.id),
+            deferred: None,
+            stopped: Vec::new(),
+            evictions: 0,
+        }
+    }
+
+    pub fn is_declared(&self) -> bool {
+        !matches!(self.phase, Phase::Asking { .. })
+    }
+
+    pub fn is_resident(&self) -> bool {
+        matches!(self.phase, Phase::Resident)
+    }
+
+    /// Whether it has its memory and will keep it. Any other's gates stand open, so that it can finish or unload.
+    pub fn is_running(&self) -> bool {
+        self.is_resident() && self.draining.is_none() && !self.leaving
+    }
+
+    pub fn is_releasing(&self) -> bool {
+        matches!(self.phase, Phase::Releasing(_))
+    }
+
+    /// Whether it has given up its claim, so that what its processes still hold is no longer its own.
+    pub fn is_gone(&self) -> bool {
+        self.leaving && self.is_releasing()
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.record.timing.is_some()
+    }
+
+    pub fn unloader(&self) -> Option<ClientId> {
+        self.clients.iter().find(|client| client.unloads).map(|client| client.id)
+    }
+
+    pub fn vram_terms(&self) -> VramTerms {
+        let record = &self.record;
+        VramTerms {
+            bytes: record.requested,
+            pinned: self.pinned.is_some(),
+            may_evict: record.may_evict,
+            load_time: Nanos::ZERO,
+            min_residency: record.min_residency,
+            // Clients keep their own time, and leave when they have waited enough.
+            patience: Nanos::MAX,
+        }
+    }
+
+    pub fn terms(&self) -> Terms {
+        Terms {
+            name: self.record.name.clone(),
+            priority: self.record.priority,
+            deadline: None,
+            floor: None,
+            window: Nanos::seconds(1),
+            rhythm: Rhythm::Random { gap: Nanos::seconds(1) },
+            queue: Queue::default(),
+            // A lease is one piece, of which nothing is known.
+            pieces: vec![PieceRun::timed(1, Nanos::micros(1))],
+            process: self.key.id.0,
+            partition: 0,
+            joins: Nanos::ZERO,
+            leaves: None,
+            // A lease takes no turn with anybody.
+            lane: self.key.id.0 + 1,
+            sms: SmCount::ZERO,
+            vram: self.vram_terms(),
+        }
+    }
+
+    /// Its word in `status`.
+    pub fn state(&self) -> &'static str {
+        match self.phase {
+            _ if self.leaving => "leaving",
+            Phase::Asking { .. } | Phase::Absent if self.is_new => "waiting",
+            Phase::Asking { .. } | Phase::Absent if self.record.frozen.is_some() => "suspended",
+            Phase::Asking { .. } | Phase::Absent => "evicted",
+            Phase::Releasing(_) => "releasing",
+            Phase::Resident if self.draining.is_some() => "draining",
+            Phase::Resident if self.record.frozen.is_none() => "resident",
+            Phase::Resident | Phase::Loading => "resuming",
+        }
+    }
+
+    pub fn tell(&self, reply: &Reply, cx: &mut Context) {
+        self.clients.iter().for_each(|client| cx.send(client.id, reply.clone()));
+    }
+
+    /// Tells the operator, and the tenant's user if a supervisor is there to pass it on.
+    pub fn announce(&self, what: &str, cx: &mut Context) {
+        let text = format!("{} {what}", self.record.name);
+        if self.record.supervised && !cx.rules.observe {
+            for client in self.clients.iter().filter(|client| client.joined) {
+                cx.send(client.id, Reply::Notice { text: text.clone() });
+            }
+        }
+        cx.say(text);
+    }
+
+    /// As `announce`, but not again for a retry that fails in the same way.
+    pub fn complain(&mut self, what: String, cx: &mut Context) {
+        if self.complaint.as_ref() != Some(&what) {
+            self.announce(&what, cx);
+            self.complaint = Some(what);
+        }
+    }
+
+    /// Tells the governor that its terms have changed.
+    pub fn revise(&self, cx: &mut Context) {
+        if self.is_declared() && !self.leaving {
+            cx.events.push(Event::Revised { tenant: self.key.id, vram: self.vram_terms() });
+        }
+    }
+
+    /// It has been seen to hold `bytes`.
+    pub fn observe(&mut self, bytes: Bytes, cx: &mut Context) {
+        let charge = self.record.charge();
+        if std::mem::replace(&mut self.record.observed, bytes) != bytes && self.is_declared() {
+            cx.events.push(Event::Observed { tenant: self.key.id, bytes });
+        }
+        cx.unsaved |= self.record.charge() != charge && !self.leaving;
+    }
+
+    /// Tells a scheduler that has not heard of the tenant where it stands.
+    pub fn declare(&self, terms: Terms, cx: &mut Context) {
+        let (tenant, bytes) = (self.key.id, self.record.observed);
+        cx.events.push(Event::Declared { tenant, terms: Box::new(terms) });
+        let resident = self.record.reserved;
+        cx.events.push(if self.is_new {
+            Event::Joined { tenant }
+        } else {
+            Event::Adopted { tenant, resident }
+        });
+        cx.events.extend((!bytes.is_zero()).then_some(Event::Observed { tenant, bytes }));
+    }
+
+    pub fn admit(&mut self, cx: &mut Context) {
+        if !std::mem::replace(&mut self.admitted, true) {
+            cx.unsaved = true;
+            self.tell(&Reply::Admitted, cx);
+        }
+    }
+
+    /// A program allocates for itself, so there is nothing to load unless it is suspended. `is_seen` if the driver
+    /// tells what it holds.
+    pub fn load(&mut self, is_seen: bool, cx: &mut Context) {
+        let returns = self.admitted && !self.record.reserved && !cx.rules.observe;
+        (self.record.reserved, self.waiting, self.phase) = (true, None, Phase::Loading);
+        (self.is_new, self.told, cx.unsaved) = (false, None, true);
+        if self.record.frozen.is_some() && !self.leaving {
+            return self.resume(cx);
+        }
+        self.loaded(cx);
+        if returns {
+            if !is_seen {
+                self.observe(Bytes::ZERO, cx);
+            }
+            cx.orders.extend(self.unloader().map(|client| Order::Send(client, Reply::Reload)));
+            self.announce("has its reservation back", cx);
+        } else if !self.leaving {
+            self.admit(cx);
+            cx.say(format!("{} is admitted with {}", self.record.name, self.record.requested));
+        }
+    }
+
+    fn loaded(&mut self, cx: &mut Context) {
+        (self.phase, self.loaded, self.complaint) = (Phase::Resident, cx.now, None);
+        cx.events.push(Event::Loaded { tenant: self.key.id });
+    }
+
+    pub fn start_task(&mut self, inbound: Bytes) -> Box<Task> {
+        self.busy = true;
+        Box::new(Task { key: self.key, record: self.record.clone(), on_card: self.on_card.clone(), inbound })
+    }
+
+    /// Whether it has its reservation, and a suspension that nobody is undoing.
+    pub fn is_owed_resumption(&self) -> bool {
+        self.record.reserved && self.record.frozen.is_some() && !self.busy && !self.leaving
+    }
+
+    pub fn resume(&mut self, cx: &mut Context) {
+        cx.orders.push(Order::Resume(self.start_task(Bytes::ZERO)));
+    }
+
+    pub fn resumed(&mut self, result: Result<(), SuspendError>, cx: &mut Context) {
+        let was_loading = matches!(self.phase, Phase::Loading);
+        (self.busy, cx.unsaved) = (false, true);
+        cx.sampling.hurry();
+        let Err(error) = result else {
+            self.record.frozen = None;
+            if was_loading {
+                self.loaded(cx);
+                self.announce("is resumed", cx);
+            }
+            return;
+        };
+        self.retry = cx.now + RESUME_RETRY;
+        // A restore that has not returned may still be filling the card, so its room is lent to nobody.
+        if was_loading && !matches!(error, SuspendError::TimedOut(..)) {
+            (self.phase, self.record.reserved) = (Phase::Absent, false);
+            let out_of_memory = matches!(error, SuspendError::NoRoom { .. });
+            cx.events.push(Event::LoadFailed { tenant: self.key.id, out_of_memory });
+        }
+        self.complain(format!("cannot be resumed yet: {error}"), cx);
+    }
+
+    pub fn ask_lease(&mut self, client: ClientId, cx: &mut Context) -> Result<(), String> {
+        if !self.admitted || !self.is_declared() {
+            return Err("a lease must wait for `admitted`".into());
+        }
+        self.leases.ask(client)?;
+        // A draining tenant's job takes on no more leases, or a busy one would never end.
+        let joins_job = self.leases.is_job_running() && self.draining.is_none();
+        if joins_job || cx.rules.observe {
+            self.leases.grant_waiters(cx);
+        }
+        if !joins_job {
+            self.queue_job(cx);
+        }
+        Ok(())
+    }
+
+    pub fn queue_job(&mut self, cx: &mut Context) {
+        if !self.is_gated() && !self.leaving {
+            self.leases.queue_job(cx);
+        }
+    }
+
+    /// Its memory is no longer needed, so the job in flight takes on leases again.
+    pub fn spare(&mut self, cx: &mut Context) {
+        self.draining = None;
+        if self.leases.is_job_running() {
+            self.leases.grant_waiters(cx);
+        }
+    }
+
+    /// Tells the governor, once, that it has left.
+    pub fn leave(&mut self, cx: &mut Context) {
+        self.leases.finish_job(cx);
+        self.depart(Event::Left { tenant: self.key.id }, cx);
+    }
+
+    fn depart(&mut self, how: Event, cx: &mut Context) {
+        if !std::mem::replace(&mut self.leaving, true) {
+            cx.events.push(how);
+            cx.unsaved |= self.admitted;
+        }
+    }
+
+    /// Finds out from a sample begun at `begun` whether it has left or crashed.
+    pub fn check_for_departure(&mut self, begun: Nanos, in_doubt: bool, cx: &mut Context) {
+        let is_missing = self.admitted && self.record.tree.members.is_empty();
+        // A child that a killed supervisor was just starting does not bear the mark yet. Until it does, it keeps
+        // the connection open, and then shows no environment at all.
+        let may_show_up = in_doubt || !self.clients.is_empty() || begun < self.hung_up;
+        self.missing = (is_missing && may_show_up).then(|| self.missing.unwrap_or(cx.now));
+        // One that leaves while suspended is resumed first.
+        let may_go = self.record.frozen.is_none() || self.record.workers().next().is_none();
+        if self.notice_given.is_some_and(|at| at <= begun && may_go) {
+            self.leave(cx);
+        } else if is_missing && !self.leaving && self.missing.is_none_or(|since| cx.now - since > DOUBT) {
+            self.leases.forget_jobs();
+            self.depart(Event::Crashed { tenant: self.key.id }, cx);
+        }
+    }
+}
