@@ -6,14 +6,6 @@ use cotenant_scenario::profile::Source;
 
 use crate::physics::{Physics, Reach};
 
-/// Fitted on the H100 and the H200: the nanoseconds from a block's last store to its successor's first load,
-/// about one round trip to memory.
-const BLOCK_RAMP: f64 = 500.0;
-/// Likewise: what starting a tensor block takes against a plain one, since it makes up its operands.
-const TENSOR_START: f64 = 2.0;
-/// Fitted on the H100: with so many operations for each byte, a warp is served as if it had no traffic.
-const NEVER_WAITS: f64 = 2000.0;
-
 /// Whose warps a scheduler issues first, before age decides: those that stall least keep it longest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Rank {
@@ -206,16 +198,19 @@ impl BlockCost {
                 *compute.tensor_clock,
             ),
         };
-        let start = *compute.block_ns * if math == Math::Tensor { TENSOR_START } else { 1.0 };
+        let start =
+            *compute.block_ns * if math == Math::Tensor { *profile.constants.tensor_start } else { 1.0 };
         // Calibration leaves the ramp out of the curve. Anyone else's curve has its own kernel's in it.
         let is_apart = profile.bandwidth.gb_s_by_sms.source() == Source::Measured;
-        let ramp = if bytes > 0.0 && is_apart { BLOCK_RAMP } else { 0.0 };
+        let ramp = if bytes > 0.0 && is_apart { *profile.constants.block_ramp_ns } else { 0.0 };
         let (from_dram, from_l2) = (bytes * (1.0 - hits), bytes * hits);
         Self {
             pipe: (flops / rate + bytes / 1024.0 * per_kib) * clock + start,
             pipe_reach: math.into(),
             rank: match math {
-                Math::Fp32 if bytes * NEVER_WAITS <= flops => Rank::Arithmetic,
+                Math::Fp32 if bytes * *profile.constants.never_waits_flops_per_byte <= flops => {
+                    Rank::Arithmetic
+                }
                 Math::Fp32 => Rank::Traffic,
                 Math::Tensor => Rank::Other,
             },

@@ -3,11 +3,6 @@
 use crate::physics::{float, nanos};
 use crate::world::World;
 
-/// Measured on the H200: what each unit of memory's stretch adds to the time between two kernels, as a multiple of it.
-const PER_STRETCH: f64 = 1.7;
-/// Fitted on the H100: the delay grows no further past this stretch.
-const MOST_STRETCH: f64 = 3.0;
-
 impl World {
     /// Says whether a stream's next kernel has yet to be fetched, and if so sets the timer for when it has been.
     #[inline]
@@ -18,9 +13,10 @@ impl World {
         }
         self.stop_coasting();
         let stream = &mut self.streams[index];
-        let stretch = self.processes[stream.process].engine.stretch().min(MOST_STRETCH);
+        let stretch =
+            self.processes[stream.process].engine.stretch().min(*self.profile.constants.fetch_most_stretch);
         let turnaround = stream.program.instructions[stream.orders[0].instruction].turnaround;
-        let delay = nanos(PER_STRETCH * float(turnaround) * (stretch - 1.0));
+        let delay = nanos(*self.profile.constants.fetch_per_stretch * float(turnaround) * (stretch - 1.0));
         if delay.is_zero() {
             return false;
         }

@@ -12,20 +12,6 @@ use crate::physics::{Physics, Reach};
 const SHORTEST_STAGGERED_WAVE: f64 = 20_000.0;
 /// Two warps fill a scheduler, so the oldest eight on an SM do most of its arithmetic.
 const LEADING_WARPS: u32 = 8;
-/// Seen on the H200: a warp that has done its arithmetic waits behind the others to make its exit, so the last so many end together.
-const TRAILING_WARPS: u32 = 24;
-/// From this stretch on, SMs get unequal shares of memory and drift apart.
-const SATURATED: f64 = 1.2;
-
-/// Fitted on the H100 and the H200: [`Exit::straggle`] of a copy, and what arithmetic as long as its traffic adds.
-const STRAGGLE: (f64, f64) = (0.2, 0.8);
-/// Likewise: with fewer blocks than this on an SM, arithmetic adds less.
-const STRAGGLING_CROWD: f64 = 6.0;
-
-/// Likewise: the share of a timed wave's shorter phase in which SMs that are ahead already compute, and the issue slots
-/// that its few rounds of traffic take, against a long copy's.
-const PHASE_OVERLAP: f64 = 0.2;
-const SHORT_ROUNDS: f64 = 1.5;
 
 /// The order in which the blocks on one SM end.
 ///
@@ -87,7 +73,7 @@ impl Exit {
                 (Reach::Fp32, true) => ((2 * LEADING_WARPS).div_ceil(warps), last_batch),
                 (Reach::Fp32, false) => (
                     LEADING_WARPS.div_ceil(warps),
-                    TRAILING_WARPS.div_ceil(warps).clamp(last_batch, resident),
+                    (*physics.constants.trailing_warps as u32).div_ceil(warps).clamp(last_batch, resident),
                 ),
                 _ => (LEADING_WARPS.div_ceil(warps), last_batch),
             };
@@ -96,13 +82,20 @@ impl Exit {
         let straggle = if cost.port_reach == Reach::Copy && waiting > 0.0 {
             // An SM that has fallen behind catches up only as fast as its arithmetic allows. Arithmetic of twice
             // the traffic's time hides all of it.
-            let (ratio, crowd) = (full.compute / waiting, (f64::from(resident) / STRAGGLING_CROWD).min(1.0));
+            let (ratio, crowd) = (
+                full.compute / waiting,
+                (f64::from(resident) / *physics.constants.straggling_blocks).min(1.0),
+            );
             let fading = (2.0 - ratio).clamp(0.0, 1.0);
-            (STRAGGLE.0 + STRAGGLE.1 * crowd * ratio.min(1.0)) * fading
+            (*physics.constants.straggle + *physics.constants.straggle_by_arithmetic * crowd * ratio.min(1.0))
+                * fading
         } else {
             0.0
         };
-        let (drifts, gathers) = (copies && stretch > SATURATED, batch == u32::MAX && cost.uses_memory());
+        let (drifts, gathers) = (
+            copies && stretch > *physics.constants.saturated_stretch,
+            batch == u32::MAX && cost.uses_memory(),
+        );
         Self { batch, sequel_batch: u32::MAX, last_batch, straggle, drifts, gathers }
     }
 }
@@ -155,7 +148,7 @@ impl Grid {
         sms: u32,
     ) -> Self {
         let (blocks, time, memory) = (f64::from(kernel.blocks), time.0 as f64, memory.as_f64().min(1.0));
-        let memory = memory - PHASE_OVERLAP * memory.min(1.0 - memory);
+        let memory = memory - *physics.constants.phase_overlap * memory.min(1.0 - memory);
         let pipe = time * (1.0 - memory) * f64::from(physics.sms) / blocks;
         let energy = pipe * *profile.power.fp32_watts / f64::from(physics.sms);
         let arithmetic = BlockCost { pipe, energy, rank: Rank::Arithmetic, ..BlockCost::default() };
@@ -167,7 +160,7 @@ impl Grid {
         let port = traffic.port / physics.slowness(Reach::Copy, physics.warps);
         let traffic = BlockCost {
             port,
-            pipe: (SHORT_ROUNDS * traffic.pipe).min(0.9 * port),
+            pipe: (*physics.constants.short_rounds * traffic.pipe).min(0.9 * port),
             serial: 0.0,
             stall: 0.0,
             ..traffic

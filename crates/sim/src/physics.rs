@@ -2,13 +2,10 @@
 
 use cotenant_core::{Math, Nanos};
 use cotenant_scenario::Profile;
+use cotenant_scenario::profile::Constants;
 
 /// The most warps that a profile's SM can hold.
 const MAX_WARPS: usize = 128;
-/// Fitted on the H100 and the H200: the share of L2's peak rate that kernels of long blocks sustain.
-const SUSTAINED_L2: f64 = 0.96;
-/// Likewise: what a line's way to or from DRAM takes of L2, against its way to or from an SM.
-const FILL: f64 = 0.6;
 
 /// How the rate of a resource grows with the resident warps that use it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +46,7 @@ pub(crate) struct Physics {
     pub tensor_clock: f64,
     /// The most load that a GPC can put on memory.
     pub gpc_load: f64,
+    pub constants: Constants,
     /// For each [`Reach`] and count of warps, one over the share of the full rate.
     slowness: [[f64; MAX_WARPS + 1]; 4],
     /// The stretch at each whole load from zero to `sms`.
@@ -67,9 +65,9 @@ impl Physics {
             table(&profile.compute.tensor_by_warps),
             table(&profile.bandwidth.by_warps),
         ];
-        let l2_rate = (*profile.l2.gb_s * SUSTAINED_L2).max(profile.peak_gb_s());
+        let l2_rate = (*profile.l2.gb_s * *profile.constants.sustained_l2).max(profile.peak_gb_s());
         // L2 has room for a plain copy at the rate that the profile gives it.
-        let fill = FILL.min(l2_rate / profile.peak_gb_s() - 1.0);
+        let fill = profile.constants.l2_fill.min(l2_rate / profile.peak_gb_s() - 1.0);
         Self {
             sms,
             sm_rate,
@@ -80,6 +78,7 @@ impl Physics {
             seniority: *profile.compute.seniority,
             tensor_clock: *profile.compute.tensor_clock,
             gpc_load: *profile.bandwidth.sms_per_gpc,
+            constants: profile.constants.clone(),
             slowness,
             stretches: stretches(curve, sm_rate, sms),
         }

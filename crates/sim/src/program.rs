@@ -11,9 +11,6 @@ use crate::power::Draw;
 use crate::stopwatch::{Lane, Stopwatch};
 use crate::{tiles, traced};
 
-/// Fitted on the H100 and the H200: what a stream loses while a copy's requests build up and its writes drain.
-const RAMP: Nanos = Nanos::micros(2);
-
 /// What a stream does for one operation.
 #[derive(Clone, Debug)]
 #[allow(clippy::large_enum_variant, reason = "nearly all are kernels, and the engine reads them in place")]
@@ -71,7 +68,7 @@ impl Program {
         let mut instructions: Vec<_> =
             work.ops.iter().map(|op| instruction(op, lane, call, &reading, watch)).collect();
         if work.ops.iter().any(is_traced) {
-            instructions[0].issue += traced::Reading::graph_launch(work);
+            instructions[0].issue += reading.graph_launch(work);
         }
         Self { lane, instructions }
     }
@@ -178,7 +175,7 @@ fn instruction(
             None => {
                 let grid = synthetic(kernel, watch, lane);
                 let ramp = if grid.cost.port_reach == Reach::Copy && grid.cost.uses_memory() {
-                    RAMP
+                    nanos(*profile.constants.kernel_ramp_ns)
                 } else {
                     Nanos::ZERO
                 };
@@ -214,7 +211,7 @@ fn instruction(
         solo,
         gap,
         turnaround: if is_traced(op) {
-            traced::Reading::turnaround()
+            nanos(*profile.constants.traced_gap_ns)
         } else {
             micros(*profile.launch.gap_us)
         },

@@ -7,13 +7,9 @@ use cotenant_scenario::Profile;
 use crate::physics::micros;
 use crate::world::World;
 
-/// Fitted on the H100 and the H200: what moving the state of every SM adds to a switch, as a share of the
-/// profile's, which is measured with one block.
-const FULL_CARD: f64 = 0.32;
-
 /// The time that a switch loses, to a process with blocks on that share of the SMs.
 pub(crate) fn switch_time(profile: &Profile, filled: f64) -> Nanos {
-    micros(*profile.processes.switch_us * (1.0 + FULL_CARD * filled))
+    micros(*profile.processes.switch_us * (1.0 + *profile.constants.full_card_switch * filled))
 }
 
 /// Whose turn it is.

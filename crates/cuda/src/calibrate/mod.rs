@@ -83,5 +83,5 @@ fn carried_over(mut profile: Profile) -> Profile {
         clusters: shared_gb_s_per_sm, remote_gb_s_per_sm, tile_ns, barrier_ns;
         power: cap_watts, idle_watts, fp32_watts, tensor_watts, dram_watts, exponent, response_ms;
     }
-    profile
+    Profile { constants: Default::default(), ..profile }
 }

@@ -74,7 +74,12 @@ impl Profile {
         self.rate_flaws()?;
         self.delay_flaws()?;
         self.memory_flaws()?;
-        self.power_flaws()
+        self.power_flaws()?;
+        self.constants
+            .clone()
+            .each()
+            .into_iter()
+            .try_for_each(|(path, value, range)| within(path, *value, range))
     }
 
     fn layout_flaws(&self) -> Result<(), Flaw> {
@@ -240,6 +245,7 @@ fn locate(text: &str, flaw: Flaw) -> ProfileError {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::Figure;
 
     fn h200_text() -> String {
         Profile::built_in("h200").unwrap().to_ron()
@@ -268,6 +274,27 @@ mod tests {
         assert!(error.message.starts_with("`l2.gb_s` has NaN"), "{error}");
         let text = profile.to_ron();
         assert!(text.lines().nth(error.line - 1).unwrap()[error.column - 1..].starts_with("gb_s:"));
+    }
+
+    #[test]
+    fn constants_that_a_file_leaves_out_are_the_h200s_assumed() {
+        let text = h200_text();
+        let older = Profile::from_ron(&format!("{})", &text[..text.find("constants:").unwrap()])).unwrap();
+        let assumed = text.replace("Fitted", "Assumed").replace("Measured", "Assumed");
+        assert_eq!(older.constants, Profile::from_ron(&assumed).unwrap().constants);
+        assert_eq!(
+            Profile { constants: older.constants.clone(), ..Profile::from_ron(&text).unwrap() },
+            older
+        );
+        let one_less = Profile::from_ron(&text.replace("unevenness: Fitted(1.3),", "")).unwrap().constants;
+        assert_eq!((one_less.unevenness, one_less.overtaking), (Figure::Assumed(1.3), Figure::Fitted(0.35)));
+    }
+
+    #[test]
+    fn a_constant_out_of_range_is_named() {
+        let error =
+            Profile::from_ron(&h200_text().replace("overtaking: Fitted(0.35)", "overtaking: Fitted(-1.0)"));
+        assert!(error.unwrap_err().message.starts_with("`constants.overtaking` has -1"));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Device profiles: what the simulator knows of a card, and the rules for splitting it and launching on it.
 
+mod constants;
 mod figure;
 mod file;
 mod launch;
@@ -9,6 +10,7 @@ mod split;
 use cotenant_core::{Bytes, SmCount};
 use serde::{Deserialize, Serialize};
 
+pub use constants::Constants;
 pub use figure::{Figure, Source};
 pub use file::ProfileError;
 pub use launch::{Footprint, LaunchError, PORTABLE_CLUSTER};
@@ -52,6 +54,9 @@ pub struct Profile {
     pub clusters: Clusters,
     /// The power cap.
     pub power: Power,
+    /// What the simulator's rules were fitted with.
+    #[serde(default)]
+    pub constants: Constants,
 }
 
 /// What fits on one SM.

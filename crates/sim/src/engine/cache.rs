@@ -2,9 +2,6 @@
 
 use super::Engine;
 
-/// Fitted on the H100 and the H200: the room that a streamed byte takes, against one of a working set.
-const STREAMED: f64 = 1.4;
-
 impl Engine {
     /// Sends the traffic of a launch that is about to start to DRAM, as far as its working set will not last.
     ///
@@ -15,7 +12,9 @@ impl Engine {
         let rivals = self.launches.iter().filter(|it| it.resident > 0 && (it.lane & own.lane).is_empty());
         let rival_load = rivals.map(|it| it.grid.offered).sum::<f64>() + self.memory.outside_load;
         let sms = own.lane.iter().count().min(own.grid.blocks as usize) as f64;
-        let hits = self.physics.l2_hits(own.grid.working_set * (1.0 + STREAMED * rival_load / sms));
+        let hits = self
+            .physics
+            .l2_hits(own.grid.working_set * (1.0 + *self.physics.constants.streamed_byte * rival_load / sms));
         let cost = &mut self.launches[stream as usize].grid.cost;
         if hits < cost.hits {
             let bytes = cost.l2_time * self.physics.l2_rate;

@@ -9,12 +9,6 @@ use super::Engine;
 use crate::cost::Rank;
 use crate::physics::nanos;
 
-/// Fitted on the H100 and the H200: the share of like blocks' arithmetic that goes first on the worst SM.
-/// Where the later blocks have traffic, all of it does.
-const AHEAD: f64 = 0.35;
-/// Likewise: a warp at the back still gets a turn now and then, and makes its exit within so many nanoseconds.
-const LONGEST_EXIT: f64 = 150_000.0;
-
 impl Engine {
     /// Takes note that a launch with no blocks left to place has just left a bank.
     pub(super) fn overtake(&mut self, stream: u32, first: usize) {
@@ -25,13 +19,13 @@ impl Engine {
             let share = match (own.grid.cost.rank, rival.grid.cost.rank) {
                 _ if rival.serial <= own.serial => continue,
                 (Rank::Traffic | Rank::Other, Rank::Traffic) => 1.0,
-                (own, rival) if own == rival => AHEAD,
+                (own, rival) if own == rival => *self.physics.constants.overtaking,
                 _ => continue,
             };
             arithmetic +=
                 share * f64::from(cohort.blocks) * rival.grid.costs().map(|cost| cost.pipe).sum::<f64>();
         }
-        let delay = nanos(self.physics.seniority * arithmetic.min(LONGEST_EXIT));
+        let delay = nanos(self.physics.seniority * arithmetic.min(*self.physics.constants.longest_exit_ns));
         let own = &mut self.launches[stream as usize];
         own.overtaken_until = own.overtaken_until.max(self.now + delay);
     }

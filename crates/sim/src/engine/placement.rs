@@ -3,9 +3,6 @@
 use super::bank::Cohort;
 use super::{Engine, SmSet};
 
-/// Fitted on the H100 and the H200: how many standard deviations over the mean the fullest SM is.
-const UNEVENNESS: f64 = 1.3;
-
 impl Engine {
     /// Lets each launch in the queue place what it can. One that is left with blocks holds up all
     /// those behind it on its SMs: there is no backfilling.
@@ -98,8 +95,11 @@ impl Engine {
         let usable = banks.clone().filter(|&first| room(first) > 0).map(|first| self.banks[first].sms);
         let mean = f64::from(left) / f64::from(usable.sum::<u32>().max(1));
         // A cooperative grid has waited until the first SMs were empty.
-        let most =
-            if launch.grid.cooperative { u32::MAX } else { (mean + UNEVENNESS * mean.sqrt()).ceil() as u32 };
+        let most = if launch.grid.cooperative {
+            u32::MAX
+        } else {
+            (mean + *self.physics.constants.unevenness * mean.sqrt()).ceil() as u32
+        };
         for mut first in banks {
             let (room, mut sms) = (self.banks[first].room.holds(&footprint).min(most), self.banks[first].sms);
             while room > 0 && sms > 0 && left > 0 {

@@ -1,5 +1,7 @@
 //! How the cohorts on one SM share its execution units and its port to memory.
 
+use cotenant_scenario::profile::Constants;
+
 use super::Launch;
 use super::bank::{Bank, Cohort};
 use crate::cost::{Pace, Rank, larger, smaller};
@@ -7,22 +9,6 @@ use crate::physics::{Physics, Reach};
 
 /// The least share of what it could use that a cohort gets, whatever is ahead of it.
 const LEAST_SHARE: f64 = 1e-4;
-/// Fitted on the H100 and the H200, as are the next six. What older tensor warps keep of an SM beside arithmetic that
-/// never waits, and beside traffic.
-const TENSOR_KEEPS: [f64; 2] = [0.08, 0.16];
-/// Beside arithmetic, fewer tensor warps than this get less in proportion.
-const TENSOR_CROWD: f64 = 48.0;
-/// The least that older warps with both arithmetic and traffic keep beside arithmetic alone. Those that only copy keep nothing.
-const MIXED_KEEPS: f64 = 0.15;
-/// The longer they compute between loads, the more they keep: half as much as arithmetic alone would, when their number
-/// times the ratio of their arithmetic's time to their traffic's is this.
-const LONG_RUN: f64 = 400.0;
-/// What the arithmetic of a timed wave leaves to younger traffic, since its SMs are in different phases.
-const PHASED_LEAVES: f64 = 0.2;
-/// One warp of arithmetic on a scheduler leaves this much to warps of other kinds, and each further one a quarter as much.
-const LONE_WARP_LEAVES: f64 = 0.45;
-/// The nanoseconds that a block with traffic takes to get going behind older tensor warps.
-const SLOW_START: f64 = 7000.0;
 /// An SM has this many schedulers. Each older warp on one takes half of the turns that are left.
 const SCHEDULERS: u32 = 4;
 
@@ -58,6 +44,7 @@ pub(super) struct Uses {
 impl Needs {
     #[inline(always)]
     fn of(physics: &Physics, cohort: &Cohort, launch: &Launch) -> Self {
+        let constants = &physics.constants;
         let (cost, blocks, warps) =
             (launch.cost(cohort.in_sequel), cohort.blocks, launch.grid.footprint.warps);
         let (pace, work) = (cost.pace(physics, blocks, warps), f64::from(blocks) * cost.pipe);
@@ -70,8 +57,8 @@ impl Needs {
             rank: cost.rank,
             keeps: if cost.rank == Rank::Traffic && cost.energy > 0.0 {
                 let run = cost.pipe * f64::from(blocks * warps);
-                let share = if cost.port > 0.0 { run / (run + LONG_RUN * cost.port) } else { 0.0 };
-                larger(MIXED_KEEPS, (1.0 - leaves) * share)
+                let share = if cost.port > 0.0 { run / (run + *constants.long_run * cost.port) } else { 0.0 };
+                larger(*constants.mixed_keeps, (1.0 - leaves) * share)
             } else {
                 0.0
             },
@@ -113,7 +100,7 @@ impl Bank {
         self.port_delay = if crowded { larger(port, 1.0) } else { 1.0 };
         let contended = crowded && appetite > 1.0;
         if contended && physics.seniority > 0.0 {
-            share_by_seniority(&mut self.cohorts, physics.seniority);
+            share_by_seniority(&mut self.cohorts, physics);
             self.slowdown = None;
         } else {
             let slowdown = if contended { appetite } else { 0.0 };
@@ -135,11 +122,12 @@ impl Cohort {
 
 /// Serves the cohorts by rank and then by age, and blends that with shares in proportion to their appetites.
 #[inline]
-fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
+fn share_by_seniority(cohorts: &mut [Cohort], physics: &Physics) {
+    let (seniority, constants) = (physics.seniority, &physics.constants);
     let mut appetites = [0.0; 3];
     cohorts.iter().for_each(|cohort| appetites[cohort.needs.rank as usize] += cohort.needs.appetite);
     let mut behind = appetites[0] + appetites[1] + appetites[2];
-    let thinness = if appetites[0] > 0.0 { thinness(cohorts) } else { 1.0 };
+    let thinness = if appetites[0] > 0.0 { thinness(cohorts, constants) } else { 1.0 };
     let (fairness, mut left) = (larger((1.0 - seniority) / behind, LEAST_SHARE), 1.0);
     for rank in (0..appetites.len()).filter(|&rank| appetites[rank] > 0.0) {
         let (mut elders, mut peers) = (Elders::default(), appetites[rank]);
@@ -152,7 +140,7 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
             let appetite = needs.appetite;
             (behind, peers) = (behind - appetite, peers - appetite);
             let offered = larger(
-                left - smaller(left * needs.leaves_beside(elders, peers > 1e-9, thinness), behind),
+                left - smaller(left * needs.leaves_beside(elders, peers > 1e-9, thinness, constants), behind),
                 0.0,
             );
             let senior = smaller(appetite, offered);
@@ -161,8 +149,10 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
             let share = if needs.uses.memory { offered } else { senior };
             let mut least = needs.work / (seniority * share + fairness * appetite);
             if needs.rank == Rank::Traffic && needs.uses.memory && elders.others > 0.0 {
-                least =
-                    larger(least, needs.busy + SLOW_START * smaller(elders.others, 1.0) * (1.0 - appetite));
+                least = larger(
+                    least,
+                    needs.busy + *constants.slow_start_ns * smaller(elders.others, 1.0) * (1.0 - appetite),
+                );
             }
             cohort.limit(least);
         }
@@ -170,9 +160,11 @@ fn share_by_seniority(cohorts: &mut [Cohort], seniority: f64) {
 }
 
 /// What the cohorts behind arithmetic get of the turns that it would leave to a crowd. Only tensor work gets less.
-fn thinness(cohorts: &[Cohort]) -> f64 {
+fn thinness(cohorts: &[Cohort], constants: &Constants) -> f64 {
     let behind = cohorts.iter().map(|cohort| &cohort.needs).filter(|needs| needs.rank != Rank::Arithmetic);
-    let crowd = |needs: &Needs| if needs.uses.tensor { f64::from(needs.warps) / TENSOR_CROWD } else { 1.0 };
+    let crowd = |needs: &Needs| {
+        if needs.uses.tensor { f64::from(needs.warps) / *constants.tensor_crowd_warps } else { 1.0 }
+    };
     smaller(behind.map(crowd).sum(), 1.0)
 }
 
@@ -198,17 +190,17 @@ impl Elders {
 impl Needs {
     /// The share of the turns that it leaves to those behind it, among whom younger `peers` are of its own rank.
     #[inline(always)]
-    fn leaves_beside(&self, elders: Elders, peers: bool, thinness: f64) -> f64 {
+    fn leaves_beside(&self, elders: Elders, peers: bool, thinness: f64, constants: &Constants) -> f64 {
         let (squared, kept) = (self.leaves * self.leaves, |keeps, share| if keeps { share } else { 0.0 });
-        let by_tensor = |rank: Rank| kept(elders.others > 0.0, TENSOR_KEEPS[rank as usize]);
+        let by_tensor = |share| kept(elders.others > 0.0, share);
         match (self.rank, peers) {
-            (Rank::Traffic, true) if !self.uses.memory => larger(self.leaves, PHASED_LEAVES),
+            (Rank::Traffic, true) if !self.uses.memory => larger(self.leaves, *constants.phased_leaves),
             (_, true) => self.leaves,
             (Rank::Arithmetic, false) => {
-                let floor = larger(elders.mixed, by_tensor(Rank::Arithmetic));
-                thinness * larger(4.0 * LONE_WARP_LEAVES * squared, floor)
+                let floor = larger(elders.mixed, by_tensor(*constants.tensor_keeps_beside_arithmetic));
+                thinness * larger(4.0 * *constants.lone_warp_leaves * squared, floor)
             }
-            (Rank::Traffic, false) => larger(kept(elders.others > 0.0, squared), by_tensor(Rank::Traffic)),
+            (Rank::Traffic, false) => by_tensor(larger(squared, *constants.tensor_keeps_beside_traffic)),
             (Rank::Other, false) => 0.0,
         }
     }

@@ -1,8 +1,8 @@
 //! The blocks that take a kernel's traced time.
 
 use cotenant_core::{Demand, Kernel, Math};
+use cotenant_scenario::profile::Constants;
 
-use super::fitted;
 use crate::cost::BlockCost;
 use crate::grid::Grid;
 use crate::physics::Reach;
@@ -33,10 +33,13 @@ impl Traced {
     }
 
     /// The bytes of a plain copy that loads memory as much.
-    fn burden(&self) -> f64 {
+    fn burden(&self, constants: &Constants) -> f64 {
         match self.math {
-            Math::Fp32 => self.bytes * fitted::LOAD_COST,
-            Math::Tensor => self.bytes * fitted::TILED_LOAD_COST + self.flops * fitted::REFETCHED,
+            Math::Fp32 => self.bytes * *constants.traced_load_cost,
+            Math::Tensor => {
+                self.bytes * *constants.traced_tensor_load_cost
+                    + self.flops * *constants.traced_refetched_bytes_per_flop
+            }
         }
     }
 }
@@ -52,25 +55,28 @@ impl Blocks {
     /// nanosecond on each SM. If the card's bandwidth or its rate of starting blocks then explains the traced time, the
     /// kernel will lose little on fewer SMs; if not, its blocks are slower.
     pub fn fit(kernel: Traced, watch: &mut Stopwatch, clock: f64, peak: f64) -> Self {
-        let (blocks, sms) = (kernel.shape.blocks, watch.physics.sms);
+        let physics = watch.physics.clone();
+        let (blocks, sms, constants) = (kernel.shape.blocks, physics.sms, &physics.constants);
         let resident = watch.profile.occupancy(&kernel.shape).max(1).min(blocks.div_ceil(sms));
         let waves = f64::from(blocks.div_ceil(sms * resident));
         let port = kernel.bytes / f64::from(blocks) / watch.physics.sm_rate;
         let longest = kernel.time * clock / waves;
-        let traffic =
-            (port * f64::from(resident) * fitted::PORT_COST).max(fitted::ROUND_TRIP).min(longest * 0.8);
-        let arithmetic = kernel.flops / f64::from(blocks) * f64::from(resident) / (peak * fitted::BEST_RATE);
+        let traffic = (port * f64::from(resident) * *constants.traced_port_cost)
+            .max(*constants.traced_round_trip_ns)
+            .min(longest * 0.8);
+        let arithmetic =
+            kernel.flops / f64::from(blocks) * f64::from(resident) / (peak * *constants.traced_best_rate);
         let shortest = arithmetic.min(longest * 0.8).max(traffic);
         let cycles = kernel.time * clock * *watch.profile.compute.clock_mhz / 1e3;
-        let waits_to_start = cycles < f64::from(blocks) * fitted::START_CYCLES;
-        let load = kernel.burden() / f64::from(blocks) / watch.physics.sm_rate;
+        let waits_to_start = cycles < f64::from(blocks) * *constants.traced_block_start_cycles;
+        let load = kernel.burden(constants) / f64::from(blocks) / watch.physics.sm_rate;
 
         let mut found = Self { kernel, cost: BlockCost::default() };
         let whole = watch.whole_card();
         let mut time_of = |life: f64, load: f64| {
             found.cost = if waits_to_start {
                 // Its place on the SM stays empty for the rest of `life`, so a longer wait costs nothing at first.
-                let own = shortest.max(fitted::BRIEF_BLOCK).min(life);
+                let own = shortest.max(*constants.traced_brief_block_ns).min(life);
                 BlockCost { chain: life, exposed: 0.0, ..found.cost_of(own, own, load, resident, watch) }
             } else {
                 found.cost_of(life, traffic, load, resident, watch)
@@ -90,10 +96,11 @@ impl Blocks {
     /// A block that lives for `life` among `resident` others on an idle card, `traffic` of it for its bytes alone.
     fn cost_of(&self, life: f64, traffic: f64, load: f64, resident: u32, watch: &Stopwatch) -> BlockCost {
         let (profile, physics, kernel) = (&*watch.profile, &*watch.physics, &self.kernel);
-        let (blocks, resident) = (f64::from(kernel.shape.blocks), f64::from(resident));
+        let (blocks, resident, constants) =
+            (f64::from(kernel.shape.blocks), f64::from(resident), &physics.constants);
         let wait = (kernel.memory_wait * life).max(traffic).min(life);
         let (pipe_reach, costliness) = match kernel.math {
-            Math::Tensor => (Reach::Tensor, fitted::TENSOR_ENERGY),
+            Math::Tensor => (Reach::Tensor, *constants.traced_tensor_energy),
             Math::Fp32 => (Reach::Full, 1.0),
         };
         let warps = resident as u32 * kernel.shape.threads.div_ceil(32);
@@ -109,7 +116,7 @@ impl Blocks {
             exposed: 1.0,
             load,
             energy,
-            droop: (fitted::DROOP * watts / budget).min(fitted::DEEPEST_DROOP),
+            droop: (*constants.traced_droop * watts / budget).min(*constants.traced_deepest_droop),
             ..BlockCost::default()
         }
     }
@@ -122,7 +129,7 @@ impl Blocks {
         }
         // The fit spread the start-up over the blocks, so it has grown with the rest of the time.
         let growth = (watch.time(&grid, lane).0 as f64 / (self.kernel.time * factor)).max(1.0);
-        let start_up = (fitted::START_UP / self.kernel.time).min(0.5);
+        let start_up = (*watch.physics.constants.traced_start_up_ns / self.kernel.time).min(0.5);
         self.on(lane, factor * (1.0 - start_up + start_up / growth), watch)
     }
 
@@ -136,7 +143,7 @@ impl Blocks {
         } else {
             Grid::new(&watch.profile, &watch.physics, &self.kernel.shape, cost, lane.sms)
         };
-        Grid { dram_power: fitted::DRAM_POWER, ..grid }
+        Grid { dram_power: *watch.physics.constants.traced_dram_power, ..grid }
     }
 
     /// Blocks that loop over tiles, some over one fewer than the others.
@@ -148,10 +155,10 @@ impl Blocks {
         let (blocks, saved) = if self.kernel.persistent {
             (traced.min(lane.sms.saturating_mul(traced.div_ceil(watch.physics.sms))), 1.0)
         } else {
-            (traced, fitted::TILE_SAVED)
+            (traced, *watch.physics.constants.traced_tile_saved)
         };
         let tiles = match self.kernel.tiles {
-            0 => (f64::from(traced) * fitted::ROUNDS) as u32,
+            0 => (f64::from(traced) * *watch.physics.constants.traced_tiles_per_block) as u32,
             tiles => tiles.max(traced),
         };
         let (rounds, extra) = (f64::from(tiles / blocks), tiles % blocks);

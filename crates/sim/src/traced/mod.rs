@@ -4,11 +4,10 @@
 //! finds the blocks that take that time under those conditions, and the engine does the rest.
 
 mod blocks;
-mod fitted;
 
 use cotenant_core::{Action, Demand, Kernel, Math, Nanos, Ratio, SmCount, Workload, datasheet, same_card};
 use cotenant_scenario::Profile;
-use cotenant_scenario::profile::Adapter;
+use cotenant_scenario::profile::{Adapter, Constants};
 
 use self::blocks::{Blocks, Traced};
 use crate::engine::Work;
@@ -17,12 +16,10 @@ use crate::physics::nanos;
 use crate::power::Draw;
 use crate::stopwatch::{Lane, Stopwatch};
 
-/// A longer graph starts to run while the rest of it is sent.
-const LONGEST_UPLOAD: usize = 500;
-
 /// Reads the traced kernels of one workload for one card and lane.
 pub(crate) struct Reading<'a> {
     pub adapter: Adapter<'a>,
+    constants: &'a Constants,
     /// The most operations that an SM does in a nanosecond, in single precision and on its tensor cores.
     peaks: (f64, f64),
     /// The share of the full clock that the traced times were taken at.
@@ -39,7 +36,13 @@ impl<'a> Reading<'a> {
         let per_sm = |rate: f64| rate / 1e9 / f64::from(watch.physics.sms);
         let peaks = datasheet(&profile.name, Some(profile.sms()))
             .map_or(probed, |(_, rates)| (per_sm(rates.fp32), per_sm(rates.tensor)));
-        let mut reading = Self { adapter: profile.adapter(card), peaks, clock: 1.0, correction: 1.0 };
+        let mut reading = Self {
+            adapter: profile.adapter(card),
+            constants: &profile.constants,
+            peaks,
+            clock: 1.0,
+            correction: 1.0,
+        };
         let (done, time) = reading.job(work, watch, watch.whole_card(), 1.0);
         let period = time / card.map_or(Ratio::ONE, |card| card.busy.max(Ratio(1)));
         // The work took this long at the lowered clock, so the two settle together.
@@ -54,18 +57,15 @@ impl<'a> Reading<'a> {
     }
 
     /// The host's time to launch `work` as a graph; zero if it has gaps, which hold its launch calls.
-    pub fn graph_launch(work: &Workload) -> Nanos {
+    pub fn graph_launch(&self, work: &Workload) -> Nanos {
         let is_graph = work.ops.len() > 1 && work.ops.iter().all(|op| op.host_gap.is_zero());
         if is_graph {
-            nanos(fitted::GRAPH_NODE * work.ops.len().min(LONGEST_UPLOAD) as f64)
+            nanos(
+                *self.constants.graph_node_ns * self.constants.graph_upload_nodes.min(work.ops.len() as f64),
+            )
         } else {
             Nanos::ZERO
         }
-    }
-
-    /// From the end of a kernel to the start of the next, on an idle card.
-    pub fn turnaround() -> Nanos {
-        nanos(fitted::GAP)
     }
 
     /// The launch that stands for `kernel` on `lane` and the gap after it, or nothing if it is not a traced one.
@@ -73,7 +73,10 @@ impl<'a> Reading<'a> {
         let Demand::Traced { pause, math, .. } = kernel.demand else { return None };
         let peak = if math == Math::Tensor { self.peaks.1 } else { self.peaks.0 };
         let blocks = Blocks::fit(Traced::of(self.adapter.adapt(kernel))?, watch, self.clock, peak);
-        Some((blocks.launch(lane, self.correction, watch), nanos(fitted::GAP * self.correction) + pause))
+        Some((
+            blocks.launch(lane, self.correction, watch),
+            nanos(*self.constants.traced_gap_ns * self.correction) + pause,
+        ))
     }
 
     /// The work of one job's kernels, and their time alone on `lane` at `clock`.
@@ -111,7 +114,7 @@ impl<'a> Reading<'a> {
                 clock = Draw::of(&watch.profile, &watch.physics, done, time, clock).clock(&watch.profile);
                 (done, time) = self.job(work, watch, lane, clock);
             }
-            (f64::from(sms), (solo - Self::graph_launch(work)).max(solo / 2).0 as f64 / time.0.max(1) as f64)
+            (f64::from(sms), (solo - self.graph_launch(work)).max(solo / 2).0 as f64 / time.0.max(1) as f64)
         };
         match (below.map(&mut point), above.map(&mut point).unwrap_or((f64::from(all), 1.0))) {
             (Some(below), above) if f64::from(lane.sms) < above.0 => {
