@@ -4,6 +4,7 @@ mod check;
 mod cuda;
 mod devices;
 mod examples;
+mod files;
 mod floors;
 mod import;
 mod init;

@@ -138,13 +138,12 @@ fn a_tenant_that_joins_too_late_is_pointed_out() {
 }
 
 #[test]
-fn a_dash_reads_results_from_a_pipe_and_names_no_output() {
+fn a_dash_reads_results_from_a_pipe() {
     let sandbox = Sandbox::new();
     run(&sandbox, &["-o", "a.json"]).exits(0);
     assert!(sandbox.read("a.json").contains("\"sm_ids\": [0,1,2,"));
     let piped = std::fs::File::open(sandbox.path("a.json")).unwrap();
     Outcome::of(sandbox.command(&["compare", "-", "a.json", "--tolerance", "0"]).stdin(piped)).exits(0);
-    run(&sandbox, &["-o", "-"]).exits(2).complains("/dev/stdout");
 }
 
 #[test]

@@ -1,58 +1,87 @@
 //! Output files that are replaced whole or not at all.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufWriter, Write};
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, BufWriter, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempPath;
+use rustix::fs::{AtFlags, CWD, linkat};
 
 /// Links followed before giving up, as Linux does.
 const MOST_LINKS: usize = 40;
 
-/// A file that takes the place of its target at [`commit`](Self::commit), and vanishes if dropped before.
+/// A file that takes the place of its target at [`commit`](Self::commit). Until then it has no name, so nothing is
+/// left behind however the process ends.
 ///
-/// A symbolic link stays a link, and a file that is replaced keeps its permissions. What cannot be
-/// replaced, such as a pipe or `/dev/stdout`, is written directly.
+/// A symbolic link stays a link, and a file that is replaced keeps its permissions. What cannot be replaced, such
+/// as a pipe or standard output (`-`), is written directly, and a reader that has left is no error.
 #[derive(Debug)]
 pub struct AtomicFile {
     file: BufWriter<File>,
-    /// The temporary file and the place that it will take.
-    rename: Option<(TempPath, PathBuf)>,
+    /// The place that it will take, and the permissions of the file there.
+    target: Option<(PathBuf, Option<Permissions>)>,
 }
 
 impl AtomicFile {
     /// Starts a file that will be at `path`.
     pub fn create(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref();
-        let existing = match fs::metadata(path) {
-            Ok(metadata) => Some(metadata),
+        let Some(target) = Self::target(path) else {
+            // Standard output cannot be opened again if it is a socket, or another user's pipe.
+            let file = match Self::names_stdout(path) {
+                true => io::stdout().as_fd().try_clone_to_owned()?.into(),
+                false => OpenOptions::new().append(true).open(path)?,
+            };
+            return Ok(Self { file: BufWriter::new(file), target: None });
+        };
+        // Renaming needs only the folder's permission, so it would replace a read-only file.
+        let permissions = match OpenOptions::new().write(true).open(path) {
+            Ok(existing) => Some(existing.metadata()?.permissions()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => return Err(error),
         };
-        let replaceable = existing.as_ref().is_none_or(fs::Metadata::is_file);
-        let Some(target) = follow_links(path).filter(|_| replaceable) else {
-            let file = OpenOptions::new().append(true).open(path)?;
-            return Ok(Self { file: BufWriter::new(file), rename: None });
-        };
-        if existing.is_some() {
-            // Renaming asks only the folder's leave, so it would replace a read-only file.
-            OpenOptions::new().write(true).open(path)?;
+        let file = tempfile::tempfile_in(folder_of(&target))?;
+        Ok(Self { file: BufWriter::with_capacity(1 << 16, file), target: Some((target, permissions)) })
+    }
+
+    /// Whether `path` is a name for standard output.
+    pub fn names_stdout(path: &Path) -> bool {
+        ["-", "/dev/stdout", "/dev/fd/1"].map(Path::new).contains(&path)
+    }
+
+    /// The place that a file for `path` takes, past any links. Nothing if it is written directly, as an open
+    /// descriptor is, whose holder would go on writing to the file that was replaced.
+    pub fn target(path: &Path) -> Option<PathBuf> {
+        if Self::names_stdout(path) || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+            return None;
         }
-        let (file, temporary) = temporary_beside(&target)?;
-        if let Some(metadata) = existing {
-            file.set_permissions(metadata.permissions())?;
+        let mut path = path.to_owned();
+        for _ in 0..MOST_LINKS {
+            let folder = folder_of(&path);
+            if folder.canonicalize().is_ok_and(|real| real.starts_with("/proc")) {
+                return None;
+            }
+            match fs::read_link(&path) {
+                Ok(next) => path = folder.join(next),
+                Err(_) => break,
+            }
         }
-        Ok(Self { file: BufWriter::with_capacity(1 << 16, file), rename: Some((temporary, target)) })
+        Some(path)
     }
 
     /// Puts the file in its place.
     pub fn commit(mut self) -> io::Result<()> {
-        self.file.flush()?;
-        if let Some((temporary, target)) = self.rename {
-            self.file.get_ref().sync_data()?;
-            temporary.persist(target).map_err(|failure| failure.error)?;
+        self.flush()?;
+        let Some((target, permissions)) = self.target else { return Ok(()) };
+        let file = self.file.get_ref();
+        file.sync_data()?;
+        // A link cannot replace a file, so the file has a second name for a moment.
+        let mut names = tempfile::Builder::new();
+        let named = names.prefix(".cotenant-").make_in(folder_of(&target), |path| link(file, path))?;
+        if let Some(permissions) = permissions {
+            fs::set_permissions(named.path(), permissions)?;
         }
-        Ok(())
+        named.persist(target).map_err(|failure| failure.error)
     }
 
     /// Replaces the file at `path` with `contents`.
@@ -65,44 +94,35 @@ impl AtomicFile {
 
 impl Write for AtomicFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        self.file.write(bytes).or_else(|error| unless_reader_left(error).map(|()| bytes.len()))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
+        self.file.flush().or_else(unless_reader_left)
     }
 }
 
-/// Where `path` leads, whether or not a file is there; nothing if it names an open descriptor,
-/// whose holder would go on writing to the file that was replaced.
-fn follow_links(path: &Path) -> Option<PathBuf> {
-    let mut path = path.to_owned();
-    for _ in 0..MOST_LINKS {
-        let folder = folder_of(&path);
-        if folder.canonicalize().is_ok_and(|real| real.starts_with("/proc") || real == Path::new("/dev/fd")) {
-            return None;
-        }
-        match fs::read_link(&path) {
-            Ok(next) => path = folder.join(next),
-            Err(_) => break,
-        }
-    }
-    Some(path)
+fn unless_reader_left(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
 }
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn temporary_beside(target: &Path) -> io::Result<(File, TempPath)> {
-    // Opened by hand, so that the umask decides its permissions and an error does not name it.
-    let create = |path: &Path| OpenOptions::new().write(true).create_new(true).open(path);
-    Ok(tempfile::Builder::new().prefix(".cotenant-").make_in(folder_of(target), create)?.into_parts())
+/// Gives a name to a file that has none. A file system without `O_TMPFILE`, such as NFS, needs a copy.
+fn link(mut file: &File, path: &Path) -> io::Result<()> {
+    let descriptor = format!("/proc/self/fd/{}", file.as_raw_fd());
+    if linkat(CWD, descriptor, CWD, path, AtFlags::SYMLINK_FOLLOW).is_ok() {
+        return Ok(());
+    }
+    let mut copy = File::create_new(path)?;
+    let copied = file.rewind().and_then(|()| io::copy(&mut file, &mut copy)).and_then(|_| copy.sync_data());
+    copied.inspect_err(|_| drop(fs::remove_file(path)))
 }
 
 #[cfg(all(test, unix))]
 mod tests {
-    use std::os::fd::AsRawFd;
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     use super::*;
@@ -115,9 +135,20 @@ mod tests {
         let mut file = AtomicFile::create(&path).unwrap();
         file.write_all(b"new").unwrap();
         file.flush().unwrap();
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
         drop(file);
         assert_eq!(fs::read_to_string(&path).unwrap(), "old");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_linked_is_copied() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut unlinked, path) =
+            (tempfile::NamedTempFile::new().unwrap().into_file(), folder.path().join("out"));
+        unlinked.write_all(b"new").unwrap();
+        link(&unlinked, &path).unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), "new");
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytes;
 use flate2::bufread::MultiGzDecoder;
 
 /// Why stored results or a log cannot be read.
@@ -79,43 +80,8 @@ fn decode(file: impl Read + Send + 'static) -> io::Result<Text> {
     if text.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
         text = Box::new(BufReader::with_capacity(1 << 16, MultiGzDecoder::new(text)));
     }
-    let (mark, unit): (usize, Option<ByteOrder>) = match text.fill_buf()? {
-        [0xef, 0xbb, 0xbf, ..] => (3, None),
-        [0xff, 0xfe, ..] => (2, Some(u16::from_le_bytes)),
-        [0xfe, 0xff, ..] => (2, Some(u16::from_be_bytes)),
-        [b'{', 0, ..] => (0, Some(u16::from_le_bytes)),
-        [0, b'{', ..] => (0, Some(u16::from_be_bytes)),
-        _ => (0, None),
-    };
-    text.consume(mark);
-    Ok(match unit {
-        Some(unit) => Box::new(BufReader::new(Utf16 { bytes: text, unit })),
-        None => text,
-    })
-}
-
-type ByteOrder = fn([u8; 2]) -> u16;
-
-/// Turns UTF-16, which Windows PowerShell's `>` writes, into UTF-8.
-struct Utf16 {
-    bytes: Text,
-    unit: ByteOrder,
-}
-
-impl Read for Utf16 {
-    /// `out` is a `BufReader`'s buffer or larger, so it has room for a character.
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let mut failure = None;
-        let units = std::iter::from_fn(|| {
-            let mut pair = [0; 2];
-            let outcome = self.bytes.read_exact(&mut pair);
-            outcome.map_err(|error| failure = Some(error)).ok().map(|()| (self.unit)(pair))
-        });
-        let mut filled = 0;
-        for character in char::decode_utf16(units).take(out.len() / 4) {
-            let character = character.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
-            filled += character.encode_utf8(&mut out[filled..]).len();
-        }
-        failure.filter(|error| error.kind() != io::ErrorKind::UnexpectedEof).map_or(Ok(filled), Err)
-    }
+    // What a file holds is told from its first buffer, which one read of a pipe or a decoder may not fill.
+    let (mut text, mut start) = (DecodeReaderBytes::new(text), Vec::new());
+    text.by_ref().take(128).read_to_end(&mut start)?;
+    Ok(Box::new(BufReader::with_capacity(1 << 16, io::Cursor::new(start).chain(text))))
 }

@@ -1,7 +1,7 @@
 //! A scenario as written: parsed, open to changes, and not yet validated.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cotenant_core::TenantId;
@@ -12,6 +12,7 @@ use crate::limits::MAX_FILE;
 use crate::read::{self, Fit};
 use crate::source::{self, Source};
 use crate::syntax::{self, Node};
+use crate::text::{self, PastLimit};
 use crate::{Profile, ScenarioError, Spec, setting};
 
 /// A parsed scenario that remembers where each value was written.
@@ -35,14 +36,15 @@ impl Document {
 
     /// Parses all that `reader` gives, up to the limit on a file's size.
     pub fn read(reader: impl Read, name: &str, folder: Folder) -> Result<Self, ScenarioError> {
-        let text = source::read_text(reader).map_err(|cause| ScenarioError::unreadable(name, &cause))?;
+        let text =
+            text::read_from(reader, MAX_FILE).map_err(|cause| ScenarioError::unreadable(name, &cause))?;
         Self::parse(&text, name, folder)
     }
 
     /// Parses `text`, which messages call `name` and whose paths lead into `folder`.
     pub fn parse(text: &str, name: &str, folder: Folder) -> Result<Self, ScenarioError> {
         if text.len() as u64 > MAX_FILE.0 {
-            return Err(ScenarioError::unreadable(name, &source::too_large()));
+            return Err(ScenarioError::unreadable(name, &std::io::Error::other(PastLimit(MAX_FILE))));
         }
         let sources = vec![Arc::new(Source::new(name, text))];
         match syntax::parse(&sources[0].text, 0, 0) {
@@ -59,6 +61,11 @@ impl Document {
     /// Where its paths lead.
     pub fn folder(&self) -> &Folder {
         &self.files.folder
+    }
+
+    /// The files that validating it, or any clone of it, has opened so far.
+    pub fn files_read(&self) -> Vec<PathBuf> {
+        self.files.opened().iter().cloned().collect()
     }
 
     /// Changes one value: `slice=1ms`, `detector.deadline=20ms`, `vlm.work.pieces=90`, `*.process=None`.

@@ -1,9 +1,9 @@
 //! The files that a scenario names. Each is read once, however many tenants or variations name it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cotenant_core::{Nanos, Ratio, Workload};
 
@@ -30,6 +30,7 @@ pub(crate) struct FileError {
 #[derive(Debug)]
 pub(crate) struct Files {
     pub folder: Folder,
+    opened: Mutex<BTreeSet<PathBuf>>,
     profiles: Cache<Profile>,
     workloads: Cache<Workload>,
     logs: Cache<[(Nanos, Ratio)]>,
@@ -51,7 +52,13 @@ impl<T: ?Sized> Cache<T> {
 
 impl Files {
     pub fn new(folder: Folder) -> Self {
-        Self { folder, profiles: Cache::new(), workloads: Cache::new(), logs: Cache::new() }
+        Self {
+            folder,
+            opened: Mutex::default(),
+            profiles: Cache::new(),
+            workloads: Cache::new(),
+            logs: Cache::new(),
+        }
     }
 
     /// A built-in profile, or one from a file.
@@ -62,7 +69,7 @@ impl Files {
 
     fn read_profile(&self, path: &str) -> Result<Profile, FileError> {
         let text = self.read(path, "profile", read_file)?;
-        Profile::from_ron(text.trim_start_matches('\u{feff}')).map_err(|error| {
+        Profile::from_ron(&text).map_err(|error| {
             let place = format!("{}:{}:{}", self.resolve(path).display(), error.line, error.column);
             unusable("profile", place, error.message)
         })
@@ -84,6 +91,10 @@ impl Files {
         self.logs.get(&format!("{log:?}"), || self.read(&log.path, "request log", read).map(Arc::from))
     }
 
+    pub fn opened(&self) -> MutexGuard<'_, BTreeSet<PathBuf>> {
+        self.opened.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn resolve(&self, path: &str) -> PathBuf {
         match &self.folder {
             Folder::Disk(directory) => directory.join(path),
@@ -98,6 +109,7 @@ impl Files {
         read: impl FnOnce(&Path) -> Result<T, E>,
     ) -> Result<T, FileError> {
         let path = self.resolve(path);
+        self.opened().insert(path.clone());
         require_regular_file(&path).map_err(|cause| FileError {
             message: format!("cannot read the {what} {}: {cause}", path.display()),
             remedy: "name a file; a path is relative to the scenario",

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use cotenant_core::Bytes;
+use encoding_rs_io::DecodeReaderBytes;
 use flate2::bufread::MultiGzDecoder;
 
 /// The most that a file which is read whole may unpack to.
@@ -14,7 +15,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// A file unpacks to more than this limit.
 #[derive(Debug, thiserror::Error)]
-#[error("its unpacked size is past the limit of {0}")]
+#[error("it is larger than the limit of {0}")]
 pub struct PastLimit(pub Bytes);
 
 /// A reader that fails, where `Read::take` would pretend that the file had ended.
@@ -46,46 +47,26 @@ pub fn unpack<'a>(source: impl Read + 'a, limit: Bytes) -> io::Result<impl Read 
     Ok(Limited { inner, limit, read: Bytes::ZERO })
 }
 
+/// `source` as UTF-8 with no byte-order mark. UTF-16 is known by its mark.
+pub fn transcoded(source: impl Read) -> impl Read {
+    DecodeReaderBytes::new(source)
+}
+
 /// The whole of a text file, unpacked and decoded.
 pub fn read(path: &Path) -> io::Result<String> {
+    read_from(File::open(path)?, TEXT_LIMIT)
+}
+
+/// All the text of `source`, unpacked and decoded. Bytes that are not UTF-8 become U+FFFD.
+pub fn read_from(source: impl Read, limit: Bytes) -> io::Result<String> {
     let mut bytes = Vec::new();
-    unpack(File::open(path)?, TEXT_LIMIT)?.read_to_end(&mut bytes)?;
-    decode(bytes)
-}
-
-/// Whether `start` opens UTF-16 text, and if so whether it is big-endian.
-pub fn utf16_order(start: &[u8]) -> Option<bool> {
-    match start {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, _, 0, ..] => Some(false),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, ..] => Some(true),
-        _ => None,
+    transcoded(unpack(source, limit)?).read_to_end(&mut bytes)?;
+    if bytes.contains(&0) {
+        let message =
+            "it is not a text file; unpack an archive, save a spreadsheet as CSV, or save text as UTF-8";
+        return Err(io::Error::new(io::ErrorKind::InvalidData, message));
     }
-}
-
-/// Decodes UTF-8, UTF-16 or, failing those, Latin-1, and drops a byte-order mark.
-pub fn decode(bytes: Vec<u8>) -> io::Result<String> {
-    let invalid = |message| io::Error::new(io::ErrorKind::InvalidData, message);
-    let mut text = match utf16_order(&bytes) {
-        Some(_) if bytes.len() % 2 == 1 => return Err(invalid("its UTF-16 text is cut short")),
-        Some(big_endian) => {
-            let unit = if big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
-            char::decode_utf16(bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])))
-                .collect::<Result<_, _>>()
-                .map_err(|_| invalid("its UTF-16 text is damaged"))?
-        }
-        None => String::from_utf8(bytes)
-            .unwrap_or_else(|error| error.as_bytes().iter().map(|&byte| char::from(byte)).collect()),
-    };
-    if text.starts_with("PK\u{3}\u{4}") {
-        return Err(invalid("it is a zip archive or a spreadsheet; unpack it, or save it as CSV"));
-    }
-    if text.contains('\0') {
-        return Err(invalid("it is not a text file"));
-    }
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
-    }
-    Ok(text)
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// A user's text, made short and safe to show in a terminal.
@@ -110,10 +91,8 @@ mod tests {
             marked.clone().into_bytes(),
             marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            text.chars().map(|c| c as u8).collect(),
         ] {
-            assert_eq!(decode(bytes).unwrap(), text);
+            assert_eq!(read_from(&bytes[..], TEXT_LIMIT).unwrap(), text);
         }
     }
 

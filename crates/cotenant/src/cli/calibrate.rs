@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    output::check_paths(&[], &[args.output.as_deref()])?;
+    output::check_paths(&[] as &[PathBuf], &[args.output.as_deref()])?;
     let mut gpu = CudaGpu::open()?;
     let bar = output::progress_bar(CudaGpu::PROBES as u64, "calibrating");
     let calibration = gpu.calibrate(|subject| {

@@ -33,11 +33,9 @@ pub struct Readers<'a> {
 }
 
 impl Exports {
-    pub fn check_paths(&self, input: &Path, log: Option<&Path>) -> Result<(), Failure> {
-        output::check_paths(
-            &[input],
-            &[self.output.as_deref(), self.html.as_deref(), self.trace.as_deref(), log],
-        )
+    /// The files that the options name.
+    pub fn paths(&self) -> [Option<&Path>; 3] {
+        [self.output.as_deref(), self.html.as_deref(), self.trace.as_deref()]
     }
 
     pub fn start(&self, header: &Header) -> Result<Readers<'_>, Failure> {

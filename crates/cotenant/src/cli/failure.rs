@@ -36,6 +36,7 @@ impl Failure {
 
     /// For `map_err`: the file at `path` cannot be written.
     pub fn writing<E: Display>(path: &Path) -> impl FnOnce(E) -> Self {
+        let path = if path == Path::new("-") { Path::new("to standard output") } else { path };
         move |cause| Self::Input(format!("cannot write {}: {cause}", path.display()))
     }
 

@@ -1,7 +1,7 @@
 //! `cotenant init`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use cotenant_report::AtomicFile;
@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     let example = Example::named(&args.example).expect("clap takes only the examples' names");
     let mut path = args.output.unwrap_or(args.file);
-    if path == Path::new("-") {
+    if AtomicFile::names_stdout(&path) {
         for (workload, _) in example.workloads() {
             output::warn(format_args!("this example needs {workload}; name a file to have both written"));
         }

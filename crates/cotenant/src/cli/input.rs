@@ -59,6 +59,10 @@ impl ScenarioArgs {
 
 impl Overrides {
     pub fn apply(&self, document: &mut Document) -> Result<(), Failure> {
+        if !self.settings.is_empty() || self.device.is_some() {
+            // A file that the scenario names is still its input if a change puts another in its place.
+            let _ = document.validate_for_any_card();
+        }
         let flags = [
             self.policy.map(|policy| format!("policy={policy:?}")),
             self.seed.map(|seed| format!("seed={seed}")),
@@ -69,6 +73,11 @@ impl Overrides {
         }
         Ok(self.device.as_ref().map_or(Ok(()), |device| document.set_device(device))?)
     }
+}
+
+/// The files that no output may replace: the scenario's own, and those that validating it has opened.
+pub fn files(file: Option<&Path>, document: &Document) -> Vec<PathBuf> {
+    file.map(Path::to_owned).into_iter().chain(document.files_read()).collect()
 }
 
 /// The scenario in a file or on standard input, or the example of that name if there is no such file.

@@ -12,6 +12,7 @@ mod import;
 mod init;
 mod input;
 mod output;
+mod pipes;
 mod plan;
 mod replay;
 mod report;

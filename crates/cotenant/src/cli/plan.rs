@@ -90,8 +90,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     let mut document = args.document()?;
     args.overrides.apply(&mut document)?;
-    output::check_paths(args.file.as_deref().as_slice(), &[args.output.as_deref(), args.html.as_deref()])?;
     let spec = document.validate()?;
+    output::check_paths(
+        &input::files(args.file.as_deref(), &document),
+        &[args.output.as_deref(), args.html.as_deref()],
+    )?;
     let brief = Brief {
         seeds: args.seeds,
         allowed_misses: Ratio::from_f64(args.allow_misses / 100.0),
@@ -155,7 +158,7 @@ impl Args {
 fn scenario_text(plan: &Plan, document: &Document, path: &Path) -> Result<Option<String>, Failure> {
     let Some(spec) = plan.scenario() else { return Ok(None) };
     let text = match document.folder() {
-        Folder::Disk(from) => to_text_moved(spec, from, path.parent().unwrap_or(from)),
+        Folder::Disk(from) => to_text_moved(spec, from, output::folder_for(path)),
         Folder::Embedded(_) => to_text(spec),
     };
     Ok(Some(format!("// {}\n{}", printable(plan.advice()), text.map_err(Failure::writing(path))?)))

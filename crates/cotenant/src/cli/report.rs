@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use cotenant_report::LogReader;
 
-use super::Failure;
 use super::exports::Exports;
+use super::{Failure, output};
 
 /// Work out the results of a stored log, and check it against the scheduler's promises
 #[derive(Debug, clap::Args)]
@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    args.exports.check_paths(&args.log, None)?;
+    output::check_paths(&[&args.log], &args.exports.paths())?;
     let log = LogReader::open(&args.log)?;
     let mut readers = args.exports.start(log.header())?;
     let end = log.feed(&mut readers)?;

@@ -10,8 +10,8 @@ use cotenant_study::run::Run;
 use indicatif::ProgressBar;
 
 use super::exports::Exports;
-use super::input::ScenarioArgs;
-use super::{Failure, output};
+use super::input::{self, ScenarioArgs};
+use super::{Failure, output, pipes};
 use crate::Backend;
 
 /// Run a scenario on the simulator or on a real card
@@ -43,14 +43,19 @@ pub fn run(args: Args) -> Result<(), Failure> {
         BackendName::Cuda => Backend::Cuda,
     };
     let document = args.scenario.document()?;
-    args.exports.check_paths(&args.scenario.file, args.log.as_deref())?;
     let (spec, mut gpu) = backend.open(&document)?;
+    let outputs = [&args.exports.paths()[..], &[args.log.as_deref()]].concat();
+    output::check_paths(&input::files(Some(&args.scenario.file), &document), &outputs)?;
+    let outputs: Vec<_> = outputs.into_iter().flatten().collect();
+    let has_expectations = spec.tenants.iter().any(|tenant| tenant.expect != Default::default());
     let run = Run::prepare(&spec, backend.name(), &mut *gpu).map_err(Failure::running(&document))?;
 
     let mut readers = args.exports.start(run.header())?;
     let start_log = |path: &PathBuf| LogWriter::create(path, run.header()).map_err(Failure::writing(path));
     let mut log = args.log.as_ref().map(start_log).transpose()?;
-    let ending = run.drive(&mut *gpu, &mut (&mut readers, (&mut log, Progress::new(spec.duration))));
+    let ending = pipes::until_closed(&outputs, has_expectations, || {
+        run.drive(&mut *gpu, &mut (&mut readers, (&mut log, Progress::new(spec.duration))))
+    });
     // The log of a run that failed is the best evidence of why, so it is kept.
     let logged = log
         .zip(args.log)

@@ -59,6 +59,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
             .and_then(|()| AtomicFile::write(&path, (json? + "\n").as_bytes()));
         written.map_err(Failure::writing(&path))
     };
+    let findings = folder.filter(|folder| folder.is_dir()).map(|folder| folder.join("selftest.json"));
+    output::check_paths(args.simulate.as_slice(), &[findings.as_deref()])?;
     keep(&report)?;
     for check in chosen {
         let finding = check.run(&mut *subject, folder);

@@ -1,14 +1,14 @@
 //! `cotenant sweep`.
 
-use std::io::{self, BufWriter, ErrorKind};
-use std::path::PathBuf;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
 use cotenant_report::AtomicFile;
 use cotenant_study::sweep::{Axis, Format, Summary, Sweep, SweepError};
 
-use super::input::ScenarioArgs;
+use super::input::{self, ScenarioArgs};
 use super::threads::Threads;
-use super::{Failure, output};
+use super::{Failure, output, pipes};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,38 +39,28 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let document = args.scenario.document()?;
-    output::check_paths(&[&args.scenario.file], &[args.output.as_deref()])?;
     args.threads.start()?;
-    let sweep = Sweep::new(document, args.vary, args.seeds).map_err(|error| match error {
+    let sweep = Sweep::new(document.clone(), args.vary, args.seeds).map_err(|error| match error {
         SweepError::Scenario(error) => Failure::Scenario(error),
         other => Failure::Input(other.to_string()),
     })?;
-    let named_json = args
-        .output
-        .as_ref()
-        .and_then(|path| path.extension())
-        .is_some_and(|it| it.eq_ignore_ascii_case("json"));
+    let path = args.output.as_deref().unwrap_or(Path::new("-"));
+    // What the scenario names is an input even if every run puts another file in its place.
+    let _ = document.validate_for_any_card();
+    output::check_paths(&input::files(Some(&args.scenario.file), &document), &[Some(path)])?;
+    let named_json = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
     let format = if args.json || named_json { Format::Json } else { Format::Csv };
 
     let bar = output::progress_bar(sweep.runs() as u64, "sweeping");
-    let summary = match &args.output {
-        Some(path) => {
-            let mut file = AtomicFile::create(path).map_err(Failure::writing(path))?;
-            let summary = sweep.write(format, &mut file, || bar.inc(1));
-            let summary = any_possible(summary.map_err(Failure::writing(path))?, &sweep)?;
-            file.commit().map_err(Failure::writing(path))?;
-            summary
-        }
-        None => match sweep.write(format, BufWriter::new(AboveBar(&bar)), || bar.inc(1)) {
-            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Summary::default(),
-            other => {
-                other.map_err(|cause| Failure::Input(format!("cannot write to standard output: {cause}")))?
-            }
-        },
-    };
+    let mut file = AtomicFile::create(path).map_err(Failure::writing(path))?;
+    let sink = BufWriter::new(AboveBar(&bar, &mut file));
+    let summary = pipes::until_closed(&[path], false, || sweep.write(format, sink, || bar.inc(1)));
     bar.finish_and_clear();
-
-    let Summary { impossible, first_reason, warnings } = any_possible(summary, &sweep)?;
+    let Summary { impossible, first_reason, warnings } = summary.map_err(Failure::writing(path))?;
+    if let Some(reason) = first_reason.as_ref().filter(|_| impossible == sweep.runs()) {
+        return Err(Failure::Input(format!("the card can do none of the runs: {reason}")));
+    }
+    file.commit().map_err(Failure::writing(path))?;
     warnings.iter().for_each(output::warn);
     if let Some(reason) = first_reason {
         output::warn(format_args!(
@@ -81,24 +71,15 @@ pub fn run(args: Args) -> Result<(), Failure> {
     Ok(())
 }
 
-fn any_possible(summary: Summary, sweep: &Sweep) -> Result<Summary, Failure> {
-    match &summary.first_reason {
-        Some(reason) if summary.impossible == sweep.runs() => {
-            Err(Failure::Input(format!("the card can do none of the runs: {reason}")))
-        }
-        _ => Ok(summary),
-    }
-}
+/// An output that is written while the bar is out of its way, since both may be on one terminal.
+struct AboveBar<'a>(&'a indicatif::ProgressBar, &'a mut AtomicFile);
 
-/// Standard output, written while the bar is out of its way.
-struct AboveBar<'a>(&'a indicatif::ProgressBar);
-
-impl io::Write for AboveBar<'_> {
+impl Write for AboveBar<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.suspend(|| io::stdout().write(bytes))
+        self.0.suspend(|| self.1.write_all(bytes).and_then(|()| self.1.flush())).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.suspend(|| io::stdout().flush())
+        Ok(())
     }
 }

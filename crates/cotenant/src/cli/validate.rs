@@ -91,6 +91,11 @@ impl Args {
                 device.clone().map_or_else(|| saved.profile(), Ok).map_err(Failure::reading(path))?;
             warn_of_another_card(saved.card(), &name, &profile);
             let cases = saved.cases(&profile, Some(&Example::FOLDER)).map_err(Failure::reading(path))?;
+            let tenants = cases.iter().flat_map(|case| &case.spec.tenants);
+            let named = tenants
+                .flat_map(|it| it.work_file.iter().chain(it.arrivals_file.iter().map(|log| &log.path)));
+            let named: Vec<_> = named.map(|file| path.with_file_name(file)).collect();
+            output::check_paths(&named, &[self.html.as_deref()])?;
             Ok(Validation::new(&saved, &cases, &name, self.limits()))
         };
         if !files.is_empty() {
@@ -133,9 +138,12 @@ impl Args {
 
         let bar = output::progress_bar(cases.len() as u64 * u64::from(self.repeats), "measuring");
         let mut rounds = Ok(());
-        for _ in 0..self.repeats {
+        for round in 1..=self.repeats {
             rounds = bench.round(&cases, &mut saved, || bar.inc(1));
-            AtomicFile::write(&self.output, saved.to_json()).map_err(Failure::writing(&self.output))?;
+            // A stream cannot be replaced, so it gets only the last round's file.
+            if AtomicFile::target(&self.output).is_some() || round == self.repeats || rounds.is_err() {
+                AtomicFile::write(&self.output, saved.to_json()).map_err(Failure::writing(&self.output))?;
+            }
             if rounds.is_err() {
                 break;
             }
@@ -178,11 +186,14 @@ impl Args {
     fn own_cases(&self) -> Result<Vec<(Case, String)>, Failure> {
         let case = |file: &PathBuf| {
             let mut document = input::open(file)?;
+            // Opens the profile that it names too, so that no output replaces that.
+            let _ = document.validate_for_any_card();
+            output::check_paths(&document.files_read(), &[Some(&self.output), self.html.as_deref()])?;
             // The card decides which profile is used, so the one that the scenario names need not exist.
             document.set_device(Profile::BUILT_IN[0])?;
             let spec = document.validate_for_any_card()?;
             let text = match document.folder() {
-                Folder::Disk(from) => to_text_moved(&spec, from, self.output.parent().unwrap_or(from)),
+                Folder::Disk(from) => to_text_moved(&spec, from, output::folder_for(&self.output)),
                 Folder::Embedded(_) => to_text(&spec),
             };
             let case = Case { name: document.name().to_owned(), group: "scenarios".to_owned(), spec };

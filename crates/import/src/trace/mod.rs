@@ -208,13 +208,10 @@ impl Trace {
         if start.starts_with(b"NVIDIA Tegra Profiler") || extension == "nsys-rep" || extension == "qdrep" {
             return Err(ImportError::RawReport(path.display().to_string()));
         }
-        if text::utf16_order(&start).is_some() {
-            text::unpack(source, text::TEXT_LIMIT)?.read_to_end(&mut start)?;
-            let decoded = text::decode(start)?.into_bytes();
-            let (start, rest) = decoded.split_at(decoded.len().min(SAMPLE as usize));
-            return Self::read_text(start, rest);
-        }
-        Self::read_text(start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start), source)
+        let mut source = text::transcoded(io::Cursor::new(start).chain(source));
+        let mut start = Vec::new();
+        source.by_ref().take(SAMPLE).read_to_end(&mut start)?;
+        Self::read_text(&start, source)
     }
 
     fn read_text(start: &[u8], rest: impl Read) -> Result<Self, ImportError> {

@@ -59,7 +59,7 @@ pub fn is_value(cell: &str) -> bool {
 
 /// A cell's digits, and the nanoseconds in the unit of time that follows them.
 pub fn split_unit(cell: &str) -> (&str, Option<u64>) {
-    let digits = cell.trim_end_matches(char::is_alphabetic);
+    let digits = cell.trim_end_matches(table::is_letter);
     table::time_unit(&cell[digits.len()..]).map_or((cell, None), |unit| (digits.trim_end(), Some(unit)))
 }
 

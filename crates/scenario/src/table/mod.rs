@@ -53,14 +53,24 @@ pub fn words(heading: &str) -> Vec<String> {
         spaced.extend(c.to_lowercase());
         previous = c;
     }
-    spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(String::from).collect()
+    spaced
+        .split(|c| !is_letter(c) && !c.is_numeric())
+        .filter(|word| !word.is_empty())
+        .map(String::from)
+        .collect()
+}
+
+/// Whether `c` is a letter, or stands for one that could not be decoded.
+pub fn is_letter(c: char) -> bool {
+    c.is_alphabetic() || c == char::REPLACEMENT_CHARACTER
 }
 
 /// The nanoseconds in the unit of time that `word` names.
 pub fn time_unit(word: &str) -> Option<u64> {
     Some(match word {
         "ns" | "nsec" | "nanos" | "nanoseconds" => 1,
-        "us" | "µs" | "μs" | "usec" | "micros" | "microseconds" => 1_000,
+        // The first is how `µs` reads in a file that is not UTF-8.
+        "\u{fffd}s" | "us" | "µs" | "μs" | "usec" | "micros" | "microseconds" => 1_000,
         "ms" | "msec" | "millis" | "milliseconds" => 1_000_000,
         "s" | "sec" | "secs" | "second" | "seconds" => 1_000_000_000,
         "min" | "mins" | "minutes" => 60_000_000_000,

@@ -1,6 +1,5 @@
 //! A card's results with the scenarios that gave them. This is a stored format: fields are only ever added.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,7 +11,7 @@ use super::reading::Reading;
 
 const FORMAT: &str = "cotenant-validation";
 const VERSION: u32 = 1;
-const MAX_FILE: u64 = 64 << 20;
+const MAX_FILE: cotenant_core::Bytes = cotenant_core::Bytes::mib(64);
 
 const BUILT_IN: &[(&str, &str)] = &[
     ("h200", include_str!("saved/h200.json")),
@@ -76,8 +75,6 @@ pub enum SavedError {
     Damaged(#[from] serde_json::Error),
     #[error("its `stated_noise_pct` is not between 0 and 100")]
     Noise,
-    #[error("it is larger than the limit of {} MiB", MAX_FILE >> 20)]
-    TooLarge,
     #[error("its profile cannot be used: {0}; name one with --device")]
     Profile(String),
     #[error("case {case:?}: {reason}")]
@@ -130,14 +127,9 @@ impl Saved {
 
     /// The results in the file at `path`.
     pub fn read(path: &Path) -> Result<Self, SavedError> {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > MAX_FILE {
-            return Err(SavedError::TooLarge);
-        }
-        let text = String::from_utf8(bytes).map_err(|_| SavedError::Foreign)?;
+        let text = cotenant_scenario::text::read_from(std::fs::File::open(path)?, MAX_FILE)?;
         let directory = path.parent().unwrap_or(path).to_owned();
-        Ok(Self { directory, ..Self::from_json(text.trim_start_matches('\u{feff}'))? })
+        Ok(Self { directory, ..Self::from_json(&text)? })
     }
 
     pub(super) fn from_json(text: &str) -> Result<Self, SavedError> {

@@ -132,7 +132,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         floor: args.minimum_background_progress_pct,
         window: args.progress_window,
     };
-    let recording = args.record.map(|file| Recording::prepare(file, &args.command[0])).transpose()?;
+    let recording = args.record.map(|file| Recording::prepare(file, &args.command)).transpose()?;
     let exec = Exec {
         socket: args.socket.path,
         ask: Ask {

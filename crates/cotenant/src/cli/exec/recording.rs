@@ -1,6 +1,6 @@
 //! `cotenant exec --record`
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cotenant_import::{FoundBy, ImportError, import_recording};
@@ -17,12 +17,12 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn prepare(file: PathBuf, program: &OsStr) -> Result<Self, Failure> {
-        output::check_paths(&[Path::new(program)], &[Some(&file)])?;
+    pub fn prepare(file: PathBuf, command: &[OsString]) -> Result<Self, Failure> {
+        output::check_paths(command, &[Some(&file)])?;
         let folder =
             std::path::absolute(std::env::temp_dir()).and_then(|it| TempDir::with_prefix_in("cotenant-", it));
         let folder = folder.map_err(Failure::writing(&std::env::temp_dir()))?;
-        Ok(Self { file, program: super::plain_name(program), folder, writer: std::process::id() })
+        Ok(Self { file, program: super::plain_name(&command[0]), folder, writer: std::process::id() })
     }
 
     pub fn folder(&self) -> &Path {
