@@ -134,6 +134,10 @@ impl Spool {
         }
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.shared.lock().closed
+    }
+
     /// Waits until everything is written.
     pub(crate) fn close(&mut self, ending: Option<&Ending>) -> io::Result<()> {
         let Some(thread) = self.thread.take() else { return Ok(()) };

@@ -10,7 +10,7 @@
 //! | `threads=N` | each works by itself, on a stream of its own |
 //! | `pause=MS` | it declares its jobs, and idles for so long in the middle of each |
 //! | `wait=W` | `stream`, `copy` or `never`: how it waits for each job, if not on the context |
-//! | `act=A` | `fork`, `reset`, `detach`, `plug`, `spin` or `exit`: what it does after each job |
+//! | `act=A` | `fork`, `reset`, `detach`, `plug`, `spin`, `exit`, `manage`, `export` or `import`: what it does after each job |
 
 use std::ffi::{CStr, c_char};
 use std::mem::transmute;
@@ -24,6 +24,9 @@ type Launch = extern "C" fn(usize, u32, u32, u32, u32, u32, u32, u32, usize, usi
 /// A `CUlaunchConfig` with no attributes.
 #[repr(C)]
 struct Config([u32; 7], usize, [usize; 2]);
+
+#[repr(C)]
+struct IpcHandle([u64; 8]);
 
 /// The grid, the block and the shared memory of every launch.
 static SHAPE: [u32; 7] = [132, 2, 3, 32, 4, 1, 64];
@@ -64,6 +67,9 @@ unsafe extern "C" {
     safe fn cuStreamEndCapture(stream: usize, graph: &mut usize) -> i32;
     safe fn cuGraphInstantiateWithFlags(executable: &mut usize, graph: usize, flags: u64) -> i32;
     safe fn cuGraphLaunch(executable: usize, stream: usize) -> i32;
+    safe fn cuMemAllocManaged(address: &mut usize, bytes: usize, flags: u32) -> i32;
+    safe fn cuIpcGetMemHandle(handle: &mut IpcHandle, address: usize) -> i32;
+    safe fn cuIpcOpenMemHandle_v2(address: &mut usize, handle: IpcHandle, flags: u32) -> i32;
     safe fn stubCalls() -> u64;
     safe fn stubKernel(micros: usize) -> usize;
     safe fn stubHold(mib: usize) -> i32;
@@ -201,6 +207,12 @@ fn act(action: &str, launch_one: &dyn Fn() -> i32) {
             std::process::exit(0)
         }
         "detach" => assert_eq!(cuCtxDetach(1), 0),
+        "manage" => assert_eq!(cuMemAllocManaged(&mut 0, 1, 1), 0),
+        "export" => assert_eq!(cuIpcGetMemHandle(&mut IpcHandle([0; 8]), 7), 0),
+        "import" => {
+            let mut address = 0;
+            assert_eq!((cuIpcOpenMemHandle_v2(&mut address, IpcHandle([7; 8]), 1), address), (0, 7));
+        }
         "plug" => assert_ne!(dlopen(c"libplugin.so".as_ptr(), 1), 0),
         // The kernel on a new stream ends the first, though it is launched behind much that cannot move.
         "spin" => {

@@ -14,6 +14,8 @@
 //! | `linger` | if present, dead processes keep their memory |
 //! | `stall` | if present, checkpoints and restores wait |
 //! | `patience` | the milliseconds that a lock waits, in place of the caller's |
+//! | `hang` | the checkpoint call, as in `Lock`, that does not return for as long as this names it |
+//! | `error` | the code with which a process's state cannot be read |
 //! | `refuse` | if present, checkpoints are not supported |
 //!
 //! It takes no lock, since any caller may be stopped or killed at any time.

@@ -140,6 +140,18 @@ fn an_unload_that_fails_or_frees_nothing_leaves_the_victim_charged() {
 }
 
 #[test]
+fn a_failed_unload_of_a_server_that_holds_nothing_makes_room() {
+    for pids in ["own", "none"] {
+        let rig = Rig::new("");
+        rig.set("pids", pids);
+        let mut server = rig.exec("--name server --vram 8GiB --unload false -- program 400");
+        server.await_holding();
+        rig.tenant("high", 8, "--priority 1 --no-wait").finish();
+        server.await_text("server is unloaded to make room for high");
+    }
+}
+
+#[test]
 fn a_failed_unload_is_told_once_to_the_waiter_and_is_no_eviction_in_the_report() {
     let mut rig = Rig::new("--log log");
     let _game = rig.outsider(1);
@@ -179,7 +191,7 @@ fn a_tenant_with_no_usable_method_is_pinned() {
     let _plain = rig.tenant("plain", 4, "");
     let server = rig.tenant("server", 4, "--unload true");
     assert_eq!(rig.entry("server").unwrap().pinned, None);
-    signal(server.keeper().unwrap(), Signal::SIGKILL);
+    signal(server.supervisor().unwrap(), Signal::SIGKILL);
     eventually("it is pinned", || rig.entry("server").unwrap().pinned);
     rig.run("exec --vram 4GiB --priority 9 --no-wait -- true")
         .exits(1)

@@ -4,9 +4,10 @@ use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 
-use super::rig::{Program, Rig, eventually, signal};
+use super::rig::{Program, Rig, eventually, process_state, signal};
 use crate::support::Outcome;
 
 const BOOKS_ONLY: &str = "--no-device --vram-budget 10GiB";
@@ -123,14 +124,14 @@ fn a_signal_ends_a_command_that_a_suspension_has_stopped() {
 #[test]
 fn the_reservation_outlasts_either_process_of_exec() {
     let rig = Rig::new(BOOKS_ONLY);
-    for (front, keeper) in [(true, false), (false, true), (true, true)] {
+    for (wrapper, supervisor) in [(true, false), (false, true), (true, true)] {
         let mut tenant = rig.tenant("a", 8, "");
-        let victims = [keeper.then(|| tenant.keeper().unwrap()), front.then_some(tenant.pid())];
+        let victims = [supervisor.then(|| tenant.supervisor().unwrap()), wrapper.then_some(tenant.pid())];
         victims.into_iter().flatten().for_each(|pid| signal(pid, Signal::SIGKILL));
         rig.stays("a", "resident");
         assert_eq!(rig.entry("a").unwrap().pids, [tenant.worker().unwrap()]);
         tenant.end_input();
-        assert_eq!(tenant.wait().success(), !front);
+        assert_eq!(tenant.wait().success(), !wrapper);
         rig.await_state("a", "absent");
     }
 }
@@ -155,6 +156,79 @@ fn a_tenant_started_by_a_tenant_is_charged_once() {
     outer.await_holding();
     assert_eq!(rig.status().used_mib, 5120);
     outer.finish();
+}
+
+#[test]
+fn a_nested_tenant_never_waits_for_or_evicts_the_one_around_it() {
+    let rig = Rig::new("");
+    let nested = |outer: &str, inner: &str| {
+        let inner = format!("'{}' exec --name inner {inner} -- echo ran", env!("CARGO_BIN_EXE_cotenant"));
+        format!("--name outer --vram 6GiB {outer} -- {inner}")
+    };
+    for (outer, inner) in [("", ""), ("--terminate", "--priority 1"), ("", "--priority 1")] {
+        let outcome = rig.run(&format!("exec {}", nested(outer, &format!("--vram 6GiB {inner}")))).exits(1);
+        assert_eq!(outcome.complains("it was started inside outer, and only 4 GiB").stdout, "");
+    }
+    let other = rig.tenant("other", 3, "--pinned");
+    let mut outer = rig.exec(&nested("--terminate", "--vram 4GiB --priority 1"));
+    outer.await_text("outer holds 6 GiB (priority 0, pinned)");
+    other.finish();
+    outer.await_text("ran");
+    assert_eq!(rig.status().evictions, 0);
+}
+
+#[test]
+fn a_stopped_request_starts_nothing_and_claims_nothing_until_it_is_continued() {
+    let rig = Rig::new(BOOKS_ONLY);
+    for is_typed in [true, false] {
+        let holder = rig.tenant("holder", 9, "");
+        let mut command = Command::new("env");
+        command
+            .args(["--default-signal", env!("CARGO_BIN_EXE_cotenant"), "exec", "--socket"])
+            .arg(rig.socket());
+        command.args(["--name", "waiter", "--vram", "9GiB", "--", "echo", "ran"]);
+        let mut waiter = Program::start(command);
+        waiter.await_text("waits");
+        if is_typed {
+            killpg(Pid::from_raw(waiter.pid()), Signal::SIGTSTP).unwrap();
+            rig.await_state("waiter", "absent");
+        } else {
+            signal(waiter.pid(), Signal::SIGSTOP);
+            eventually("it is stopped", || (process_state(waiter.pid()) == Some('T')).then_some(()));
+        }
+        holder.finish();
+        rig.await_state("waiter", "absent");
+        while waiter.listen(100) {}
+        assert!(!waiter.said.contains("ran") && rig.status().used_mib == 0, "{}", waiter.said);
+        killpg(Pid::from_raw(waiter.pid()), Signal::SIGCONT).unwrap();
+        waiter.await_text("ran");
+        waiter.finish();
+    }
+}
+
+#[test]
+fn signals_that_were_ignored_stay_ignored() {
+    let rig = Rig::new(BOOKS_ONLY);
+    let ignored = |before: &[&str]| {
+        let mut command = Command::new("env");
+        command.arg("--ignore-signal=PIPE,CHLD,HUP").args(before).args([
+            "grep",
+            "SigIgn",
+            "/proc/self/status",
+        ]);
+        Outcome::of(command.env("COTENANT_SOCKET", rig.socket())).exits(0).stdout
+    };
+    assert_eq!(ignored(&[env!("CARGO_BIN_EXE_cotenant"), "exec", "--"]), ignored(&[]));
+}
+
+#[test]
+fn exec_waits_a_little_for_a_daemon_that_is_starting() {
+    let mut rig = Rig::idle();
+    let mut early = rig.ask("early", 1, "--no-wait");
+    eventually("it has looked for the daemon", || early.supervisor());
+    assert!(!early.listen(300), "{}", early.said);
+    rig.serve(BOOKS_ONLY);
+    early.await_holding();
 }
 
 /// Runs `exec` as the leader of a session on a terminal, types `keys` once the command is ready, and hangs up.

@@ -90,7 +90,7 @@ impl Trial {
         let program = &self.tenants.choose(&mut self.random).unwrap().program;
         let victim = match self.random.random_range(0..5) {
             0 => Some(program.pid()),
-            1 => program.keeper(),
+            1 => program.supervisor(),
             2 => program.worker(),
             _ => return program.kill_all(),
         };

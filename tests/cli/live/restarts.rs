@@ -15,7 +15,7 @@ fn a_restarted_daemon_recovers_its_books_and_resumes_what_was_suspended() {
         let mut waiter = rig.ask("waiter", 6, "--priority 1");
         waiter.await_text("waits");
         // With no supervisor left, only the books know of it.
-        signal(low.keeper().unwrap(), Signal::SIGKILL);
+        signal(low.supervisor().unwrap(), Signal::SIGKILL);
         rig.kill_daemon();
         high.hold(6000);
         gone.finish();

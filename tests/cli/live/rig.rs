@@ -212,7 +212,7 @@ impl Rig {
         eventually(&format!("{name} is {state}"), || (self.state(name) == state).then_some(()));
     }
 
-    /// Asserts that the tenant keeps a state over many of the daemon's surveys, each of which a status forces.
+    /// Asserts that the tenant keeps a state over many of the daemon's samples, each of which a status forces.
     #[track_caller]
     pub fn stays(&self, name: &str, state: &str) {
         for _ in 0..10 {
@@ -259,7 +259,7 @@ impl Program {
     }
 
     /// The process of `exec` that speaks to the daemon.
-    pub fn keeper(&self) -> Option<i32> {
+    pub fn supervisor(&self) -> Option<i32> {
         let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid())).ok()?;
         children.split_whitespace().next()?.parse().ok()
     }

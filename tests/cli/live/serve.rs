@@ -69,11 +69,8 @@ fn the_socket_is_its_owners_or_a_groups() {
 }
 
 #[test]
-fn another_user_is_kept_out_even_if_the_socket_is_opened_up() {
-    // Only root can run a client as another user.
-    if !nix::unistd::geteuid().is_root() {
-        return;
-    }
+#[ignore = "needs root"]
+fn as_root_another_user_is_kept_out_even_if_the_socket_is_opened_up() {
     let rig = Rig::new("--no-device --vram-budget 1GiB");
     std::fs::copy(env!("CARGO_BIN_EXE_cotenant"), rig.sandbox.path("cotenant")).unwrap();
     for path in [rig.sandbox.path(""), rig.socket()] {
@@ -164,6 +161,9 @@ fn a_scenario_gives_the_budget_and_named_tenants_their_terms() {
         (rig.status().budget_mib, terms("llm"), terms("game")),
         (8192, Some((6144, 5, false)), Some((2048, 0, true)))
     );
+    let split = rig.sandbox.read("card.ron").replace("priority: 5", "sms: Count(32)");
+    rig.sandbox.write("split.ron", split);
+    rig.run("serve --scenario split.ron").exits(2).complains("split.ron: tenant \"llm\" has `sms`");
     rig.sandbox.write("bad.ron", "Scenario(");
     rig.run("serve --scenario bad.ron").exits(2).complains("bad.ron");
 }

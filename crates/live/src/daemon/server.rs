@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cotenant_core::{
     Bytes, Card, Command, Config, Event, Findings, Gpu, GpuError, Grant, Header, Nanos, Policy, REVISION,
-    Setup, SmCount, VramConfig,
+    Setup, SmCount,
 };
 use cotenant_gate::LAYOUT;
 use nix::errno::Errno;
@@ -136,15 +136,7 @@ impl Daemon {
 
     /// What the log of this daemon's run starts with; its `config` is for the scheduler.
     pub fn header(&self) -> Header {
-        let rules = &self.registry.cx.rules;
-        let vram = VramConfig {
-            governed: true,
-            budget: rules.budget,
-            capacity: rules.capacity,
-            contexts: Bytes::ZERO,
-            max_tenants: rules.max_tenants,
-            timeouts: rules.timeouts,
-        };
+        let vram = self.registry.cx.rules.vram();
         Header {
             scheduler_revision: REVISION,
             backend: "live".into(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cotenant_core::{Bytes, Event, Nanos, Timeouts, VramTerms};
+use cotenant_core::{Bytes, Event, Nanos, Timeouts, VramConfig, VramTerms};
 
 use super::messages::{ClientId, Order};
 use super::sampling::Sampling;
@@ -26,6 +26,14 @@ pub struct Rules {
     pub user: u32,
     /// Why nobody can be suspended, if so.
     pub no_suspension: Option<String>,
+}
+
+impl Rules {
+    /// The governor's share of them.
+    pub fn vram(&self) -> VramConfig {
+        let Self { budget, capacity, max_tenants, timeouts, .. } = *self;
+        VramConfig { governed: true, budget, capacity, contexts: Bytes::ZERO, max_tenants, timeouts }
+    }
 }
 
 /// What a tenant gets for whatever it does not ask for itself.

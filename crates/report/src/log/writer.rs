@@ -38,6 +38,11 @@ impl LogWriter {
         Spool::start(header, lines).map(Self)
     }
 
+    /// Whether it has stopped taking steps; [`finish`](Self::finish) then says why.
+    pub fn has_failed(&self) -> bool {
+        self.0.is_closed()
+    }
+
     /// Ends the log and waits until it is written. With no ending, readers will say that it is cut short.
     pub fn finish(mut self, ending: Option<&Ending>) -> io::Result<()> {
         self.0.close(ending)

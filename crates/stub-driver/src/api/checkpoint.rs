@@ -11,6 +11,12 @@ const NOT_INITIALIZED: i32 = 3;
 const ILLEGAL_STATE: i32 = 401;
 const NOT_SUPPORTED: i32 = 801;
 
+fn hang(call: &str) {
+    while read("hang") == call {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
 fn shift(pid: u32, from: u64, to: u64) -> i32 {
     while from + to == LOCKED + CHECKPOINTED && path("stall").exists() {
         std::thread::sleep(Duration::from_millis(5));
@@ -30,6 +36,10 @@ fn shift(pid: u32, from: u64, to: u64) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCheckpointProcessGetState(pid: u32, state: &mut i32) -> i32 {
+    hang("GetState");
+    if let Ok(code) = read("error").parse() {
+        return code;
+    }
     state_of(pid).map(|found| *state = found as i32).map_or(NOT_INITIALIZED, |()| 0)
 }
 
@@ -40,6 +50,7 @@ fn is_busy(pid: u32) -> bool {
 /// Calls block from the start, and the work already launched has to end. If time runs out first, the process runs on.
 #[unsafe(no_mangle)]
 extern "C" fn cuCheckpointProcessLock(pid: u32, arguments: &[u32; 16]) -> i32 {
+    hang("Lock");
     let millis = read("patience").parse().unwrap_or(arguments[0]);
     let (code, began) = (shift(pid, RUNNING, LOCKED), Instant::now());
     while code == 0 && is_busy(pid) {
@@ -54,6 +65,7 @@ extern "C" fn cuCheckpointProcessLock(pid: u32, arguments: &[u32; 16]) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCheckpointProcessCheckpoint(pid: u32, _: &[u8; 64]) -> i32 {
+    hang("Checkpoint");
     let code = if path("refuse").exists() { NOT_SUPPORTED } else { shift(pid, LOCKED, CHECKPOINTED) };
     if code == 0 {
         append("suspensions", format!("{pid}\n"));
@@ -63,10 +75,12 @@ extern "C" fn cuCheckpointProcessCheckpoint(pid: u32, _: &[u8; 64]) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCheckpointProcessRestore(pid: u32, _: &[u8; 64]) -> i32 {
+    hang("Restore");
     shift(pid, CHECKPOINTED, LOCKED)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCheckpointProcessUnlock(pid: u32, _: &[u8; 64]) -> i32 {
+    hang("Unlock");
     shift(pid, LOCKED, RUNNING)
 }

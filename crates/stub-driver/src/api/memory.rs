@@ -2,6 +2,9 @@
 
 use crate::state::{INVALID_VALUE, LEGACY_STREAM, Object, PAGE, lock};
 
+#[repr(C)]
+struct IpcHandle([u64; 8]);
+
 /// Makes the process hold `mib` of the shared card, by no call that a gate sees.
 #[unsafe(no_mangle)]
 extern "C" fn stubHold(mib: u64) -> i32 {
@@ -14,6 +17,11 @@ extern "C" fn stubHold(mib: u64) -> i32 {
 export! {
     cuMemGetInfo_v2(state, free: *mut u64, total: *mut u64) { (*free, *total) = (state.free_memory(), state.card.memory) }
     cuMemAlloc_v2(state, address: *mut u64, size: u64) { *address = state.allocate(size)? }
+    cuMemAllocManaged(state, address: *mut u64, size: u64, _: u32) { *address = state.allocate(size)? }
+    cuIpcGetMemHandle(_, handle: *mut IpcHandle, address: u64) { *handle = IpcHandle([address; 8]) }
+    cuIpcOpenMemHandle_v2(_, address: *mut u64, handle: IpcHandle, flags: u32) {
+        *address = (handle.0 == [handle.0[0]; 8] && flags == 1).then_some(handle.0[0]).ok_or(INVALID_VALUE)?;
+    }
     cuMemFree_v2(state, address: u64) { state.free(address)? }
     cuMemGetAllocationGranularity(_, page: *mut u64, _: usize, _: u32) { *page = PAGE }
     cuMemCreate(state, handle: *mut u64, size: u64, kind: *const [u32; 4], _: u64) {

@@ -72,7 +72,7 @@ fn a_floor_that_the_gaps_can_keep_never_takes_the_whole_card() {
         let steps = log.lines().skip(1).map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
         let standings = steps.filter_map(|step| {
             let mut commands = step["commands"].as_array()?.iter();
-            let until = commands.find_map(|it| it["note"]["note"]["standing"]["until"].as_u64())?;
+            let until = commands.find_map(|it| it["note"]["note"]["unheld"]["until"].as_u64())?;
             (until < u64::MAX).then(|| until.saturating_sub(step["at"].as_u64().unwrap()))
         });
         let spare = standings.into_iter().next().unwrap();

@@ -1,15 +1,17 @@
 //! `cotenant serve`
 
+mod log;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::ValueHint;
-use cotenant_core::{Bytes, Gpu, Nanos, Scheduler, Setup, Timeouts, drive};
+use cotenant_core::{Bytes, Ending, Gpu, GpuError, Nanos, Scheduler, Setup, Sms, Step, Timeouts};
 use cotenant_live::{Daemon, Preset, SYSTEMD_UNIT, Settings, Timing};
-use cotenant_report::LogWriter;
 use cotenant_scenario::quantity::{parse_bytes, parse_nanos};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
+use self::log::{Limits, Log};
 use super::status::SocketArg;
 use super::{Failure, input, output};
 
@@ -50,12 +52,18 @@ pub struct Args {
     /// How long a victim's leases may hold up its eviction [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos)]
     drain_timeout: Option<Nanos>,
-    /// How long a victim's memory may take to come free [default: 60s]
+    /// How long a victim's memory may take to come free, and each call that suspends or resumes it [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos)]
     release_timeout: Option<Nanos>,
     /// Write the event log here as it grows, for `replay` and reports
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     log: Option<PathBuf>,
+    /// Begin a new part of the log at this size; earlier ones are FILE.1, FILE.2 and so on
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, default_value = "128MiB", requires = "log")]
+    log_part_size: Bytes,
+    /// Remove the oldest parts of the log to keep them all within this size
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, default_value = "2GiB", requires = "log")]
+    log_total_size: Bytes,
     /// Serve Prometheus metrics at this address, as in `127.0.0.1:9464`
     #[arg(long, value_name = "ADDRESS:PORT")]
     metrics: Option<SocketAddr>,
@@ -69,23 +77,51 @@ pub fn run(args: Args) -> Result<(), Failure> {
         Some(file) => Some(input::open(file)?.validate_for_any_card()?),
         None => None,
     };
+    if let Some((file, spec)) = args.scenario.as_ref().zip(spec.as_ref())
+        && let Some(tenant) = spec.tenants.iter().find(|tenant| tenant.sms != Sms::All)
+    {
+        return Err(Failure::Input(format!(
+            "{}: tenant {:?} has `sms`, but the daemon cannot keep a program to some SMs; remove the field",
+            file.display(),
+            tenant.name
+        )));
+    }
     if args.print_unit {
         return output::print(unit()?);
     }
     output::check_paths(args.scenario.as_deref().as_slice(), &[args.log.as_deref()])?;
-    let mut daemon = Daemon::open(args.settings(spec.as_ref()), |line| output::note(line))?;
+    let (settings, path) = (args.settings(spec.as_ref()), args.log.as_deref().unwrap_or("".as_ref()));
+    let (limits, taken) =
+        (Limits { part: args.log_part_size, total: args.log_total_size }, settings.own_files()?);
+    let log = args.log.as_ref().map(|path| Log::new(path, limits, &taken));
+    let mut log = log.transpose().map_err(Failure::writing(path))?;
+    let mut daemon = Daemon::open(settings, |line| output::note(line))?;
     daemon.prepare(&Setup::default())?;
-    let header = daemon.header();
     // Only now, with the socket taken, is it sure that the log is no running daemon's.
-    let log =
-        args.log.as_deref().map(|path| LogWriter::journal(path, &header).map_err(Failure::writing(path)));
-    let mut log = log.transpose()?;
-    let ending =
-        drive(&mut Scheduler::new(header.config), &mut daemon, std::iter::empty(), Nanos::MAX, &mut log)?;
-    match log.zip(args.log) {
-        Some((log, path)) => log.finish(Some(&ending)).map_err(Failure::writing(&path)),
-        None => Ok(()),
+    log.iter_mut().try_for_each(|log| log.start(&mut daemon)).map_err(Failure::writing(path))?;
+    let ending = serve(&mut daemon, &mut log)?;
+    log.map_or(Ok(()), |log| log.finish(&ending)).map_err(Failure::writing(path))
+}
+
+/// The drive loop, but with a new scheduler for each part of the log, so that each replays by itself.
+fn serve(daemon: &mut Daemon, log: &mut Option<Log>) -> Result<Ending, GpuError> {
+    let (mut scheduler, mut step) = (Scheduler::new(daemon.header().config), Step::default());
+    while !daemon.is_closed() {
+        let check = log.as_ref().map_or(Nanos::MAX, |log| log.next_check);
+        step.at = daemon.wait(scheduler.next_wake().min(check), &mut step.events)?;
+        if !step.events.is_empty() || step.at >= scheduler.next_wake() {
+            scheduler.step(step.at, &step.events, &mut step.commands);
+            step.commands.iter().try_for_each(|command| daemon.submit(command))?;
+            log.iter_mut().for_each(|log| log.step(&step));
+            step.events.clear();
+            step.commands.clear();
+        }
+        if !daemon.is_closed() && log.as_mut().is_some_and(|log| log.tend(daemon, step.at)) {
+            scheduler = Scheduler::new(daemon.header().config);
+            daemon.change_scheduler();
+        }
     }
+    Ok(Ending { at: step.at, findings: daemon.finish()? })
 }
 
 impl Args {

@@ -1,0 +1,169 @@
+//! One rule at a time.
+
+use cotenant_core::{Bytes, Nanos};
+
+use super::world::World;
+use crate::ask::Eviction::{Never, Suspend, Terminate, Unload};
+use crate::registry::messages::SuspendError;
+use crate::system::process::Process;
+use crate::wire::{Reply, Request};
+
+const SECOND: Nanos = Nanos::seconds(1);
+
+/// A server that reserves 8 GiB and holds `mib`, and a request for which it has just been told to unload.
+fn unloading(mib: u64, lists_processes: bool) -> (World, usize, usize) {
+    let mut world = World::new(|_| {});
+    world.lists_processes = lists_processes;
+    let server = world.join("server", 8, 0, Unload);
+    world.programs[server].held = Bytes::mib(mib);
+    let high = world.join("high", 8, 1, Never);
+    assert_eq!(world.count(server, &Reply::Unload), 1);
+    (world, server, high)
+}
+
+#[test]
+fn an_unload_is_judged_by_the_memory_whatever_it_answers() {
+    for (before, after, ok, is_free) in [
+        (0, 0, false, true),
+        (500, 500, false, true),
+        (8192, 500, false, true),
+        (8192, 500, true, true),
+        (8192, 8192, false, false),
+        (8192, 8192, true, false),
+    ] {
+        for lists_processes in [true, false] {
+            let (mut world, server, high) = unloading(before, lists_processes);
+            world.send(server, Request::Unloaded { ok });
+            world.programs[server].held = Bytes::mib(after);
+            world.pass(SECOND);
+            assert_eq!(world.programs[high].is_admitted, is_free, "{before} to {after} MiB, {ok}");
+            assert_eq!(world.entry(server).charged_mib, if is_free { after } else { 8192 });
+        }
+    }
+}
+
+#[test]
+fn an_unload_that_never_answers_is_judged_at_the_time_out() {
+    let (mut world, _, high) = unloading(0, true);
+    world.pass(SECOND * 59);
+    assert!(!world.programs[high].is_admitted);
+    world.pass(SECOND * 2);
+    assert!(world.programs[high].is_admitted);
+}
+
+#[test]
+fn with_no_card_an_unloads_answer_is_all_there_is() {
+    for ok in [true, false] {
+        let mut world = World::new(|rules| rules.gpu = None);
+        let server = world.join("server", 8, 0, Unload);
+        world.programs[server].held = Bytes::ZERO;
+        let high = world.join("high", 8, 1, Never);
+        world.send(server, Request::Unloaded { ok });
+        world.pass(SECOND);
+        assert_eq!(world.programs[high].is_admitted, ok);
+    }
+}
+
+#[test]
+fn a_lease_holds_off_an_eviction_until_the_drain_time_out_and_new_ones_wait() {
+    let mut world = World::new(|_| {});
+    let low = world.join("low", 8, 0, Suspend);
+    world.send(low, Request::Lease);
+    let high = world.join("high", 8, 1, Never);
+    world.pass(SECOND * 29);
+    assert_eq!(world.states([low, high]), ["draining", "waiting"]);
+    world.pass(SECOND * 2);
+    assert_eq!(world.states([low, high]), ["suspended", "resident"]);
+    world.send(low, Request::Done);
+    world.send(low, Request::Lease);
+    assert_eq!(world.count(low, &Reply::Granted), 1);
+    world.kill(high);
+    assert_eq!((world.count(low, &Reply::Granted), world.programs[low].is_suspended), (2, false));
+}
+
+#[test]
+fn a_suspension_that_did_nothing_needs_no_resumption_and_one_that_hung_pins() {
+    let mut world = World::new(|_| {});
+    let low = world.join("low", 8, 0, Suspend);
+    world.faults = vec![SuspendError::NotStarted("no room on the host".into())];
+    let high = world.join("high", 8, 1, Never);
+    assert_eq!(world.registry.records()[0].frozen, None);
+    world.faults = vec![SuspendError::TimedOut(Process { pid: 1, started: 1 }, "it hung".into())];
+    world.pass(SECOND * 60);
+    assert_eq!(world.states([low, high]), ["resident", "waiting"]);
+    assert_eq!(world.entry(low).pinned.unwrap(), "it hung");
+}
+
+#[test]
+fn only_a_resumption_that_has_ended_gives_its_room_away() {
+    let hung = SuspendError::TimedOut(Process { pid: 1, started: 1 }, "it hung".into());
+    for (fault, reserved_mib) in [(hung, 8192), (SuspendError::Failed("it failed".into()), 0)] {
+        let mut world = World::new(|_| {});
+        let (low, high) = (world.join("low", 8, 0, Suspend), world.join("high", 8, 1, Never));
+        world.faults = vec![fault];
+        world.kill(high);
+        assert_eq!(world.entry(low).reserved_mib, reserved_mib);
+        world.pass(SECOND * 2);
+        assert_eq!(world.states([low]), ["resident"]);
+    }
+}
+
+#[test]
+fn a_nested_tenant_must_fit_beside_all_that_are_around_it() {
+    let mut world = World::new(|_| {});
+    let outer = world.join("outer", 4, 0, Terminate);
+    let middle = world.join_inside(Some(outer), "middle", 4, 0, Terminate);
+    let large = world.join_inside(Some(middle), "large", 3, 9, Suspend);
+    assert!(
+        matches!(&world.programs[large].replies[..], [Reply::Refused { reason }] if reason.contains("only 2 GiB"))
+    );
+    let other = world.join("other", 2, 5, Suspend);
+    let inner = world.join_inside(Some(middle), "inner", 2, 9, Suspend);
+    assert_eq!(
+        world.states([outer, middle, inner, other]),
+        ["resident", "resident", "resident", "suspended"]
+    );
+    world.pass(SECOND);
+    assert_eq!(world.entry(outer).pinned, None, "others may evict it again");
+}
+
+#[test]
+fn a_nested_tenant_that_returns_does_not_evict_the_one_around_it() {
+    let mut world = World::new(|_| {});
+    let outer = world.join("outer", 4, 0, Terminate);
+    let inner = world.join_inside(Some(outer), "inner", 2, 1, Suspend);
+    let fixed = world.join("fixed", 4, 0, Never);
+    // While another tenant waits inside it, the outer one is no victim.
+    let waiter = world.join_inside(Some(outer), "waiter", 1, 0, Suspend);
+    let high = world.join("high", 2, 5, Never);
+    world.kill(waiter);
+    world.pass(SECOND * 10);
+    assert_eq!(world.states([outer, inner, fixed, high]), ["resident", "suspended", "resident", "resident"]);
+}
+
+#[test]
+fn a_new_scheduler_keeps_leases_protection_and_the_order_of_waiting() {
+    let mut world = World::new(|rules| rules.min_residency = SECOND * 10);
+    let low = world.join("low", 8, 0, Suspend);
+    world.send(low, Request::Lease);
+    let (first, second) = (world.join("first", 8, 1, Never), world.join("second", 8, 1, Never));
+    world.pass(SECOND * 6);
+    world.change_scheduler();
+    world.pass(SECOND * 3);
+    assert_eq!(world.states([low, first]), ["resident", "waiting"]);
+    world.pass(SECOND * 2);
+    assert_eq!(world.states([low, first]), ["draining", "waiting"]);
+    world.send(low, Request::Done);
+    assert_eq!(world.states([low, first, second]), ["suspended", "resident", "waiting"]);
+}
+
+#[test]
+fn a_crowd_is_sampled_seldom_while_idle_and_at_once_for_a_request() {
+    let mut world = World::new(|_| {});
+    (0..300).for_each(|index| _ = world.join(&index.to_string(), 0, 0, Never));
+    world.samples = 0;
+    world.pass(SECOND * 30);
+    assert_eq!(world.samples, 20);
+    let late = world.join("late", 1, 0, Never);
+    assert!(world.programs[late].is_admitted);
+}

@@ -1,0 +1,5 @@
+//! The rules, with the real scheduler and a made-up host and clock.
+
+mod cases;
+mod random;
+mod world;
