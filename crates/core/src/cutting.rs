@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Bytes, Cut, Demand, Kernel, Nanos, PieceRun, Ratio, SmCount, Workload};
+use crate::{Action, Bytes, Cut, Demand, Kernel, Op, PieceRun, Ratio, SmCount, Uses, Workload};
 
 /// A workload cut into numbered pieces.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,8 +21,8 @@ struct CutOp {
     parts: u32,
     blocks_per_part: u32,
     blocks: u32,
-    /// The least that a launch is expected to take.
-    least: Nanos,
+    /// What one piece holds.
+    uses: Uses,
 }
 
 impl CutOp {
@@ -48,7 +48,7 @@ impl PieceMap {
     /// the backend knows how many of a size fit `across` those SMs, at one block to each.
     pub fn new(workload: &Workload, cut: Cut, sms: SmCount, across: impl Fn(u32) -> u32) -> Self {
         let mut first_piece = 0;
-        let cut_op = |op: &crate::Op| {
+        let cut_op = |op: &Op| {
             let (blocks, blocks_per_part) = match &op.action {
                 Action::Kernel(kernel) => {
                     let persistent = matches!(kernel.demand, Demand::Traced { persistent: true, .. });
@@ -61,8 +61,8 @@ impl PieceMap {
                 Action::Wave { .. } | Action::Copy { .. } => (1, 1),
             };
             let parts = blocks.div_ceil(blocks_per_part);
-            let least = if op.is_pause() { op.host_gap } else { Nanos::ZERO };
-            let cut_op = CutOp { first_piece, repeat: op.repeat, parts, blocks_per_part, blocks, least };
+            let uses = uses(op, blocks.min(blocks_per_part), sms);
+            let cut_op = CutOp { first_piece, repeat: op.repeat, parts, blocks_per_part, blocks, uses };
             first_piece = cut_op.end();
             cut_op
         };
@@ -92,16 +92,13 @@ impl PieceMap {
     }
 
     /// The scheduler's view of the job, given what one whole launch of each operation costs
-    /// (a [`PieceRun`] whose `count` is ignored).
+    /// (a [`PieceRun`] whose `count` and `uses` are ignored).
     pub fn pieces(&self, mut launch_cost: impl FnMut(usize) -> PieceRun) -> Vec<PieceRun> {
-        let launches =
-            |(index, op): (usize, &CutOp)| PieceRun { count: op.repeat.into(), ..launch_cost(index) };
-        let mut costs: Vec<_> = self.ops.iter().enumerate().map(launches).collect();
-        self.expose_pauses(&mut costs);
         let mut runs: Vec<PieceRun> = Vec::new();
-        for (op, cost) in self.ops.iter().zip(costs) {
-            let parts = u64::from(op.parts);
-            let run = PieceRun { count: cost.count * parts, ..cost }.shared_among(parts);
+        for (index, op) in self.ops.iter().enumerate() {
+            let (parts, uses) = (u64::from(op.parts), op.uses);
+            let run = PieceRun { count: u64::from(op.repeat) * parts, uses, ..launch_cost(index) }
+                .shared_among(parts);
             match runs.last_mut() {
                 Some(last) if PieceRun { count: run.count, ..*last } == run => last.count += run.count,
                 _ => runs.push(run),
@@ -109,17 +106,24 @@ impl PieceMap {
         }
         if self.whole { vec![PieceRun::joined(&runs)] } else { runs }
     }
+}
 
-    /// A host that waits for grants cannot run far enough ahead to hide its pauses, as it may alone.
-    /// The job's worth is then spread over its time, since a floor could not be kept at the rate of
-    /// pieces that are worth nothing.
-    fn expose_pauses(&self, costs: &mut [PieceRun]) {
-        let alone = PieceRun::joined(costs);
-        costs.iter_mut().zip(&self.ops).for_each(|(cost, op)| cost.estimate = cost.estimate.max(op.least));
-        let exposed = PieceRun::joined(costs).estimate;
-        if exposed > alone.estimate {
-            costs.iter_mut().for_each(|cost| cost.worth = cost.estimate * Ratio::of(alone.worth, exposed));
+/// What a launch of `op` with so many `blocks` holds of `sms`.
+fn uses(op: &Op, blocks: u32, sms: SmCount) -> Uses {
+    /// A block of this many threads can keep an SM busy.
+    const BUSY_THREADS: u64 = 256;
+    match &op.action {
+        _ if op.is_pause() => Uses::Host,
+        Action::Copy { to_host: false, .. } => Uses::CopyToCard,
+        Action::Copy { to_host: true, .. } => Uses::CopyToHost,
+        Action::Kernel(kernel) => {
+            let share = |part: u64, of: u64| Ratio((part * Ratio::ONE.0 / of.max(1)).clamp(1, Ratio::ONE.0));
+            let threads = u64::from(blocks) * u64::from(kernel.threads).min(BUSY_THREADS);
+            let (width, fill) =
+                (share(blocks.into(), sms.0.into()), share(threads, u64::from(sms.0) * BUSY_THREADS));
+            if fill.is_one() { Uses::AllSms } else { Uses::SomeSms { width, fill } }
         }
+        Action::Wave { .. } => Uses::AllSms,
     }
 }
 
@@ -141,7 +145,7 @@ fn blocks_to_fill_an_sm(kernel: &Kernel) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Math, Op};
+    use crate::{Math, Nanos};
 
     fn workload(kernels: &[(Kernel, u32)]) -> Workload {
         let op = |(kernel, repeat): &(Kernel, u32)| Op {

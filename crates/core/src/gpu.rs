@@ -91,6 +91,8 @@ pub struct Card {
     pub contexts: Bytes,
     /// What [`Config::handover`](crate::Config::handover) should be.
     pub handover: Nanos,
+    /// What [`Config::turn`](crate::Config::turn) should be.
+    pub turn: Nanos,
     /// In the order of the setup's tenants.
     pub tenants: Vec<Seat>,
     /// What a reader of the results should know, such as that a profile is not calibrated.

@@ -51,23 +51,29 @@ pub struct Op {
 }
 
 impl Op {
-    /// A millisecond of the host's time. A gap needs an action to come before, and this is the least there is.
-    pub const PAUSE: Self = Self {
-        action: Action::Copy { bytes: Bytes(8), to_host: false, traced_gb_s: None },
-        repeat: 1,
-        host_gap: Nanos::millis(1),
-    };
+    /// A pause needs an action to come before, and this is the least there is.
+    const AFTER_A_PAUSE: Action = Action::Copy { bytes: Bytes(8), to_host: false, traced_gb_s: None };
 
-    /// The part of its gap that passes behind earlier work, if a launch that `takes` so long of the card
-    /// `adds` so much to a job alone. That part is over by the time that a grant comes.
-    pub fn hidden_gap(&self, takes: Nanos, adds: Nanos) -> Nanos {
-        let behind_itself = if self.repeat > 1 { self.host_gap.min(takes) } else { Nanos::ZERO };
-        if self.is_pause() { Nanos::ZERO } else { behind_itself.max(self.host_gap - (adds - takes)) }
+    /// A host gap by itself, so that it can be granted apart from the work that follows it.
+    pub const fn pause(host_gap: Nanos, repeat: u32) -> Self {
+        Self { action: Self::AFTER_A_PAUSE, repeat, host_gap }
     }
 
-    /// Whether it is a run of [`PAUSE`](Self::PAUSE), or of longer ones.
+    /// Whether it is a [`pause`](Self::pause).
     pub fn is_pause(&self) -> bool {
-        self.host_gap >= Self::PAUSE.host_gap && self.action == Self::PAUSE.action
+        !self.host_gap.is_zero() && self.action == Self::AFTER_A_PAUSE
+    }
+
+    /// The part of its gap that the card waits for, if a launch that `takes` so long of the card `adds` so much to
+    /// a job alone.
+    pub fn exposed_gap(&self, takes: Nanos, adds: Nanos) -> Nanos {
+        self.host_gap.min(adds - takes)
+    }
+
+    /// The part that passes behind earlier work, and so is over by the time that a grant comes.
+    pub fn hidden_gap(&self, takes: Nanos, adds: Nanos) -> Nanos {
+        let behind_itself = if self.repeat > 1 { self.host_gap.min(takes) } else { Nanos::ZERO };
+        behind_itself.max(self.host_gap - self.exposed_gap(takes, adds))
     }
 }
 

@@ -157,6 +157,7 @@ impl Gpu for CudaGpu {
         Ok(Card {
             name: limits.name.clone(),
             sms: limits.sms,
+            turn: cotenant_core::Config::usual_turn(),
             free,
             contexts,
             handover,

@@ -100,7 +100,8 @@ impl Planner {
                 }
                 Task::Copy { .. } => (0, Bytes::ZERO),
             };
-            PieceRun { worth: worths[op], blocks, traffic, ..PieceRun::timed(1, estimates[op]) }
+            let idle = setup.work.ops[op].exposed_gap(here[op], estimates[op]);
+            PieceRun { worth: worths[op], blocks, traffic, idle, ..PieceRun::timed(1, estimates[op]) }
         });
         let ops = setup.work.ops.iter().enumerate();
         let hidden_gaps = ops.map(|(index, op)| op.hidden_gap(here[index], estimates[index])).collect();

@@ -25,7 +25,7 @@ pub(crate) fn worst_draw(profile: &Profile, streams: &[Stream]) -> Draw {
 fn copies(stream: &Stream) -> impl Iterator<Item = (bool, Nanos)> {
     stream.program.instructions.iter().filter_map(|instruction| match instruction.task {
         Task::Copy { to_host } => Some((to_host, instruction.solo)),
-        Task::Kernel(_) => None,
+        Task::Kernel(_) | Task::Pause => None,
     })
 }
 

@@ -16,7 +16,11 @@ use crate::{tiles, traced};
 #[allow(clippy::large_enum_variant, reason = "nearly all are kernels, and the engine reads them in place")]
 pub(crate) enum Task {
     Kernel(Grid),
-    Copy { to_host: bool },
+    Copy {
+        to_host: bool,
+    },
+    /// Waits for the part of a host gap that earlier work does not hide.
+    Pause,
 }
 
 /// One operation, with its times alone at the full clock.
@@ -45,7 +49,7 @@ impl Instruction {
     pub fn grid(&self) -> Option<&Grid> {
         match &self.task {
             Task::Kernel(grid) => Some(grid),
-            Task::Copy { .. } => None,
+            Task::Copy { .. } | Task::Pause => None,
         }
     }
 }
@@ -188,7 +192,10 @@ fn instruction(
         }
         Action::Copy { bytes, to_host, traced_gb_s } => {
             let bytes = reading.adapter.pinned_bytes(bytes, to_host, traced_gb_s);
-            let (task, solo) = (Task::Copy { to_host }, copy_time(&profile, bytes, to_host));
+            let (task, solo, call) = match op.is_pause() {
+                true => (Task::Pause, Nanos::ZERO, Nanos::ZERO),
+                false => (Task::Copy { to_host }, copy_time(&profile, bytes, to_host), call),
+            };
             let issue = op.host_gap + call;
             return Instruction {
                 task,

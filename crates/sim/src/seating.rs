@@ -147,6 +147,7 @@ impl Seating<'_> {
             free: profile.free_memory() - *profile.memory.partition * cut.partitions.len() as u64,
             contexts: *profile.memory.context * processes.saturating_sub(1) as u64,
             handover: micros(*profile.launch.round_trip_us) + switch,
+            turn: micros(*profile.processes.turn_us),
             tenants,
             warnings: (!profile.is_calibrated()).then_some(uncalibrated).into_iter().collect(),
         }
@@ -181,11 +182,19 @@ fn seat(tenant: &TenantSetup, stream: &mut Stream, watch: &mut Stopwatch) -> Sea
     let pieces = stream.pieces.pieces(|index| PieceRun {
         estimate: estimates[index],
         worth: worths[index],
+        idle: tenant.work.ops[index].exposed_gap(
+            program.instructions[index].solo + program.instructions[index].gap,
+            estimates[index],
+        ),
         ..program.size_of(index, &tenant.work.ops[index], watch.physics.sm_rate)
     });
     let sms = SmCount(program.lane.sms);
     for ((each, op), adds) in stream.program.instructions.iter_mut().zip(&tenant.work.ops).zip(estimates) {
-        each.hidden = op.hidden_gap(each.solo + each.gap, adds);
+        if op.is_pause() {
+            (each.solo, each.issue) = (adds, Nanos::ZERO);
+        } else {
+            each.hidden = op.hidden_gap(each.solo + each.gap, adds);
+        }
     }
     Seat { sms, pieces }
 }

@@ -220,6 +220,13 @@ impl World {
             *link = self.now.max(*link) + nanos(instruction.solo.0 as f64 * order.factor);
             stream.state = State::Ending;
             self.timers.set(index, *link);
+        } else if let Task::Pause = instruction.task {
+            let end = self.now + instruction.solo;
+            if end > self.now {
+                stream.issued = stream.issued.max(end - self.delays.to_card);
+            }
+            stream.state = State::Ending;
+            self.timers.set(index, end);
         } else if !self.awaits_fetch(index) && !self.try_coast(index, &order) {
             self.stop_coasting();
             self.run_on_engine(index);

@@ -1,7 +1,7 @@
 //! One tenant, reduced to the few figures that analysis needs.
 
-use super::Stream;
-use crate::{Config, Nanos, PieceRun, Ratio, Rhythm, Terms};
+use super::stream::Stream;
+use crate::{Config, Nanos, PieceRun, Ratio, Rhythm, Terms, Uses};
 
 /// What marking the end of a grant costs the card, at most.
 const GRANT_COST: Nanos = Nanos::micros(2);
@@ -13,8 +13,10 @@ const TURNAROUND: Nanos = Nanos::micros(25);
 pub struct Shape {
     /// The estimate for the whole job.
     pub job: Nanos,
-    /// The estimate for its longest piece.
+    /// The estimate for its longest piece that holds any of the card.
     pub longest: Nanos,
+    /// The share of the job in which it runs kernels.
+    on_sms: Ratio,
     worth: Nanos,
     largest_worth: Nanos,
     /// The most time that any piece takes for each unit of its worth.
@@ -28,15 +30,27 @@ impl Shape {
         let whole = PieceRun::joined(runs);
         let most =
             |figure: fn(&PieceRun) -> Nanos| runs.iter().map(figure).max().unwrap_or_default().max(Nanos(1));
+        let off_sms =
+            runs.iter().filter(|run| matches!(run.uses, Uses::Host | Uses::CopyToCard | Uses::CopyToHost));
         let stretches = runs.iter().map(|run| Ratio::of(run.estimate, run.worth.max(Nanos(1))));
         Self {
             job: whole.estimate.max(Nanos(1)),
-            longest: most(|run| run.estimate),
+            longest: most(|run| if run.uses == Uses::Host { Nanos::ZERO } else { run.estimate }),
+            on_sms: Ratio::of(
+                whole.estimate - off_sms.map(|run| run.estimate * run.count).sum(),
+                whole.estimate,
+            )
+            .min(Ratio::ONE),
             worth: whole.worth.max(Nanos(1)),
             largest_worth: most(|run| run.worth),
             steepest: stretches.max().unwrap_or(Ratio::ONE),
             uniform: runs.iter().all(|run| run.worth == runs[0].worth),
         }
+    }
+
+    /// The progress that a unit of its time makes.
+    pub(crate) fn efficiency(&self) -> Ratio {
+        Ratio::of(self.worth, self.job)
     }
 }
 
@@ -55,8 +69,8 @@ pub struct Load {
     pub longest: Nanos,
     /// The first arrival, if every later one follows from it exactly.
     pub(super) phase: Option<Nanos>,
-    /// Whether a new job comes as each one ends.
-    pub(super) backlogged: bool,
+    /// The share of a job in which it runs kernels.
+    pub(super) on_sms: Ratio,
     pub(super) floor: Option<FloorLoad>,
 }
 
@@ -99,7 +113,7 @@ impl Load {
             periodic: matches!(terms.rhythm, Rhythm::Periodic { .. }),
             longest: shape.longest * size * factor,
             phase,
-            backlogged: terms.rhythm == Rhythm::Backlogged,
+            on_sms: shape.on_sms,
             floor: floor.map(|share| FloorLoad::new(share, terms, shape, size, sliced, config.handover)),
         }
     }
@@ -107,6 +121,11 @@ impl Load {
     /// The same load with no floor.
     pub fn without_floor(self) -> Self {
         Self { floor: None, ..self }
+    }
+
+    /// Its jobs without their copies and host gaps, in which others can run.
+    pub fn on_sms(&self) -> Stream {
+        Stream { cost: self.stream.cost * self.on_sms, ..self.stream }
     }
 
     /// Whether it has a floor.
@@ -118,7 +137,8 @@ impl Load {
 impl FloorLoad {
     fn new(share: Ratio, terms: &Terms, shape: &Shape, size: Ratio, factor: Ratio, handover: Nanos) -> Self {
         let piece_worth = (shape.largest_worth * size).max(Nanos(1));
-        let equal_pieces = shape.uniform && !matches!(terms.rhythm, Rhythm::Bounded { .. });
+        let equal_pieces =
+            shape.uniform && !terms.pieces.is_empty() && !matches!(terms.rhythm, Rhythm::Bounded { .. });
         let owed = |window: Nanos| {
             let owed = window * share + Nanos(1);
             if equal_pieces {
@@ -132,9 +152,8 @@ impl FloorLoad {
         let too_short = shape.longest * size > terms.window;
         let window = if too_short { terms.window.max(piece_worth / share) } else { terms.window };
         let quota = owed(window);
-        // Most of a handover may be a change of process. A run of tiny jobs pays that once for a whole turn.
-        let handover =
-            if terms.pieces.is_empty() { handover } else { handover.min(TURNAROUND.max(shape.worth / 2)) };
+        // Only a listed job waits for the host to see the one before it end.
+        let handover = if terms.pieces.is_empty() { Nanos::ZERO } else { handover.min(TURNAROUND) };
         let between_jobs = Ratio::of(handover, shape.worth).0;
         // However low an estimate is, no piece takes less than it does alone on the whole card.
         let steepest = Ratio((shape.steepest * factor).max(Ratio::ONE).0.saturating_add(between_jobs));

@@ -2,14 +2,13 @@
 //!
 //! The scheduler steers by these figures and `cotenant check` judges by them, so the two cannot disagree.
 
+pub(crate) mod choices;
 mod demand;
 mod floors;
 mod load;
-mod pacing;
-mod planner;
-mod supply;
+mod stream;
 
-pub use demand::{Stream, tolerances};
-pub(crate) use floors::MARKS_PER_HORIZON;
+pub use demand::tolerances;
 pub use floors::{FloorPlan, Keeping, LanePlan, Service};
 pub use load::{Load, Shape};
+pub use stream::Stream;

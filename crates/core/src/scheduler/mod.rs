@@ -1,42 +1,41 @@
 //! The scheduler: events and the time go in, commands and the next wake-up come out.
 
-mod estimator;
-mod forecast;
-mod lane;
-mod ledger;
-mod pieces;
-mod slicing;
-mod standing;
-mod tenant;
 #[cfg(test)]
 mod tests;
-mod tournament;
-mod unsliced;
 
 use std::collections::BTreeMap;
 
-use self::lane::Lane;
-use self::tenant::Tenant;
-use self::tournament::Tournament;
 use crate::governor::Governor;
-use crate::{Command, Config, Event, GrantId, Nanos, Note, Policy, TenantId, Terms};
+use crate::lane::{Decision, Lane, Tenant};
+use crate::policy::{self, Policy};
+use crate::ranking::Ranking;
+use crate::{Command, Config, Event, Nanos, Note, TenantId, Terms};
 
 /// Goes up whenever the same events could give other commands, so that `replay` can tell an older log.
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
 
-/// The one scheduler, with its VRAM governor.
+/// The one scheduler: a policy for each lane, and the VRAM governor.
 #[derive(Debug)]
 pub struct Scheduler {
     config: Config,
+    new_policy: fn(crate::Policy) -> Box<dyn Policy>,
     governor: Governor,
-    lanes: Vec<Lane>,
+    lanes: Vec<Scheduled>,
     lane_numbers: BTreeMap<u32, usize>,
     /// When each lane next needs a decision.
-    wakes: Tournament,
+    wakes: Ranking<Nanos>,
     /// Indexed by tenant.
     places: Vec<Option<Place>>,
-    grant_ids: GrantIds,
+    grants_made: u64,
     now: Nanos,
+}
+
+#[derive(Debug)]
+struct Scheduled {
+    lane: Lane,
+    policy: Box<dyn Policy>,
+    /// The slots of tenants that list no pieces, each with the last [`Note::Unheld`] that it got.
+    unheld: Vec<(usize, Nanos)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,27 +44,23 @@ struct Place {
     slot: usize,
 }
 
-#[derive(Debug, Default)]
-struct GrantIds(u64);
-
-impl GrantIds {
-    fn next(&mut self) -> GrantId {
-        self.0 += 1;
-        GrantId(self.0 - 1)
-    }
-}
-
 impl Scheduler {
     /// A scheduler with no tenants.
     pub fn new(config: Config) -> Self {
+        Self::with_policy(config, policy::of)
+    }
+
+    /// The same, with each lane's policy made by `new_policy`.
+    pub fn with_policy(config: Config, new_policy: fn(crate::Policy) -> Box<dyn Policy>) -> Self {
         Self {
             governor: Governor::new(config.vram.clone()),
             config,
+            new_policy,
             lanes: Vec::new(),
             lane_numbers: BTreeMap::new(),
-            wakes: Tournament::default(),
+            wakes: Ranking::default(),
             places: Vec::new(),
-            grant_ids: GrantIds::default(),
+            grants_made: 0,
             now: Nanos::ZERO,
         }
     }
@@ -83,7 +78,7 @@ impl Scheduler {
             self.follow_governor(commands);
         }
         while let Some(lane) = self.wakes.due(self.now) {
-            let wake = self.dispatch(lane, commands);
+            let wake = self.decide(lane, commands);
             self.wakes.set_time(lane, wake.max(self.now + Nanos(1)));
         }
     }
@@ -103,36 +98,30 @@ impl Scheduler {
         match *event {
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
             Event::Arrived { tenant, at, size } => {
+                self.update(tenant, |it| it.arrive(at.min(now), size, out))
+            }
+            Event::Finished { tenant, grant, worth, .. } => {
                 self.in_lane(tenant, |lane, slot| {
-                    lane.update(slot, now, |it| it.arrive(at.min(now), size, out))
+                    lane.grant_ended(slot, grant, |listed| worth.or(Some(listed)), now, out)
                 });
             }
-            Event::Finished { tenant, grant, worth: None, .. } => {
-                self.in_lane(tenant, |lane, slot| lane.grant_ended(slot, grant, true, now, out));
-            }
             Event::GrantFailed { tenant, grant } => {
-                self.in_lane(tenant, |lane, slot| lane.grant_ended(slot, grant, false, now, out));
+                self.in_lane(tenant, |lane, slot| lane.grant_ended(slot, grant, |_| None, now, out));
             }
-            Event::JobEnded { tenant } => self.in_lane(tenant, |lane, slot| {
-                lane.void_grants(slot, now);
-                lane.update(slot, now, |it| it.end_job(None, now, out));
-            }),
-            Event::Finished { tenant, grant, worth: Some(worth), .. } => {
-                self.in_lane(tenant, |lane, slot| {
-                    lane.revalue(slot, grant, worth);
-                    lane.grant_ended(slot, grant, true, now, out);
-                })
+            Event::JobEnded { tenant } => {
+                self.in_lane(tenant, Lane::void_grants);
+                self.update(tenant, |it| it.end_job(None, now, out));
             }
-            Event::Needs { tenant, span, .. } => {
-                self.in_lane(tenant, |lane, slot| lane.update(slot, now, |it| it.needs(span)));
+            Event::Needs { tenant, span, sms } => {
+                self.update(tenant, |it| it.work.tell(span, sms, &it.terms, now))
             }
-            Event::Retimed { tenant, ref pieces, lead } => self.in_lane(tenant, |lane, slot| {
-                lane.update(slot, now, |it| it.retime(pieces, lead));
-                lane.replan_soon();
+            Event::Retimed { tenant, ref pieces, lead } => self.update(tenant, |it| {
+                it.work.retime(pieces, &it.terms);
+                it.lead = lead;
             }),
             Event::Crashed { tenant } => {
                 self.governor.handle(event, now, out);
-                self.in_lane(tenant, |lane, slot| lane.void_grants(slot, now));
+                self.in_lane(tenant, Lane::void_grants);
             }
             _ => self.governor.handle(event, now, out),
         }
@@ -143,10 +132,13 @@ impl Scheduler {
             return;
         }
         let lane = *self.lane_numbers.entry(terms.lane).or_insert_with(|| {
-            self.lanes.push(Lane::new(&self.config));
+            let policy = (self.new_policy)(self.config.policy);
+            self.lanes.push(Scheduled { lane: Lane::new(&self.config), policy, unheld: Vec::new() });
             self.lanes.len() - 1
         });
-        let slot = self.lanes[lane].add(Tenant::new(id, terms.clone()), self.now);
+        let tenant = Tenant::new(id, terms.clone());
+        let (is_listed, slot) = (tenant.work.is_listed(), self.lanes[lane].lane.add(tenant));
+        self.lanes[lane].unheld.extend((!is_listed).then_some((slot, Nanos::ZERO)));
         self.places.resize(self.places.len().max(id.index() + 1), None);
         self.places[id.index()] = Some(Place { lane, slot });
         self.wakes.set_time(lane, self.now);
@@ -157,12 +149,17 @@ impl Scheduler {
         *self.places.get(tenant.index())?
     }
 
+    fn update(&mut self, tenant: TenantId, change: impl FnOnce(&mut Tenant)) {
+        self.in_lane(tenant, |lane, slot| lane.update(slot, change));
+    }
+
     /// Changes a tenant's lane, marks it for a decision, and tells the governor if the tenant has drained.
     fn in_lane(&mut self, tenant: TenantId, change: impl FnOnce(&mut Lane, usize)) {
         let Some(Place { lane, slot }) = self.place(tenant) else { return };
-        change(&mut self.lanes[lane], slot);
         self.wakes.set_time(lane, self.now);
-        if self.lanes[lane].tenant(slot).is_drained() {
+        let lane = &mut self.lanes[lane].lane;
+        change(lane, slot);
+        if lane.tenant(slot).is_drained() {
             self.governor.drained(tenant);
         }
     }
@@ -170,29 +167,27 @@ impl Scheduler {
     fn follow_governor(&mut self, out: &mut Vec<Command>) {
         let now = self.now;
         while let Some(change) = self.governor.next_change() {
-            self.in_lane(change.tenant, |lane, slot| lane.set_access(slot, change.access, now, out));
+            self.update(change.tenant, |tenant| tenant.set_access(change.access, now, out));
             if let Some(Place { lane, slot }) = self.place(change.tenant).filter(|_| change.departed) {
-                self.lanes[lane].remove(slot, now);
+                self.lanes[lane].lane.remove(slot);
+                self.lanes[lane].unheld.retain(|&(other, _)| other != slot);
                 self.places[change.tenant.index()] = None;
                 out.push(Command::Note { tenant: change.tenant, note: Note::Departed });
             }
         }
     }
 
-    fn dispatch(&mut self, lane: usize, out: &mut Vec<Command>) -> Nanos {
-        let (lane, now) = (&mut self.lanes[lane], self.now);
-        while let Some(slot) = lane.timers.due(now) {
-            lane.update(slot, now, |tenant| tenant.on_timer(now));
-            lane.replan_soon();
+    fn decide(&mut self, lane: usize, commands: &mut Vec<Command>) -> Nanos {
+        let Scheduled { lane, policy, unheld } = &mut self.lanes[lane];
+        lane.run_timers(self.now);
+        let wake = policy
+            .decide(lane, &mut Decision { now: self.now, grants_made: &mut self.grants_made, commands });
+        for (slot, told) in unheld {
+            let until = policy.unheld_until(lane, *slot);
+            if std::mem::replace(told, until) != until {
+                commands.push(Command::Note { tenant: lane.tenant(*slot).id, note: Note::Unheld { until } });
+            }
         }
-        let wake = if self.config.policy == Policy::Sliced {
-            let wake = slicing::dispatch(lane, now, &mut self.grant_ids, out);
-            standing::review(lane, out);
-            wake
-        } else {
-            unsliced::dispatch(lane, now, &mut self.grant_ids, out);
-            Nanos::MAX
-        };
-        wake.min(lane.timers.time())
+        wake.min(lane.next_timer())
     }
 }

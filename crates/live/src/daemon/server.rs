@@ -471,6 +471,7 @@ impl Gpu for Daemon {
         }
         self.origin = Instant::now();
         Ok(Card {
+            turn: cotenant_core::Config::usual_turn(),
             name: self.device.clone().unwrap_or_else(|| "no device".into()),
             sms: SmCount::ZERO,
             free: self.registry.cx.rules.capacity,

@@ -3,7 +3,7 @@
 //! The scheduler steers a floor by those who are yet to join too, and a window
 //! can span one tenant's leaving and another's joining. So those who are absent can still count.
 
-use cotenant_core::analysis::{FloorPlan, Keeping, LanePlan, Load, Stream};
+use cotenant_core::analysis::{FloorPlan, Keeping, LanePlan, Load};
 use cotenant_core::{Config, Nanos, Policy};
 
 use super::{Member, is_unbounded};
@@ -35,15 +35,9 @@ pub(super) fn companies<'a>(members: &'a [Member], config: &'a Config) -> Vec<Co
     if pairs > MOST_PAIRS || floors().next().is_some() && sets.len() > MOST_COMPANIES {
         sets = vec![(0..members.len()).collect()];
     }
-    // A floor that falls behind in one company takes its debt into the next.
-    let lives_on_gaps = |&floor: &usize| {
-        sets.iter().filter(|set| set.contains(&floor)).all(|set| roster.by_gaps_alone(set).is_some())
-    };
-    let carefree: Vec<usize> = floors().filter(lives_on_gaps).collect();
     let company = |set: &Vec<usize>| {
-        let by_gaps = set.iter().any(|it| carefree.contains(it)).then(|| roster.by_gaps_alone(set)).flatten();
-        let absent = if by_gaps.is_some() { Vec::new() } else { roster.planned_beside(set) };
-        let mut plan = by_gaps.unwrap_or_else(|| roster.plan(&[&set[..], &absent].concat()));
+        let absent = roster.planned_beside(set);
+        let mut plan = roster.plan(&[&set[..], &absent].concat());
         plan.floors.truncate(set.len());
         let named = |set: &[usize]| set.iter().map(|&it| &members[it]).collect();
         Company { members: named(set), loads: roster.loads_of(set), plan, absent: named(&absent), config }
@@ -111,7 +105,7 @@ impl Roster<'_> {
     fn plan(&self, set: &[usize]) -> LanePlan {
         let mut plan = LanePlan::new(&self.loads_of(set), self.config);
         if self.surges(set) {
-            plan.keeping = plan.keeping.max(Keeping::Force);
+            plan.keeping = plan.keeping.max(Keeping::Foreground);
         }
         plan
     }
@@ -125,55 +119,9 @@ impl Roster<'_> {
             all().any(|(it, load)| load.deadline.is_some() && (piles_up(it, load) || is_unbounded(&it.terms)))
         })
     }
-
-    /// The plan for `set` alone, if its only background is a floor for which the gaps are enough. That
-    /// floor gets every gap whatever the scheduler expects of others, and so is never forced on the card.
-    fn by_gaps_alone(&self, set: &[usize]) -> Option<LanePlan> {
-        let is_foreground = |it: &usize| self.loads[*it].deadline.is_some();
-        let background: Vec<_> = (0..set.len()).filter(|&it| !is_foreground(&set[it])).collect();
-        let ([seat], absent) = (background.try_into().ok()?, self.planned_beside(set));
-        let floor = &self.members[set[seat]];
-        if absent.is_empty() || self.surges(set) {
-            return None;
-        }
-        // A window that spans a change of company holds the worst burst of each side.
-        let passing = self.those(|position, it| {
-            let changes = it.joins > floor.joins || it.gone < floor.gone;
-            is_foreground(&position) && changes && it.joins < floor.gone && it.gone > floor.joins
-        });
-        let bursts = passing.iter().map(|&it| one_burst(&self.loads[it]));
-        let mut own =
-            LanePlan::new(&self.loads_of(set).into_iter().chain(bursts).collect::<Vec<_>>(), self.config);
-        let kept = own.floors[seat].filter(|_| own.keeping == Keeping::Gaps)?;
-
-        let planned = [set, &absent].concat();
-        let steered = LanePlan::new(&self.loads_of(&planned), self.config);
-        let priority = |it: &usize| is_foreground(it).then(|| self.loads[*it].priority);
-        let Some(lowest) = set.iter().filter_map(priority).min() else { return Some(own) };
-        let yields_to_floors =
-            steered.overloaded && planned.iter().filter_map(priority).any(|it| it > lowest);
-        let drought = kept.by_force.within - kept.by_slack.within;
-        let unforced = steered.floors[seat]
-            .is_some_and(|it| !it.disruptive && it.quota == kept.quota && undisturbed(&it) > drought);
-        own.keeping = steered.keeping.min(Keeping::Slack);
-        (unforced && !yields_to_floors).then_some(own)
-    }
 }
 
-/// How long a floor can go unserved and not take the card: one that has never run is tried a quarter of
-/// the way into its leeway.
+/// How long a floor can surely go unserved and not take the card.
 fn undisturbed(floor: &FloorPlan) -> Nanos {
     floor.leeway() / 4
-}
-
-/// The jobs of `load` that can come at once, once.
-fn one_burst(load: &Load) -> Load {
-    let Stream { cost, period, jitter } = load.stream;
-    let mut load = *load;
-    load.stream = Stream {
-        cost: cost + cost * jitter.0.div_ceil(period.0),
-        period: Nanos::MAX / 4,
-        jitter: Nanos::ZERO,
-    };
-    load
 }

@@ -1,6 +1,6 @@
 //! Whether the tenants of one lane all get their time.
 
-use cotenant_core::analysis::{Keeping, Load, Shape, Stream, tolerances};
+use cotenant_core::analysis::{FloorPlan, Keeping, Load, Shape, Stream, tolerances};
 use cotenant_core::{Config, Nanos, Policy, Queue, Ratio, Rhythm};
 
 use super::company::{Company, companies};
@@ -59,7 +59,6 @@ impl<'a> Company<'a> {
                 None => {
                     let how = match self.plan.keeping {
                         Keeping::Gaps => "without delaying any foreground job",
-                        Keeping::Slack => "by using the foreground's slack",
                         _ => "by going ahead of the foreground when it must",
                     };
                     verdict.outlooks.push((member.index, None, format!("keeps its {promise} {how}")));
@@ -85,8 +84,12 @@ impl<'a> Company<'a> {
     }
 
     fn judge_deadlines(&self, verdict: &mut Verdict) {
-        let forced = self.plan.floors.iter().flatten().filter(|_| self.plan.keeping >= Keeping::Force);
-        let forced: Vec<Stream> = forced.map(|floor| floor.forced).collect();
+        let forced = self.plan.floors.iter().flatten().filter(|_| self.plan.keeping >= Keeping::Foreground);
+        let taken = |floor: &FloorPlan| {
+            let cost = floor.by_force.within * floor.share + self.plan.stint + self.plan.long;
+            Stream { cost, period: floor.by_force.within, jitter: floor.quota * floor.by_force.rate - cost }
+        };
+        let forced: Vec<Stream> = forced.map(taken).collect();
         let released: Vec<_> = self.all().map(|(_, member, load)| once_loaded(member, load)).collect();
         let (alone, with_floors) = (tolerances(&released, &[]), tolerances(&released, &forced));
         for (at, member, _) in self.all() {
@@ -143,11 +146,6 @@ impl<'a> Company<'a> {
     fn blocking(&self, at: usize, own: &Load) -> (Nanos, Option<usize>) {
         let foreground = || self.all().filter(|it| it.2.deadline.is_some());
         let surprises = foreground().any(|(_, member, load)| !load.periodic || member.waits_for_room);
-        // The scheduler measures the slack that it spends from a job's arrival, on undisturbed SMs.
-        let slack_is_known = self.plan.keeping == Keeping::Slack
-            && self.members.iter().all(|it| it.slowdown.is_one())
-            && foreground()
-                .all(|(_, it, _)| it.joins.is_zero() && queue_shortfall(it, self.config).is_zero());
         let less_urgent = |load: &Load| {
             load.priority < own.priority || load.priority == own.priority && load.deadline > own.deadline
         };
@@ -164,9 +162,7 @@ impl<'a> Company<'a> {
                 Some(_) => hold + overrun,
                 None if surprises && is_overtaken(load) => hold * OVERLAP_COST + overrun + overtaking,
                 None if surprises => hold * OVERLAP_COST + overrun,
-                None if load.has_floor() && self.plan.keeping != Keeping::Gaps && !slack_is_known => {
-                    hold + overrun
-                }
+                None if load.has_floor() && self.plan.keeping != Keeping::Gaps => hold + overrun,
                 None => overrun,
             };
             (time, Some(other).filter(|_| !time.is_zero()))

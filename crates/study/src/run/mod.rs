@@ -75,7 +75,7 @@ fn config(spec: &Spec, card: &Card) -> Config {
         policy: spec.policy,
         slice: spec.slice,
         handover: card.handover,
-        turn: Config::usual_turn(),
+        turn: card.turn,
         vram: VramConfig {
             governed: spec.governed,
             budget: spec.vram_budget.map_or(card.free, |budget| budget.min(card.free)),
@@ -107,6 +107,12 @@ fn warnings(spec: &Spec, card: &Card) -> Vec<String> {
     let absent = (!absent.is_empty()).then(|| {
         format!("the run ends at {} before {} can join; lengthen `duration`", spec.duration, list(&absent, 4))
     });
-    let own = over.into_iter().chain(foreign).chain(absent).chain(terms::overlap_warning(spec));
-    card.warnings.iter().cloned().chain(own).collect()
+    card.warnings
+        .iter()
+        .cloned()
+        .chain(over)
+        .chain(foreign)
+        .chain(absent)
+        .chain(terms::overlap_warning(spec))
+        .collect()
 }

@@ -1,18 +1,18 @@
 //! What a scenario asks of the card.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use cotenant_core::{Cut, Policy, Setup, Sms, TenantSetup};
+use cotenant_core::{Cut, Setup, Sms, TenantSetup, policy};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 use super::waits;
 
-/// Cards from sm80 on have six stream priorities.
-const HIGHEST_STREAM_PRIORITY: usize = 5;
-
 /// The partitions, streams, processes and work that `spec` needs.
 pub fn setup(spec: &Spec) -> Setup {
-    let ranks: BTreeSet<_> = spec.tenants.iter().map(rank).collect();
+    let policy = policy::of(spec.policy);
+    let ranks: Vec<_> = spec.tenants.iter().map(|it| (it.deadline.is_some(), it.priority)).collect();
+    let stream_priorities = policy.stream_priorities(&ranks);
+    let has_promises = spec.tenants.iter().any(|it| it.deadline.is_some() || it.floor.is_some());
     let (one_lane, sharing_the_rest) =
         (is_one_lane(spec), spec.tenants.iter().filter(|it| it.sms == Sms::Rest).count());
     let takes_turns = |tenant: &TenantSpec| {
@@ -23,9 +23,9 @@ pub fn setup(spec: &Spec) -> Setup {
         } else {
             1
         };
-        spec.policy == Policy::Sliced && (lane_mates > 1 || tenant.cut == Cut::Blocks)
+        policy.keeps_promises() && has_promises && (lane_mates > 1 || tenant.cut == Cut::Blocks)
     };
-    let tenant_setup = |(tenant, process): (&TenantSpec, u32)| {
+    let tenant_setup = |((tenant, process), stream_priority): ((&TenantSpec, u32), u32)| {
         TenantSetup {
             name: tenant.name.clone(),
             work: if takes_turns(tenant) { waits::cut(spec, tenant) } else { (*tenant.work).clone() },
@@ -34,19 +34,14 @@ pub fn setup(spec: &Spec) -> Setup {
             cut: if takes_turns(tenant) { tenant.cut } else { Cut::Kernels },
             sms: tenant.sms,
             process,
-            stream_priority: match spec.policy {
-                Policy::Sliced => u32::from(tenant.deadline.is_some()),
-                Policy::Priority => {
-                    // With more ranks than levels, the least urgent tenants share the lowest.
-                    let crowded = ranks.len().saturating_sub(HIGHEST_STREAM_PRIORITY + 1);
-                    ranks.range(..rank(tenant)).count().saturating_sub(crowded) as u32
-                }
-                _ => 0,
-            },
+            stream_priority,
             load_time: tenant.vram.load_time,
         }
     };
-    Setup { tenants: spec.tenants.iter().zip(processes(spec)).map(tenant_setup).collect(), split: spec.split }
+    Setup {
+        tenants: spec.tenants.iter().zip(processes(spec)).zip(stream_priorities).map(tenant_setup).collect(),
+        split: spec.split,
+    }
 }
 
 /// Each tenant's process, numbered in the order of first mention.
@@ -67,8 +62,4 @@ pub(crate) fn is_one_lane(spec: &Spec) -> bool {
 /// A tenant with no arrivals only holds memory, and is in nobody's way.
 pub(super) fn works_on_whole_card(tenant: &TenantSpec) -> bool {
     tenant.sms == Sms::All && !matches!(&tenant.arrivals, Arrivals::At(jobs) if jobs.is_empty())
-}
-
-fn rank(tenant: &TenantSpec) -> (bool, i32) {
-    (tenant.deadline.is_some(), tenant.priority)
 }

@@ -1,6 +1,6 @@
 //! What the scheduler is told about a scenario's tenants.
 
-use cotenant_core::{Nanos, PieceRun, Policy, Ratio, Rhythm, Seat, Sms, Terms};
+use cotenant_core::{Nanos, PieceRun, Ratio, Rhythm, Seat, Sms, Terms, policy};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 use super::setup::{is_one_lane, processes, works_on_whole_card};
@@ -36,9 +36,9 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, seats: Vec<Seat>) -> Vec<
 pub(super) fn overlap_warning(spec: &Spec) -> Option<String> {
     let whole = spec.tenants.iter().find(|tenant| works_on_whole_card(tenant))?;
     let partitioned = spec.tenants.iter().find(|tenant| matches!(tenant.sms, Sms::Count(_)))?;
-    (spec.policy == Policy::Sliced).then(|| {
+    policy::of(spec.policy).keeps_promises().then(|| {
         format!(
-            "{:?} runs on the whole card, {:?}'s partition included, so all tenants take turns; \
+            "{:?} runs on the whole card, {:?}'s partition included, so the two take turns; \
              give it `sms: Rest` to run them side by side",
             whole.name, partitioned.name
         )

@@ -1,50 +1,51 @@
-//! Cuts a background's long waits on the host and long copies into pieces.
-//!
-//! They use no SM, so on a card they delay nobody's kernels. As single pieces they would fit no gap.
+//! Makes pieces of their own of a tenant's long host gaps, in which others can have the card, and cuts long copies.
 
 use cotenant_core::{Action, Bytes, Cut, Nanos, Op, Workload};
 use cotenant_scenario::{Spec, TenantSpec};
 
-const PAUSE: Nanos = Op::PAUSE.host_gap;
+/// A shorter gap is of no use to others.
+const SHORTEST_PAUSE: Nanos = Nanos::micros(500);
+/// Progress counts when a piece ends, so a floor's pauses are no longer than this.
+const FLOOR_PAUSE: Nanos = Nanos::millis(2);
 const CHUNK: Bytes = Bytes::mib(16);
 /// An operation that repeats more often than this is left whole, since every repeat is written out.
-const MOST_REPEATS: u32 = 64;
+const MOST_REPEATS: u32 = 256;
 
 /// The work of a `tenant` that takes turns.
 pub(super) fn cut(spec: &Spec, tenant: &TenantSpec) -> Workload {
     let mut work = (*tenant.work).clone();
-    if tenant.deadline.is_none() && tenant.cut != Cut::Never {
-        // One copy holds up the next in its direction until it ends.
+    if tenant.cut != Cut::Never {
+        // One copy holds up the next in its direction until it ends, and cutting it would hide that.
         let blocks_foreground = |to_host| {
             let foreground = spec.tenants.iter().filter(|it| it.deadline.is_some());
             let mut ops = foreground.flat_map(|it| &it.work.ops);
             ops.any(|op| matches!(op.action, Action::Copy { to_host: way, .. } if way == to_host))
         };
-        let divisible = [false, true].map(|way| tenant.cut == Cut::Blocks || !blocks_foreground(way));
-        work.ops = work.ops.into_iter().flat_map(|op| cut_op(op, divisible)).collect();
+        let has_floor = tenant.floor.is_some();
+        let divisible =
+            [false, true].map(|way| tenant.cut == Cut::Blocks || has_floor && !blocks_foreground(way));
+        let longest_pause = if has_floor { FLOOR_PAUSE } else { Nanos::MAX };
+        work.ops = work.ops.into_iter().flat_map(|op| cut_op(op, longest_pause, divisible)).collect();
     }
     work
 }
 
-fn cut_op(op: Op, divisible: [bool; 2]) -> Vec<Op> {
+fn cut_op(op: Op, longest_pause: Nanos, divisible: [bool; 2]) -> Vec<Op> {
     let mut parts = Vec::new();
     let mut last = Op { repeat: 1, ..op.clone() };
-    if op.host_gap > PAUSE * 2 {
-        let repeat = u32::try_from(op.host_gap.0 / PAUSE.0).unwrap_or(u32::MAX);
-        parts.push(Op { repeat, host_gap: op.host_gap / u64::from(repeat), ..Op::PAUSE });
+    if op.host_gap >= SHORTEST_PAUSE {
+        let repeat = u32::try_from(op.host_gap.0.div_ceil(longest_pause.0)).unwrap_or(u32::MAX);
+        parts.push(Op::pause(op.host_gap / u64::from(repeat), repeat));
         last.host_gap = Nanos::ZERO;
     }
     if let Action::Copy { bytes, to_host, traced_gb_s } = op.action
         && divisible[usize::from(to_host)]
         && bytes > CHUNK * 4
     {
+        let copy = |bytes| Action::Copy { bytes, to_host, traced_gb_s };
         let repeat = u32::try_from((bytes.0 - 1) / CHUNK.0).unwrap_or(u32::MAX);
-        parts.push(Op {
-            action: Action::Copy { bytes: bytes - CHUNK * u64::from(repeat), to_host, traced_gb_s },
-            ..last
-        });
-        last =
-            Op { action: Action::Copy { bytes: CHUNK, to_host, traced_gb_s }, repeat, host_gap: Nanos::ZERO };
+        parts.push(Op { action: copy(bytes - CHUNK * u64::from(repeat)), ..last });
+        last = Op { action: copy(CHUNK), repeat, host_gap: Nanos::ZERO };
     }
     if parts.is_empty() || op.repeat > MOST_REPEATS {
         return vec![op];

@@ -5,7 +5,7 @@ use crate::slices::{DETECTOR, RUN, background, floor, p99, progress};
 
 #[test]
 fn a_floor_takes_little_more_than_its_share_from_a_higher_priority() {
-    for percent in [2, 10, 50] {
+    for percent in [10, 25, 50] {
         let (low, high) = (background("low", 0.5, &floor(percent)), background("high", 1.0, "priority: 5"));
         let tenants = run(RUN, &[&low, &high]).tenants;
         assert_eq!(tenants[0].floor_held, Some(true));

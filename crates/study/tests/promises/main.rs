@@ -4,7 +4,9 @@
 //! batch, and `COTENANT_SEEDS=17..18` one seed. A failure is shrunk and written out as a scenario file.
 //! `COTENANT_WHY=1` lists why `check` rejected the scenarios that then ran clean.
 
+mod cases;
 mod checks;
+mod everyday;
 mod floors;
 mod generate;
 mod memory;

@@ -1,9 +1,8 @@
 //! The scheduler's promises, one case at a time.
 
-use cotenant_core::{Command, Note, Observer, Step};
 use cotenant_report::{Cause, TenantResults};
 
-use crate::{run, scenario, simulate};
+use crate::run;
 
 pub const RUN: &str = r#"duration: "6s""#;
 pub const DETECTOR: &str = r#"name: "detector", priority: 10, arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "13ms", pieces: 100)"#;
@@ -62,15 +61,29 @@ fn jittered_frames_find_the_card_idle() {
 }
 
 #[test]
-fn a_piece_longer_than_the_gap_starves_unless_a_floor_spends_slack() {
-    let starved = run(RUN, &[DETECTOR, &background("vlm", 25.0, "")]);
+fn a_piece_longer_than_the_gap_runs_in_the_slack_and_starves_only_if_that_would_cost_a_frame() {
+    let fits = run(RUN, &[DETECTOR, &background("vlm", 25.0, "")]);
+    assert!(fits.deadline_misses() == 0 && progress(&fits.tenants[1]) > 50.0, "{fits}");
+
+    let starved = run(RUN, &[DETECTOR, &background("vlm", 45.0, "")]);
     assert_eq!((starved.deadline_misses(), progress(&starved.tenants[1])), (0, 0.0));
     assert!(!starved.notes.is_empty(), "the result must say so");
+}
 
-    let kept = run(RUN, &[DETECTOR, &background("vlm", 25.0, &floor(20))]);
-    assert_eq!((kept.deadline_misses(), kept.tenants[1].floor_held), (0, Some(true)));
-    assert!(kept.tenants[0].latency_ms.p50.unwrap() < 13.1, "most frames are not delayed");
-    assert!(progress(&kept.tenants[1]) < 26.0, "slack is spent only as the floor needs");
+#[test]
+fn background_gets_a_trickle_from_a_foreground_that_leaves_no_gap_but_has_slack() {
+    let busy = |deadline: &str| {
+        format!(
+            r#"name: "busy", arrivals: Backlogged, deadline: "{deadline}", work: Timed(solo: "4ms", pieces: 8)"#
+        )
+    };
+    for (deadline, share) in [("10ms", 7.0..11.0), ("4.2ms", 0.0..0.1)] {
+        let results = run(RUN, &[&busy(deadline), &background("vlm", 1.0, "")]);
+        assert!(
+            results.deadline_misses() == 0 && share.contains(&progress(&results.tenants[1])),
+            "{results}"
+        );
+    }
 }
 
 #[test]
@@ -112,24 +125,6 @@ fn no_frame_is_shed_for_time_that_other_background_then_takes() {
                 .tenants;
         assert_eq!((tenants[0].deadline_misses, tenants[1].floor_held), (0, Some(true)), "{tenants:?}");
     }
-}
-
-#[test]
-fn frames_that_must_go_are_spread_over_the_window() {
-    struct Drops(Vec<u64>);
-    impl Observer for Drops {
-        fn step(&mut self, step: &Step) {
-            for command in &step.commands {
-                if let Command::Note { note: Note::Dropped { job, .. }, .. } = command {
-                    self.0.push(job.0);
-                }
-            }
-        }
-    }
-    let mut drops = Drops(Vec::new());
-    simulate(&scenario(RUN, &[DETECTOR, &background("vlm", 0.5, &floor(70))]), &mut drops);
-    let longest = drops.0.chunk_by(|a, b| a + 1 == *b).map(<[u64]>::len).max();
-    assert!(drops.0.len() > 40 && longest <= Some(2), "{:?}", drops.0);
 }
 
 #[test]

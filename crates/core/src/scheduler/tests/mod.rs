@@ -3,6 +3,7 @@
 mod live;
 
 use super::*;
+use crate::Policy;
 use crate::{
     Bytes, Grant, PieceRun, Queue, Ratio, Refusal, Residency, Rhythm, SmCount, Timeouts, VramConfig,
     VramTerms,

@@ -17,7 +17,7 @@ const LAST_DOUBT: Nanos = Nanos::seconds(32);
 /// Plans by the second slowest of the recent grants: one outlier changes nothing, two are believed,
 /// and a heavy tail is forgotten after a few ordinary grants.
 #[derive(Debug)]
-pub(super) struct Estimator {
+pub(crate) struct Estimator {
     recent: [Ratio; KEPT],
     samples: usize,
     factor: Ratio,

@@ -6,13 +6,13 @@ use crate::{Nanos, PieceRun};
 
 #[derive(Debug)]
 pub(super) struct Pieces {
-    /// Never empty. The last run goes on past `count`, which open-ended jobs rely on.
+    /// Never empty.
     runs: Vec<Run>,
     count: u64,
 }
 
 /// A run of equal pieces, with the totals of all before it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 struct Run {
     first: u64,
     estimate_before: Nanos,
@@ -29,19 +29,17 @@ impl Run {
 }
 
 impl Pieces {
-    pub fn new(given: &[PieceRun]) -> Self {
+    /// `None` if there are none.
+    pub fn new(given: &[PieceRun]) -> Option<Self> {
         let (mut runs, mut count) = (Vec::<Run>::new(), 0u64);
-        for run in given.iter().filter(|run| run.count > 0) {
+        for run in given {
             let (estimate_before, worth_before) =
                 runs.last().map(|last| last.totals_at(count)).unwrap_or_default();
             let estimate = run.estimate.max(Nanos(1));
             runs.push(Run { first: count, estimate_before, worth_before, estimate, worth: run.worth });
             count = count.saturating_add(run.count);
         }
-        if runs.is_empty() {
-            runs.push(Run { estimate: Nanos(1), ..Run::default() });
-        }
-        Self { runs, count: count.max(1) }
+        (count > 0).then_some(Self { runs, count })
     }
 
     pub fn count(&self) -> u64 {
@@ -80,7 +78,7 @@ mod tests {
 
     #[test]
     fn ranges_cross_runs() {
-        let pieces = Pieces::new(&[PieceRun::timed(3, Nanos(10)), PieceRun::timed(2, Nanos(100))]);
+        let pieces = Pieces::new(&[PieceRun::timed(3, Nanos(10)), PieceRun::timed(2, Nanos(100))]).unwrap();
         assert_eq!(pieces.totals(2..4).0, Nanos(110));
         assert_eq!(pieces.reach(1, Nanos(119)), 3);
         assert_eq!(pieces.reach(1, Nanos(120)), 4);

@@ -1,0 +1,90 @@
+//! When a periodic tenant's next job is expected.
+
+use crate::{Nanos, Rhythm, Terms};
+
+/// After so many periods without a job, none is expected until one comes.
+const NO_SHOWS: u8 = 3;
+/// A phase that was not given is the earliest among so many arrivals: jobs are often late, and never early.
+const SIGHTINGS: usize = 6;
+/// The true period is measured over so many, and may be this part of the given one away from it.
+const MEASURED_PERIODS: u64 = 12;
+const MOST_DRIFT: u64 = 32;
+
+#[derive(Debug)]
+pub(crate) struct Forecast {
+    pub period: Nanos,
+    jitter: Nanos,
+    /// The earliest that the next job can come.
+    next: Option<Nanos>,
+    no_shows: u8,
+    sightings: Option<Sightings>,
+}
+
+/// For a tenant whose arrivals are all that tells its phase.
+#[derive(Debug)]
+struct Sightings {
+    given_period: Nanos,
+    /// The latest first.
+    arrivals: Vec<Nanos>,
+    /// The arrival in phase from which the period is being measured.
+    anchor: Option<Nanos>,
+}
+
+impl Forecast {
+    pub fn new(terms: &Terms) -> Option<Self> {
+        let Rhythm::Periodic { period, jitter, first } = terms.rhythm else { return None };
+        let period = period.max(Nanos(1));
+        let sightings =
+            first.is_none().then(|| Sightings { given_period: period, arrivals: Vec::new(), anchor: None });
+        Some(Self { period, jitter, next: first, no_shows: 0, sightings })
+    }
+
+    pub fn next(&self) -> Option<Nanos> {
+        self.next
+    }
+
+    /// How long past the expected time the card is held for a job.
+    pub fn patience(&self) -> Nanos {
+        self.jitter + (self.period / 8).max(Nanos::micros(100))
+    }
+
+    /// A job's nominal time is at most the jitter before it came; within that, the forecast stands.
+    pub fn arrived(&mut self, at: Nanos) {
+        let nominal = match &mut self.sightings {
+            Some(sightings) => sightings.add(at, &mut self.period),
+            None => self.next.unwrap_or_default().clamp(at - self.jitter, at),
+        };
+        (self.next, self.no_shows) = (Some(nominal + self.period), 0);
+    }
+
+    /// Stops waiting for a job that is overdue at `now`.
+    pub fn skip(&mut self, now: Nanos) {
+        if let Some(next) = self.next.filter(|&next| next + self.patience() <= now) {
+            self.no_shows += 1;
+            self.next = (self.no_shows < NO_SHOWS).then(|| next + self.period);
+        }
+    }
+}
+
+impl Sightings {
+    /// Returns the nominal time of a job that came `at`, and corrects the `period` of a clock that drifts.
+    fn add(&mut self, at: Nanos, period: &mut Nanos) -> Nanos {
+        self.arrivals.truncate(SIGHTINGS - 1);
+        self.arrivals.insert(0, at);
+        let periods_since = |then: Nanos| (at + *period / 2 - then).0 / period.0;
+        let in_phase = |&seen: &Nanos| (seen + *period * periods_since(seen), seen);
+        let (nominal, earliest) = self.arrivals.iter().map(in_phase).min().unwrap_or((at, at));
+        if self.arrivals.len() == SIGHTINGS {
+            let anchor = *self.anchor.get_or_insert(earliest);
+            let periods = periods_since(anchor).saturating_sub(periods_since(earliest));
+            if periods >= MEASURED_PERIODS {
+                let (measured, drift) = ((earliest - anchor) / periods, self.given_period / MOST_DRIFT);
+                if (self.given_period - drift..=self.given_period + drift).contains(&measured) {
+                    *period = measured;
+                }
+                self.anchor = Some(earliest);
+            }
+        }
+        nominal
+    }
+}

@@ -1,0 +1,79 @@
+//! A floor's account: when the tenant should run to keep pace, when it needs slack, and when it must run.
+
+use std::collections::VecDeque;
+
+use crate::Nanos;
+use crate::analysis::choices::MARKS_PER_WINDOW;
+use crate::analysis::{FloorPlan, Service};
+
+/// A window that starts at `at`, when `done` had been completed, needs a further quota before it ends.
+#[derive(Clone, Copy, Debug)]
+struct Mark {
+    at: Nanos,
+    done: Nanos,
+}
+
+/// Kept only while the tenant is resident and has work.
+#[derive(Debug)]
+pub(super) struct Account {
+    pub plan: FloorPlan,
+    /// The windows still short of their quota that no later one outdoes, so that the most pressing is first:
+    /// at the unaided rate, and at the forced one.
+    windows: [VecDeque<Mark>; 2],
+    last: Mark,
+    in_flight: Nanos,
+    /// Work moves this on, and the tenant is behind its pace when time passes it.
+    pace: Nanos,
+}
+
+impl Account {
+    pub fn open(plan: FloorPlan, done: Nanos, now: Nanos) -> Self {
+        let last = Mark { at: now, done };
+        Self { plan, windows: [[last].into(), [last].into()], last, in_flight: Nanos::ZERO, pace: now }
+    }
+
+    /// The tenant has completed `done` in all, and has grants worth `in_flight`.
+    pub fn follow(&mut self, done: Nanos, in_flight: Nanos, now: Nanos) {
+        let (plan, gained) = (self.plan, done - self.last.done);
+        self.in_flight = in_flight;
+        if gained.is_zero() {
+            return;
+        }
+        self.pace = (self.pace + gained * plan.pace).clamp(now - plan.window, now + plan.rest);
+        let merges = now - self.last.at < plan.window / MARKS_PER_WINDOW;
+        self.last = Mark { at: if merges { self.last.at } else { now }, done };
+        for (marks, service) in self.windows.iter_mut().zip([plan.unaided, plan.by_force]) {
+            while marks.back().is_some_and(|old| old.at + (done - old.done) * service.rate >= self.last.at) {
+                marks.pop_back();
+            }
+            while marks
+                .front()
+                .is_some_and(|old| old.done + plan.enough <= done || old.at + plan.window < now)
+            {
+                marks.pop_front();
+            }
+            marks.push_back(self.last);
+        }
+    }
+
+    /// From when it goes before other background.
+    pub fn behind_pace(&self) -> Nanos {
+        (self.pace + self.in_flight * self.plan.pace).min(self.needs_slack())
+    }
+
+    /// From when it needs the foreground's slack to meet every window.
+    pub fn needs_slack(&self) -> Nanos {
+        self.latest(&self.windows[0], self.plan.unaided).min(self.latest_start())
+    }
+
+    /// The last moment at which its next piece can start with every window still met.
+    pub fn latest_start(&self) -> Nanos {
+        self.latest(&self.windows[1], self.plan.by_force)
+    }
+
+    fn latest(&self, marks: &VecDeque<Mark>, service: Service) -> Nanos {
+        let granted = self.last.done + self.in_flight;
+        let pressing = marks.iter().find(|mark| mark.done + self.plan.enough > granted).unwrap_or(&self.last);
+        pressing.at + service.within - (pressing.done + self.plan.quota - granted) * service.rate
+    }
+}

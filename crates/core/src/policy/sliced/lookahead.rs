@@ -1,0 +1,167 @@
+//! Plays the foreground's jobs forward, those that wait and those that are anticipated, to see if any would be late.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::playback::{self, Job, Order};
+use super::round::{Offer, Round};
+use crate::analysis::choices::{LEAVES_ROOM, LOOKAHEAD_JOBS, LOOKAHEAD_MARGIN};
+use crate::lane::{Footprint, Tenant};
+use crate::{Config, Nanos, Queue, Ratio};
+
+/// Work that would be started before them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Obstacle {
+    footprint: Footprint,
+    start: Nanos,
+    until: Nanos,
+    /// Whether jobs would be launched beside it, rather than wait for its end.
+    is_overtaken: bool,
+}
+
+impl Obstacle {
+    /// The `offer`, granted with that `budget`.
+    pub fn of(round: &Round, offer: &Offer, budget: Nanos) -> Self {
+        Self {
+            footprint: offer.footprint,
+            start: offer.start,
+            until: offer.start + offer.length.max(budget),
+            is_overtaken: offer.length > round.near(),
+        }
+    }
+}
+
+/// The jobs up to the first moment at which the card would be free again.
+#[derive(Debug)]
+pub(super) struct Lookahead<'a> {
+    jobs: Vec<Job>,
+    config: &'a Config,
+    /// The obstacle, if the driver would interrupt it for them.
+    interrupted: Option<Obstacle>,
+}
+
+impl<'a> Lookahead<'a> {
+    /// The jobs of the tenants that `counts`, behind an `obstacle` if there is one.
+    pub fn new(round: &'a Round, mut obstacle: Option<Obstacle>, counts: impl Fn(&Tenant) -> bool) -> Self {
+        let (lane, now, given) = (&*round.lane, round.now, obstacle);
+        // Each entry is a tenant's next job: when it can begin, and its number among those that the tenant has.
+        let pending = round.queues.pending.iter().take(LOOKAHEAD_JOBS).map(|(_, slot)| slot);
+        let mut next: BinaryHeap<_> =
+            pending.filter(|&it| counts(lane.tenant(it))).map(|it| Reverse((now, it, 0))).collect();
+        let is_idle = |tenant: &Tenant| tenant.current().is_none() && counts(tenant);
+        let mut idle =
+            round.queues.expected.iter().filter(|&(_, slot)| is_idle(lane.tenant(slot))).peekable();
+        let (mut jobs, mut busy_until) = (Vec::new(), now);
+        while jobs.len() < LOOKAHEAD_JOBS {
+            let horizon = obstacle.map_or(busy_until, |it| it.until.max(busy_until));
+            let soonest = next.peek().map_or(horizon, |entry| entry.0.0.min(horizon));
+            next.extend(
+                idle.next_if(|&(at, _)| at <= soonest).map(|(at, slot)| Reverse((at.max(now), slot, 0))),
+            );
+            let Some(Reverse((begins, slot, number))) = next.pop().filter(|entry| entry.0.0 <= horizon)
+            else {
+                break;
+            };
+            let (job, off_sms) = job(round, lane.tenant(slot), number, begins, obstacle.as_mut());
+            busy_until = busy_until.max(job.release) + job.cost + lane.config.handover;
+            let follows = arrival(lane.tenant(slot), number + 1)
+                .map(|(at, _)| at.max(job.release + job.cost + off_sms));
+            next.extend(follows.map(|at| Reverse((at, slot, number + 1))));
+            jobs.push(job);
+        }
+        jobs.sort_by_key(|job| job.release);
+        let is_interrupted = |it: &Obstacle| {
+            it.is_overtaken
+                && it.footprint.uses_sms()
+                && jobs.iter().any(|job| job.process != it.footprint.process)
+        };
+        Self { interrupted: given.filter(is_interrupted), jobs, config: &lane.config }
+    }
+
+    /// Whether some job is late whatever is done.
+    pub fn has_lost_jobs(&self) -> bool {
+        self.jobs.iter().any(|job| job.is_lost)
+    }
+
+    /// The highest priority with a job that could be on time and is not, if jobs run in that `order`.
+    pub fn late(&self, order: Order) -> Option<i32> {
+        match self.interrupted {
+            Some(Obstacle { start, until, .. }) => {
+                playback::by_turns(&self.jobs, start, until - start, self.config)
+            }
+            None => playback::in_order(&self.jobs, order, self.config.handover),
+        }
+    }
+}
+
+/// When a tenant's job of that `number` came or will come, and its size.
+fn arrival(tenant: &Tenant, number: usize) -> Option<(Nanos, Ratio)> {
+    if let Some(job) = tenant.jobs.get(number) {
+        return Some((job.arrived, job.size));
+    }
+    let forecast = tenant.forecast.as_ref()?;
+    Some((forecast.next()? + forecast.period * (number - tenant.jobs.len()) as u64, Ratio::ONE))
+}
+
+/// A tenant's job that `begins` then, and the time that it takes beyond its cost.
+fn job(
+    round: &Round,
+    tenant: &Tenant,
+    number: usize,
+    begins: Nanos,
+    obstacle: Option<&mut Obstacle>,
+) -> (Job, Nanos) {
+    let (now, config, phases) = (round.now, &round.lane.config, &tenant.work.phases);
+    let (arrived, size) = arrival(tenant, number).unwrap_or((begins, Ratio::ONE));
+    let is_under_way = number == 0 && tenant.current().is_some();
+    let time = match is_under_way {
+        // What is in flight of a job that lists no pieces need not be all used.
+        true => {
+            tenant.remaining() + (tenant.busy_until - now).min(tenant.job_time(size) - tenant.remaining())
+        }
+        false => tenant.job_time(size),
+    };
+    let due = arrived + allowed(tenant, time);
+    let (is_lost, time) = (now.max(arrived) + time > due, time * LOOKAHEAD_MARGIN);
+    let on_sms = time * phases.on_sms;
+    let mut cost = if round.queues.is_narrow { on_sms * phases.whole.width } else { on_sms };
+    let (mut release, mut off_sms) = (begins.max(arrived), time - cost);
+
+    let hindered = |obstacle: &Obstacle| match is_under_way {
+        true => Some(tenant.hindered_at(&obstacle.footprint, now) - now),
+        false => tenant.lead_in(&obstacle.footprint),
+    };
+    if let Some(obstacle) = obstacle
+        && let Some(lead_in) = hindered(obstacle).filter(|&lead_in| release + lead_in < obstacle.until)
+    {
+        let (its, left) = (obstacle.footprint, obstacle.until - release - lead_in);
+        let is_beside = obstacle.is_overtaken && its.uses_sms();
+        if is_beside && its.process != tenant.terms.process {
+            obstacle.until += on_sms + config.handover * 2;
+        } else if is_beside && its.width < LEAVES_ROOM {
+            cost += left.min(on_sms * 2);
+            obstacle.until += on_sms;
+        } else {
+            off_sms -= lead_in;
+            release = obstacle.until;
+        }
+    }
+    let grain = match tenant.work.shape.longest * tenant.scale(size) {
+        _ if round.queues.is_narrow => Nanos::ZERO,
+        longest if round.queues.is_one_process => longest,
+        longest => longest.min(config.turn * 2),
+    };
+    let (priority, process, burst) =
+        (tenant.terms.priority, tenant.terms.process, cost / phases.entries + Nanos(1));
+    (Job { release, cost, due: due - off_sms, priority, process, grain, burst, is_lost }, off_sms)
+}
+
+/// How long a job that takes `time` has: it must also start before later ones push it out of its queue.
+fn allowed(tenant: &Tenant, time: Nanos) -> Nanos {
+    let places = match tenant.terms.queue {
+        Queue::Fifo(places) => places.max(1),
+        Queue::Latest => 1,
+    };
+    let may_wait = tenant.forecast.as_ref().map_or(Nanos::MAX, |it| it.period * u64::from(places));
+    tenant.terms.deadline.unwrap_or(Nanos::MAX).min(may_wait + time)
+}

@@ -1,0 +1,128 @@
+//! Deadlines, by priority and then earliest first; a more urgent job gives way only so that both are on time.
+
+use std::cmp::Reverse;
+
+use super::floor;
+use crate::analysis::choices::{LEAVES_ROOM, MOST_PASSED_OVER};
+use crate::governor::Access;
+use crate::lane::Tenant;
+use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
+use crate::policy::sliced::playback::Order;
+use crate::policy::sliced::round::{Entry, Offer, Round};
+use crate::{DropCause, Ground, Nanos, Ratio, Rhythm};
+
+pub(super) fn in_order(round: &mut Round) {
+    let mut is_crowded = false;
+    if let Some(((priority, due), top)) =
+        round.queues.pending.first().filter(|_| round.queues.pending.len() > 1)
+    {
+        let earliest = round.queues.pending.iter().take(MOST_PASSED_OVER).min_by_key(|&((_, due), _)| due);
+        let earliest = earliest.filter(|&((other, other_due), _)| other != priority && other_due < due);
+        let leaves_room =
+            round.lane.tenant(top).next_piece().is_some_and(|it| it.footprint.fill < LEAVES_ROOM);
+        if (earliest.is_some() || leaves_room) && !round.is_full() {
+            let jobs = Lookahead::new(round, None, |_| true);
+            let late = jobs.late(Order::Priority);
+            match earliest.filter(|_| late.is_some() && jobs.late(Order::Deadline) < late) {
+                Some((_, slot)) => offer(round, slot, false),
+                // Taking turns is too slow, so jobs that leave room share it, unless that is with a lower priority
+                // and they cannot afford to be slowed.
+                None => {
+                    is_crowded = late == Some(priority.0) || late.is_some() && has_time_to_spare(round, top)
+                }
+            }
+        }
+    }
+    round.walk(
+        |queues, position| queues.pending.get(position).map(|(_, slot)| slot),
+        |round, slot| offer(round, slot, is_crowded),
+    );
+}
+
+fn has_time_to_spare(round: &Round, slot: usize) -> bool {
+    let tenant = round.lane.tenant(slot);
+    tenant.due() > Some(tenant.busy_until.max(round.now) + tenant.remaining() * 2)
+}
+
+pub(super) fn offer(round: &mut Round, slot: usize, is_crowded: bool) {
+    let (tenant, now) = (round.lane.tenant(slot), round.now);
+    // Beside another process's long kernel, each change from one foreground to the next would cost a turn of it.
+    if round.overruns().any(|it| it.uses_sms() && it.process != tenant.terms.process) {
+        let offer = round.offer(slot);
+        offer
+            .into_iter()
+            .for_each(|it| _ = round.grant(&it, Ground::Deadline, Entry::AtOnce, round.queues.plan.long));
+        return;
+    }
+    let Some(offer) = round.offer(slot) else { return round.claim_flights(slot) };
+    if must_shed(round, tenant, &offer) {
+        round.lane.update(slot, |tenant| tenant.end_job(Some(DropCause::Shed), now, round.decision.commands));
+        round.claim_nothing(slot);
+        round.wake = now;
+        return;
+    }
+    // A long piece of background is not waited for, so it does not put off the start.
+    let start = offer.start.min(round.horizon().max(tenant.busy_until));
+    let floor_needs = round.floor_needs(&offer);
+    if let Some((_, floor)) = floor_needs.filter(|&(at, _)| at < start + offer.length) {
+        round.claim_flights(slot);
+        if let Some(offer) =
+            round.offer(floor).filter(|it| it.footprint.uses_sms() == offer.footprint.uses_sms())
+        {
+            floor::force(round, &offer);
+        }
+        return round.hold(slot);
+    }
+    let room = round.foreground_needs(&offer, |other| urgency(other) > urgency(tenant)) - start;
+    if offer.length > room.max(round.queues.plan.short) && must_wait(round, tenant, &Offer { start, ..offer })
+    {
+        round.claim_flights(slot);
+        return round.hold(slot);
+    }
+    let before_floors = floor_needs.map_or(Nanos::MAX, |(at, _)| at - start);
+    let budget = round.slice(&offer).min(room.max(round.queues.plan.short)).min(before_floors);
+    let entry = if is_crowded { Entry::Beside { is_urgent: true } } else { Entry::Urgent };
+    round.grant(&offer, Ground::Deadline, entry, budget);
+}
+
+fn urgency(tenant: &Tenant) -> (i32, Reverse<Option<Nanos>>) {
+    (tenant.terms.priority, Reverse(tenant.due()))
+}
+
+/// Whether a long piece would make a job of a higher priority late; or one of its own, while it can afford to wait
+/// for a better moment.
+fn must_wait(round: &Round, tenant: &Tenant, offer: &Offer) -> bool {
+    let (priority, obstacle) = (tenant.terms.priority, Obstacle::of(round, offer, Nanos::ZERO));
+    let others =
+        |it: &Tenant| it.id != tenant.id && it.terms.priority >= priority && it.access != Access::Future;
+    let Some(late) = Lookahead::new(round, Some(obstacle), others).late(Order::Deadline) else {
+        return false;
+    };
+    let next_chance = round.queues.expected.iter().find(|&(_, slot)| slot != offer.slot);
+    let can_wait = next_chance.is_some_and(|(at, slot)| {
+        let (other, waited) = (round.lane.tenant(slot), round.now - tenant.waiting_since());
+        let after_it = at.max(round.now) + other.job_time(Ratio::ONE);
+        // Within two periods it has seen every moment that there is.
+        other.forecast.as_ref().is_some_and(|it| waited < it.period * 2)
+            && Some(after_it + (after_it - round.now) + tenant.remaining() * 2) < tenant.due()
+    });
+    late > priority || can_wait
+}
+
+/// A job that a floor has made late is dropped if finishing it would make others late too.
+fn must_shed(round: &Round, tenant: &Tenant, offer: &Offer) -> bool {
+    let (Some(job), Some(deadline)) = (tenant.current(), tenant.terms.deadline) else { return false };
+    let end = offer.start + tenant.remaining();
+    let made_late = job.arrived < round.queues.last_forced
+        && end > job.arrived + deadline
+        && tenant.job_time(job.size) <= deadline;
+    let may_go = tenant.flights.is_empty() && tenant.access == Access::Resident && tenant.work.is_listed();
+    // A backlog's next job would arrive at this very moment, and be no better off.
+    if !made_late || !may_go || tenant.terms.rhythm == Rhythm::Backlogged {
+        return false;
+    }
+    let next = tenant.jobs.get(1).map(|job| job.arrived).or_else(|| tenant.expected().map(|(at, _)| at));
+    round.queues.plan.lowest_served > i32::MIN
+        || round.queues.pending.len() > 1
+        || next.is_some_and(|at| end + tenant.job_time(Ratio::ONE) > at + deadline)
+}

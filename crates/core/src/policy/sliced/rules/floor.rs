@@ -1,0 +1,110 @@
+//! The floor, in every window, at the least cost to the foreground: in gaps, then in slack, and last by force.
+
+use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
+use crate::policy::sliced::playback::Order;
+use crate::policy::sliced::queues::{Queues, Stint};
+use crate::policy::sliced::round::{Entry, Offer, Round};
+use crate::ranking::Ranking;
+use crate::{Ground, Nanos};
+
+/// A floor that could not meet some window if it waited any longer takes the card.
+pub(super) fn at_its_latest_start(round: &mut Round) {
+    each_due(
+        round,
+        |it| &it.latest_starts,
+        |it| it == Ground::Floor,
+        |round, offer| {
+            if !round.is_behind_an_overrun(offer) {
+                force(round, offer);
+            }
+        },
+    );
+}
+
+pub(super) fn force(round: &mut Round, offer: &Offer) {
+    round.grant(offer, Ground::Floor, Entry::After, round.queues.plan.short);
+}
+
+/// A floor that gaps alone could not keep goes ahead of the foreground, if that makes no job late but those of
+/// priorities which cannot be served anyway.
+pub(super) fn in_slack(round: &mut Round) {
+    each_due(
+        round,
+        |it| &it.needs_slack,
+        |it| it == Ground::Slack,
+        |round, offer| {
+            let (plan, needed) = (&round.queues.plan, round.foreground_needs(offer, |_| true));
+            let (budget, lowest_served) = (plan.short, plan.lowest_served);
+            if offer.start + offer.length <= needed
+                || offer.start > round.horizon()
+                || round.is_behind_an_overrun(offer)
+            {
+                return;
+            }
+            let obstacle = Some(Obstacle::of(round, offer, budget));
+            let spares = |lowest: i32| {
+                Lookahead::new(round, obstacle, |it| it.terms.priority >= lowest)
+                    .late(Order::Deadline)
+                    .is_none()
+            };
+            if spares(i32::MIN) {
+                round.grant(offer, Ground::Slack, Entry::After, budget);
+            } else if lowest_served > i32::MIN && spares(lowest_served) || is_last_gap(round, offer, needed) {
+                force(round, offer);
+            }
+        },
+    );
+}
+
+/// A piece that must cost a miss costs the fewest when the foreground has just finished.
+fn is_last_gap(round: &Round, offer: &Offer, gap_end: Nanos) -> bool {
+    let Some(account) = &round.queues.records[offer.slot].account else { return false };
+    let next_gap =
+        round.queues.expected.first().map(|(_, it)| gap_end + round.lane.tenant(it).work.shape.job);
+    round.queues.pending.len() == 0
+        && offer.length > round.queues.plan.long
+        && Some(account.latest_start()) < next_gap
+}
+
+/// A floor that is behind its pace goes before other background, in time that no foreground needs.
+pub(super) fn at_its_pace(round: &mut Round) {
+    each_due(
+        round,
+        |it| &it.behind_pace,
+        |_| true,
+        |round, offer| {
+            let room = round.foreground_needs(offer, |_| true) - offer.start;
+            if offer.length <= room {
+                round.grant(offer, Ground::Pace, Entry::After, round.background_slice(offer, room));
+            }
+        },
+    );
+}
+
+/// Visits the floor whose stint, on a ground that `goes_on`, is not over; then those whose time in a `queue` has come.
+#[inline]
+fn each_due(
+    round: &mut Round,
+    queue: impl Fn(&Queues) -> &Ranking<Nanos>,
+    goes_on: impl Fn(Ground) -> bool,
+    visit: impl Fn(&mut Round, &Offer),
+) {
+    if let Some(Stint { slot, ground, had }) = round.queues.stint
+        && goes_on(ground)
+        && round.queues.records[slot].account.as_ref().is_some_and(|it| had < it.plan.stint)
+        && let Some(offer) = round.offer(slot)
+    {
+        visit(round, &offer);
+    }
+    let horizon = round.horizon();
+    round.walk(
+        |queues, position| queue(queues).get(position).filter(|&(at, _)| at <= horizon).map(|(_, slot)| slot),
+        |round, slot| {
+            if let Some(offer) =
+                round.offer(slot).filter(|offer| queue(round.queues).key(slot) <= Some(offer.start))
+            {
+                visit(round, &offer);
+            }
+        },
+    );
+}

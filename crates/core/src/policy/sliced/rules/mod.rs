@@ -1,0 +1,30 @@
+//! The rules of the sliced policy, in the order of its promises.
+
+mod deadlines;
+mod floor;
+mod spare;
+mod starving;
+
+use super::round::Round;
+
+/// Offers the card to every tenant that should have it, the most entitled first.
+pub(super) fn apply(round: &mut Round) {
+    floor::at_its_latest_start(round);
+    floor::in_slack(round);
+    starving::in_slack(round);
+    deadlines::in_order(round);
+    floor::at_its_pace(round);
+    spare::in_turn(round);
+    beside_the_kernels(round);
+}
+
+/// No waste: copies and the host's work go on while others have the SMs.
+fn beside_the_kernels(round: &mut Round) {
+    for position in 0..round.queues.off_sms.len() {
+        match round.queues.off_sms.get(position) {
+            Some(((false, _), slot)) => deadlines::offer(round, slot, false),
+            Some(((true, _), slot)) => spare::offer(round, slot),
+            None => {}
+        }
+    }
+}

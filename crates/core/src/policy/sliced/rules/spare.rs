@@ -1,0 +1,26 @@
+//! Low latency without waste: background gets all that no foreground needs, and ends before one does.
+
+use super::starving;
+use crate::policy::sliced::round::{Entry, Round};
+use crate::{Ground, Nanos};
+
+pub(super) fn in_turn(round: &mut Round) {
+    round.walk(|queues, position| queues.background.get(position).map(|(_, slot)| slot), offer);
+}
+
+pub(super) fn offer(round: &mut Round, slot: usize) {
+    let Some(offer) = round.offer(slot) else { return };
+    // Floors' latest starts already allow for each other's pieces.
+    let has_floor = round.queues.records[slot].account.is_some();
+    let before_floors = round.floor_needs(&offer).map_or(Nanos::MAX, |(at, _)| at - offer.start);
+    if offer.length > before_floors && !has_floor {
+        return;
+    }
+    let gap_end = round.foreground_needs(&offer, |_| true);
+    if offer.start + offer.length <= gap_end {
+        let budget = round.background_slice(&offer, gap_end - offer.start).min(before_floors);
+        round.grant(&offer, Ground::Spare, Entry::Beside { is_urgent: false }, budget);
+    } else {
+        starving::past_the_gap(round, &offer, gap_end);
+    }
+}

@@ -1,0 +1,81 @@
+//! No starving: background that gaps do not serve runs beside the foreground or in its slack, if no job is then late.
+
+use crate::analysis::choices::{CAUTION, LONGEST_WAIT_FOR_A_GAP, SPOILED_FOR};
+use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
+use crate::policy::sliced::playback::Order;
+use crate::policy::sliced::round::{Entry, Offer, Round};
+use crate::{Ground, Nanos};
+
+/// A piece that fits no gap runs on past the end of one.
+pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
+    if round.is_behind_an_overrun(offer) {
+        return;
+    }
+    let (now, queues) = (round.now, &mut *round.queues);
+    let record = &mut queues.records[offer.slot];
+    if gap_end <= now || record.refused == Some(gap_end) {
+        return;
+    }
+    let waited = now - *record.passed_over.get_or_insert(gap_end);
+    let (shortest, last_ran) = queues.starving.oversized.unwrap_or((Nanos::MAX, Nanos::ZERO));
+    let fits_no_gap =
+        offer.length >= shortest || waited >= queues.longest_period.clamp(Nanos(1), LONGEST_WAIT_FOR_A_GAP);
+    let is_spoiled =
+        shortest < Nanos::MAX && now < last_ran + SPOILED_FOR && offer.length > queues.plan.short;
+    if !fits_no_gap && !is_spoiled {
+        return;
+    }
+    if !is_harmless(round, offer, Nanos::ZERO) {
+        // It would only be worse later in this gap.
+        round.queues.records[offer.slot].refused = Some(gap_end);
+    } else if overrun(round, offer, Nanos::ZERO) && fits_no_gap {
+        round.queues.starving.oversized = Some((shortest.min(offer.length), now));
+    }
+}
+
+/// Where the foreground leaves no gaps at all, background gets a trickle out of its slack.
+pub(super) fn in_slack(round: &mut Round) {
+    let (queues, budget) = (&*round.queues, round.queues.plan.short);
+    let has_no_floor = |slot: &usize| queues.records[*slot].account.is_none();
+    let stint =
+        queues.stint.filter(|it| it.ground == Ground::Slack && it.had < queues.plan.stint).map(|it| it.slot);
+    let next = || queues.background.iter().map(|(_, slot)| slot).find(has_no_floor);
+    let slot =
+        stint.filter(has_no_floor).or_else(|| (queues.starving_from() <= round.now).then(next).flatten());
+    let Some(offer) = slot.filter(|_| queues.pending.len() > 0).and_then(|slot| round.offer(slot)) else {
+        return;
+    };
+    let spares_floors =
+        round.floor_needs(&offer).is_none_or(|(at, _)| offer.start + offer.length.max(budget) <= at);
+    if !offer.footprint.can_hinder() || offer.start > round.horizon() || round.is_behind_an_overrun(&offer) {
+        return;
+    }
+    if spares_floors && is_harmless(round, &offer, budget) {
+        overrun(round, &offer, budget);
+    } else {
+        round.queues.starving.from = round.now + round.queues.plan.long;
+    }
+}
+
+fn is_harmless(round: &mut Round, offer: &Offer, budget: Nanos) -> bool {
+    let starving = &mut round.queues.starving;
+    // How two programs slow each other is only a guess, so a miss is believed over it.
+    let misses = round.queues.foreground.iter().filter_map(|&slot| round.lane.tenant(slot).last_miss);
+    for (arrived, ended) in
+        misses.filter(|&(arrived, ended)| (arrived..ended).contains(&starving.overran_until))
+    {
+        starving.cautious_until = starving.cautious_until.max(ended + (ended - arrived) * CAUTION);
+    }
+    round.now >= starving.cautious_until && {
+        let jobs = Lookahead::new(round, Some(Obstacle::of(round, offer, budget)), |_| true);
+        !jobs.has_lost_jobs() && jobs.late(Order::Deadline).is_none()
+    }
+}
+
+fn overrun(round: &mut Round, offer: &Offer, budget: Nanos) -> bool {
+    let is_granted = round.grant(offer, Ground::Slack, Entry::After, budget);
+    if is_granted {
+        round.queues.starving.overran_until = round.lane.tenant(offer.slot).busy_until;
+    }
+    is_granted
+}
