@@ -20,12 +20,20 @@ fn version_1_results_lose_nothing() {
 }
 
 #[test]
-fn a_version_1_log_gives_the_results_stored_beside_it() {
-    let [logged, stored] =
-        ["v1.log.jsonl", "v1.results.json"].map(|name| Results::read(fixture(name)).unwrap());
-    let comparison = compare(&logged, &stored, 0.0);
-    assert!(comparison.agrees && stored.deadline_misses() > 0, "{comparison}");
-    replay(LogReader::open(fixture("v1.log.jsonl")).unwrap()).unwrap();
+fn version_1_logs_give_the_results_stored_beside_them_and_break_no_promise() {
+    for (log, results) in
+        [("v1.log.jsonl", "v1.results.json"), ("v1.daemon.log.gz", "v1.daemon.results.json")]
+    {
+        let [logged, stored] = [log, results].map(|name| Results::read(fixture(name)).unwrap());
+        let comparison = compare(&logged, &stored, 0.0);
+        assert!(comparison.agrees && comparison.metrics.len() > 20, "{comparison}");
+        assert_eq!((logged.verdict(), &logged.vram), (stored.verdict(), &stored.vram));
+        let open = || LogReader::open(fixture(log)).unwrap();
+        let mut checker = Checker::new(open().header());
+        let end = open().feed(&mut checker).unwrap();
+        assert_eq!(checker.finish(&end.ending), []);
+        replay(open()).unwrap();
+    }
 }
 
 /// Gives the log to everything that reads one, and says whether it could be read.

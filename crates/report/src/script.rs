@@ -2,7 +2,7 @@
 
 use cotenant_core::*;
 
-use crate::{Results, Tally};
+use crate::{Checker, Results, Tally, Violation};
 
 pub(crate) const fn ms(count: u64) -> Nanos {
     Nanos::millis(count)
@@ -198,6 +198,48 @@ impl Script {
     pub(crate) fn play(&self, observer: &mut impl Observer) -> Ending {
         self.steps.iter().for_each(|step| observer.step(step));
         Ending { at: self.steps.last().unwrap().at, ..Ending::default() }
+    }
+
+    /// The same log from programs that list no pieces: theirs are measured, and they end their own jobs.
+    pub(crate) fn unlisted(&self) -> Self {
+        let (mut script, mut spans) = (self.clone(), Vec::new());
+        for Step { events, commands, .. } in &mut script.steps {
+            let mut added = Vec::new();
+            for event in events.iter_mut() {
+                match event {
+                    Event::Declared { tenant, terms } => {
+                        added.push(Event::Retimed {
+                            tenant: *tenant,
+                            pieces: std::mem::take(&mut terms.pieces),
+                            lead: Nanos::ZERO,
+                        });
+                    }
+                    Event::Finished { grant, worth, .. } => *worth = Some(spans[grant.0 as usize]),
+                    _ => {}
+                }
+            }
+            for command in commands {
+                match command {
+                    Command::Run(grant) => {
+                        spans.push(grant.span);
+                        grant.pieces = 0..0;
+                    }
+                    Command::Note { tenant, note: Note::Completed { .. } } => {
+                        added.push(Event::JobEnded { tenant: *tenant })
+                    }
+                    _ => {}
+                }
+            }
+            events.extend(added);
+        }
+        script
+    }
+
+    pub(crate) fn violations(&self) -> Vec<Violation> {
+        let scheduler_revision = self.header.scheduler_revision + u32::from(REVISION == 2);
+        let mut checker = Checker::new(&Header { scheduler_revision, ..self.header.clone() });
+        let ending = self.play(&mut checker);
+        checker.finish(&ending)
     }
 
     pub(crate) fn results(&self) -> Results {

@@ -1,31 +1,46 @@
 //! What the pieces of a grant amount to.
 
-use cotenant_core::{Grant, Nanos, PieceRun};
+use cotenant_core::{Grant, Nanos, PieceRun, Ratio, SmCount, Uses};
 
 /// A job's pieces with running totals, so that any range of them is summed in logarithmic time.
+/// In a total, `idle` is all the time off the SMs, copies included.
 #[derive(Clone, Debug)]
 pub(crate) struct PieceTable {
     /// Each run, after the total of those before it.
     runs: Vec<(PieceRun, PieceRun)>,
     /// The whole job; `count` is its pieces.
     job: PieceRun,
+    longest: Nanos,
+    /// The largest share of its SMs that a piece has blocks on, and whether any piece is a copy.
+    pub(crate) width: Ratio,
+    pub(crate) has_copies: bool,
 }
 
 impl PieceTable {
     pub(crate) fn new(pieces: &[PieceRun]) -> Self {
-        let mut job = PieceRun::timed(0, Nanos::ZERO);
-        let with_total_before = |run: &PieceRun| {
-            let before = job;
-            job = plus(before, run, run.count);
-            job.count = before.count.saturating_add(run.count);
-            (before, *run)
-        };
-        Self { runs: pieces.iter().map(with_total_before).collect(), job }
+        let (job, width) =
+            (PieceRun::timed(0, Nanos::ZERO), if pieces.is_empty() { Ratio::ONE } else { Ratio::ZERO });
+        let mut table = Self { runs: Vec::new(), job, longest: Nanos::ZERO, width, has_copies: false };
+        for run in pieces {
+            let (width, idle) = match run.uses {
+                Uses::AllSms => (Ratio::ONE, run.idle),
+                Uses::SomeSms { width, .. } => (width, run.idle),
+                Uses::CopyToCard | Uses::CopyToHost | Uses::Host => (Ratio::ZERO, run.estimate),
+            };
+            let (before, run) = (table.job, PieceRun { idle, ..*run });
+            table.runs.push((before, run));
+            table.job = plus(before, &run, run.count);
+            table.longest =
+                table.longest.max(if run.uses == Uses::Host { Nanos::ZERO } else { run.estimate });
+            table.width = table.width.max(width);
+            table.has_copies |= matches!(run.uses, Uses::CopyToCard | Uses::CopyToHost);
+        }
+        table
     }
 
-    /// The estimate of the longest piece.
+    /// The estimate of the longest kernel or copy.
     pub(crate) fn longest(&self) -> Nanos {
-        self.runs.iter().map(|(_, run)| run.estimate).max().unwrap_or_default()
+        self.longest
     }
 
     pub(crate) fn whole_job(&self) -> PieceRun {
@@ -35,60 +50,64 @@ impl PieceTable {
     /// The total of a grant's pieces, its times and traffic scaled by the job's size.
     #[inline]
     pub(crate) fn sum(&self, grant: &Grant) -> PieceRun {
-        let count = grant.pieces.end.saturating_sub(grant.pieces.start);
         let mut sum = match self.runs.as_slice() {
-            [(nothing, only)] => plus(*nothing, only, count),
+            [(nothing, only)] => plus(*nothing, only, grant.pieces.end.saturating_sub(grant.pieces.start)),
             _ => minus(self.first(grant.pieces.end), self.first(grant.pieces.start)),
         };
-        sum.count = count;
         if !grant.size.is_one() {
-            sum.worth = sum.worth * grant.size;
-            sum.estimate = sum.estimate * grant.size;
+            [sum.worth, sum.estimate, sum.idle] =
+                [sum.worth, sum.estimate, sum.idle].map(|time| time * grant.size);
             sum.traffic.0 = (Nanos(sum.traffic.0) * grant.size).0;
         }
         sum
     }
 
-    /// The total of the first `pieces`, going round again as an open-ended job does.
+    /// The same for a grant to a tenant that lists no pieces. Its worth is only known when it ends.
+    pub(crate) fn span_of(grant: &Grant) -> PieceRun {
+        let idle = if grant.sms == Some(SmCount::ZERO) { grant.span } else { Nanos::ZERO };
+        PieceRun { worth: Nanos::ZERO, idle, ..PieceRun::timed(1, grant.span) }
+    }
+
+    /// The total of the first `pieces`.
     fn first(&self, pieces: u64) -> PieceRun {
-        let Some(rounds) = pieces.checked_div(self.job.count) else { return self.job };
-        let rest = pieces % self.job.count;
-        let (before, run) = &self.runs[self.runs.partition_point(|(before, _)| before.count <= rest) - 1];
-        plus(plus(*before, run, rest - before.count), &self.job, rounds)
+        let after = self.runs.partition_point(|(before, _)| before.count <= pieces);
+        self.runs[..after].last().map_or(self.job, |(before, run)| plus(*before, run, pieces - before.count))
     }
 }
 
 #[inline]
 fn plus(sum: PieceRun, each: &PieceRun, times: u64) -> PieceRun {
     PieceRun {
-        count: sum.count,
+        count: sum.count.saturating_add(times),
         estimate: sum.estimate + each.estimate * times,
         worth: sum.worth + each.worth * times,
         blocks: sum.blocks.saturating_add(each.blocks.saturating_mul(times)),
         traffic: sum.traffic + each.traffic * times,
+        idle: sum.idle + each.idle * times,
         ..sum
     }
 }
 
 fn minus(sum: PieceRun, part: PieceRun) -> PieceRun {
     PieceRun {
-        count: sum.count,
+        count: sum.count.saturating_sub(part.count),
         estimate: sum.estimate - part.estimate,
         worth: sum.worth - part.worth,
         blocks: sum.blocks.saturating_sub(part.blocks),
         traffic: sum.traffic - part.traffic,
+        idle: sum.idle - part.idle,
         ..sum
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use cotenant_core::{GrantId, Ground, JobId, Ratio, TenantId};
+    use cotenant_core::{GrantId, Ground, JobId, TenantId};
 
     use super::*;
 
     #[test]
-    fn ranges_cross_runs_and_rounds_and_scale_with_size() {
+    fn ranges_cross_runs_and_scale_with_size() {
         let table = PieceTable::new(&[PieceRun::timed(2, Nanos(10)), PieceRun::timed(3, Nanos(100))]);
         let worth = |pieces, size| {
             let (id, tenant, job) = (GrantId(0), TenantId(0), JobId(0));
@@ -106,7 +125,7 @@ mod tests {
                 .worth
         };
         assert_eq!(worth(1..3, Ratio::ONE), Nanos(110));
-        assert_eq!(worth(4..11, Ratio::ONE), Nanos(430));
+        assert_eq!(worth(4..5, Ratio::ONE), Nanos(100));
         assert_eq!(worth(0..5, Ratio::percent(50)), Nanos(160));
     }
 }

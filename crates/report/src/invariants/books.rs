@@ -1,41 +1,50 @@
-//! Follows the log, and hands each event and command to the book that it belongs in.
-
-mod grants;
-mod jobs;
-mod memory;
+//! Follows the log: the tenants, their grants in flight, and the time that each lane has lost.
 
 use std::collections::BTreeMap;
 
 use cotenant_core::{
-    Bytes, Command, Config, Event, Grant, GrantId, Nanos, Note, Ratio, Rhythm, TenantId, Terms,
+    Bytes, Command, Config, Event, Grant, GrantId, JobId, Losses, Nanos, Note, Ratio, Rhythm, SmCount, Step,
+    TenantId, Terms,
 };
 
-use super::lane::Lane;
-use super::roll::Roll;
-use super::tenant::{Memory, Tenant};
-use super::{Charges, Promise, require};
+use super::tenant::{Flight, Job, Memory, Tenant};
+use super::tenants::Tenants;
+use super::violation::{Promise, Violations, require};
+use super::{jobs, memory};
+use crate::worth::PieceTable;
+
+/// How long a tenant whose launch failed may be left to rest.
+const REST: Nanos = Nanos::millis(1);
+/// A grant that takes no more than this much of its estimate is on time.
+const ON_TIME: Ratio = Ratio::percent(102);
+
+/// Tenants that compete for the same SMs.
+#[derive(Debug, Default)]
+pub(super) struct Lane {
+    pub(super) members: Vec<TenantId>,
+    /// How many of them have a deadline or a floor.
+    pub(super) promises: usize,
+    /// All the time lost to what the scheduler does not control.
+    pub(super) lost: Nanos,
+}
 
 /// The state of a run, as far as its log has come.
 #[derive(Debug)]
 pub(super) struct Books {
     pub(super) config: Config,
     pub(super) now: Nanos,
-    pub(super) tenants: Roll,
+    pub(super) tenants: Tenants,
     pub(super) lanes: Vec<Lane>,
     lane_numbers: BTreeMap<u32, usize>,
-    pub(super) next_grant: GrantId,
+    next_grant: GrantId,
     pub(super) outsiders: Bytes,
-    /// How late this step is, as its arrivals show.
-    lateness: Nanos,
-    /// Tenants that rest after a failed launch.
-    resting: Vec<TenantId>,
     /// When the governor must next be looked at: at once if a step touches memory.
     pub(super) governor_due: Nanos,
 }
 
 impl Books {
     pub(super) fn new(config: Config) -> Self {
-        let (tenants, lanes, lane_numbers, resting, now) = Default::default();
+        let (tenants, lanes, lane_numbers, now, outsiders) = Default::default();
         Self {
             config,
             now,
@@ -43,94 +52,95 @@ impl Books {
             lanes,
             lane_numbers,
             next_grant: GrantId(0),
-            outsiders: Bytes::ZERO,
-            lateness: now,
-            resting,
+            outsiders,
             governor_due: now,
         }
     }
 
-    pub(super) fn lane_of(&self, tenant: &Tenant) -> &Lane {
-        &self.lanes[tenant.lane]
-    }
-
-    pub(super) fn of<'a>(&'a self, list: &'a [TenantId]) -> impl Iterator<Item = &'a Tenant> + Clone {
-        list.iter().map(|id| &self.tenants[id])
-    }
-
-    fn seat(&mut self, tenant: TenantId) -> Option<(&mut Tenant, &mut Lane)> {
-        let tenant = self.tenants.touch(tenant)?;
-        let lane = &mut self.lanes[tenant.lane];
-        lane.touched = true;
-        Some((tenant, lane))
-    }
-
-    pub(super) fn begin_step(&mut self, now: Nanos, charges: &mut Charges) {
-        if now < self.now {
-            charges.add(Promise::Bookkeeping, None, format_args!("goes back in time from {}", self.now));
+    pub(super) fn begin_step(&mut self, step: &Step, violations: &mut Violations) {
+        violations.now = step.at;
+        if step.at < self.now {
+            violations.add(Promise::Bookkeeping, None, format_args!("goes back in time from {}", self.now));
         }
-        (self.now, self.lateness) = (now.max(self.now), Nanos::ZERO);
-        self.lanes.iter_mut().for_each(|lane| lane.touched = false);
-    }
-
-    pub(super) fn begin_commands(&mut self) {
-        if !self.lateness.is_zero() {
-            self.lanes.iter_mut().for_each(|lane| lane.lost += self.lateness);
-        }
-        let now = self.now;
-        for id in std::mem::take(&mut self.resting) {
-            let Some((tenant, _)) = self.seat(id) else { continue };
-            tenant.rests_until.take_if(|until| *until <= now);
-            if tenant.rests_until.is_some() {
-                self.resting.push(id);
-            }
+        self.now = step.at.max(self.now);
+        let arrival = |event: &Event| if let Event::Arrived { at, .. } = *event { Some(at) } else { None };
+        let first = step.events.iter().filter_map(arrival).min().unwrap_or(self.now);
+        // A scheduler must allow for the time that it takes to hear of a job, but not for a stalled host.
+        let lateness = self.now - first - self.config.handover;
+        if !lateness.is_zero() {
+            self.lanes.iter_mut().for_each(|lane| lane.lost += lateness);
         }
     }
 
     /// An event that names no present tenant or grant is ignored, as the scheduler must ignore it.
-    pub(super) fn event(&mut self, event: &Event, charges: &mut Charges) -> Option<()> {
-        let now = self.now;
-        if !matches!(event, Event::Arrived { .. } | Event::Finished { .. }) {
+    pub(super) fn event(&mut self, event: &Event, violations: &mut Violations) -> Option<()> {
+        let (now, tenants) = (self.now, &mut self.tenants);
+        if !matches!(
+            event,
+            Event::Arrived { .. } | Event::Finished { .. } | Event::Needs { .. } | Event::JobEnded { .. }
+        ) {
             self.governor_due = Nanos::ZERO;
         }
         match *event {
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
             Event::Outsiders { bytes } => self.outsiders = bytes,
-            Event::Arrived { tenant, at, size } => self.arrive(tenant, at.min(now), size)?,
-            Event::Finished { tenant, grant, worth: None, .. } => {
-                self.end_grant(tenant, grant, true, charges)?
+            Event::Arrived { tenant, at, size } => arrive(tenants.touch(tenant)?, at.min(now), size, now),
+            Event::Finished { tenant, grant, worth, ref losses } => {
+                let (tenant, flight) = self.end_grant(tenant, grant, losses, violations)?;
+                tenant.done += worth.unwrap_or(flight.work.worth);
+                let (pieces, position) = (tenant.pieces, tenant.position(flight.job)?);
+                let job = &mut tenant.jobs[position];
+                job.finished = job.finished.saturating_add(flight.work.count);
+                job.over |= pieces > 0 && job.finished >= pieces;
+                if job.failed {
+                    tenant.rests_until = now + REST;
+                }
             }
-            Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, false, charges)?,
-            Event::Finished { tenant, grant, worth: Some(worth), .. } => {
-                self.seat(tenant)?.1.flights.iter_mut().find(|flight| flight.id == grant)?.worth = worth;
-                self.end_grant(tenant, grant, true, charges)?;
+            Event::GrantFailed { tenant, grant } => {
+                let (tenant, flight) = self.end_grant(tenant, grant, &Losses::default(), violations)?;
+                let (lane, position) = (tenant.lane, tenant.position(flight.job));
+                tenant.rests_until = now + REST;
+                position.into_iter().for_each(|position| tenant.jobs[position].failed = true);
+                self.lanes[lane].lost += flight.work.estimate + REST;
             }
-            Event::Needs { tenant, span, .. } => self.seat(tenant)?.0.need = span,
+            Event::Needs { tenant, span, sms } => {
+                let tenant = tenants.touch(tenant)?;
+                tenant.paused = sms == Some(SmCount::ZERO);
+                if !tenant.paused && span > tenant.longest_launch {
+                    tenant.longest_launch = span;
+                    tenant.measure();
+                }
+            }
             Event::Retimed { tenant, ref pieces, .. } => {
-                self.seat(tenant)?.0.longest_piece = pieces.iter().map(|run| run.estimate).max()?;
+                let tenant = tenants.touch(tenant).filter(|it| !it.is_listed())?;
+                tenant.table = PieceTable::new(pieces);
+                tenant.measure();
             }
             Event::JobEnded { tenant } => {
-                self.void_grants(tenant)?;
-                self.seat(tenant)?.0.jobs.iter_mut().find(|job| !job.over)?.over = true;
+                let tenant = self.void_grants(tenant)?;
+                tenant.paused = false;
+                tenant.jobs.iter_mut().find(|job| !job.over)?.over = true;
             }
             Event::Crashed { tenant } => {
-                self.void_grants(tenant)?;
-                let tenant = self.seat(tenant)?.0;
+                let tenant = self.void_grants(tenant)?;
                 tenant.leave(now);
                 tenant.crashed = true;
+                // Its kernels may still hold the card.
+                let (lane, piece) = (tenant.lane, tenant.lengths.piece);
+                self.lanes[lane].lost += piece.max(self.config.slice) * 2;
             }
-            Event::Left { tenant } => self.seat(tenant)?.0.leave(now),
+            Event::Left { tenant } => tenants.touch(tenant)?.leave(now),
             Event::Revised { tenant, ref vram } => {
-                let tenant = self.seat(tenant)?.0;
+                let tenant = tenants.touch(tenant)?;
                 (tenant.terms.vram, tenant.reserved) = (vram.clone(), vram.bytes);
             }
-            Event::Observed { tenant, bytes } => self.seat(tenant)?.0.observed = bytes,
+            Event::Observed { tenant, bytes } => tenants.touch(tenant)?.observed = bytes,
             Event::Joined { tenant }
             | Event::Adopted { tenant, .. }
             | Event::Loaded { tenant }
             | Event::LoadFailed { tenant, .. }
             | Event::Released { tenant }
-            | Event::ReleaseFailed { tenant } => memory::follow(self.seat(tenant)?.0, event, now),
+            | Event::ReleaseFailed { tenant } => memory::follow(tenants.touch(tenant)?, event, now),
         }
         Some(())
     }
@@ -138,80 +148,142 @@ impl Books {
     fn declare(&mut self, id: TenantId, terms: &Terms) {
         if id.0 < TenantId::LIMIT && self.tenants.get(&id).is_none() {
             let lane = *self.lane_numbers.entry(terms.lane).or_insert(self.lanes.len());
+            let tenant = Tenant::new(id, terms, lane);
             self.lanes.resize_with(self.lane_numbers.len(), Lane::default);
-            self.lanes[lane].seat(id, terms);
-            self.tenants.insert(Tenant::new(id, terms, lane));
+            self.lanes[lane].members.push(id);
+            self.lanes[lane].promises += usize::from(tenant.has_promise());
+            self.tenants.insert(tenant);
         }
     }
 
-    pub(super) fn command(&mut self, command: &Command, charges: &mut Charges) {
+    /// Takes a grant off the card. What it overran by is lost, unless that was for sharing the SMs, which the
+    /// scheduler chose. Only the simulator tells how long that took; elsewhere the sharers are taken to halve it.
+    fn end_grant(
+        &mut self,
+        id: TenantId,
+        grant: GrantId,
+        losses: &Losses,
+        violations: &mut Violations,
+    ) -> Option<(&mut Tenant, Flight)> {
+        let tenant = self.tenants.touch(id)?;
+        let position = tenant.flights.iter().position(|it| it.id == grant)?;
+        require!(
+            violations,
+            Bookkeeping,
+            tenant,
+            position == 0,
+            "ended grant {} before an earlier one",
+            grant.0
+        );
+        let flight = tenant.flights.remove(position)?;
+        let shared = if losses.is_none() { tenant.crowded / 2 } else { losses.blocks + losses.processes };
+        let handover = if flight.granted >= tenant.began { self.config.handover } else { Nanos::ZERO };
+        let (took, expected) = (self.now - tenant.began - shared - handover, flight.work.estimate);
+        (tenant.began, tenant.crowded) = (self.now, Nanos::ZERO);
+        if took > expected {
+            self.lanes[tenant.lane].lost += took - expected * ON_TIME;
+            if tenant.is_listed() && took > expected * tenant.slowdown {
+                tenant.slowdown = Ratio::of(took, expected.max(Nanos(1)));
+                tenant.measure();
+            }
+        }
+        Some((tenant, flight))
+    }
+
+    /// Forgets a tenant's grants in flight, but not what they had overrun by.
+    pub(super) fn void_grants(&mut self, id: TenantId) -> Option<&mut Tenant> {
+        let tenant = self.tenants.touch(id)?;
+        if let Some(first) = tenant.flights.front() {
+            self.lanes[tenant.lane].lost +=
+                self.now - tenant.began - first.work.estimate - self.config.handover;
+            tenant.flights.clear();
+        }
+        Some(tenant)
+    }
+
+    pub(super) fn command(&mut self, command: &Command, violations: &mut Violations) {
         let (Command::Run(Grant { tenant: id, .. })
         | Command::Load { tenant: id, .. }
         | Command::Release { tenant: id, .. }
         | Command::Note { tenant: id, .. }) = *command;
-        let (now, next_grant) = (self.now, self.next_grant);
-        if !matches!(
-            command,
-            Command::Run(_)
-                | Command::Note {
-                    note: Note::Renewed { .. } | Note::Completed { .. } | Note::Dropped { .. },
-                    ..
-                }
-        ) {
-            self.governor_due = Nanos::ZERO;
-        }
-        let Some((tenant, lane)) = self.seat(id) else {
-            return charges.add(
+        let (now, governor_due) = (self.now, std::mem::take(&mut self.governor_due));
+        let Some(tenant) = self.tenants.touch(id) else {
+            return violations.add(
                 Promise::Bookkeeping,
                 None,
                 format_args!("commands tenant {}, which is not there", id.0),
             );
         };
         match *command {
+            Command::Load { bytes, .. } => return memory::load(tenant, bytes, now, violations),
+            Command::Release { cause, .. } => return memory::release(tenant, cause, now, violations),
             Command::Run(ref grant) => {
                 require!(
-                    charges,
+                    violations,
                     Bookkeeping,
                     tenant,
-                    grant.id == next_grant,
+                    grant.id == self.next_grant,
                     "got grant {} out of turn",
                     grant.id.0
                 );
-                grants::start(tenant, lane, grant, now, charges);
                 self.next_grant = GrantId(grant.id.0.saturating_add(1));
+                jobs::granted(tenant, grant, violations);
+                start_grant(tenant, grant, now);
             }
-            Command::Load { bytes, .. } => memory::load(tenant, bytes, now, charges),
-            Command::Release { cause, .. } => memory::release(tenant, cause, now, charges),
-            Command::Note { note: Note::Renewed { job }, .. } => {
-                let due = tenant.terms.rhythm == Rhythm::Backlogged && job == tenant.next_job;
-                require!(charges, Bookkeeping, tenant, due, "was given job {}, which is not its next", job.0);
-                self.arrive(id, now, Ratio::ONE);
-            }
-            Command::Note { note: Note::Departed, .. } => {
-                // The scheduler may have forgotten it before it heard of a job that came in this step.
-                let clear = tenant.going
-                    && tenant.jobs.iter().all(|job| job.heard == now)
-                    && matches!(tenant.memory, Memory::Absent | Memory::Waiting);
-                require!(
-                    charges,
-                    Bookkeeping,
-                    tenant,
-                    clear,
-                    "departed without leaving, or with jobs or memory"
-                );
-                lane.unseat(id);
-                self.void_grants(id);
-                self.tenants.remove(id);
-            }
-            Command::Note { note: Note::Completed { job, arrived }, .. } => {
-                jobs::completed(tenant, job, arrived, charges)
-            }
-            Command::Note { note: Note::Dropped { job, arrived, cause }, .. } => {
-                jobs::dropped(tenant, lane, (job, arrived), cause, charges)
-            }
-            Command::Note { note: Note::Unheld { .. }, .. }
-                if tenant.pieces == 0 && tenant.is_foreground() => {}
-            Command::Note { ref note, .. } => memory::take_note(tenant, note, now, charges),
+            Command::Note { ref note, .. } => match *note {
+                Note::Renewed { job } => {
+                    let due = tenant.terms.rhythm == Rhythm::Backlogged && job == tenant.next_job;
+                    require!(
+                        violations,
+                        Bookkeeping,
+                        tenant,
+                        due,
+                        "was given job {}, which is not its next",
+                        job.0
+                    );
+                    arrive(tenant, now, Ratio::ONE, now);
+                }
+                Note::Completed { job, arrived } => jobs::completed(tenant, job, arrived, violations),
+                Note::Dropped { job, arrived, cause } => {
+                    jobs::dropped(tenant, (job, arrived), cause, violations)
+                }
+                Note::Unheld { until } if !tenant.is_listed() => tenant.unheld_until = until,
+                Note::Departed => return self.depart(id, violations),
+                _ => return memory::take_note(tenant, note, now, violations),
+            },
         }
+        self.governor_due = governor_due;
     }
+
+    fn depart(&mut self, id: TenantId, violations: &mut Violations) {
+        let now = self.now;
+        let Some(tenant) = self.void_grants(id) else { return };
+        // The scheduler may have forgotten it before it heard of a job that came in this step.
+        let clear = tenant.going
+            && tenant.jobs.iter().all(|job| job.heard == now)
+            && matches!(tenant.memory, Memory::Absent | Memory::Waiting);
+        require!(violations, Bookkeeping, tenant, clear, "departed without leaving, or with jobs or memory");
+        let (lane, has_promise) = (tenant.lane, tenant.has_promise());
+        self.lanes[lane].members.retain(|&other| other != id);
+        self.lanes[lane].promises -= usize::from(has_promise);
+        self.tenants.remove(id);
+    }
+}
+
+fn arrive(tenant: &mut Tenant, arrived: Nanos, size: Ratio, heard: Nanos) {
+    tenant.jobs.push_back(Job { id: tenant.next_job, arrived, heard, size, ..Job::default() });
+    (tenant.next_job, tenant.queued) = (JobId(tenant.next_job.0 + 1), tenant.queued + 1);
+    if size > tenant.size {
+        tenant.size = size;
+        tenant.measure();
+    }
+}
+
+/// Listed pieces are held to their terms, whatever the scheduler expects of them. Without any, the span is an order.
+fn start_grant(tenant: &mut Tenant, grant: &Grant, now: Nanos) {
+    if tenant.flights.is_empty() {
+        (tenant.began, tenant.crowded) = (now, Nanos::ZERO);
+    }
+    let work = if tenant.is_listed() { tenant.table.sum(grant) } else { PieceTable::span_of(grant) };
+    tenant.flights.push_back(Flight { id: grant.id, job: grant.job, granted: now, work });
 }

@@ -4,7 +4,7 @@ use cotenant_core::{Bytes, Command, DropCause, Nanos, Note, Refusal, ReleaseCaus
 
 use super::books::Books;
 use super::tenant::{Memory, Tenant};
-use super::{Charges, require};
+use super::violation::{Violations, require};
 
 /// How long a tenant that has returned from an eviction is safe from the next.
 const RETURN_PROTECTION: Nanos = Nanos::seconds(1);
@@ -85,7 +85,12 @@ pub(super) fn joined(books: &mut Books, id: TenantId) {
 }
 
 /// Judges `command`, the first of `rest`, by the state before it.
-pub(super) fn before_command(books: &Books, command: &Command, rest: &[Command], charges: &mut Charges) {
+pub(super) fn before_command(
+    books: &Books,
+    command: &Command,
+    rest: &[Command],
+    violations: &mut Violations,
+) {
     let (Command::Load { tenant, .. } | Command::Release { tenant, .. } | Command::Note { tenant, .. }) =
         command
     else {
@@ -97,23 +102,27 @@ pub(super) fn before_command(books: &Books, command: &Command, rest: &[Command],
             let (free, asked) = (free(books), tenant.terms.vram.bytes);
             let (added, shown) = (bytes - tenant.observed, Bytes(u64::try_from(free).unwrap_or(0)));
             require!(
-                charges,
+                violations,
                 Budget,
                 tenant,
                 added.is_zero() || signed(added) <= free,
                 "was given {bytes} with {shown} free"
             );
-            require!(charges, Budget, tenant, bytes >= asked, "was charged {bytes} of its {asked}");
+            require!(violations, Budget, tenant, bytes >= asked, "was charged {bytes} of its {asked}");
         }
-        Command::Release { cause: ReleaseCause::EvictedFor(_), .. } => check_eviction(books, tenant, charges),
+        Command::Release { cause: ReleaseCause::EvictedFor(_), .. } => {
+            check_eviction(books, tenant, violations)
+        }
         Command::Release { cause: ReleaseCause::LoadTimedOut, .. } => {
             let overdue = tenant.memory == Memory::Loading && books.now >= load_limit(books, tenant);
-            require!(charges, Eviction, tenant, overdue, "had its load undone before the time-out");
+            require!(violations, Eviction, tenant, overdue, "had its load undone before the time-out");
         }
-        Command::Note { note: Note::Draining { by }, .. } => check_victim(books, tenant, by, rest, charges),
+        Command::Note { note: Note::Draining { by }, .. } => {
+            check_victim(books, tenant, by, rest, violations)
+        }
         Command::Note { note: Note::Refused { cause }, .. } => {
             require!(
-                charges,
+                violations,
                 Refusals,
                 tenant,
                 may_refuse(books, tenant, cause),
@@ -123,7 +132,14 @@ pub(super) fn before_command(books: &Books, command: &Command, rest: &[Command],
         Command::Note { note: Note::Dropped { job, cause: DropCause::Evicted, .. }, .. } => {
             let started = tenant.position(job).is_some_and(|position| tenant.jobs[position].granted > 0);
             let early = started && tenant.is_draining() && books.now < drain_limit(books, tenant);
-            require!(charges, Eviction, tenant, !early, "lost job {} in flight before the time-out", job.0);
+            require!(
+                violations,
+                Eviction,
+                tenant,
+                !early,
+                "lost job {} in flight before the time-out",
+                job.0
+            );
         }
         _ => {}
     }
@@ -151,18 +167,18 @@ fn may_refuse(books: &Books, tenant: &Tenant, cause: Refusal) -> bool {
         }
 }
 
-fn check_eviction(books: &Books, tenant: &Tenant, charges: &mut Charges) {
-    require!(charges, WholePlan, tenant, tenant.is_draining(), "was evicted by no plan");
+fn check_eviction(books: &Books, tenant: &Tenant, violations: &mut Violations) {
+    require!(violations, WholePlan, tenant, tenant.is_draining(), "was evicted by no plan");
     let busy = tenant.jobs.front().is_some_and(|job| job.granted > 0 && !job.over);
     let early = busy && books.now < drain_limit(books, tenant);
-    require!(charges, Eviction, tenant, !early, "was evicted before its job in flight was done");
+    require!(violations, Eviction, tenant, !early, "was evicted before its job in flight was done");
 }
 
-fn check_victim(books: &Books, victim: &Tenant, by: TenantId, rest: &[Command], charges: &mut Charges) {
+fn check_victim(books: &Books, victim: &Tenant, by: TenantId, rest: &[Command], violations: &mut Violations) {
     let vram = &victim.terms.vram;
-    require!(charges, Eviction, victim, !vram.pinned, "is pinned, but was told to make room");
+    require!(violations, Eviction, victim, !vram.pinned, "is pinned, but was told to make room");
     require!(
-        charges,
+        violations,
         Eviction,
         victim,
         books.now >= victim.loaded_at + vram.min_residency,
@@ -170,7 +186,7 @@ fn check_victim(books: &Books, victim: &Tenant, by: TenantId, rest: &[Command], 
     );
     let request = books.tenants.get(&by).filter(|it| it.memory == Memory::Waiting && it.terms.vram.may_evict);
     require!(
-        charges,
+        violations,
         Victims,
         victim,
         request.is_some(),
@@ -179,7 +195,7 @@ fn check_victim(books: &Books, victim: &Tenant, by: TenantId, rest: &[Command], 
     let Some(request) = request else { return };
     let name = &request.terms.name;
     require!(
-        charges,
+        violations,
         Victims,
         victim,
         victim.terms.priority < request.terms.priority,
@@ -195,7 +211,7 @@ fn check_victim(books: &Books, victim: &Tenant, by: TenantId, rest: &[Command], 
     let tenants = || books.tenants.values();
     let at_best = free(books) + total(tenants().filter(|it| named(it) || is_on_its_way_back(it)));
     require!(
-        charges,
+        violations,
         WholePlan,
         victim,
         at_best >= signed(request.terms.vram.bytes - request.observed),
@@ -214,7 +230,7 @@ fn check_victim(books: &Books, victim: &Tenant, by: TenantId, rest: &[Command], 
     let lacking = wanted(request) - (free(books) - rivals);
     let planned = total(tenants().filter(chosen));
     require!(
-        charges,
+        violations,
         Victims,
         victim,
         planned - signed(victim.charge()) < lacking,
@@ -224,7 +240,7 @@ fn check_victim(books: &Books, victim: &Tenant, by: TenantId, rest: &[Command], 
         it.terms.priority < victim.terms.priority && (chosen(it) || is_plainly_evictable(books, it, request))
     };
     require!(
-        charges,
+        violations,
         Victims,
         victim,
         total(tenants().filter(lower)) < lacking,
@@ -237,7 +253,7 @@ fn has_victims(books: &Books, request: &Tenant) -> bool {
     books.tenants.values().any(for_it)
 }
 
-pub(super) fn after_step(books: &mut Books, charges: &mut Charges) {
+pub(super) fn after_step(books: &mut Books, violations: &mut Violations) {
     if books.now < books.governor_due && !books.tenants.touched().any(|it| it.going) {
         return;
     }
@@ -247,10 +263,10 @@ pub(super) fn after_step(books: &mut Books, charges: &mut Charges) {
     let servable =
         first_request(books).filter(|request| is_servable(books, request)).map(|request| request.id);
     for tenant in books.tenants.values() {
-        check_time_outs(books, tenant, charges);
+        check_time_outs(books, tenant, violations);
         let unrefused = tenant.must_refuse.first().filter(|_| !tenant.going);
         require!(
-            charges,
+            violations,
             Refusals,
             tenant,
             unrefused.is_none(),
@@ -264,7 +280,7 @@ pub(super) fn after_step(books: &mut Books, charges: &mut Charges) {
             (servable == Some(tenant.id)).then(|| tenant.servable_since.unwrap_or(books.now));
         let ignored = tenant.servable_since.take_if(|since| books.now > *since + GRACE).is_some();
         require!(
-            charges,
+            violations,
             Liveness,
             tenant,
             !ignored,
@@ -285,15 +301,17 @@ fn time_out(books: &Books, tenant: &Tenant) -> Option<Nanos> {
     }
 }
 
-fn check_time_outs(books: &Books, tenant: &Tenant, charges: &mut Charges) {
+fn check_time_outs(books: &Books, tenant: &Tenant, violations: &mut Violations) {
     // A request whose victims are on their way out may be allowed to see them go.
     let overdue =
         time_out(books, tenant).is_some_and(|limit| books.now > limit) && !has_victims(books, tenant);
-    require!(charges, Eviction, tenant, !overdue, "has been {:?} past its time-out", tenant.memory);
-    let drained =
-        tenant.memory == Memory::Resident && tenant.going && tenant.jobs.is_empty() && tenant.in_flight == 0;
+    require!(violations, Eviction, tenant, !overdue, "has been {:?} past its time-out", tenant.memory);
+    let drained = tenant.memory == Memory::Resident
+        && tenant.going
+        && tenant.jobs.is_empty()
+        && tenant.flights.is_empty();
     require!(
-        charges,
+        violations,
         Liveness,
         tenant,
         !drained || has_just_failed(books, tenant),

@@ -2,10 +2,8 @@
 
 use std::collections::VecDeque;
 
-use cotenant_core::{Bytes, Grant, GrantId, Ground, JobId, Nanos, Ratio, Refusal, Rhythm, TenantId, Terms};
+use cotenant_core::{Bytes, GrantId, JobId, Nanos, PieceRun, Ratio, Refusal, TenantId, Terms};
 
-use super::floor::Watch;
-use super::lane::RecentMax;
 use crate::worth::PieceTable;
 
 /// Where a tenant's memory is.
@@ -25,40 +23,39 @@ pub(super) enum Memory {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Job {
     pub(super) id: JobId,
     pub(super) arrived: Nanos,
     /// The step that told of it.
     pub(super) heard: Nanos,
     pub(super) size: Ratio,
-    /// Pieces granted.
+    /// Pieces granted; at least one once it has had a grant.
     pub(super) granted: u64,
     /// Pieces finished.
     pub(super) finished: u64,
     /// Whether the log has shown that all its work is done.
     pub(super) over: bool,
     pub(super) failed: bool,
-    /// How long background that should have made way kept the card after it arrived.
-    pub(super) blocked: Nanos,
-    /// Its lane's lost time when it arrived.
-    pub(super) lost_before: Nanos,
 }
 
 /// A grant in flight.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Flight {
     pub(super) id: GrantId,
-    pub(super) tenant: TenantId,
     pub(super) job: JobId,
     pub(super) granted: Nanos,
-    /// Its lane's lost time when it was granted.
-    pub(super) lost_before: Nanos,
-    pub(super) span: Nanos,
-    pub(super) ground: Ground,
-    pub(super) pieces: u64,
-    pub(super) estimate: Nanos,
-    pub(super) worth: Nanos,
+    /// Its listed pieces together, or else the time for which the program was told to run.
+    pub(super) work: PieceRun,
+}
+
+/// The most that a tenant's work should take, by its terms and by how it has run lately.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Lengths {
+    pub(super) piece: Nanos,
+    pub(super) job: Nanos,
+    /// The share of the card's time that its floor needs.
+    pub(super) share: Ratio,
 }
 
 #[derive(Debug)]
@@ -69,23 +66,29 @@ pub(super) struct Tenant {
     pub(super) lane: usize,
     /// Whether this step has named it.
     pub(super) touched: bool,
+    /// Its listed job, or else the typical one that was last measured.
     pub(super) table: PieceTable,
-    /// Pieces in a job.
+    /// Listed pieces in a job.
     pub(super) pieces: u64,
-    /// Its longest piece, by the first estimates.
-    pub(super) longest_piece: Nanos,
-    /// What an open-ended tenant last said that a grant must cover.
-    pub(super) need: Nanos,
-    /// How much longer than those estimates its grants have been expected or seen to take.
-    pub(super) stretch: RecentMax,
-    /// The most that `stretch` has ever been: the scheduler may be slow to forget.
-    pub(super) worst_stretch: Ratio,
+    /// The longest launch that it has announced lately, and the largest of its recent jobs.
+    pub(super) longest_launch: Nanos,
+    pub(super) size: Ratio,
+    /// How much longer than their estimates its listed pieces have taken lately.
+    pub(super) slowdown: Ratio,
+    pub(super) lengths: Lengths,
+    /// Whether it has said that it is off the SMs, and until when it needs no grant.
+    pub(super) paused: bool,
+    pub(super) unheld_until: Nanos,
+    pub(super) flights: VecDeque<Flight>,
+    /// When the first of those began, and for how long since then another tenant has had kernels on the card too.
+    pub(super) began: Nanos,
+    pub(super) crowded: Nanos,
+    /// The worth of its grants that have ended.
+    pub(super) done: Nanos,
     pub(super) jobs: VecDeque<Job>,
     pub(super) next_job: JobId,
     /// How many jobs it had before this step, and those that came in it.
     pub(super) queued: usize,
-    pub(super) in_flight: usize,
-    pub(super) last_arrival: Option<Nanos>,
     pub(super) memory: Memory,
     /// When `memory` last changed.
     pub(super) since: Nanos,
@@ -95,7 +98,7 @@ pub(super) struct Tenant {
     /// When a load or a release of its last failed.
     pub(super) failed_at: Option<Nanos>,
     /// Until when it may be left alone after a failed launch.
-    pub(super) rests_until: Option<Nanos>,
+    pub(super) rests_until: Nanos,
     /// Since when its request could have been met.
     pub(super) servable_since: Option<Nanos>,
     /// Why it must be refused before this step is over.
@@ -109,35 +112,38 @@ pub(super) struct Tenant {
     pub(super) was_victim: bool,
     /// Whether its request is to return from an eviction.
     pub(super) returning: bool,
-    pub(super) watch: Watch,
 }
 
 impl Tenant {
     pub(super) fn new(id: TenantId, terms: &Terms, lane: usize) -> Self {
-        let unlisted = [cotenant_core::PieceRun::timed(1, Nanos::micros(50))];
-        Self {
+        let (zero, table) = (Nanos::ZERO, PieceTable::new(&terms.pieces));
+        let mut tenant = Self {
             id,
+            terms: Terms { pieces: Vec::new(), ..terms.clone() },
             lane,
             touched: false,
-            table: PieceTable::new(if terms.pieces.is_empty() { &unlisted } else { &terms.pieces }),
-            pieces: terms.pieces.iter().fold(0, |sum, run| run.count.saturating_add(sum)),
-            longest_piece: terms.pieces.iter().map(|run| run.estimate).max().unwrap_or_default(),
-            stretch: RecentMax::new(terms.window * 4),
-            need: Nanos::ZERO,
-            worst_stretch: Ratio::ONE,
-            terms: Terms { pieces: Vec::new(), ..terms.clone() },
+            pieces: table.whole_job().count,
+            table,
+            longest_launch: zero,
+            size: Ratio::ONE,
+            slowdown: Ratio::ONE,
+            lengths: Lengths::default(),
+            paused: false,
+            unheld_until: zero,
+            flights: VecDeque::new(),
+            began: zero,
+            crowded: zero,
+            done: zero,
             jobs: VecDeque::new(),
             next_job: JobId(0),
             queued: 0,
-            in_flight: 0,
-            last_arrival: None,
             memory: Memory::Absent,
-            since: Nanos::ZERO,
+            since: zero,
             reserved: terms.vram.bytes,
             observed: Bytes::ZERO,
-            loaded_at: Nanos::ZERO,
+            loaded_at: zero,
             failed_at: None,
-            rests_until: None,
+            rests_until: zero,
             servable_since: None,
             must_refuse: Vec::new(),
             present: false,
@@ -145,8 +151,44 @@ impl Tenant {
             crashed: false,
             was_victim: false,
             returning: false,
-            watch: Watch::default(),
+        };
+        tenant.measure();
+        tenant
+    }
+
+    /// Works out its `lengths` anew.
+    pub(super) fn measure(&mut self) {
+        let (job, scale) = (self.table.whole_job(), self.slowdown * self.size);
+        let cost = Ratio::of(job.estimate, job.worth.max(Nanos(1))).max(Ratio::ONE) * self.slowdown;
+        self.lengths = Lengths {
+            piece: (self.table.longest() * scale).max(self.longest_launch),
+            job: job.estimate * scale,
+            share: self.terms.floor.unwrap_or(Ratio::ZERO) * cost,
+        };
+    }
+
+    /// Lets what was seen long ago count for less, so that one stall does not excuse the rest of a run.
+    pub(super) fn fade(&mut self) {
+        const KEPT: Ratio = Ratio::percent(90);
+        let largest = self.jobs.iter().take(2).map(|job| job.size).fold(Ratio::ONE, Ratio::max);
+        (self.slowdown, self.size) =
+            ((self.slowdown * KEPT).max(Ratio::ONE), (self.size * KEPT).max(largest));
+        if !self.flights.is_empty() {
+            self.longest_launch = self.longest_launch * KEPT;
         }
+        self.measure();
+    }
+
+    pub(super) fn is_listed(&self) -> bool {
+        self.pieces > 0
+    }
+
+    pub(super) fn runs_for_floor(&self) -> bool {
+        self.terms.floor.is_some() && !self.flights.is_empty()
+    }
+
+    pub(super) fn has_promise(&self) -> bool {
+        self.is_foreground() || self.terms.floor.is_some()
     }
 
     pub(super) fn set_memory(&mut self, memory: Memory, now: Nanos) {
@@ -190,52 +232,44 @@ impl Tenant {
         }
     }
 
-    /// The first job with pieces still to grant.
+    /// The first job with work still to grant.
     pub(super) fn next_in_line(&self) -> Option<&Job> {
         self.jobs
             .iter()
-            .find(|job| !job.over && !job.failed && (self.pieces == 0 || job.granted < self.pieces))
+            .find(|job| !job.over && !job.failed && (!self.is_listed() || job.granted < self.pieces))
     }
 
-    /// That job, if the tenant may run it now.
-    pub(super) fn runnable(&self) -> Option<&Job> {
+    /// That job, if the tenant may run it at `now`.
+    pub(super) fn runnable(&self, now: Nanos) -> Option<&Job> {
         let may_go_on = !self.crashed
-            && self.rests_until.is_none()
+            && self.rests_until <= now
             && (self.memory == Memory::Resident || self.is_draining());
         let may_start = self.memory == Memory::Resident && (!self.going || self.is_foreground());
         self.next_in_line().filter(|job| may_go_on && (job.granted > 0 || may_start))
     }
 
-    /// The most that a cautious scheduler could expect the next piece of `job` to take.
-    pub(super) fn next_piece_at_most(&self, job: &Job) -> Nanos {
-        let (id, pieces) = (GrantId(0), job.granted..job.granted.saturating_add(1));
-        let (span, ground) = (Nanos::ZERO, Ground::Spare);
-        let piece = self.table.sum(&Grant {
-            id,
-            tenant: self.id,
-            job: job.id,
-            pieces,
-            span,
-            sms: None,
-            size: job.size,
-            ground,
-        });
-        (piece.estimate * self.worst_stretch + self.need) * Ratio::percent(110)
+    /// What it is doing just after `now`.
+    pub(super) fn activity(&self, now: Nanos) -> Activity {
+        match self.flights.front() {
+            Some(flight) if flight.work.idle < flight.work.estimate => Activity::Kernels,
+            Some(_) => Activity::OffSms,
+            None if self.runnable(now).is_none() => Activity::None,
+            None if self.paused => Activity::OffSms,
+            None if now < self.unheld_until => Activity::Kernels,
+            None => Activity::Held,
+        }
     }
+}
 
-    /// The nominal time of the next periodic arrival, which is past while the job is awaited.
-    pub(super) fn next_arrival(&self) -> Option<Nanos> {
-        let Rhythm::Periodic { period, first, .. } = self.terms.rhythm else { return None };
-        let origin = first.or(self.last_arrival)?;
-        let period = period.max(Nanos(1));
-        let after_the_last =
-            self.last_arrival.filter(|&at| at >= origin).map_or(0, |at| (at - origin).0 / period.0 + 1);
-        Some(origin + period * after_the_last)
-    }
-
-    /// That time, unless the job is later than its jitter allows or its rhythm is only a guess.
-    pub(super) fn promised_arrival(&self, now: Nanos) -> Option<Nanos> {
-        let Rhythm::Periodic { jitter, first: Some(_), .. } = self.terms.rhythm else { return None };
-        self.next_arrival().filter(|&arrival| now <= arrival + jitter)
-    }
+/// What a tenant is doing between two steps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Activity {
+    /// It has no work that it may run.
+    #[default]
+    None,
+    /// It has, and no leave to run it.
+    Held,
+    /// It copies, or works on the host.
+    OffSms,
+    Kernels,
 }

@@ -1,30 +1,20 @@
 //! Each check can fail, and each excuse excuses.
 
-use cotenant_core::Ground::{Deadline, Floor, Slack, Spare};
+use cotenant_core::Ground::{Floor, Spare};
 use cotenant_core::*;
 
-use super::{Checker, Promise};
+use super::Promise;
 use crate::script::*;
-
-fn violations(script: &Script) -> Vec<super::Violation> {
-    let mut checker = Checker::new(&script.header);
-    let ending = script.play(&mut checker);
-    checker.finish(&ending)
-}
 
 #[track_caller]
 fn breaks(script: &Script, promise: Promise, words: &str) {
-    let found = violations(script);
+    let found = script.violations();
     assert!(found.iter().any(|it| it.promise == promise && it.what.contains(words)), "{found:#?}");
 }
 
 #[track_caller]
 fn holds(script: &Script) {
-    assert_eq!(violations(script), []);
-}
-
-fn with_floor(name: &str, percent: u64) -> Terms {
-    Terms { floor: Some(Ratio::percent(percent)), ..background(name) }
+    assert_eq!(script.violations(), []);
 }
 
 #[test]
@@ -44,18 +34,6 @@ fn a_live_process_may_end_two_jobs_in_one_step() {
     let mut script = Script::resident([Terms { pieces: Vec::new(), ..foreground("a") }]);
     let ended = Event::JobEnded { tenant: TenantId(0) };
     holds(script.arrive(0).event(ended.clone()).arrive(0).event(ended).complete(0, 0).complete(0, 1));
-}
-
-#[test]
-fn a_job_is_not_shed_for_a_floor_with_time_to_spare() {
-    let shed = |percent| {
-        let mut script = Script::resident([periodic("front", 9), with_floor("back", percent)]);
-        script.at(0).arrive(1).grant(1, 0, 0..8, Spare).at(8).finish(1).grant(1, 0, 8..9, Spare);
-        script.at(9).finish(1).arrive(0).drop_job(0, 0, DropCause::Shed).grant(1, 0, 9..10, Spare);
-        script
-    };
-    breaks(&shed(5), Promise::Deadlines, "time to spare");
-    holds(&shed(90));
 }
 
 #[test]
@@ -83,105 +61,22 @@ fn queues_keep_their_bounds() {
     holds(full.drop_job(0, 3, DropCause::QueueFull));
 }
 
-/// A tenant with a floor of 20% gets 1 ms, and then another holds the card until 150 ms.
-fn starved(floor: u64, hog_span: u64) -> Script {
-    let hog = Terms { pieces: vec![PieceRun::timed(1, ms(hog_span))], ..foreground("hog") };
-    let mut script = Script::resident([with_floor("a", floor), hog]);
-    script.arrive(0).grant(0, 0, 0..1, Spare).at(1).finish(0).arrive(1).grant(1, 0, 0..1, Deadline);
-    script.at(150).finish(1).complete(1, 0).grant(0, 0, 1..2, Spare);
-    script
-}
-
 #[test]
-fn the_floor_is_excused_only_by_overruns_or_by_not_fitting() {
-    breaks(&starved(20, 149), Promise::Floor, "of the 20 ms");
-    breaks(&starved(20, 140), Promise::Floor, "of the 20 ms");
-    holds(&starved(20, 50));
-    holds(&starved(99, 149));
-}
-
-#[test]
-fn background_ends_before_a_periodic_arrival() {
-    let mut script = Script::resident([periodic("camera", 5), background("b")]);
-    script.arrive(1).grant(1, 0, 0..3, Spare);
-    holds(script.clone().grant(1, 0, 3..5, Spare));
-    breaks(script.clone().grant(1, 0, 3..6, Spare), Promise::Deadlines, "1 ms into the next period");
-    breaks(script.grant(1, 0, 3..6, Floor), Promise::Deadlines, "not open to it");
-}
-
-#[test]
-fn slack_is_no_more_than_the_job_can_afford() {
-    let run = |pieces: u64| {
-        let mut script = Script::resident([periodic("camera", 2), with_floor("b", 1)]);
-        script.at(1).arrive(1).grant(1, 0, 0..pieces, Slack).at(2).arrive(0).grant(0, 0, 0..10, Deadline);
-        script.at(1 + pieces).finish(1).at(11 + pieces).finish(0).complete(0, 0).grant(
-            1,
-            0,
-            pieces..10,
-            Spare,
-        );
-        script
-    };
-    holds(&run(6));
-    breaks(&run(9), Promise::Deadlines, "missed by 3 ms");
-}
-
-#[test]
-fn the_most_urgent_goes_first() {
-    let mut both = Script::resident([foreground("low"), Terms { priority: 1, ..foreground("high") }]);
-    both.arrive(0).arrive(1);
-    holds(both.clone().grant(1, 0, 0..1, Deadline));
-    breaks(both.clone().grant(0, 0, 0..1, Deadline), Promise::Deadlines, "more urgent");
-    breaks(&both, Promise::Liveness, "idle card");
-    let mut tied =
-        Script::resident([foreground("late"), Terms { deadline: Some(ms(12)), ..foreground("soon") }]);
-    breaks(tied.arrive(0).arrive(1).grant(0, 0, 0..1, Deadline), Promise::Deadlines, "more urgent");
-    let mut behind = Script::resident([background("low"), Terms { priority: 1, ..background("high") }]);
-    breaks(behind.arrive(0).arrive(1).grant(0, 0, 0..1, Spare), Promise::Deadlines, "higher priority");
-}
-
-#[test]
-fn foreground_waits_only_for_short_slices() {
-    let mut script = Script::resident([foreground("f"), background("b")]);
-    script.arrive(1);
-    holds(script.clone().grant(1, 0, 0..1, Spare).grant(1, 0, 1..2, Spare));
-    breaks(script.clone().grant(1, 0, 0..5, Spare), Promise::Latency, "unannounced");
-    breaks(script.clone().arrive(0).grant(1, 0, 0..1, Spare), Promise::Latency, "waited");
-    breaks(
-        script.grant(1, 0, 0..1, Spare).grant(1, 0, 1..2, Spare).grant(1, 0, 2..3, Spare),
-        Promise::Latency,
-        "in flight",
-    );
-}
-
-#[test]
-fn slack_is_not_spent_far_above_the_floor() {
-    let ahead = Terms {
-        pieces: vec![PieceRun::timed(400, Nanos::millis(1))],
-        window: Nanos::seconds(1),
-        ..with_floor("b", 5)
-    };
-    let camera = Terms { rhythm: Rhythm::Random { gap: Nanos::seconds(1) }, ..periodic("camera", 0) };
-    let mut script = Script::resident([ahead, camera]);
-    script.arrive(0);
-    for piece in 0..200 {
-        script.grant(0, 0, piece..piece + 1, Spare).at(piece + 1).finish(0);
-    }
-    holds(script.clone().grant(0, 0, 200..201, Spare));
-    breaks(script.grant(0, 0, 200..201, Floor), Promise::Latency, "far above");
-}
-
-#[test]
-fn the_card_idles_only_when_nothing_fits() {
-    breaks(Script::resident([periodic("camera", 5), background("b")]).arrive(1), Promise::NoWaste, "idle");
-    holds(Script::resident([periodic("camera", 1), background("b")]).arrive(1));
-    let mut native = Script::resident([background("b")]);
+fn work_is_launched_at_once_where_nothing_is_promised() {
+    breaks(Script::resident([background("b")]).arrive(0), Promise::NoWaste, "no promise");
+    let mut native = Script::resident([foreground("f")]);
     native.header.config.policy = Policy::Native;
-    breaks(native.arrive(0), Promise::Liveness, "should have launched");
+    breaks(native.arrive(0), Promise::NoWaste, "no promise");
+    let backlogged = Terms { rhythm: Rhythm::Backlogged, ..background("b") };
+    breaks(&Script::resident([backlogged]), Promise::Liveness, "no job");
+}
+
+#[test]
+fn a_ground_must_be_open_to_its_tenant() {
     breaks(
-        &Script::resident([Terms { rhythm: Rhythm::Backlogged, ..background("b") }]),
-        Promise::Liveness,
-        "no job",
+        Script::resident([background("b")]).arrive(0).grant(0, 0, 0..1, Floor),
+        Promise::Bookkeeping,
+        "not open",
     );
 }
 

@@ -102,8 +102,11 @@ impl LogReader {
             return Ok(None);
         }
         match self.lines.parse(DAMAGED) {
-            Ok(Line { at: Some(at), events, commands, ending: None }) if at >= self.now => {
+            Ok(Line { at: Some(at), mut events, commands, ending: None }) if at >= self.now => {
                 self.now = at;
+                if self.header.scheduler_revision <= 2 && self.header.backend == "live" {
+                    events.iter_mut().for_each(forget_stand_in_pieces);
+                }
                 Ok(Some(Step { at, events, commands }))
             }
             Ok(Line { at: None, ending: Some(ending), .. }) if ending.at >= self.now => {
@@ -138,6 +141,15 @@ impl LogReader {
         let mut results = tally.finish(&end.ending);
         results.warnings.extend(end.warning());
         Ok(results)
+    }
+}
+
+/// Up to revision 2 a daemon gave each gated program, all of which were in the first lane, a piece that stood for none.
+fn forget_stand_in_pieces(event: &mut Event) {
+    if let Event::Declared { terms, .. } = event
+        && terms.lane == 0
+    {
+        terms.pieces.clear();
     }
 }
 

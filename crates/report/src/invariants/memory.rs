@@ -2,8 +2,8 @@
 
 use cotenant_core::{Bytes, Event, Nanos, Note, ReleaseCause};
 
-use crate::invariants::tenant::{Memory, Tenant};
-use crate::invariants::{Charges, Promise, require};
+use super::tenant::{Memory, Tenant};
+use super::violation::{Promise, Violations, require};
 
 pub(super) fn follow(tenant: &mut Tenant, event: &Event, now: Nanos) {
     let asks_again = if tenant.going { Memory::Absent } else { Memory::Waiting };
@@ -35,19 +35,19 @@ pub(super) fn follow(tenant: &mut Tenant, event: &Event, now: Nanos) {
     tenant.set_memory(memory, now);
 }
 
-pub(super) fn load(tenant: &mut Tenant, bytes: Bytes, now: Nanos, charges: &mut Charges) {
-    require!(charges, Bookkeeping, tenant, tenant.memory == Memory::Waiting, "was loaded without asking");
+pub(super) fn load(tenant: &mut Tenant, bytes: Bytes, now: Nanos, violations: &mut Violations) {
+    require!(violations, Bookkeeping, tenant, tenant.memory == Memory::Waiting, "was loaded without asking");
     tenant.reserved = bytes;
     tenant.set_memory(Memory::Loading, now);
 }
 
-pub(super) fn release(tenant: &mut Tenant, cause: ReleaseCause, now: Nanos, charges: &mut Charges) {
+pub(super) fn release(tenant: &mut Tenant, cause: ReleaseCause, now: Nanos, violations: &mut Violations) {
     let holds = !matches!(tenant.memory, Memory::Absent | Memory::Waiting);
-    require!(charges, Bookkeeping, tenant, holds, "was released while it held nothing");
+    require!(violations, Bookkeeping, tenant, holds, "was released while it held nothing");
     let by = match cause {
         ReleaseCause::EvictedFor(by) => Some(by),
         ReleaseCause::Left => {
-            require!(charges, Bookkeeping, tenant, tenant.going, "was released as gone, but had not left");
+            require!(violations, Bookkeeping, tenant, tenant.going, "was released as gone, but had not left");
             None
         }
         ReleaseCause::LoadTimedOut => {
@@ -58,7 +58,7 @@ pub(super) fn release(tenant: &mut Tenant, cause: ReleaseCause, now: Nanos, char
     tenant.set_memory(Memory::Releasing { by, overdue: false }, now);
 }
 
-pub(super) fn take_note(tenant: &mut Tenant, note: &Note, now: Nanos, charges: &mut Charges) {
+pub(super) fn take_note(tenant: &mut Tenant, note: &Note, now: Nanos, violations: &mut Violations) {
     match (note, tenant.memory) {
         (Note::Refused { .. }, _) => {
             (tenant.going, tenant.present) = (true, false);
@@ -76,7 +76,7 @@ pub(super) fn take_note(tenant: &mut Tenant, note: &Note, now: Nanos, charges: &
             tenant.memory = Memory::Releasing { by, overdue: true }
         }
         (Note::Waiting { .. }, Memory::Waiting) => {}
-        (_, memory) => charges.add(
+        (_, memory) => violations.add(
             Promise::Bookkeeping,
             Some(tenant),
             format_args!("was noted {note:?} while {memory:?}"),

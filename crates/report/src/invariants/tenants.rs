@@ -7,13 +7,13 @@ use cotenant_core::TenantId;
 use super::tenant::Tenant;
 
 #[derive(Debug, Default)]
-pub(super) struct Roll {
+pub(super) struct Tenants {
     places: Vec<Option<Tenant>>,
     /// Those that this step's events and commands name, each once.
     touched: Vec<TenantId>,
 }
 
-impl Roll {
+impl Tenants {
     pub(super) fn get(&self, id: &TenantId) -> Option<&Tenant> {
         self.places.get(id.index())?.as_ref()
     }
@@ -37,12 +37,11 @@ impl Roll {
         self.touched.iter().filter_map(|id| self.get(id))
     }
 
-    /// Ends a step, handing each touched tenant to `settle`.
-    pub(super) fn forget_touches(&mut self, mut settle: impl FnMut(&mut Tenant)) {
+    /// Ends a step.
+    pub(super) fn forget_touches(&mut self) {
         for id in self.touched.drain(..) {
             if let Some(tenant) = &mut self.places[id.index()] {
                 tenant.touched = false;
-                settle(tenant);
             }
         }
     }
@@ -57,6 +56,11 @@ impl Roll {
         self.places[id.index()] = None;
     }
 
+    /// One more than the largest identifier so far.
+    pub(super) fn places(&self) -> usize {
+        self.places.len()
+    }
+
     pub(super) fn values(&self) -> impl Iterator<Item = &Tenant> + Clone {
         self.places.iter().flatten()
     }
@@ -66,10 +70,10 @@ impl Roll {
     }
 }
 
-impl Index<&TenantId> for Roll {
+impl Index<&TenantId> for Tenants {
     type Output = Tenant;
 
     fn index(&self, id: &TenantId) -> &Tenant {
-        self.get(id).expect("a lane forgets a tenant when the roll does")
+        self.get(id).expect("a lane forgets a tenant when it departs")
     }
 }
