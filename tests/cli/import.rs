@@ -9,26 +9,26 @@ pub fn recorded(model: &str) -> String {
 }
 
 /// A kernel that fills an H200, at a time and for a time in microseconds.
-fn kernel(name: &str, start: u64, time: u64) -> Value {
+pub fn kernel(name: &str, start: u64, time: u64) -> Value {
     let args = json!({"device": 0, "stream": 7, "grid": [1320, 1, 1], "block": [256, 1, 1], "registers per thread": 32});
     json!({"ph": "X", "cat": "kernel", "name": name, "ts": start, "dur": time, "args": args})
 }
 
-fn with(mut event: Value, key: &str, value: u64) -> Value {
+pub fn with(mut event: Value, key: &str, value: u64) -> Value {
     event["args"][key] = value.into();
     event
 }
 
-fn host(category: &str, name: &str, start: u64, time: u64) -> Value {
+pub fn host(category: &str, name: &str, start: u64, time: u64) -> Value {
     json!({"ph": "X", "cat": category, "name": name, "tid": 1, "ts": start, "dur": time, "args": {}})
 }
 
-fn trace(events: &[Value]) -> String {
+pub fn trace(events: &[Value]) -> String {
     json!({"deviceProperties": [{"id": 0, "name": "NVIDIA H200", "numSms": 132}], "traceEvents": events})
         .to_string()
 }
 
-fn import(contents: impl AsRef<[u8]>, options: &[&str]) -> (Outcome, Sandbox) {
+pub fn import(contents: impl AsRef<[u8]>, options: &[&str]) -> (Outcome, Sandbox) {
     let sandbox = Sandbox::new();
     sandbox.write("trace", contents);
     (sandbox.run(&[&["import", "trace", "-o", "out.ron", "--json"], options].concat()), sandbox)
@@ -190,7 +190,7 @@ fn the_trace_is_never_replaced() {
     assert_eq!(sandbox.read("trace"), NSIGHT_CSV);
 }
 
-fn public(name: &str) -> String {
+pub fn public(name: &str) -> String {
     in_repository(&format!("../shared/data/public/{name}")).display().to_string()
 }
 

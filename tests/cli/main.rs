@@ -15,4 +15,5 @@ mod run;
 mod stub_driver;
 mod support;
 mod sweep;
+mod traces;
 mod validate;

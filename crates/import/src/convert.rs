@@ -6,17 +6,21 @@ use std::path::Path;
 use cotenant_core::{Bytes, Kernel, Nanos, SmCount, Workload, datasheet};
 
 use crate::demand::{self, Estimate, Name};
-use crate::job::{self, Step, Timeline, Typical};
+use crate::job::{self, GpuTime, Step, Timeline, Typical};
 use crate::stored::{self, Stored, StoredCopy, StoredKernel, StoredMath, StoredMemset, StoredOp};
 use crate::summary::JobSummary;
 use crate::text::excerpt;
-use crate::trace::{Shape, Trace, UNPACKED_LIMIT, Work};
-use crate::{FoundBy, ImportError, Summary, Timing, WorkloadError};
+use crate::trace::{Shape, Trace, UNPACKED_LIMIT, Work, short_name};
+use crate::{FoundBy, ImportError, Summary, Timing, WorkloadError, warnings};
 
 /// A job is cut off after so many operations, which bounds memory.
 const LONGEST_JOB: usize = 200_000;
 /// Libraries clear their counters with memsets below this size, which run even while every SM is full.
 const SMALL_MEMSET: Bytes = Bytes::kib(64);
+/// A graph is many kernels, with room for a neighbour between them, so it is written as parts of this length.
+const GRAPH_PART: Nanos = Nanos::micros(500);
+/// A longer graph gets longer parts.
+const MOST_GRAPH_PARTS: u64 = 1000;
 
 /// How to import a trace.
 #[derive(Clone, Debug, Default)]
@@ -72,6 +76,9 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, ImportEr
         ));
     }
     let typical = Typical::of(&timeline, &jobs, card.sms);
+    if timeline.trace.omits_graphs && matches!(found_by, FoundBy::Repetition | FoundBy::RepetitionAndPauses) {
+        check_for_holes(&typical)?;
+    }
     let estimates = demand::estimate(&timeline, &typical.steps, card);
     let ops = typical
         .steps
@@ -80,6 +87,9 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, ImportEr
         .map(|(step, estimate)| stored_op(&timeline.trace, step, estimate, card.sms, options.graph));
     let mut ops: Vec<_> = ops.collect();
     find_tile_counters(&mut ops);
+    let works = || typical.steps.iter().map(|step| timeline.trace.launch(&step.activity).work);
+    let job = JobSummary::of(works().zip(&ops));
+    let ops = works().zip(ops).flat_map(|(work, op)| in_parts(work, op)).collect();
     let stored = Stored {
         version: stored::VERSION,
         source: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
@@ -105,24 +115,19 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, ImportEr
         kernel_time_us: times().sum::<i128>() as f64 / 1e3,
         jobs_found: jobs.len(),
         found_by,
-        job: JobSummary::of(&stored),
+        gpu_time: GpuTime::of(&timeline, &jobs, &typical),
+        job,
         warnings,
     };
-    add_warnings(&mut summary, &timeline.trace, &typical);
-    let in_jobs = jobs.iter().flat_map(Clone::clone).filter(|&at| timeline.is_kernel(at)).count();
-    let outside = summary.kernels_read.saturating_sub(in_jobs);
-    if outside * 10 > summary.kernels_read {
-        summary
-            .warnings
-            .push(format!("{outside} kernels were launched before or between the jobs, and are left out"));
-    }
-    for timing in options.timings.iter().filter(|timing| timing.solo_ms * 2e3 < summary.job.kernel_time_us) {
-        summary.warnings.push(format!(
-            "{} ms on {} SMs is under half of the traced time on the whole card; check --solo",
-            timing.solo_ms, timing.sms
-        ));
-    }
+    summary.warnings.extend(warnings::all(&summary, &timeline.trace, &typical, &options.timings));
     Ok(Imported { summary, stored })
+}
+
+/// Refuses a job that is nearly all long gaps, as one is whose graphs are missing.
+fn check_for_holes(typical: &Typical) -> Result<(), ImportError> {
+    let busy: Nanos = typical.steps.iter().map(|step| step.solo).sum();
+    let holes: Nanos = typical.steps.iter().map(|step| step.host_gap).filter(|&gap| gap > GRAPH_PART).sum();
+    if holes.0 / 10 > busy.0 { Err(ImportError::OmittedGraphs(holes)) } else { Ok(()) }
 }
 
 fn choose_gpu(trace: &Trace, wanted: Option<u32>) -> Result<u32, ImportError> {
@@ -178,28 +183,27 @@ fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bo
     let (solo_us, overlap_us, stream) = (micros(step.solo), micros(step.overlap), launch.stream);
     let gap_us = if graph { 0.0 } else { micros(step.host_gap) };
     // The driver does these with kernels of its own, whose shape no profiler shows.
-    let mover = |name, bytes: u64, passes: f64| {
+    let mover = |bytes: u64, passes: f64| {
         let shape =
             Shape { blocks: bytes.div_ceil(4096).clamp(1, 1 << 20) as u32, threads: 256, ..Shape::default() };
-        (name, shape, Estimate { bytes: bytes as f64 * passes, ..Estimate::default() })
+        (shape, Estimate { bytes: bytes as f64 * passes, ..Estimate::default() })
     };
-    let (name, shape, estimate) = match launch.work {
+    let (shape, estimate) = match launch.work {
         Work::HostCopy { bytes, to_host } => {
             return StoredOp::Copy(StoredCopy { bytes, to_host, solo_us, stream, overlap_us, gap_us });
         }
-        Work::Kernel { name, shape } => (trace.texts[name].as_str(), shape, estimate),
         Work::Memset { bytes } if bytes <= SMALL_MEMSET.0 => {
             return StoredOp::Memset(StoredMemset { solo_us, stream, overlap_us, gap_us });
         }
-        Work::Memset { bytes } => mover("memset", bytes, 1.0),
-        Work::DeviceCopy { bytes } => mover("memcpy", bytes, 2.0),
+        Work::Memset { bytes } => mover(bytes, 1.0),
+        Work::DeviceCopy { bytes } => mover(bytes, 2.0),
+        Work::Kernel { .. } | Work::Graph { .. } => (launch.work.shape(sms).unwrap_or_default(), estimate),
     };
-    let shape =
-        if is_known(shape) { shape } else { Shape { blocks: sms.saturating_mul(32), threads: 256, ..shape } };
+    let name = trace.name(step.activity.launch);
     let traits = Name::new(name);
     let persistent = traits.is_persistent(shape, estimate.tiles, sms);
     StoredOp::Kernel(StoredKernel {
-        name: demand::short_name(name),
+        name: short_name(name),
         solo_us,
         blocks: shape.blocks,
         threads: shape.threads,
@@ -232,45 +236,17 @@ fn find_tile_counters(ops: &mut [StoredOp]) {
     }
 }
 
-fn is_known(shape: Shape) -> bool {
-    shape.blocks > 0 && shape.threads > 0
-}
-
-fn add_warnings(summary: &mut Summary, trace: &Trace, typical: &Typical) {
-    let (job, jobs) = (&summary.job, summary.jobs_found);
-    let shapeless = |step: &&Step| matches!(trace.launch(&step.activity).work, Work::Kernel { shape, .. } if !is_known(shape));
-    let shapeless = typical.steps.iter().filter(shapeless).count();
-    let checks = [
-        (
-            summary.found_by == FoundBy::WholeTrace && summary.kernels_read > 1,
-            "no steps or repeats were found, so the whole trace is one job; if it is not, use --range or --jobs".into(),
-        ),
-        (
-            summary.found_by == FoundBy::Repetition,
-            format!("the {jobs} repeats may be layers of fewer jobs, since no pause marks their ends; if so, use --jobs or --range"),
-        ),
-        (
-            typical.alike * 2 <= jobs && jobs > 1,
-            format!("the jobs launch different kernels; the one written stands for {} of {jobs}", typical.alike),
-        ),
-        (shapeless > 0, format!("{shapeless} kernels have no launch shape, and are taken to fill the card")),
-        (
-            job.guessed_time_pct > 25.0,
-            format!(
-                "demand was guessed for {}% of the kernel time; a PyTorch trace of eager mode with record_shapes=True gives better estimates",
-                job.guessed_time_pct
-            ),
-        ),
-        (
-            typical.steps.iter().any(|step| step.overlap > Nanos::micros(5)) && job.streams > 1,
-            format!("work on {} streams overlaps; it is run as one stream that takes as long", job.streams),
-        ),
-        (
-            job.host_time_us > 1.5 * job.kernel_time_us,
-            "the host is slower than the card, and the profiler slows it further; use --graph if the model runs as a CUDA graph".into(),
-        ),
-    ];
-    summary.warnings.extend(
-        checks.into_iter().filter_map(|(applies, warning): (bool, String)| applies.then_some(warning)),
-    );
+fn in_parts(work: Work, op: StoredOp) -> Vec<StoredOp> {
+    let (Work::Graph { .. }, StoredOp::Kernel(whole)) = (work, &op) else { return vec![op] };
+    let parts = ((whole.solo_us * 1e3) as u64).div_ceil(GRAPH_PART.0).clamp(1, MOST_GRAPH_PARTS);
+    let share = |micros: f64| (micros * 1e3 / parts as f64).round() / 1e3;
+    let part = |index| StoredKernel {
+        solo_us: share(whole.solo_us),
+        overlap_us: share(whole.overlap_us),
+        flops: (whole.flops / parts as f64).round(),
+        bytes: whole.bytes / parts,
+        gap_us: if index == 0 { whole.gap_us } else { 0.0 },
+        ..whole.clone()
+    };
+    (0..parts).map(part).map(StoredOp::Kernel).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use cotenant_core::Bytes;
+use cotenant_core::{Bytes, Nanos};
 
 use crate::WorkloadError;
 
@@ -16,10 +16,12 @@ pub enum ImportError {
     Empty,
     #[error(
         "it is not a trace: expected a PyTorch profiler trace (.json, .json.gz), an Nsight Systems SQLite export \
-         or its cuda_gpu_trace report as CSV; a request log needs no import, and goes in a scenario as \
-         `arrivals: File(\"...\")`"
+         or its cuda_gpu_trace report as CSV, or trtexec's exported profile or times; a request log needs no import, \
+         and goes in a scenario as `arrivals: File(\"...\")`"
     )]
     UnknownFormat,
+    #[error("it is {what}; {remedy}")]
+    OtherFormat { what: &'static str, remedy: &'static str },
     #[error(
         "it is a raw Nsight Systems report; export it first, then import the .sqlite file:\n  \
          nsys export --type sqlite {}", shell_word(.0)
@@ -42,6 +44,19 @@ pub enum ImportError {
          (ProfilerActivity.CUDA, or nsys profile --trace=cuda --cuda-graph-trace=node)"
     )]
     NoKernels,
+    #[error(
+        "it launches CUDA graphs, but holds none of their work; profile with \
+         `nsys profile --trace=cuda --cuda-graph-trace=node`, or run the model without graphs"
+    )]
+    UntracedGraphs,
+    #[error(
+        "each job is idle for {0} between its kernels, probably during CUDA graphs, which this report omits unless \
+         they were profiled with --cuda-graph-trace=node; import the file from `nsys export --type sqlite`, \
+         or give --jobs if the program has no graphs"
+    )]
+    OmittedGraphs(Nanos),
+    #[error("its inferences overlap, so none was timed alone; run trtexec on one stream (--infStreams=1)")]
+    OverlappingInferences,
     #[error("it has kernels on several GPUs ({0}); choose one with --gpu")]
     SeveralGpus(String),
     #[error("it has no kernels on GPU {wanted}; --gpu can be {present}")]

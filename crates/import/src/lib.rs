@@ -9,13 +9,14 @@ mod job;
 mod recording;
 mod summary;
 mod trace;
+mod warnings;
 
 use cotenant_scenario::{stored, table, text};
 
 pub use convert::{ImportOptions, Imported, import};
 pub use cotenant_core::same_card;
 pub use error::ImportError;
-pub use job::FoundBy;
+pub use job::{FoundBy, GpuTime, LeftOut, Reason};
 pub use recording::import_recording;
 pub use stored::{Timing, WorkloadError};
 pub use summary::{JobSummary, Summary};

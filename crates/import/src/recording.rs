@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
-use crate::{ImportError, ImportOptions, Imported, import};
+use crate::{ImportError, ImportOptions, Imported, import, warnings};
 
 /// Makes a workload of the process in `folder` that launched the most. It is said to come from `source`.
 pub fn import_recording(folder: &Path, source: &str) -> Result<Imported, ImportError> {
@@ -18,7 +18,7 @@ pub fn import_recording(folder: &Path, source: &str) -> Result<Imported, ImportE
     assemble(BufReader::new(File::open(longest)?), BufWriter::new(File::create(&trace)?))?;
     let mut imported = import(&trace, &ImportOptions::default())?;
     // The others advise on profilers, and on options that only `import` has.
-    imported.summary.warnings.clear();
+    imported.summary.warnings = warnings::left_out(&imported.summary).into_iter().collect();
     if files.len() > 1 {
         imported
             .summary

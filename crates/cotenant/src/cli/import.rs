@@ -13,7 +13,7 @@ use super::{Failure, output};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "A scenario uses the result as `work: File(\"workload.ron\")`.")]
 pub struct Args {
-    /// A PyTorch profiler trace (.json, .json.gz), an Nsight Systems SQLite export or its GPU trace CSV
+    /// A PyTorch profiler trace (.json, .json.gz), an Nsight Systems SQLite export or its GPU trace CSV, or trtexec's exported profile or times
     trace: PathBuf,
     /// The workload file to write; without it, the trace is only described
     #[arg(short, long, value_name = "FILE")]

@@ -32,7 +32,7 @@ impl Name {
     }
 
     pub fn kind(&self) -> Kind {
-        const MATRIX: [&str; 13] = [
+        const MATRIX: [&str; 14] = [
             "gemm",
             "gemv",
             "nvjet",
@@ -45,6 +45,7 @@ impl Name {
             "grad_alg",
             "grad_engine",
             "matmul",
+            "mul_mat",
             "triton_tem",
         ];
         match () {
@@ -115,10 +116,18 @@ impl Name {
         pairs.filter_map(|(one, two)| one.parse().ok().zip(two.parse().ok())).nth(index)
     }
 
+    /// The height and width of a product's tile: the first group such as `_128x64` in its name.
+    pub fn tile(&self) -> Option<(u32, u32)> {
+        self.0.split('_').find_map(|part| {
+            let mut sides = part.trim_start_matches("tilesize").split('x').map(|side| side.parse().ok());
+            sides.next()?.zip(sides.next()?).filter(|&(height, width)| height > 0 && width > 0)
+        })
+    }
+
     /// Whether it multiplies a matrix by a few vectors, and so streams its weights.
     pub fn is_thin(&self) -> bool {
         // cuDNN names an attention kernel by its tile of queries first.
-        self.has(&["gemv", "splitkv", "paged", "decode"])
+        self.has(&["gemv", "mul_mat_vec", "splitkv", "paged", "decode"])
             || (self.has(&["sdpa"]) && self.has(&["_16x"]))
             || self.nvjet_pair(0).is_some_and(|(one, two)| one.min(two) <= 32)
     }
@@ -210,57 +219,22 @@ impl Name {
 
     /// The traffic of one of PyTorch's elementwise kernels, whose template arguments give a thread's elements.
     pub fn elementwise_bytes(&self, shape: Shape) -> Option<f64> {
-        let per_thread = match self.numbers_after("vectorized_elementwise_kernel<").first() {
-            Some(&width) => width.max(4),
+        let (width, passes) = match self.numbers_after("vectorized_elementwise_kernel<").first() {
+            Some(&width) => (Some(width), self.numbers_after("array<char*, ").first().copied()),
+            None => (None, None),
+        };
+        let per_thread = match width {
+            // PyTorch doubled a thread's elements when it took up the standard library's arrays.
+            Some(_) if self.has(&["std::array"]) => 8,
+            Some(width) => width.max(4),
             None if self.has(&["unrolled_elementwise"]) => 4,
             None => *self.numbers_after(&format!("elementwise_kernel<{}, ", shape.threads)).first()?,
         };
-        let binary =
-            self.has(&["binaryfunctor", "functor_add", "addfunctor", "mulfunctor", "threshold", "backward"]);
-        let element = if per_thread == 8 { 2.0 } else { self.element_size() };
-        Some(
-            f64::from(shape.blocks)
-                * f64::from(shape.threads)
-                * f64::from(per_thread)
-                * element
-                * if binary { 3.0 } else { 2.0 },
-        )
+        // A binary operator is left unvectorized mostly because one operand is broadcast, and so costs little.
+        let passes = f64::from(passes.unwrap_or(2));
+        let element = if width == Some(8) { 2.0 } else { self.element_size() };
+        Some(f64::from(shape.blocks) * f64::from(shape.threads) * f64::from(per_thread) * element * passes)
     }
-}
-
-/// A name for people: without its return type, namespaces and parameters, and with the functor that tells kernels apart.
-pub fn short_name(name: &str) -> String {
-    const LONGEST: usize = 72;
-    let name = name
-        .strip_prefix("void ")
-        .unwrap_or(name)
-        .replace("(anonymous namespace)::", "")
-        .replace("<unnamed>::", "");
-    let (path, arguments) = name.split_once(['<', '(']).unwrap_or((&name, ""));
-    let base = path.rsplit("::").next().unwrap_or(path).trim();
-    let generic =
-        base.contains("elementwise_kernel") || base.starts_with("Kernel") || base == "reduce_kernel";
-    let plumbing = [
-        "at",
-        "native",
-        "int",
-        "void",
-        "gpu_kernel_impl",
-        "gpu_kernel_impl_nocast",
-        "ReduceOp",
-        "float",
-        "c10",
-        "Half",
-    ];
-    let mut words = arguments.split(|c: char| !c.is_alphanumeric() && c != '_');
-    let detail = words.find(|word| {
-        word.starts_with(char::is_alphabetic) && !plumbing.contains(word) && !word.ends_with("naryFunctor")
-    });
-    let short = match detail.filter(|_| generic) {
-        Some(detail) => format!("{base}<{detail}>"),
-        None => base.to_owned(),
-    };
-    short.chars().filter(|c| !c.is_control()).take(LONGEST).collect()
 }
 
 #[cfg(test)]
@@ -297,10 +271,8 @@ mod tests {
 
     #[test]
     fn an_addition_moves_three_tensors() {
-        let name =
-            "void at::native::vectorized_elementwise_kernel<8, at::native::CUDAFunctor_add<c10::Half>>(int)";
+        let name = "void at::native::vectorized_elementwise_kernel<8, at::native::CUDAFunctor_add<c10::Half>, std::array<char*, 3ul>>(int)";
         let shape = Shape { blocks: 9216, threads: 128, ..Shape::default() };
         assert_eq!(Name::new(name).elementwise_bytes(shape), Some(3.0 * 2.0 * 32.0 * 384.0 * 768.0));
-        assert_eq!(short_name(name), "vectorized_elementwise_kernel<CUDAFunctor_add>");
     }
 }

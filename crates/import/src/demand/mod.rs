@@ -1,5 +1,6 @@
 //! Estimates of what each kernel asks of the card.
 
+mod guess;
 mod inputs;
 mod kinds;
 mod operators;
@@ -10,11 +11,10 @@ use cotenant_core::PeakRates;
 
 use self::inputs::Inputs;
 use self::kinds::Kind;
-pub use self::kinds::{Name, short_name};
+pub use self::kinds::Name;
 use self::operators::Cost;
-pub use self::operators::{may_launch, needs_values};
 use crate::job::{Step, Timeline};
-use crate::trace::{Id, Shape, Work};
+use crate::trace::{Id, Shape};
 
 /// The card that a trace was taken on, as far as it is known.
 #[derive(Clone, Copy)]
@@ -45,12 +45,10 @@ struct Launched {
 /// One estimate for each step; those of copies are empty.
 pub fn estimate(timeline: &Timeline, steps: &[Step], card: Card) -> Vec<Estimate> {
     let trace = &timeline.trace;
-    let launched = |step: &Step| match trace.launch(&step.activity).work {
-        Work::Kernel { name, shape } => {
-            let name = Name::new(&trace.texts[name]);
-            Some(Launched { kind: name.kind(), name, shape, seconds: step.solo.as_seconds() })
-        }
-        _ => None,
+    let launched = |step: &Step| {
+        let shape = trace.launch(&step.activity).work.shape(card.sms)?;
+        let name = Name::new(trace.name(step.activity.launch));
+        Some(Launched { kind: name.kind(), name, shape, seconds: step.solo.as_seconds() })
     };
     let mut estimates = vec![Estimate::default(); steps.len()];
     let mut operators: BTreeMap<(usize, Id), Vec<usize>> = BTreeMap::new();
@@ -113,30 +111,6 @@ impl Launched {
     /// cuDNN's layout kernels read and write a tile of 32 by 32 elements in each block.
     fn tile_bytes(&self) -> f64 {
         f64::from(self.shape.blocks) * 1024.0 * 2.0 * self.name.element_size()
-    }
-
-    /// Typical parts of the card's peak rates for its kind, on the SMs that it fills.
-    fn guess(&self, card: Card) -> Estimate {
-        let (arithmetic, traffic) = match self.kind {
-            Kind::Matrix | Kind::Attention if self.name.is_thin() => (0.02, 0.8),
-            Kind::Matrix => (0.55, 0.25),
-            Kind::Attention => (0.4, 0.2),
-            Kind::Elementwise => (0.0, 0.7),
-            Kind::Communication => (0.0, 0.1),
-            Kind::LayoutIn | Kind::LayoutOut | Kind::Other => (0.0, 0.4),
-        };
-        // Half of the SMs are enough to fill the memory bus.
-        let filled = f64::from(self.shape.blocks) / f64::from(card.sms);
-        let counted = match self.kind {
-            Kind::Elementwise => self.name.elementwise_bytes(self.shape),
-            Kind::LayoutIn | Kind::LayoutOut => Some(self.tile_bytes()),
-            _ => None,
-        };
-        let bytes =
-            counted.unwrap_or(traffic * (2.0 * filled).min(1.0) * card.rates.bandwidth * self.seconds);
-        let tensor = self.multiplies() && self.name.tensor_cost().is_some();
-        let flops = arithmetic * filled.min(1.0) * card.peak(tensor) * self.seconds;
-        self.within_reach(Estimate { flops, tensor, bytes, tiles: 0, guessed: true }, card)
     }
 
     /// Fast algorithms, views and the cache do less than the shapes say, and never more than the card can.

@@ -33,42 +33,6 @@ pub struct Matrices {
     pub images: bool,
 }
 
-/// Whether an operator may launch a kernel itself. Most operators in a trace only make views.
-pub fn may_launch(name: &str) -> bool {
-    const VIEWS: [&str; 24] = [
-        "view",
-        "t",
-        "transpose",
-        "as_strided",
-        "reshape",
-        "_reshape_alias",
-        "_unsafe_view",
-        "empty",
-        "empty_like",
-        "empty_strided",
-        "slice",
-        "select",
-        "narrow",
-        "expand",
-        "permute",
-        "squeeze",
-        "unsqueeze",
-        "detach",
-        "resize_",
-        "flatten",
-        "unflatten",
-        "to",
-        "alias",
-        "result_type",
-    ];
-    name.strip_prefix("aten::").is_some_and(|name| !VIEWS.contains(&name))
-}
-
-/// Whether an operator's cost depends on inputs that are not tensors.
-pub fn needs_values(name: &str) -> bool {
-    ["conv", "attention", "upsample"].iter().any(|word| name.contains(word))
-}
-
 impl Inputs {
     /// Nothing where the inputs do not tell, as for indexing by a mask, whose traffic depends on its values.
     pub fn cost(&self, operator: &str) -> Option<Cost> {

@@ -1,5 +1,6 @@
 //! Finds the jobs in a trace, and a typical one among them.
 
+mod accounting;
 mod order;
 mod repetition;
 mod typical;
@@ -9,10 +10,12 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+pub use self::accounting::{GpuTime, LeftOut, Reason};
 pub use self::order::Timeline;
-use self::repetition::Sequence;
+use self::repetition::{Repeats, Sequence};
 pub use self::typical::{Step, Typical};
 use crate::text::excerpt;
+use crate::trace::{Id, Interned, Work};
 use crate::{ImportError, ImportOptions};
 
 /// What marked the jobs.
@@ -55,7 +58,7 @@ pub fn find(timeline: &Timeline, options: &ImportOptions) -> Result<(Vec<Job>, F
             let edge = |job: usize| job * kernels.len() / jobs;
             ((0..jobs).map(|job| edge(job)..edge(job + 1)).collect(), FoundBy::Count)
         }
-        None => match sequence(timeline, &kernels).repeats() {
+        None => match repeats(timeline, &kernels) {
             Some(repeats) if repeats.confirmed => (repeats.jobs, FoundBy::RepetitionAndPauses),
             Some(repeats) => (repeats.jobs, FoundBy::Repetition),
             None => (std::iter::once(0..kernels.len()).collect(), FoundBy::WholeTrace),
@@ -75,10 +78,7 @@ fn edge(timeline: &Timeline, kernels: &[u32], kernel: usize) -> usize {
     let between =
         kernels[previous] as usize + 1..kernels.get(kernel).map_or(timeline.issued.len(), |&at| at as usize);
     let is_result = |&at: &usize| {
-        matches!(
-            timeline.trace.launch(timeline.activity(at)).work,
-            crate::trace::Work::HostCopy { to_host: true, .. }
-        )
+        matches!(timeline.trace.launch(timeline.activity(at)).work, Work::HostCopy { to_host: true, .. })
     };
     match between.clone().rfind(is_result) {
         _ if kernel == kernels.len() => between.end,
@@ -120,23 +120,38 @@ fn in_ranges(timeline: &Timeline, fits: impl Fn(&str) -> bool) -> Vec<Job> {
     jobs.filter(|job| job.clone().any(|at| timeline.is_kernel(at))).collect()
 }
 
+/// Jobs whose inputs vary in size run the same kernels on other grids, so names alone are tried too.
+fn repeats(timeline: &Timeline, kernels: &[u32]) -> Option<Repeats> {
+    let mut sequence = sequence(timeline, kernels);
+    let exact = sequence.repeats();
+    if exact.as_ref().is_some_and(|repeats| repeats.confirmed) {
+        return exact;
+    }
+    let (trace, mut names) = (&timeline.trace, Interned::<String>::default());
+    let name_of: Vec<_> =
+        (0..trace.launches.len() as Id).map(|launch| names.id(trace.name(launch))).collect();
+    sequence.launches.iter_mut().for_each(|launch| *launch = name_of[*launch as usize]);
+    sequence.repeats().filter(|repeats| repeats.confirmed).or(exact)
+}
+
 fn sequence(timeline: &Timeline, kernels: &[u32]) -> Sequence {
     /// An idle span so many times the usual one, and longer than a launch takes, is a pause.
     const UNUSUAL: i64 = 10;
     const LAUNCH_NANOS: i64 = 50_000;
     const SAMPLE: usize = 10_000;
     let at = |kernel: usize| kernels[kernel] as usize;
-    let idle =
-        |kernel: usize| timeline.activity(at(kernel)).span.start - timeline.activity(at(kernel - 1)).span.end;
+    let idle_before = timeline.idle_before();
+    let idle = |kernel: usize| idle_before[at(kernel - 1) + 1..=at(kernel)].iter().sum::<i64>();
     let mut idles: Vec<_> = (1..kernels.len()).take(SAMPLE).map(idle).collect();
     idles.sort_unstable();
     let long = idles.get(idles.len() / 2).map_or(0, |usual| usual.saturating_mul(UNUSUAL)).max(LAUNCH_NANOS);
     let waited =
         |&kernel: &usize| timeline.waited(timeline.issued[at(kernel - 1)].0, timeline.issued[at(kernel)].0);
     let mut pauses: Vec<_> = (1..kernels.len()).filter(waited).collect();
+    let never_waits = pauses.is_empty() && !timeline.trace.waits.is_empty();
     if pauses.is_empty() {
         pauses = (1..kernels.len()).filter(|&kernel| idle(kernel) > long).collect();
     }
     let launches = (0..kernels.len()).map(|kernel| timeline.activity(at(kernel)).launch).collect();
-    Sequence { launches, pauses, shows_waits: !timeline.trace.waits.is_empty() }
+    Sequence { launches, pauses, never_waits }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::trace::{Activity, Call, Id, Operator, Trace};
+use crate::trace::{Activity, Call, Id, Operator, Trace, Work};
 
 /// The issue time of work that was launched before the profiler started.
 pub const BEFORE_TRACE: i64 = i64::MIN;
@@ -12,6 +12,8 @@ pub struct Timeline {
     pub trace: Trace,
     /// When each activity was issued, ascending, with its position in the trace.
     pub issued: Vec<(i64, u32)>,
+    /// The nanoseconds of the activities on other GPUs.
+    pub elsewhere: i128,
     /// Positions of operators, by their external identifier and start.
     by_external: Vec<u32>,
 }
@@ -19,6 +21,8 @@ pub struct Timeline {
 impl Timeline {
     pub fn new(mut trace: Trace, gpu: u32) -> Self {
         let launches = &trace.launches;
+        let others = trace.activities.iter().filter(|activity| launches[activity.launch].gpu != gpu);
+        let elsewhere = others.map(|activity| i128::from(activity.span.length())).sum();
         trace.activities.retain(|activity| launches[activity.launch].gpu == gpu);
         trace
             .activities
@@ -27,16 +31,42 @@ impl Timeline {
             trace.activities.iter().map(|a| a.correlation.process).collect();
         trace.ranges.retain(|range| processes.contains(&range.process));
         trace.waits.retain(|(process, _)| processes.contains(process));
-        trace.waits.sort_unstable_by_key(|&(_, end)| end);
         trace.calls.sort_unstable();
         trace.operators.sort_unstable_by_key(|op| (op.thread, op.span.start, -op.span.end, op.external));
         let mut by_external: Vec<_> = (0..trace.operators.len() as u32).collect();
         by_external.sort_unstable_by_key(|&at| {
             (trace.operators[at as usize].external, trace.operators[at as usize].span, at)
         });
-        let mut timeline = Self { trace, issued: Vec::new(), by_external };
+        let mut timeline = Self { trace, issued: Vec::new(), elsewhere, by_external };
         timeline.issued = timeline.issue_times();
+        let fetches: Vec<_> =
+            timeline.trace.activities.iter().filter_map(|it| timeline.blocking_fetch(it)).collect();
+        timeline.trace.waits.extend(fetches);
+        timeline.trace.waits.sort_unstable_by_key(|&(_, end)| end);
         timeline
+    }
+
+    /// A program may wait for its result in `cudaMemcpy`, and never call anything named for synchronising.
+    fn blocking_fetch(&self, activity: &Activity) -> Option<(u32, i64)> {
+        let Work::HostCopy { to_host: true, .. } = self.trace.launch(activity).work else { return None };
+        let call = self.call(activity).filter(|call| call.end >= activity.span.end)?;
+        Some((call.correlation.process, call.end))
+    }
+
+    /// For each position, how long the card had nothing to do before it, while the host had yet to issue it.
+    pub fn idle_before(&self) -> Vec<i64> {
+        let mut busy_until = self.trace.activities[0].span.start;
+        let idle_since = |activity: &Activity| {
+            let since = busy_until;
+            busy_until = busy_until.max(activity.span.end);
+            since
+        };
+        let since: Vec<_> = self.trace.activities.iter().map(idle_since).collect();
+        let idle = |&(issued, at): &(i64, u32)| {
+            let (since, start) = (since[at as usize], self.trace.activities[at as usize].span.start);
+            if issued > since { (start - since).max(0) } else { 0 }
+        };
+        self.issued.iter().map(idle).collect()
     }
 
     /// Work without a call goes with what came before it on its stream; on a stream without calls, by its start.

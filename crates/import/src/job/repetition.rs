@@ -10,8 +10,8 @@ pub struct Sequence {
     pub launches: Vec<Id>,
     /// The kernels before which the program waited for the GPU, or the GPU stood idle for long; ascending.
     pub pauses: Vec<usize>,
-    /// Whether the trace would show it if the program had waited.
-    pub shows_waits: bool,
+    /// Whether the trace shows that the program did not wait between its first kernel and its last.
+    pub never_waits: bool,
 }
 
 pub struct Repeats {
@@ -26,17 +26,13 @@ impl Sequence {
         let (run, period) = self.longest_run().filter(|(run, _)| run.len() * 2 >= count)?;
         let inside: Vec<_> =
             self.pauses.iter().copied().filter(|&at| run.start < at && at < run.end).collect();
+        // Other kernels that run straight into the repeats and follow them are a model's first and last layers.
+        let enclosed = run.start > 0 && run.end < count && !self.pauses.contains(&run.start);
+        if enclosed && (inside.is_empty() || self.never_waits) {
+            return None;
+        }
         if let Some(jobs) = between_pauses(&run, period, &inside) {
             return Some(Repeats { jobs, confirmed: true });
-        }
-        // Other kernels on both sides, with no wait anywhere, are a model's first and last layers.
-        if self.shows_waits
-            && inside.is_empty()
-            && run.start > 0
-            && run.end < count
-            && !self.pauses.contains(&run.start)
-        {
-            return None;
         }
         let edge = inside.first().copied().unwrap_or(if run.start > 0 && run.end == count {
             count
@@ -100,11 +96,8 @@ mod tests {
     fn jobs(text: &str) -> Vec<String> {
         let letters = text.replace('|', "");
         let pauses = text.match_indices('|').enumerate().map(|(before, (at, _))| at - before).collect();
-        let sequence = Sequence {
-            launches: letters.bytes().map(Id::from).collect(),
-            pauses,
-            shows_waits: text.contains('|'),
-        };
+        let sequence =
+            Sequence { launches: letters.bytes().map(Id::from).collect(), pauses, never_waits: false };
         sequence
             .repeats()
             .into_iter()
@@ -126,6 +119,7 @@ mod tests {
         assert_eq!(jobs("xyxyxy|xyxyxy|"), ["xyxyxy"; 2]);
         assert_eq!(jobs("bc|abc|abc|ab"), ["abc"; 2]);
         assert!(jobs("exyxyxyxyh|").is_empty());
+        assert!(jobs("exyxyxyxyh").is_empty());
     }
 
     #[test]

@@ -6,7 +6,7 @@ use cotenant_core::Nanos;
 
 use super::order::BEFORE_TRACE;
 use super::{Job, Timeline};
-use crate::trace::{Activity, Work};
+use crate::trace::Activity;
 
 /// Medians are taken over at most this many jobs, spread over the trace.
 const MOST_SAMPLES: usize = 101;
@@ -25,8 +25,6 @@ pub struct Step {
 pub struct Typical {
     /// In the order in which they started.
     pub steps: Vec<Step>,
-    /// The jobs that launch exactly these operations.
-    pub alike: usize,
     /// The part of a job's time, up to the next one's start, for which the card had nothing to do.
     pub idle: f64,
 }
@@ -63,7 +61,7 @@ impl Typical {
         };
         let busy: Nanos = steps.iter().map(|step| step.solo - step.overlap).sum();
         let idle = (period - busy).as_seconds() / period.max(Nanos(1)).as_seconds();
-        Self { steps, alike: alike.len(), idle }
+        Self { steps, idle }
     }
 }
 
@@ -74,6 +72,7 @@ fn median(values: impl Iterator<Item = i64>) -> Nanos {
 }
 
 /// The largest group of jobs with the same launches; among groups of one size, that of middling time.
+/// Of two that is the quicker, since a first job also loads weights and tunes kernels.
 fn commonest(timeline: &Timeline, jobs: &[Job]) -> Vec<Job> {
     let mut groups: BTreeMap<_, Vec<u32>> = BTreeMap::new();
     for (index, job) in jobs.iter().enumerate() {
@@ -89,7 +88,7 @@ fn commonest(timeline: &Timeline, jobs: &[Job]) -> Vec<Job> {
     let mut groups: Vec<_> = groups.into_values().filter(|group| Some(group.len()) == most).collect();
     let busy = |job: Job| job.map(|at| i128::from(timeline.activity(at).span.length())).sum::<i128>();
     groups.sort_by_cached_key(|group| busy(jobs[group[0] as usize].clone()));
-    groups[groups.len() / 2].iter().map(|&index| jobs[index as usize].clone()).collect()
+    groups[(groups.len() - 1) / 2].iter().map(|&index| jobs[index as usize].clone()).collect()
 }
 
 /// The time from each issue to the next, for a host that starts with the card idle.
@@ -120,9 +119,9 @@ fn host_gaps(timeline: &Timeline, job: &Job, order: &[usize]) -> Vec<i64> {
 ///
 /// Kernels that run at once divide that time by the SMs that they can fill; copies beside a kernel are free.
 fn own_shares(timeline: &Timeline, activities: &[Activity], sms: u32) -> Vec<f64> {
-    let weight = |index: usize| match timeline.trace.launch(&activities[index]).work {
-        Work::Kernel { shape, .. } => u64::from(shape.blocks.clamp(1, sms)) << 20,
-        _ => 1,
+    let weight = |index: usize| match timeline.trace.launch(&activities[index]).work.shape(sms) {
+        Some(shape) => u64::from(shape.blocks.clamp(1, sms)) << 20,
+        None => 1,
     };
     let edges = activities
         .iter()

@@ -69,6 +69,11 @@ impl<R: Read> Window<R> {
         }
     }
 
+    /// Reading to the end also checks a gzip file's sum.
+    pub fn end(&mut self) -> Result<(), ImportError> {
+        self.peek()?.map_or(Ok(()), |_| Err(self.damaged(0, "more follows the end of the trace".into())))
+    }
+
     /// Calls `item` for each member of the list or object that `close` ends. A comma may trail.
     pub fn each(
         &mut self,

@@ -2,12 +2,15 @@
 //!
 //! A trace of a gigabyte has millions of events, so each is a few words, and what repeats is stored once.
 
+mod foreign;
 mod json;
+mod names;
 mod nsight_csv;
 mod nsight_sqlite;
 mod pytorch;
+mod trtexec;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Index;
@@ -15,10 +18,13 @@ use std::path::Path;
 
 use cotenant_core::Bytes;
 
+pub use self::names::short_name;
 use crate::{ImportError, text};
 
 /// The most that a trace may unpack to, unless the user allows more.
 pub const UNPACKED_LIMIT: Bytes = Bytes::gib(8);
+/// A file is told by so many of its first bytes.
+const SAMPLE: u64 = 1 << 16;
 
 /// A value's position in an [`Interned`].
 pub type Id = u32;
@@ -100,22 +106,54 @@ pub struct Shape {
     pub cluster: u32,
 }
 
+impl Shape {
+    pub fn is_known(self) -> bool {
+        self.blocks > 0 && self.threads > 0
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Work {
-    Kernel { name: Id, shape: Shape },
-    Memset { bytes: u64 },
-    DeviceCopy { bytes: u64 },
-    HostCopy { bytes: u64, to_host: bool },
+    Kernel {
+        name: Id,
+        shape: Shape,
+    },
+    /// Many kernels that were timed as one: a CUDA graph, or a TensorRT engine.
+    Graph {
+        name: Id,
+        id: u32,
+    },
+    Memset {
+        bytes: u64,
+    },
+    DeviceCopy {
+        bytes: u64,
+    },
+    HostCopy {
+        bytes: u64,
+        to_host: bool,
+    },
 }
 
 impl Work {
+    /// The launch of a kernel or a graph. One that is not known fills a card of `sms` a few times over.
+    pub fn shape(self, sms: u32) -> Option<Shape> {
+        let filling = |shape| Shape { blocks: sms.saturating_mul(32), threads: 256, ..shape };
+        match self {
+            Self::Kernel { shape, .. } => Some(if shape.is_known() { shape } else { filling(shape) }),
+            Self::Graph { .. } => Some(filling(Shape::default())),
+            _ => None,
+        }
+    }
+
     /// A copy or memset, from a name such as `Memcpy HtoD (Pinned -> Device)` or `[CUDA memcpy Device-to-Host]`.
     fn transfer(name: &str, bytes: u64) -> Self {
+        let name = name.to_ascii_lowercase();
         let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
         match () {
-            () if has(&["emset"]) => Self::Memset { bytes },
-            () if has(&["HtoD", "HtoA", "Host-to"]) => Self::HostCopy { bytes, to_host: false },
-            () if has(&["toH", "to-Host", "PtoP", "Peer"]) => Self::HostCopy { bytes, to_host: true },
+            () if has(&["memset"]) => Self::Memset { bytes },
+            () if has(&["htod", "htoa", "host-to"]) => Self::HostCopy { bytes, to_host: false },
+            () if has(&["toh", "to-host", "ptop", "peer"]) => Self::HostCopy { bytes, to_host: true },
             () => Self::DeviceCopy { bytes },
         }
     }
@@ -151,6 +189,7 @@ pub struct Activity {
 pub struct Call {
     pub correlation: Correlation,
     pub start: i64,
+    pub end: i64,
     pub thread: u32,
 }
 
@@ -192,34 +231,43 @@ pub struct Trace {
     pub operators: Vec<Operator>,
     pub ranges: Vec<Range>,
     pub devices: BTreeMap<u32, Device>,
+    /// Whether this kind of file has no sign of a CUDA graph that was traced whole.
+    pub omits_graphs: bool,
+    graph_launches: BTreeSet<Correlation>,
 }
 
 impl Trace {
     /// Reads a trace of any kind, told by its content.
     pub fn read(path: &Path, limit: Bytes) -> Result<Self, ImportError> {
-        const SAMPLE: u64 = 1 << 16;
         let mut source = text::unpack(File::open(path)?, limit)?;
         let mut start = Vec::new();
         source.by_ref().take(SAMPLE).read_to_end(&mut start)?;
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        if start.starts_with(b"SQLite format 3\0") {
-            return nsight_sqlite::read(path, &start, limit);
-        }
         if start.starts_with(b"NVIDIA Tegra Profiler") || extension == "nsys-rep" || extension == "qdrep" {
             return Err(ImportError::RawReport(path.display().to_string()));
         }
-        let mut source = text::transcoded(io::Cursor::new(start).chain(source));
-        let mut start = Vec::new();
-        source.by_ref().take(SAMPLE).read_to_end(&mut start)?;
-        Self::read_text(&start, source)
+        let trace = if start.starts_with(b"SQLite format 3\0") {
+            nsight_sqlite::read(path, &start, limit)
+        } else {
+            Self::read_text(io::Cursor::new(&start).chain(source))
+        };
+        match trace {
+            Err(ImportError::UnknownFormat) => Err(foreign::refusal(&extension.to_string_lossy(), &start)),
+            Ok(trace) if trace.lacks_graphs() => Err(ImportError::UntracedGraphs),
+            trace => trace,
+        }
     }
 
-    fn read_text(start: &[u8], rest: impl Read) -> Result<Self, ImportError> {
-        let whole = io::Cursor::new(start).chain(rest);
+    fn read_text(source: impl Read) -> Result<Self, ImportError> {
+        let (mut source, mut start) = (text::transcoded(source), Vec::new());
+        source.by_ref().take(SAMPLE).read_to_end(&mut start)?;
+        let whole = io::Cursor::new(&start).chain(source);
+        let sample = String::from_utf8_lossy(&start);
         match start.trim_ascii_start().first() {
             None if start.is_empty() => Err(ImportError::Empty),
+            Some(b'[') if trtexec::wrote(&sample) => trtexec::read(whole),
             Some(b'{' | b'[') | None => pytorch::read(whole),
-            Some(_) => nsight_csv::read(whole, &String::from_utf8_lossy(start)),
+            Some(_) => nsight_csv::read(whole, &sample),
         }
     }
 
@@ -228,12 +276,38 @@ impl Trace {
     }
 
     pub fn is_kernel(&self, activity: &Activity) -> bool {
-        matches!(self.launch(activity).work, Work::Kernel { .. })
+        matches!(self.launch(activity).work, Work::Kernel { .. } | Work::Graph { .. })
+    }
+
+    pub fn name(&self, launch: Id) -> &str {
+        match self.launches[launch].work {
+            Work::Kernel { name, .. } | Work::Graph { name, .. } => &self.texts[name],
+            Work::Memset { .. } => "memset",
+            Work::DeviceCopy { .. } => "memcpy",
+            Work::HostCopy { to_host: true, .. } => "copy to host",
+            Work::HostCopy { to_host: false, .. } => "copy to device",
+        }
+    }
+
+    /// Whether most launches of graphs left no work in the trace. The last few may have run after its end.
+    fn lacks_graphs(&self) -> bool {
+        let mut untraced = self.graph_launches.clone();
+        self.activities.iter().for_each(|activity| _ = untraced.remove(&activity.correlation));
+        let correlated =
+            self.activities.iter().all(|activity| activity.correlation.id != 0 || !self.is_kernel(activity));
+        correlated && untraced.len() * 2 > self.graph_launches.len()
+    }
+
+    /// Adds an activity from a file that has no host calls.
+    fn add_uncalled(&mut self, span: Span, launch: Launch) {
+        let launch = self.launches.id(&launch);
+        self.activities.push(Activity { span, launch, correlation: Correlation::default(), external: 0 });
     }
 
     fn add_call(&mut self, name: &str, span: Span, correlation: Correlation, thread: u32) {
         if ["Launch", "Memcpy", "Memset"].iter().any(|word| name.contains(word)) {
-            self.calls.push(Call { correlation, start: span.start, thread });
+            self.calls.push(Call { correlation, start: span.start, end: span.end, thread });
+            self.graph_launches.extend(name.contains("GraphLaunch").then_some(correlation));
         } else if name.contains("Synchronize") {
             self.waits.push((correlation.process, span.end));
         }

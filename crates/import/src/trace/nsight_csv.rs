@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::{Activity, Correlation, Device, Launch, Shape, Span, Trace, Work};
+use super::{Device, Launch, Shape, Span, Trace, Work};
 use crate::ImportError;
 use crate::table::{self, Marks, Number};
 use crate::text::excerpt;
@@ -19,7 +19,7 @@ pub fn read(source: impl Read, sample: &str) -> Result<Trace, ImportError> {
     let header = header.ok_or(ImportError::UnknownFormat)?;
     sampled.for_each(|record| record.iter().for_each(|cell| marks.see(table::clean(cell))));
 
-    let (mut trace, mut in_table) = (Trace::default(), false);
+    let (mut trace, mut in_table) = (Trace { omits_graphs: true, ..Trace::default() }, false);
     let mut source = QuoteCount { inner: source, odd: false };
     for record in table::reader(&mut source, separator).into_byte_records() {
         let record = csv::StringRecord::from_byte_record_lossy(record.map_err(io_error)?);
@@ -157,7 +157,11 @@ impl Row<'_> {
             .zip(self.number("duration")?)
             .and_then(|(start, length)| Span::new(start, length));
         let span = span.ok_or_else(|| self.damaged("the row needs a start and a duration".into()))?;
-        let work = if name.starts_with("[CUDA ") {
+        let (lower, has_grid) =
+            (name.to_ascii_lowercase(), self.number("grdx")?.is_some_and(|size| size > 0));
+        let work = if !has_grid && lower.contains("graph") {
+            Work::Graph { name: trace.texts.id(name), id: 0 }
+        } else if lower.starts_with("[cuda ") {
             Work::transfer(name, self.number("bytes")?.map_or(0, |bytes| bytes as u64))
         } else {
             let shape = Shape {
@@ -175,8 +179,7 @@ impl Row<'_> {
         let named =
             || Device { name: Some(card.trim().to_owned()).filter(|name| !name.is_empty()), sms: None };
         trace.devices.entry(gpu).or_insert_with(named);
-        let launch = trace.launches.id(&Launch { work, gpu, stream: self.small("strm")? });
-        trace.activities.push(Activity { span, launch, correlation: Correlation::default(), external: 0 });
+        trace.add_uncalled(span, Launch { work, gpu, stream: self.small("strm")? });
         Ok(())
     }
 }

@@ -1,13 +1,14 @@
 //! Nsight Systems reports, exported as SQLite. Tables and columns come and go between its versions.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use cotenant_core::Bytes;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, Row};
 
-use super::{Activity, Correlation, Device, Launch, Range, Shape, Span, Trace, Work};
-use crate::{ImportError, demand};
+use super::{Activity, Correlation, Device, Launch, Range, Shape, Span, Trace, Work, names};
+use crate::ImportError;
 
 /// `header` is the start of the file.
 pub fn read(path: &Path, header: &[u8], limit: Bytes) -> Result<Trace, ImportError> {
@@ -29,6 +30,7 @@ pub fn read(path: &Path, header: &[u8], limit: Bytes) -> Result<Trace, ImportErr
     database.add_devices(&mut trace)?;
     database.add_kernels(&mut trace)?;
     database.add_transfers(&mut trace)?;
+    database.add_graphs(&mut trace)?;
     database.add_host(&mut trace)?;
     Ok(trace)
 }
@@ -77,14 +79,18 @@ impl Cells<'_> {
     }
 
     /// From the columns of [`ACTIVITY`].
+    fn correlation(&self) -> Correlation {
+        Correlation { process: self.process(5), id: self.small(4) }
+    }
+
+    /// From the columns of [`ACTIVITY`].
     fn add_activity(&self, trace: &mut Trace, work: Work) -> Result<(), ImportError> {
         let span = self.span().ok_or_else(|| ImportError::Damaged {
             place: format!("the GPU activity that starts at {} ns", self.number(0)),
             problem: "it needs an end at or after its start".into(),
         })?;
         let launch = trace.launches.id(&Launch { work, gpu: self.small(2), stream: self.small(3) });
-        let correlation = Correlation { process: self.process(5), id: self.small(4) };
-        trace.activities.push(Activity { span, launch, correlation, external: 0 });
+        trace.activities.push(Activity { span, launch, correlation: self.correlation(), external: 0 });
         Ok(())
     }
 }
@@ -172,6 +178,20 @@ impl Database {
         })
     }
 
+    /// Unless it is told to trace their nodes, Nsight times each launch of a CUDA graph as a whole.
+    fn add_graphs(&self, trace: &mut Trace) -> Result<(), ImportError> {
+        let mut by_node: Option<BTreeSet<_>> = None;
+        self.each("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", &format!("{ACTIVITY} graphId"), |row| {
+            let by_node =
+                by_node.get_or_insert_with(|| trace.activities.iter().map(|it| it.correlation).collect());
+            if row.correlation().id != 0 && by_node.contains(&row.correlation()) {
+                return Ok(());
+            }
+            let name = trace.texts.id("CUDA graph");
+            row.add_activity(trace, Work::Graph { name, id: row.small(6) })
+        })
+    }
+
     fn add_host(&self, trace: &mut Trace) -> Result<(), ImportError> {
         self.each("CUPTI_ACTIVITY_KIND_RUNTIME", "start end globalTid correlationId $nameId", |row| {
             if let Some(span) = row.span() {
@@ -189,7 +209,7 @@ impl Database {
             let name = [", seq = ", ", op_id = ", ", sizes = "]
                 .iter()
                 .fold(&*text, |name, field| name.split(field).next().unwrap_or(name));
-            if let Some((_, sizes)) = text.split_once(", sizes = ").filter(|_| demand::may_launch(name)) {
+            if let Some((_, sizes)) = text.split_once(", sizes = ").filter(|_| names::may_launch(name)) {
                 let sizes = sizes.split(", input_op_ids").next().unwrap_or(sizes);
                 trace.add_operator([name, sizes, "", "", ""], span, row.number(2) as u32, 0);
             }

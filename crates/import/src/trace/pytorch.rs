@@ -7,9 +7,9 @@ use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAcces
 use serde_json::value::RawValue;
 
 use super::json::{Text, Window, parse};
-use super::{Activity, Correlation, Device, Launch, Range, Shape, Span, Trace, Work};
+use super::{Activity, Correlation, Device, Launch, Range, Shape, Span, Trace, Work, names};
+use crate::ImportError;
 use crate::table::{Decimal, Number};
-use crate::{ImportError, demand};
 
 pub fn read(source: impl Read) -> Result<Trace, ImportError> {
     let (mut window, mut trace) = (Window::new(source), Trace::default());
@@ -37,12 +37,10 @@ pub fn read(source: impl Read) -> Result<Trace, ImportError> {
             }
         })?;
     }
-    // Reading to the end also checks a gzip file's sum.
-    match window.peek()? {
-        _ if !has_events => Err(ImportError::UnknownFormat),
-        Some(_) => Err(window.damaged(0, "more follows the end of the trace".into())),
-        None => Ok(trace),
+    if !has_events {
+        return Err(ImportError::UnknownFormat);
     }
+    window.end().map(|()| trace)
 }
 
 fn add_devices(list: &serde_json::Value, trace: &mut Trace) -> Result<(), ImportError> {
@@ -62,13 +60,18 @@ fn add_devices(list: &serde_json::Value, trace: &mut Trace) -> Result<(), Import
     Ok(())
 }
 
+/// Many profilers write Chrome traces. Another's has events, but none in PyTorch's categories.
 fn read_events(window: &mut Window<impl Read>, trace: &mut Trace) -> Result<(), ImportError> {
+    let mut is_pytorch = None;
     window.each(b']', |window| {
         let offset = window.offset();
-        window.value(|bytes| {
+        let known = window.value(|bytes| {
             parse(bytes).map(|(event, length): (Event, _)| (event.add_to(trace, offset), length))
-        })?
-    })
+        })??;
+        is_pytorch = is_pytorch.max(Some(known));
+        Ok(())
+    })?;
+    if is_pytorch == Some(false) { Err(ImportError::UnknownFormat) } else { Ok(()) }
 }
 
 /// The fields that are used, from an event and its `args`. Figures stay text until the category says they matter.
@@ -98,9 +101,10 @@ struct Event<'a> {
 }
 
 impl Event<'_> {
-    fn add_to(&self, trace: &mut Trace, offset: u64) -> Result<(), ImportError> {
+    /// Tells whether the event is of a category that PyTorch writes.
+    fn add_to(&self, trace: &mut Trace, offset: u64) -> Result<bool, ImportError> {
         if !matches!(&*self.phase.0, b"X" | b"") {
-            return Ok(());
+            return Ok(false);
         }
         let name = || String::from_utf8_lossy(&self.name.0);
         let correlation = Correlation { process: 0, id: identifier(self.correlation) };
@@ -116,13 +120,15 @@ impl Event<'_> {
                 if let Some(span) = self.span() {
                     trace.add_call(&name(), span, correlation, identifier(self.tid));
                 }
-                return Ok(());
+                return Ok(true);
             }
             category @ (b"cpu_op" | b"Operator" | b"user_annotation") => {
                 self.add_host_span(trace, &name(), category == b"user_annotation");
-                return Ok(());
+                return Ok(true);
             }
-            _ => return Ok(()),
+            // ONNX Runtime's, whose `Kernel` events have other fields and include copies.
+            b"Session" | b"Node" => return Err(ImportError::UnknownFormat),
+            category => return Ok(category == b"Trace"),
         };
         let span = self.span().ok_or_else(|| ImportError::Damaged {
             place: format!("byte {offset}"),
@@ -138,7 +144,7 @@ impl Event<'_> {
         }
         let launch = trace.launches.id(&launch);
         trace.activities.push(Activity { span, launch, correlation, external: identifier(self.external) });
-        Ok(())
+        Ok(true)
     }
 
     fn add_host_span(&self, trace: &mut Trace, name: &str, annotation: bool) {
@@ -147,8 +153,8 @@ impl Event<'_> {
             let name = trace.texts.id(name);
             trace.ranges.extend(self.span().map(|span| Range { span, name, process: 0 }));
         }
-        if !annotation && !self.dimensions.is_empty() && demand::may_launch(name) {
-            let values = if demand::needs_values(name) { self.values } else { "" };
+        if !annotation && !self.dimensions.is_empty() && names::may_launch(name) {
+            let values = if names::needs_values(name) { self.values } else { "" };
             if let Some(span) = self.span() {
                 let parts = [name, self.dimensions, self.types, values, self.strides];
                 trace.add_operator(parts, span, identifier(self.tid), identifier(self.external));
