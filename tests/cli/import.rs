@@ -220,6 +220,8 @@ fn public_traces_have_their_known_totals() {
         assert!((summary["kernel_time_us"].as_f64().unwrap() - micros).abs() < 0.051, "{name}: {summary}");
         cotenant_scenario::stored::read_workload(&sandbox.path("out.ron")).unwrap();
     }
+    // The first of its two jobs spends 12 s on loading libraries.
+    sandbox.run(&["import", &public("a100_alexnet_2023.json.gz")]).prints("26.15 ms of host gaps");
     sandbox.run(&["import", &public("edge_cpu_only.json.gz")]).exits(2).complains("no kernels");
     sandbox.run(&["import", &public("mfu_2gpu_before.sqlite")]).exits(2).complains("--gpu");
 }

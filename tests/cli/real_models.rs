@@ -82,6 +82,20 @@ fn solo_ms(pairs: &[Pair], model: &str) -> f64 {
 struct Bench(Sandbox);
 
 impl Bench {
+    /// Imports each of `models` as if it had been traced without `record_shapes`.
+    fn without_shapes<'a>(models: impl Iterator<Item = &'a str>) -> Self {
+        let sandbox = Sandbox::new();
+        for model in models.collect::<BTreeSet<_>>() {
+            let packed = flate2::read::GzDecoder::new(std::fs::File::open(recorded(model)).unwrap());
+            sandbox.write("trace", std::io::read_to_string(packed).unwrap().replace("Input Dims", ""));
+            sandbox
+                .run(&["import", "trace", "--graph", "-o", &format!("{model}.ron")])
+                .exits(0)
+                .complains("was guessed");
+        }
+        Self(sandbox)
+    }
+
     fn work(&self, model: &str) -> String {
         let file = format!("{model}.ron");
         if !self.0.path(&file).exists() {
@@ -275,13 +289,27 @@ fn another_card_gets_a_scaled_estimate_and_a_warning() {
 #[test]
 #[ignore = "simulates hundreds of pairs, which is slow in a debug build"]
 fn pairs_are_predicted_from_solo_traces() {
-    let (bench, pairs) = (Bench(Sandbox::new()), pairs(RECORDINGS));
+    check_errors(&Bench(Sandbox::new()), &pairs(RECORDINGS));
+}
+
+#[test]
+#[ignore = "simulates hundreds of pairs, which is slow in a debug build"]
+fn pairs_are_predicted_from_solo_traces_without_shapes() {
+    let pairs = pairs(RECORDINGS);
+    check_errors(
+        &Bench::without_shapes(pairs.iter().flat_map(|it| [&*it.foreground, &*it.background])),
+        &pairs,
+    );
+}
+
+/// Prints the errors by model, and holds their mean to 10% and the worst to a third.
+fn check_errors(bench: &Bench, pairs: &[Pair]) {
     let among = |models: &[&str]| -> Vec<_> {
         pairs.iter().filter(|pair| models.contains(&pair.foreground.as_str())).collect()
     };
     let foregrounds: BTreeSet<_> = pairs.iter().map(|pair| pair.foreground.as_str()).collect();
     let held_out: Vec<_> = foregrounds.into_iter().filter(|model| !FITTED.contains(model)).collect();
-    let solo = |pair: &Pair| solo_ms(&pairs, &pair.foreground);
+    let solo = |pair: &Pair| solo_ms(pairs, &pair.foreground);
     let mut slowdowns: BTreeMap<_, Vec<f64>> = BTreeMap::new();
     for pair in among(FITTED) {
         slowdowns.entry(pair.setting()).or_default().push(pair.foreground_median_ms / solo(pair));
@@ -309,12 +337,12 @@ fn pairs_are_predicted_from_solo_traces() {
                 naive(&by_sms),
                 naive(&by_constant)
             );
-            all
+            (all, worst)
         };
-        let all = print(group, &|_| true);
+        let (all, worst) = print(group, &|_| true);
         for model in models {
             print(&format!("  {model}"), &|pair| pair.foreground == *model);
         }
-        assert!(all <= 10.0, "{group}");
+        assert!(all <= 10.0 && worst <= 33.3, "{group}");
     }
 }

@@ -13,6 +13,8 @@ const RAMP: f64 = 2e-6;
 const MULTIPLYING: f64 = 0.65;
 /// Real layers are oblong, so they move this much more than square ones with the same arithmetic.
 const OBLONG: f64 = 1.3;
+/// The part of a persistent product's blocks that have no tile in its last round. Libraries choose tiles that keep it small.
+const LAST_ROUND_EMPTY: f64 = 0.25;
 
 impl Launched {
     pub(super) fn guess(&self, card: Card) -> Estimate {
@@ -56,12 +58,15 @@ impl Launched {
         let (blocks, element) = (f64::from(self.shape.blocks), self.name.element_size());
         let convolves = self.name.has(&["prop", "grad"]);
         // Libraries give a large result a narrow tile only if it has few rows, however many tiles each block does.
-        if convolves || (narrow > 64.0 && self.name.is_persistent(self.shape, 0, sms)) {
+        if convolves || (narrow > 64.0 && self.shape.blocks == sms) {
             let area = libm::pow(terms, 2.0 / 3.0);
             // A convolution reads each input for several of its taps.
             let operands = if convolves { 1.5 } else { 3.0 };
-            let tiles =
-                if area / tile > 1.5 * blocks { blocks * ((area / tile / blocks).ceil() - 0.5) } else { 0.0 };
+            let tiles = if area / tile > 1.5 * blocks {
+                blocks * ((area / tile / blocks).ceil() - LAST_ROUND_EMPTY)
+            } else {
+                0.0
+            };
             return (OBLONG * operands * area * element, tiles as u32);
         }
         let area = blocks * tile;
@@ -74,10 +79,11 @@ impl Launched {
 
     /// The part of the card's bandwidth that kernels with such a name use.
     fn usual_traffic(&self) -> f64 {
+        let name = self.name.without_arguments();
         match () {
-            () if self.name.has(&["fft"]) => 0.65,
-            () if self.name.has(&["layer_norm", "moments", "pool", "gather"]) => 0.25,
-            () if self.name.has(&["index", "sort"]) => 0.15,
+            () if name.has(&["fft"]) => 0.65,
+            () if name.has(&["layer_norm", "moments", "pool", "gather"]) => 0.25,
+            () if name.has(&["index", "sort"]) => 0.15,
             () => 0.4,
         }
     }

@@ -1,7 +1,7 @@
 //! What a kernel's name and launch shape tell about it.
 
 use super::operators::Matrices;
-use crate::trace::Shape;
+use crate::trace::{Shape, short_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -25,6 +25,11 @@ pub struct Name(String);
 impl Name {
     pub fn new(name: &str) -> Self {
         Self(name.to_ascii_lowercase())
+    }
+
+    /// Template arguments and parameters hold words that say nothing of the work, such as `IndexType`.
+    pub fn without_arguments(&self) -> Self {
+        Self(short_name(&self.0))
     }
 
     pub fn has(&self, words: &[&str]) -> bool {

@@ -86,8 +86,11 @@ fn commonest(timeline: &Timeline, jobs: &[Job]) -> Vec<Job> {
     }
     let most = groups.values().map(Vec::len).max();
     let mut groups: Vec<_> = groups.into_values().filter(|group| Some(group.len()) == most).collect();
-    let busy = |job: Job| job.map(|at| i128::from(timeline.activity(at).span.length())).sum::<i128>();
-    groups.sort_by_cached_key(|group| busy(jobs[group[0] as usize].clone()));
+    let elapsed = |job: &Job| {
+        let end = job.clone().map(|at| timeline.activity(at).span.end).max();
+        end.map(|end| end - timeline.activity(job.start).span.start)
+    };
+    groups.sort_by_cached_key(|group| elapsed(&jobs[group[0] as usize]));
     groups[(groups.len() - 1) / 2].iter().map(|&index| jobs[index as usize].clone()).collect()
 }
 
