@@ -119,7 +119,9 @@ fn what_profilers_really_write_is_accepted() {
     let marked = format!("\u{feff}{clean}");
     for contents in [
         clean.replace("\"kernel\"", "\"Kernel\"").replace(":10,", ":\"10.000\",").into_bytes(),
-        clean.replace("\"device\"", "\"blocks per SM\": inf, \"device\": 0, \"device\"").into_bytes(),
+        clean
+            .replace("\"device\"", "\"blocks per SM\": inf, \"x\": -Infinity, \"device\": 0, \"device\"")
+            .into_bytes(),
         clean
             .replace("\"a\"", "\"\u{1}?\"")
             .bytes()
@@ -147,7 +149,11 @@ fn an_nsight_table_reads_the_same_from_a_spreadsheet() {
     assert!(clean.read("out.ron").contains("blocks: 116, threads: 128, registers: 40, shared_memory: 49000"));
     let saved =
         format!("GPU trace\n\n{}", NSIGHT_CSV.replace(',', ";").replace('.', ",").replace('\n', "\r\n"));
-    assert_eq!(import(saved, &[]).1.read("out.ron"), clean.read("out.ron"));
+    let units_below = NSIGHT_CSV.replace(" (MB)", "").replace("Name\n", "Name\nns,ns,,,,,,,-,MB,MB,MB,,,\n");
+    let pasted = format!("```csv\n{}```\n", NSIGHT_CSV.replace("CUDA memcpy ", "cuda\u{a0}memcpy\u{a0}"));
+    for contents in [saved, units_below, pasted] {
+        assert_eq!(import(contents, &[]).1.read("out.ron"), clean.read("out.ron"));
+    }
 }
 
 #[test]
@@ -156,7 +162,7 @@ fn bad_traces_are_refused_with_their_cause_and_leave_no_file() {
     let packed = std::fs::read(recorded("llm_decode")).unwrap();
     let hip = trace(&[host("cuda_runtime", "hipLaunchKernel", 0, 1), kernel("a", 0, 10)]);
     let two_gpus = trace(&[kernel("a", 0, 10), with(kernel("a", 0, 10), "device", 3)]);
-    let cases: [(&[u8], &[&str], &str); 18] = [
+    let cases: [(&[u8], &[&str], &str); 21] = [
         (b"", &[], "empty"),
         (b"[1, 2]", &[], "not a trace"),
         (b"time,size\n1,2\n", &[], "not a trace"),
@@ -164,6 +170,9 @@ fn bad_traces_are_refused_with_their_cause_and_leave_no_file() {
         (b"{\"traceEvents\": [{\"cat\": \"kernel\", \"ts\": 1, \"dur\": -1}]}", &[], "`dur`"),
         (b"{\"traceEvents\": [{\"cat\" 1}]}", &[], "damaged at byte 25"),
         (b"NVIDIA Tegra Profiler Report 2@0", &[], "nsys export --type sqlite trace"),
+        (&good.replace(":10,", ":NaN,").into_bytes(), &[], "`dur`"),
+        (&format!("# GPU 0\n{good}").into_bytes(), &[], "other text comes before its JSON"),
+        (&NSIGHT_CSV.replace("Duration", "Length").into_bytes(), &[], "no column Duration"),
         (b"SQLite format 3\0", &[], "cut short"),
         (&good.as_bytes()[..good.len() - 1], &[], "cut short"),
         (&NSIGHT_CSV.as_bytes()[..NSIGHT_CSV.len() - 9], &[], "cut short"),

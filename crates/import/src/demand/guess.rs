@@ -83,7 +83,7 @@ impl Launched {
         match () {
             () if name.has(&["fft"]) => 0.65,
             () if name.has(&["layer_norm", "moments", "pool", "gather"]) => 0.25,
-            () if name.has(&["index", "sort"]) => 0.15,
+            () if name.has(&["indexfunc"]) => 0.15,
             () => 0.4,
         }
     }

@@ -12,7 +12,8 @@ pub struct Tensor {
 
 impl Tensor {
     fn parse(dimensions: &Value, strides: &Value, element: f64) -> Option<Self> {
-        let dimensions: Vec<_> = dimensions.as_array()?.iter().filter_map(Value::as_f64).collect();
+        let size = |size: &Value| size.as_f64().or_else(|| size.as_str()?.parse().ok());
+        let dimensions: Vec<_> = dimensions.as_array()?.iter().map(size).collect::<Option<_>>()?;
         let expanded = dimensions.iter().enumerate().filter(|&(axis, _)| strides[axis] == 0);
         let repeats = expanded.map(|(_, size)| size.max(1.0)).product();
         (!dimensions.is_empty()).then_some(Self { dimensions, element, repeats })

@@ -16,7 +16,7 @@ const WINDOW: usize = 1 << 20;
 const LARGEST_VALUE: usize = 64 << 20;
 
 /// What some profiler versions write for a figure that they could not work out.
-const NOT_NUMBERS: [&str; 7] = ["Infinity", "inf", "NaN", "nan", "N/A", "-nan", "-inf"];
+const NOT_NUMBERS: [&str; 8] = ["Infinity", "inf", "NaN", "nan", "N/A", "-nan", "-inf", "-Infinity"];
 
 pub struct Window<R> {
     source: R,
@@ -125,7 +125,7 @@ impl<R: Read> Window<R> {
         }
     }
 
-    /// Overwrites a word from [`NOT_NUMBERS`] that the parser stopped in with a zero.
+    /// Overwrites a word from [`NOT_NUMBERS`] that the parser stopped in with an empty string.
     fn mend(&mut self, stopped: usize) -> bool {
         let rest = &mut self.bytes[self.position..];
         let words = (stopped.saturating_sub(3)..stopped.min(rest.len()))
@@ -135,7 +135,7 @@ impl<R: Read> Window<R> {
             return false;
         };
         rest[at..at + word.len()].fill(b' ');
-        rest[at] = b'0';
+        rest[at..at + 2].fill(b'"');
         true
     }
 

@@ -267,6 +267,12 @@ impl Trace {
             None if start.is_empty() => Err(ImportError::Empty),
             Some(b'[') if trtexec::wrote(&sample) => trtexec::read(whole),
             Some(b'{' | b'[') | None => pytorch::read(whole),
+            Some(_) if trtexec::wrote(&sample) || sample.contains("\"traceEvents\"") => {
+                Err(ImportError::Damaged {
+                    place: "line 1".into(),
+                    problem: "other text comes before its JSON".into(),
+                })
+            }
             Some(_) => nsight_csv::read(whole, &sample),
         }
     }

@@ -16,7 +16,13 @@ pub fn read(source: impl Read, sample: &str) -> Result<Trace, ImportError> {
     let mut marks = Marks::default();
     let mut sampled = table::reader(sample.as_bytes(), separator).into_records().flatten();
     let header = sampled.by_ref().take(MOST_TITLE_ROWS).find_map(|record| Header::find(&record));
-    let header = header.ok_or(ImportError::UnknownFormat)?;
+    let mut header = header.ok_or(ImportError::UnknownFormat)?;
+    if let Some(missing) =
+        ["Start", "Duration", "Name"].iter().find(|it| header.column(&it.to_lowercase()).is_none())
+    {
+        let problem = format!("it has no column {missing}");
+        return Err(ImportError::Damaged { place: "its header".into(), problem });
+    }
     sampled.for_each(|record| record.iter().for_each(|cell| marks.see(table::clean(cell))));
 
     let (mut trace, mut in_table) = (Trace { omits_graphs: true, ..Trace::default() }, false);
@@ -24,12 +30,14 @@ pub fn read(source: impl Read, sample: &str) -> Result<Trace, ImportError> {
     for record in table::reader(&mut source, separator).into_byte_records() {
         let record = csv::StringRecord::from_byte_record_lossy(record.map_err(io_error)?);
         let row = Row { record: &record, header: &header, marks, separator };
+        let is_comment = record.get(0).is_some_and(|cell| cell.starts_with(['#', '`']));
         if row.text("name").eq_ignore_ascii_case("name") {
             in_table = true;
-        } else if in_table
-            && !record.iter().all(|cell| table::clean(cell).is_empty())
-            && !record[0].starts_with('#')
-        {
+        } else if !in_table || is_comment {
+            continue;
+        } else if record.iter().map(table::clean).all(|cell| is_blank(cell) || unit(cell).is_some()) {
+            header.take_units(&record);
+        } else {
             row.add_to(&mut trace)?;
         }
     }
@@ -64,18 +72,19 @@ impl Header {
     fn find(record: &csv::StringRecord) -> Option<Self> {
         let column = |heading: &str| {
             let mut words = table::words(&heading.to_lowercase());
-            let unit = words
-                .last()
-                .filter(|_| words.len() > 1)
-                .and_then(|word| table::time_unit(word).or(byte_unit(word)));
+            let unit = words.last().filter(|_| words.len() > 1).and_then(|word| unit(word));
             words.truncate(words.len() - usize::from(unit.is_some()));
             (words.concat(), unit.unwrap_or(1))
         };
         let header = Self(record.iter().map(column).collect());
-        ["start", "duration", "grdx", "name"]
-            .iter()
-            .all(|name| header.column(name).is_some())
-            .then_some(header)
+        header.column("grdx").is_some().then_some(header)
+    }
+
+    /// From a row of units under the headings.
+    fn take_units(&mut self, record: &csv::StringRecord) {
+        for (column, cell) in self.0.iter_mut().zip(record) {
+            column.1 = unit(table::clean(cell)).unwrap_or(column.1);
+        }
     }
 
     fn column(&self, name: &str) -> Option<(usize, u64)> {
@@ -83,7 +92,13 @@ impl Header {
     }
 }
 
-fn byte_unit(word: &str) -> Option<u64> {
+fn is_blank(cell: &str) -> bool {
+    ["", "none", "null", "n/a", "na", "nan", "-"].iter().any(|blank| cell.eq_ignore_ascii_case(blank))
+}
+
+/// The nanoseconds or bytes in the unit that `word` names.
+fn unit(word: &str) -> Option<u64> {
+    let word = word.to_lowercase();
     let units = [
         ("b", 1),
         ("kb", 1_000),
@@ -92,7 +107,7 @@ fn byte_unit(word: &str) -> Option<u64> {
         ("mib", 1 << 20),
         ("gb", 1_000_000_000),
     ];
-    units.into_iter().find(|unit| unit.0 == word).map(|unit| unit.1)
+    units.into_iter().find(|unit| unit.0 == word).map(|unit| unit.1).or_else(|| table::time_unit(&word))
 }
 
 struct Row<'a> {
@@ -117,8 +132,7 @@ impl Row<'_> {
     /// In nanoseconds, bytes or ones; nothing for an empty cell.
     fn number(&self, name: &str) -> Result<Option<i128>, ImportError> {
         let (text, unit) = (self.text(name), self.header.column(name).map_or(1, |column| column.1));
-        if ["", "none", "null", "n/a", "na", "nan", "-"].iter().any(|blank| text.eq_ignore_ascii_case(blank))
-        {
+        if is_blank(text) {
             return Ok(None);
         }
         let number = match self.marks.read(text, self.separator) {
@@ -150,7 +164,7 @@ impl Row<'_> {
     fn add_to(&self, trace: &mut Trace) -> Result<(), ImportError> {
         let name = self.text("name");
         if name.is_empty() {
-            return Err(self.damaged("the row has no name; the file may be cut short".into()));
+            return Err(self.damaged("the row has nothing under Name; the file may be cut short".into()));
         }
         let span = self
             .number("start")?
@@ -161,7 +175,7 @@ impl Row<'_> {
             (name.to_ascii_lowercase(), self.number("grdx")?.is_some_and(|size| size > 0));
         let work = if !has_grid && lower.contains("graph") {
             Work::Graph { name: trace.texts.id(name), id: 0 }
-        } else if lower.starts_with("[cuda ") {
+        } else if !has_grid && (lower.contains("[cuda") || self.number("bytes")?.is_some()) {
             Work::transfer(name, self.number("bytes")?.map_or(0, |bytes| bytes as u64))
         } else {
             let shape = Shape {
