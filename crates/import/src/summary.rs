@@ -179,7 +179,9 @@ impl fmt::Display for Summary {
             "GPU time {all}, of which {kept} in {}",
             counted(gpu_time.jobs, "such job", "such jobs")
         )?;
-        gpu_time.left_out.iter().try_for_each(|part| writeln!(f, "left out {part}"))?;
+        let mut noticeable =
+            gpu_time.left_out.iter().filter(|part| part.time_us.abs() * 1e3 > gpu_time.total_us);
+        noticeable.try_for_each(|part| writeln!(f, "left out {part}"))?;
         writeln!(f, "demand   {:.1} GFLOP and {} of memory traffic", job.flops / 1e9, Bytes(job.bytes))?;
         if job.guessed_kernels == 0 {
             return writeln!(f, "guessed  none: all demands come from operator shapes");

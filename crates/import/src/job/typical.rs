@@ -90,8 +90,11 @@ fn commonest(timeline: &Timeline, jobs: &[Job]) -> Vec<Job> {
         let end = job.clone().map(|at| timeline.activity(at).span.end).max();
         end.map(|end| end - timeline.activity(job.start).span.start)
     };
-    groups.sort_by_cached_key(|group| elapsed(&jobs[group[0] as usize]));
-    groups[(groups.len() - 1) / 2].iter().map(|&index| jobs[index as usize].clone()).collect()
+    let busy = |job: Job| job.map(|at| i128::from(timeline.activity(at).span.length())).sum::<i128>();
+    groups.sort_by_cached_key(|group| busy(jobs[group[0] as usize].clone()));
+    let [lower, upper] = [groups.len() - 1, groups.len()].map(|twice| &groups[twice / 2]);
+    let chosen = std::cmp::min_by_key(lower, upper, |group| elapsed(&jobs[group[0] as usize]));
+    chosen.iter().map(|&index| jobs[index as usize].clone()).collect()
 }
 
 /// The time from each issue to the next, for a host that starts with the card idle.
