@@ -26,19 +26,27 @@ impl Sequence {
         let (run, period) = self.longest_run().filter(|(run, _)| run.len() * 2 >= count)?;
         let inside: Vec<_> =
             self.pauses.iter().copied().filter(|&at| run.start < at && at < run.end).collect();
-        // Other kernels that run straight into the repeats and follow them are a model's first and last layers.
-        let enclosed = run.start > 0 && run.end < count && !self.pauses.contains(&run.start);
-        if enclosed && (inside.is_empty() || self.never_waits) {
+        // Other kernels that run straight into the repeats, or straight on from them, are a model's first and last
+        // layers. One side is enough if the program never paused; otherwise it may be the warm-up.
+        let has_stem = run.start > 0 && !self.pauses.contains(&run.start);
+        let has_head = run.end < count && !self.pauses.contains(&run.end);
+        let enclosed = has_stem && run.end < count;
+        let are_layers = match self.never_waits {
+            true => enclosed || (inside.is_empty() && (has_stem || has_head)),
+            false => enclosed && inside.is_empty(),
+        };
+        if are_layers {
             return None;
         }
         if let Some(jobs) = between_pauses(&run, period, &inside) {
             return Some(Repeats { jobs, confirmed: true });
         }
-        let edge = inside.first().copied().unwrap_or(if run.start > 0 && run.end == count {
-            count
-        } else {
-            run.start
-        });
+        let edge = match inside.first() {
+            _ if !has_stem && run.len() % period == 0 => run.start,
+            Some(&pause) => pause,
+            None if run.start > 0 && run.end == count => count,
+            None => run.start,
+        };
         let first = run.start + (edge - run.start) % period;
         let jobs = (first..=run.end - period).step_by(period).map(|start| start..start + period).collect();
         Some(Repeats { jobs, confirmed: false })
@@ -96,8 +104,11 @@ mod tests {
     fn jobs(text: &str) -> Vec<String> {
         let letters = text.replace('|', "");
         let pauses = text.match_indices('|').enumerate().map(|(before, (at, _))| at - before).collect();
-        let sequence =
-            Sequence { launches: letters.bytes().map(Id::from).collect(), pauses, never_waits: false };
+        let sequence = Sequence {
+            launches: letters.bytes().map(Id::from).collect(),
+            pauses,
+            never_waits: text.find('|') == Some(letters.len()),
+        };
         sequence
             .repeats()
             .into_iter()
@@ -120,6 +131,9 @@ mod tests {
         assert_eq!(jobs("bc|abc|abc|ab"), ["abc"; 2]);
         assert!(jobs("exyxyxyxyh|").is_empty());
         assert!(jobs("exyxyxyxyh").is_empty());
+        assert!(jobs("exyxyxyxy|").is_empty() && jobs("xyxyxyxyh|").is_empty());
+        assert_eq!(jobs("w|xyxyxy|"), ["xy"; 3]);
+        assert_eq!(jobs("pq|t|t|pq|t|t|pq|t|t|"), ["pqtt"; 3]);
     }
 
     #[test]
