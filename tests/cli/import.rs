@@ -242,6 +242,6 @@ fn public_request_logs_have_their_known_spans() {
         [("azure_llm_2023_code.csv", 8819, 3_435_948.056), ("orion_inter_arrival.json", 6240, 299_733.0)]
     {
         let read = cotenant_scenario::read_requests(public(name).as_ref(), &Default::default()).unwrap();
-        assert_eq!((read.len(), read[read.len() - 1].0.as_millis()), (requests, last_ms), "{name}");
+        assert_eq!((read.arrivals.len(), read.last().as_millis()), (requests, last_ms), "{name}");
     }
 }

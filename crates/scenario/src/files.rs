@@ -5,12 +5,12 @@ use std::fmt::Display;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use cotenant_core::{Nanos, Ratio, Workload};
+use cotenant_core::Workload;
 
-use crate::requests::read_requests;
+use crate::Profile;
+use crate::requests::{LogOptions, Requests, read_requests};
 use crate::source::{read_file, require_regular_file};
 use crate::stored::{parse_workload, read_workload};
-use crate::{Profile, RequestLog};
 
 /// Where a scenario's relative paths lead.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,13 +33,13 @@ pub(crate) struct Files {
     opened: Mutex<BTreeSet<PathBuf>>,
     profiles: Cache<Profile>,
     workloads: Cache<Workload>,
-    logs: Cache<[(Nanos, Ratio)]>,
+    logs: Cache<Requests>,
 }
 
 #[derive(Debug)]
-struct Cache<T: ?Sized>(Mutex<BTreeMap<String, Result<Arc<T>, FileError>>>);
+struct Cache<T>(Mutex<BTreeMap<String, Result<Arc<T>, FileError>>>);
 
-impl<T: ?Sized> Cache<T> {
+impl<T> Cache<T> {
     fn new() -> Self {
         Self(Mutex::default())
     }
@@ -86,9 +86,9 @@ impl Files {
         })
     }
 
-    pub fn requests(&self, log: &RequestLog) -> Result<Arc<[(Nanos, Ratio)]>, FileError> {
-        let read = |path: &Path| read_requests(path, &log.options);
-        self.logs.get(&format!("{log:?}"), || self.read(&log.path, "request log", read).map(Arc::from))
+    pub fn requests(&self, path: &str, options: &LogOptions) -> Result<Arc<Requests>, FileError> {
+        let read = |path: &Path| read_requests(path, options);
+        self.logs.get(&format!("{path:?} {options:?}"), || self.read(path, "request log", read).map(Arc::new))
     }
 
     pub fn opened(&self) -> MutexGuard<'_, BTreeSet<PathBuf>> {

@@ -23,6 +23,6 @@ pub use document::{Document, load, load_profile, parse};
 pub use error::{Problem, ScenarioError, suggest};
 pub use files::Folder;
 pub use profile::Profile;
-pub use requests::{LogError, LogOptions, LogTimes, Place, parse_requests, read_requests};
+pub use requests::{LogError, LogOptions, LogTimes, Place, Requests, parse_requests, read_requests};
 pub use spec::{Arrivals, Expectations, Fault, FaultKind, RequestLog, Spec, TenantSpec};
 pub use write::{Unwritable, to_text, to_text_moved};

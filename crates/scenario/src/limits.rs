@@ -43,7 +43,7 @@ pub(crate) fn efforts(spec: &Spec) -> Vec<Effort> {
 
 /// A tenant's effort alone on the card, and the seconds for which it keeps the card busy.
 fn demand(spec: &Spec, tenant: &TenantSpec) -> (Effort, f64) {
-    let span = tenant.leaves.map_or(spec.duration, |leaves| leaves.min(spec.duration)) - tenant.joins;
+    let span = tenant.stay(spec.duration);
     let total =
         |each: &dyn Fn(&Op) -> f64| tenant.work.ops.iter().map(|op| f64::from(op.repeat) * each(op)).sum();
     let job_seconds: f64 = total(&|op| least_seconds(op, &spec.profile));

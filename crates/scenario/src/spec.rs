@@ -1,5 +1,6 @@
 //! A scenario after validation: plain data, with every default filled in and every file read.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cotenant_core::{
@@ -7,6 +8,7 @@ use cotenant_core::{
 };
 
 use crate::Profile;
+use crate::requests::{LogOptions, Requests};
 
 /// A validated scenario.
 #[derive(Clone, Debug, PartialEq)]
@@ -103,6 +105,36 @@ impl Spec {
         }
     }
 
+    /// A sentence for each request log, saying how it was read.
+    pub fn request_log_notes(&self) -> BTreeSet<String> {
+        let note = |RequestLog { path, requests, .. }: &RequestLog| {
+            let Requests { arrivals, origin, .. } = &**requests;
+            let (count, last) = (arrivals.len(), requests.last());
+            format!("{path}: {count} request{} in {last}, from {origin}", if count == 1 { "" } else { "s" })
+        };
+        self.tenants.iter().filter_map(|tenant| tenant.arrivals_file.as_ref()).map(note).collect()
+    }
+
+    /// A sentence for each tenant whose request log goes on after it has left or the run has ended.
+    pub fn request_log_warnings(&self) -> impl Iterator<Item = String> {
+        self.tenants.iter().filter_map(|tenant| {
+            let RequestLog { path, requests, .. } = tenant.arrivals_file.as_ref()?;
+            let (late, all) = (requests.count_from(tenant.stay(self.duration)), requests.arrivals.len());
+            let (event, field) = match tenant.leaves.filter(|&leaves| leaves < self.duration) {
+                Some(leaves) => (format!("it leaves at {leaves}"), "leaves"),
+                None => (format!("the run ends at {}", self.duration), "duration"),
+            };
+            (late > 0).then(|| {
+                format!(
+                    "{late} of the {all} requests of {:?} in {path} are left out, since {event} and the last comes at {}; \
+                     raise `{field}`, or check the log's `unit` and `time_scale`",
+                    tenant.name,
+                    tenant.joins + requests.last(),
+                )
+            })
+        })
+    }
+
     /// Whether the driver has processes to time-slice.
     pub fn has_several_processes(&self) -> bool {
         self.tenants.iter().any(|tenant| tenant.process != self.tenants[0].process)
@@ -110,6 +142,11 @@ impl Spec {
 }
 
 impl TenantSpec {
+    /// How long it is present in a run that lasts `duration`.
+    pub(crate) fn stay(&self, duration: Nanos) -> Nanos {
+        self.leaves.map_or(duration, |leaves| leaves.min(duration)) - self.joins
+    }
+
     /// A tenant with every optional field at its default.
     pub fn new(name: &str, arrivals: Arrivals, work: Arc<Workload>) -> Self {
         Self {
@@ -141,7 +178,9 @@ pub struct RequestLog {
     /// As the scenario names it.
     pub path: String,
     /// The options beside it.
-    pub options: crate::requests::LogOptions,
+    pub options: LogOptions,
+    /// What it holds.
+    pub requests: Arc<Requests>,
 }
 
 /// When a tenant's jobs come.

@@ -163,7 +163,7 @@ impl Writer<'_> {
         }
     }
 
-    fn log(&self, RequestLog { path, options }: &RequestLog) -> String {
+    fn log(&self, RequestLog { path, options, .. }: &RequestLog) -> String {
         let record = Record::default()
             .put("path", quoted(&(self.path)(path)))
             .maybe("column", options.column.as_deref().map(quoted))

@@ -1,6 +1,6 @@
 //! `cotenant check`.
 
-use super::input::ScenarioArgs;
+use super::input::{self, ScenarioArgs};
 use super::{Failure, output};
 
 /// Work out whether a scenario's deadlines, floors and VRAM can all hold, and what would fix it
@@ -15,8 +15,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let document = args.scenario.document()?;
-    let assessment =
-        cotenant_study::check::check(&document.validate()?).map_err(Failure::running(&document))?;
+    let spec = document.validate()?;
+    input::note_request_logs(&spec);
+    let assessment = cotenant_study::check::check(&spec).map_err(Failure::running(&document))?;
     assessment.warnings.iter().for_each(output::warn);
     if args.json { output::print_json(&assessment) } else { output::print(&assessment) }?;
     if assessment.holds { Ok(()) } else { Err(Failure::VERDICT) }

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use clap::{ValueEnum, ValueHint};
-use cotenant_scenario::{Document, Folder, suggest};
+use cotenant_scenario::{Document, Folder, Spec, suggest};
 
-use super::Failure;
+use super::{Failure, output};
 use crate::examples::Example;
 
 #[derive(Debug, clap::Args)]
@@ -73,6 +73,11 @@ impl Overrides {
         }
         Ok(self.device.as_ref().map_or(Ok(()), |device| document.set_device(device))?)
     }
+}
+
+/// Says which column and unit each request log was read by.
+pub fn note_request_logs(spec: &Spec) {
+    spec.request_log_notes().iter().for_each(|note| output::note(format_args!("note: {note}")));
 }
 
 /// The files that no output may replace: the scenario's own, and those that validating it has opened.

@@ -95,6 +95,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         &input::files(args.file.as_deref(), &document),
         &[args.output.as_deref(), args.html.as_deref()],
     )?;
+    input::note_request_logs(&spec);
     let brief = Brief {
         seeds: args.seeds,
         allowed_misses: Ratio::from_f64(args.allow_misses / 100.0),

@@ -48,6 +48,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     output::check_paths(&input::files(Some(&args.scenario.file), &document), &outputs)?;
     let outputs: Vec<_> = outputs.into_iter().flatten().collect();
     let has_expectations = spec.tenants.iter().any(|tenant| tenant.expect != Default::default());
+    input::note_request_logs(&spec);
     let run = Run::prepare(&spec, backend.name(), &mut *gpu).map_err(Failure::running(&document))?;
 
     let mut readers = args.exports.start(run.header())?;

@@ -45,8 +45,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
         other => Failure::Input(other.to_string()),
     })?;
     let path = args.output.as_deref().unwrap_or(Path::new("-"));
-    // What the scenario names is an input even if every run puts another file in its place.
-    let _ = document.validate_for_any_card();
+    // This also opens what the scenario names, which is an input even if every run puts another file in its place.
+    document.validate_for_any_card().iter().for_each(input::note_request_logs);
     output::check_paths(&input::files(Some(&args.scenario.file), &document), &[Some(path)])?;
     let named_json = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
     let format = if args.json || named_json { Format::Json } else { Format::Csv };

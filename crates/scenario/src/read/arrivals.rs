@@ -8,10 +8,14 @@ use crate::limits::MAX_QUEUE;
 use crate::quantity::parse_nanos;
 use crate::requests::{LogOptions, LogTimes};
 use crate::syntax::{Node, Shape};
-use crate::{Arrivals, RequestLog};
+use crate::{Arrivals, RequestLog, TenantSpec};
 
 const FORMS: &[&str] = &["Every", "Poisson", "Bursts", "At", "Backlogged", "File"];
 const TIMES: &[(&str, LogTimes)] = &[("Timestamps", LogTimes::Timestamps), ("Gaps", LogTimes::Gaps)];
+/// A mean gap between requests that is likelier to be so many milliseconds.
+const UNLIKELY_GAP: Nanos = Nanos::seconds(100);
+/// The same, where the run also ends before three quarters of the requests come.
+const DOUBTFUL_GAP: Nanos = Nanos::seconds(5);
 
 impl Reader<'_> {
     pub(super) fn arrivals(&self, node: &Node) -> Option<(Arrivals, Option<RequestLog>)> {
@@ -92,10 +96,29 @@ impl Reader<'_> {
             day_first: fields.get("day_first", |node| self.flag(node)),
         };
         let node = node.filter(|_| self.flaws.borrow().len() == flaws_before)?;
-        let log = RequestLog { path: self.text(node)?.to_owned(), options };
-        match self.files.requests(&log) {
-            Ok(times) => Some((Arrivals::At(times), Some(log))),
+        let path = self.text(node)?.to_owned();
+        match self.files.requests(&path, &options) {
+            Ok(requests) => {
+                Some((Arrivals::At(requests.arrivals.clone()), Some(RequestLog { path, options, requests })))
+            }
             Err(error) => self.refuse(node.span, error.message, error.remedy),
+        }
+    }
+
+    /// Refuses a log that names no unit where seconds make so light a load that they are probably wrong.
+    pub(super) fn check_unit(&self, tenant: &TenantSpec, duration: Nanos, node: &Node) {
+        let Some(RequestLog { path, requests, .. }) = &tenant.arrivals_file else { return };
+        let count = requests.arrivals.len();
+        let mean_gap = requests.last() / (count as u64 - 1).max(1);
+        let mostly_late = requests.count_from(duration) * 4 >= count * 3;
+        if requests.assumes_seconds && mean_gap >= if mostly_late { DOUBTFUL_GAP } else { UNLIKELY_GAP } {
+            let message = format!(
+                "the unit of {path} is not clear: read from {}, its {count} requests take {}",
+                requests.origin,
+                requests.last()
+            );
+            let remedy = format!("write `File(path: {path:?}, unit: \"ms\")`, or \"s\", \"us\" or \"ns\"");
+            self.report(span_of(node, "arrivals"), message, remedy);
         }
     }
 

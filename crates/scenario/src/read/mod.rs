@@ -106,6 +106,10 @@ impl Reader<'_> {
             tenants,
             faults,
         };
+        spec.tenants
+            .iter()
+            .zip(nodes)
+            .for_each(|(tenant, node)| self.check_unit(tenant, spec.duration, node));
         self.check_effort(&spec, nodes);
         Some(spec)
     }

@@ -2,7 +2,7 @@ use super::*;
 
 fn millis(text: &str, options: &LogOptions) -> Vec<f64> {
     let requests = parse_requests(text, options).unwrap_or_else(|error| panic!("{text:?}: {error}"));
-    requests.into_iter().map(|(time, _)| time.as_millis()).collect()
+    requests.arrivals.iter().map(|(time, _)| time.as_millis()).collect()
 }
 
 fn refusal(text: &str) -> String {
@@ -56,7 +56,7 @@ fn a_columns_own_cells_tell_its_decimal_mark() {
         ..LogOptions::default()
     };
     let requests = parse_requests("ts;size\n0.5;12,5\n1.5;1.234\n", &options).unwrap();
-    assert_eq!(requests.iter().map(|(_, size)| size.as_f64()).collect::<Vec<_>>(), [0.0125, 1.234]);
+    assert_eq!(requests.arrivals.iter().map(|(_, size)| size.as_f64()).collect::<Vec<_>>(), [0.0125, 1.234]);
 }
 
 #[test]
@@ -99,8 +99,9 @@ fn options_choose_the_column_the_unit_and_the_speed() {
 fn sizes_stay_with_their_requests() {
     let mut options = LogOptions { size_column: Some("context tokens".into()), ..LogOptions::default() };
     let log = "timestamp,ContextTokens\n2,300\n1,100\n";
-    let sizes =
-        |options: &_| parse_requests(log, options).unwrap().iter().map(|r| r.1.as_f64()).collect::<Vec<_>>();
+    let sizes = |options: &_| {
+        parse_requests(log, options).unwrap().arrivals.iter().map(|r| r.1.as_f64()).collect::<Vec<_>>()
+    };
     assert_eq!(sizes(&options), [0.5, 1.5]);
     options.size_reference = Some(100.0);
     assert_eq!(sizes(&options), [1.0, 3.0]);
@@ -114,7 +115,7 @@ fn what_is_ambiguous_or_wrong_is_named() {
         ("[]", "no requests"),
         ("[1, 2", "not valid JSON"),
         ("a,b\n1,2\n", "one of \"a\", \"b\""),
-        ("id,model\n1,a\n2,b\n", "set `column`"),
+        ("id,model\n1,a\n2,b\n", "no arrival times"),
         ("id,arrival\n1,NaN\n2,1\n", "line 2: found \"NaN\""),
         ("gap\n#DIV/0!\n2\n", "line 2"),
         ("gap\nabout 1\n2\n", "line 2"),
@@ -138,4 +139,94 @@ fn what_is_ambiguous_or_wrong_is_named() {
     ] {
         assert!(refusal(text).contains(message), "{text:?}: {}", refusal(text));
     }
+}
+
+#[test]
+fn cells_outrank_the_words_of_a_heading() {
+    for text in [
+        "logged,start_delay_ms\n2025-03-03 10:00:00,1\n2025-03-03 10:00:01,2\n2025-03-03 10:00:03,3\n",
+        "cold_start,unix\n1,1700158623000\n2,1700158624000\n3,1700158626000\n",
+        "t,queue_delay_ms,time_to_first_token\n0,3,1\n1,12,2\n3,1,3\n",
+        "time,inference_time,inter_token_ms\n0,1,7\n1,2,5\n3,3,9\n",
+        "time,gap\n0.2,0\n0.1,1\n0.4,2\n",
+        "time,wait\n10:00:00,00:00:01\n10:00:01,00:00:02\n10:00:03,00:00:09\n",
+        "offset,request_id,total_duration\n0,1700000001,1500000000\n1,1700000002,1500000001\n3,1700000003,1500000002\n",
+        "offset,seq\n0,1100000000\n1,3900000000\n3,2500000000\n",
+        "run_started,offset\n2025-03-03 10:00:00,0\n2025-03-03 10:00:00,1\n2025-03-03 10:00:00,3\n",
+        "end_time,start_time\n1700158627,1700158623\n1700158628,1700158626\n1700158629,1700158624\n",
+        "start,arrival\n0.5,0\n1.5,1\n3.9,3\n",
+        r#"{"start_times": [500.5, 501.5, 503.5], "ttfts": [1, 2, 3], "chunks": [[1, 2], [3], [4]]}"#,
+        r#"{"columns": ["latency", "ts"], "index": [0, 1, 2], "data": [[1, 0], [2, 1], [3, 3]]}"#,
+    ] {
+        assert_eq!(millis(text, &LogOptions::default()), [0.0, 1000.0, 3000.0], "{text:?}");
+    }
+}
+
+#[test]
+fn durations_totals_and_stray_times_are_never_replayed() {
+    for (text, message) in [
+        ("latency_ms\n12\n9\n14\n", "no arrival times"),
+        ("id,response_time\n1,0.1\n2,0.2\n", "no arrival times"),
+        ("status,request_time\n200,0.120\n200,0.125\n", "one of \"request_time\""),
+        ("id,delay_ms,cold_start\n1,3,5\n2,1,6\n", "one of \"delay_ms\", \"cold_start\""),
+        (
+            "created_at,time\n1700000009,1700158623\n1700000001,1700158624\n1700000005,1700158625\n",
+            "\"created_at\", \"time\"",
+        ),
+        (r#"{"ttfts": [0.1, 0.2], "itls": [[0.1, 0.2, 0.3], [0.1]]}"#, "no arrival times"),
+        (r#"{"date": "20250303-100000", "num_prompts": 100, "duration": 50.2}"#, "sums up many requests"),
+        ("Timestamp,Requests/s\n1700158623,40\n1700158624,42\n", "sums up many requests"),
+        ("ts\n0\n1700158623\n", "line 2: \"0\" is far"),
+        ("ts\n1700158623\n1700158624\n-1\n", "line 4: \"-1\" is far"),
+        ("ts\n1700158623000\n1700158624\n1700158625000\n", "line 3: \"1700158624\" is far"),
+        ("ts\n812.5\n0\n813.5\n", "line 3: \"0\" is far"),
+        ("ts\n2025-03-03 10:00:00\n1970-01-01 00:00:00\n2025-03-03 10:00:01\n", "line 3"),
+        ("ts\n2025-03-03T10:00:00Z\n0001-01-01T00:00:00Z\n", "line 3"),
+        ("ts_ms\n1700158623.5\n1700158624.5\n", "looks like seconds since 1970"),
+        ("INFO: 192.0.2.1:5000 - \"POST /v1/chat HTTP/1.1\" 200 OK\n", "a time on each request's line"),
+        ("[03/Mar/2025:10:00:00] \"GET /\"\n[soon] \"GET /\"\n", "line 2"),
+    ] {
+        assert!(refusal(text).contains(message), "{text:?}: {}", refusal(text));
+    }
+}
+
+#[test]
+fn times_of_day_cross_midnight_either_way() {
+    for (text, seconds) in [
+        ("00:00:01\n23:59:59\n", &[0.0, 2.0][..]),
+        ("23:59:58\n00:00:01\n23:59:59\n00:00:02\n", &[0.0, 1.0, 3.0, 4.0]),
+        ("00:01.0\n59:59.0\n59:58.0\n", &[0.0, 1.0, 3.0]),
+        ("08:00:00\n21:00:00\n", &[0.0, 46_800.0]),
+        ("21:00:00\n12:00:00\n08:00:00\n", &[0.0, 14_400.0, 46_800.0]),
+    ] {
+        let read: Vec<_> = millis(text, &LogOptions::default()).iter().map(|millis| millis / 1e3).collect();
+        assert_eq!(read, seconds, "{text:?}");
+    }
+}
+
+#[test]
+fn servers_logs_give_the_time_of_each_request() {
+    for line in [
+        r#"example.org:443 2001:db8::1 - ann [03/Mar/2025:10:00:SS +0100] "GET / HTTP/2.0" 200 5 "-" "a (b; c, d)" 1203"#,
+        r#"192.0.2.1, 192.0.2.2 - - [03/Mar/2025 10:00:SS] "POST /a HTTP/1.1" 200 -"#,
+        r#"[2025-03-03T10:00:SS.000Z] "POST /a HTTP/1.1" 200 - 0 12"#,
+        r#"Mar  3 09:00:00 host nginx[7]: 192.0.2.1 - - [03/Mar/2025:10:00:SS +0000] "PUT /a HTTP/1.1" 200 5"#,
+        r#"2025-03-03 10:00:SS,250 INFO 192.0.2.1:5000 - "POST /a HTTP/1.1" 200"#,
+        r#"2025-03-03 10:00:SS,POST /a"#,
+        r#"{"time": "03/Mar/2025:10:00:SS +0000", "request": "POST /a HTTP/1.1"}"#,
+        r#"Mar 03 10:00:00 host ollama[7]: [GIN] 2025/03/03 - 10:00:SS | 200 | 512.5µs | ::1 | POST "/api/embed""#,
+        "[GIN] 2025/03/03 - 10:00:SS |\x1b[97;42m 200 \x1b[0m| 1h2m3.5s | ::1 |\x1b[97;46m POST \x1b[0m \"/v1/completions\"",
+    ] {
+        let text = ["10", "13", "11"].map(|second| line.replace("SS", second)).join("\r\n");
+        assert_eq!(millis(&text, &LogOptions::default()), [0.0, 1000.0, 3000.0], "{line}");
+    }
+}
+
+#[test]
+fn ollamas_requests_that_run_no_model_are_left_out() {
+    let log = "[GIN] 2025/03/03 - 10:00:00 | 200 | 20µs | ::1 | HEAD \"/\"\n\
+               [GIN] 2025/03/03 - 10:00:01 | 200 | 9ms | ::1 | POST \"/api/show\"\n\
+               [GIN] 2025/03/03 - 10:00:05 | 200 | 1.5s | ::1 | POST \"/api/generate\"\n\
+               [GIN] 2025/03/03 - 10:00:06 | 200 | 3s | ::1 | POST \"/api/chat\"\n";
+    assert_eq!(millis(log, &LogOptions::default()), [0.0, 500.0]);
 }

@@ -3,7 +3,7 @@
 mod dates;
 mod numbers;
 
-pub use dates::{Moment, parse_moment, parse_packed_moment};
+pub use dates::{Moment, leading_date, parse_moment, parse_packed_moment};
 pub use numbers::{Decimal, Marks, Number};
 
 /// Lines that are looked at to find the separator.
@@ -60,8 +60,21 @@ pub fn words(heading: &str) -> Vec<String> {
         .collect()
 }
 
+/// Whether a cell is a number, a span of time or a moment.
+pub fn is_value(cell: &str) -> bool {
+    let (digits, _) = split_unit(cell);
+    [Decimal::Point, Decimal::Comma].iter().any(|&mark| Number::parse(digits, mark).is_some())
+        || parse_moment(cell).is_some()
+}
+
+/// A cell's digits, and the nanoseconds in the unit of time that follows them.
+pub fn split_unit(cell: &str) -> (&str, Option<u64>) {
+    let digits = cell.trim_end_matches(is_letter);
+    time_unit(&cell[digits.len()..]).map_or((cell, None), |unit| (digits.trim_end(), Some(unit)))
+}
+
 /// Whether `c` is a letter, or stands for one that could not be decoded.
-pub fn is_letter(c: char) -> bool {
+fn is_letter(c: char) -> bool {
     c.is_alphabetic() || c == char::REPLACEMENT_CHARACTER
 }
 

@@ -4,6 +4,7 @@ mod arrivals;
 mod errors;
 mod files;
 mod forms;
+mod requests;
 mod settings;
 
 use cotenant_scenario::{Document, Folder, ScenarioError, Spec};

@@ -107,12 +107,6 @@ fn warnings(spec: &Spec, card: &Card) -> Vec<String> {
     let absent = (!absent.is_empty()).then(|| {
         format!("the run ends at {} before {} can join; lengthen `duration`", spec.duration, list(&absent, 4))
     });
-    card.warnings
-        .iter()
-        .cloned()
-        .chain(over)
-        .chain(foreign)
-        .chain(absent)
-        .chain(terms::overlap_warning(spec))
-        .collect()
+    let own = over.into_iter().chain(foreign).chain(absent).chain(terms::overlap_warning(spec));
+    card.warnings.iter().cloned().chain(own).chain(spec.request_log_warnings()).collect()
 }
