@@ -122,3 +122,12 @@ fn a_signal_leaves_the_old_file_and_no_other() {
     child.wait().unwrap();
     assert_eq!((sandbox.path("").read_dir().unwrap().count(), &*sandbox.read("trace.json")), (1, "old"));
 }
+
+#[test]
+fn every_command_says_how_a_request_log_was_read_and_what_is_left_out() {
+    let sandbox = scenario_with_files();
+    for command in ["run", "check", "plan", "sweep"] {
+        let outcome = sandbox.run(&[command, "in/s.ron", "--duration", "50ms"]).exits(0);
+        outcome.complains(r#"column "time_s", as timestamps in seconds"#).complains("1 of the 2 requests");
+    }
+}

@@ -186,3 +186,14 @@ fn with_no_card_the_cuda_backend_exits_3() {
     let outcome = Outcome::of(command.env("CUDA_VISIBLE_DEVICES", "")).exits(3);
     assert_eq!((outcome.stdout.len(), outcome.stderr.lines().count()), (0, 1), "{outcome:?}");
 }
+
+#[test]
+fn a_job_takes_its_host_gap_and_its_time() {
+    let sandbox = Sandbox::new();
+    let work = r#"Kernels([Timed(solo: "10ms", pieces: 100, host_gap: "5ms")])"#;
+    let tenant = format!(r#"(name: "a", arrivals: Every("1s"), work: {work})"#);
+    sandbox.write("s.ron", format!(r#"Scenario(device: "h200", duration: "10s", tenants: [{tenant}])"#));
+    let results = sandbox.run(&["run", "s.ron", "--json"]).exits(0).json();
+    let longest = results["tenants"][0]["latency_ms"]["max"].as_f64().unwrap();
+    assert!((longest - 15.0).abs() < 0.15, "{longest} ms");
+}

@@ -1,6 +1,6 @@
 //! The limits on a scenario, and an estimate of the work that it asks of the simulator.
 
-use cotenant_core::{Action, Bytes, Config, Cut, Demand, Math, Nanos, Op};
+use cotenant_core::{Action, Bytes, Config, Cut, Demand, Math, Nanos, Op, Policy};
 
 use crate::{Arrivals, Profile, Spec, TenantSpec};
 
@@ -16,6 +16,7 @@ pub(crate) const MAX_QUEUE: u32 = 1_000_000;
 pub(crate) const MAX_DURATION: Nanos = Nanos::seconds(366 * 86_400);
 pub(crate) const MAX_JOBS: f64 = 2e8;
 pub(crate) const MAX_LAUNCHES: f64 = 1e10;
+pub(crate) const MAX_EXTRA_SLICES: f64 = 2e8;
 
 /// No launch is quicker, on any card.
 const QUICKEST_LAUNCH: Nanos = Nanos::micros(1);
@@ -27,6 +28,8 @@ const SIDE_BY_SIDE: f64 = 16.0;
 pub(crate) struct Effort {
     pub jobs: f64,
     pub launches: f64,
+    /// Slices beyond those of the default length. Each costs as much as a job, however few launches it has.
+    pub extra_slices: f64,
 }
 
 /// The effort of each tenant. Every arrival costs, but only the launches that the card has time for.
@@ -37,6 +40,7 @@ pub(crate) fn efforts(spec: &Spec) -> Vec<Effort> {
     let scaled = |((effort, _), tenant): ((Effort, f64), &TenantSpec)| Effort {
         jobs: effort.jobs * if tenant.arrivals == Arrivals::Backlogged { served } else { 1.0 },
         launches: effort.launches * served,
+        extra_slices: effort.extra_slices * served,
     };
     demands.into_iter().zip(&spec.tenants).map(scaled).collect()
 }
@@ -60,7 +64,13 @@ fn demand(spec: &Spec, tenant: &TenantSpec) -> (Effort, f64) {
     let busy = done * job_seconds;
     let block_ranges =
         if tenant.cut == Cut::Blocks { busy / spec.slice.max(Config::SLICE).as_seconds() } else { 0.0 };
-    (Effort { jobs, launches: (done * job_launches).max(block_ranges) }, busy)
+    let pieces = if tenant.cut == Cut::Blocks { f64::INFINITY } else { done * job_launches };
+    let slices = |length: Nanos| pieces.min(busy / length.as_seconds());
+    // A floor needs a slice in each of its windows.
+    let slice = tenant.floor.map_or(spec.slice, |_| spec.slice.min(tenant.progress_window));
+    let is_sliced = spec.policy == Policy::Sliced && tenant.cut != Cut::Never;
+    let extra_slices = if is_sliced { (slices(slice) - slices(Config::SLICE)).max(0.0) } else { 0.0 };
+    (Effort { jobs, launches: (done * job_launches).max(block_ranges), extra_slices }, busy)
 }
 
 fn least_seconds(op: &Op, profile: &Profile) -> f64 {

@@ -16,7 +16,7 @@ use cotenant_core::{Config, Nanos, Policy, SplitMode, Timeouts};
 
 use crate::error::{Flaw, MOST_SHOWN};
 use crate::files::Files;
-use crate::limits::{self, Effort, MAX_DURATION, MAX_JOBS, MAX_LAUNCHES, VERSION};
+use crate::limits::{self, Effort, MAX_DURATION, MAX_EXTRA_SLICES, MAX_JOBS, MAX_LAUNCHES, VERSION};
 use crate::source::Span;
 use crate::syntax::Node;
 use crate::{Profile, Spec, TenantSpec};
@@ -110,7 +110,7 @@ impl Reader<'_> {
             .iter()
             .zip(nodes)
             .for_each(|(tenant, node)| self.check_unit(tenant, spec.duration, node));
-        self.check_effort(&spec, nodes);
+        self.check_effort(&spec, root, nodes);
         Some(spec)
     }
 
@@ -165,7 +165,7 @@ impl Reader<'_> {
         self.each(items, |item| self.tenant(item))
     }
 
-    fn check_effort(&self, spec: &Spec, nodes: &[Node]) {
+    fn check_effort(&self, spec: &Spec, root: &Node, nodes: &[Node]) {
         let efforts = limits::efforts(spec);
         let within = |count: fn(&Effort) -> f64, limit: f64, noun: &str, field: &str, remedy: &str| {
             let total: f64 = efforts.iter().map(count).sum();
@@ -175,14 +175,18 @@ impl Reader<'_> {
                 format!("too much to simulate: about {total:.1e} {noun}, past the limit of {limit:e}");
             let longest = Nanos((spec.duration.0 as f64 * limit / total) as u64);
             self.report(
-                span_of(node, field),
+                root.field(field).map_or_else(|| span_of(node, field), |node| node.span),
                 message,
                 format!("{remedy}, or shorten `duration` to under {longest}"),
             );
             false
         };
-        if within(|effort| effort.jobs, MAX_JOBS, "jobs", "arrivals", "make this tenant's jobs rarer") {
-            within(|effort| effort.launches, MAX_LAUNCHES, "launches", "work", "use fewer, longer kernels");
+        if within(|effort| effort.jobs, MAX_JOBS, "jobs", "arrivals", "make this tenant's jobs rarer")
+            && within(|effort| effort.launches, MAX_LAUNCHES, "launches", "work", "use fewer, longer kernels")
+        {
+            let remedy =
+                format!("lengthen `slice`, and any floor's `progress_window`, towards {}", Config::SLICE);
+            within(|effort| effort.extra_slices, MAX_EXTRA_SLICES, "short slices", "slice", &remedy);
         }
     }
 }

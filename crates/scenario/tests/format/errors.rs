@@ -102,6 +102,12 @@ fn the_limits_are_kept() {
     };
     says(with(&["duration=365d", "detector.arrivals.period=1ns"]), "jobs, past the limit");
     says(with(&["duration=30d"]), "launches, past the limit");
+    let blocks = ["vlm.cut=Blocks", "vlm.work=Kernels([(blocks: 100000, threads: 256, flops: 1e12)])"];
+    for work in [&["vlm.work.pieces=9000"][..], &blocks] {
+        says(with(&[work, &["duration=10h", "slice=1us"]].concat()), "lengthen `slice`");
+        assert!(with(&[work, &["duration=10h"]].concat()).is_ok());
+        assert!(with(&[work, &["duration=10s", "slice=1us"]].concat()).is_ok());
+    }
     says(with(&["duration=400d"]), "366 days");
     says(parse(&"[".repeat(100_000)), "nested deeper");
     says(parse(&"Some(".repeat(100_000)), "nested deeper");
