@@ -17,17 +17,22 @@ pub(super) struct Obstacle {
     until: Nanos,
     /// Whether jobs would be launched beside it, rather than wait for its end.
     is_overtaken: bool,
+    /// How many processes it is.
+    processes: u64,
 }
 
 impl Obstacle {
     /// The `offer`, granted with that `budget`.
     pub fn of(round: &Round, offer: &Offer, budget: Nanos) -> Self {
-        Self {
-            footprint: offer.footprint,
-            start: offer.start,
-            until: offer.start + offer.length.max(budget),
-            is_overtaken: offer.length > round.near(),
-        }
+        let (footprint, start, is_overtaken) = (offer.footprint, offer.start, offer.length > round.near());
+        Self { footprint, start, until: start + offer.length.max(budget), is_overtaken, processes: 1 }
+    }
+
+    /// The `offer`, launched at once beside the long pieces that other processes have running.
+    pub fn beside_overruns(round: &Round, offer: &Offer) -> Self {
+        let processes = 1 + round.overruns().count() as u64;
+        let until = round.now + (offer.length.max(round.queues.plan.long) + round.queues.plan.long) * processes * 2;
+        Self { footprint: offer.footprint, start: round.now, until, is_overtaken: true, processes }
     }
 }
 
@@ -78,6 +83,12 @@ impl<'a> Lookahead<'a> {
         Self { interrupted: given.filter(is_interrupted), jobs, config: &lane.config }
     }
 
+    /// The same jobs, each due a third of its spare time early.
+    pub fn with_margin(&self) -> Self {
+        let early = |job: &Job| Job { due: job.due - (job.due - job.release - job.cost) / 3 - self.config.handover * 2, ..*job };
+        Self { jobs: self.jobs.iter().map(early).collect(), ..*self }
+    }
+
     /// Whether some job is late whatever is done.
     pub fn has_lost_jobs(&self) -> bool {
         self.jobs.iter().any(|job| job.is_lost)
@@ -86,9 +97,7 @@ impl<'a> Lookahead<'a> {
     /// The highest priority with a job that could be on time and is not, if jobs run in that `order`.
     pub fn late(&self, order: Order) -> Option<i32> {
         match self.interrupted {
-            Some(Obstacle { start, until, .. }) => {
-                playback::by_turns(&self.jobs, start, until - start, self.config)
-            }
+            Some(Obstacle { start, until, processes, .. }) => playback::by_turns(&self.jobs, start..until, processes, self.config),
             None => playback::in_order(&self.jobs, order, self.config.handover),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::ops::Range;
 
 use crate::{Config, Nanos};
 
@@ -58,13 +59,13 @@ pub(super) fn in_order(jobs: &[Job], order: Order, handover: Nanos) -> Option<i3
     }
 }
 
-/// The same if all are launched beside another process's kernel, which runs from `start` for `length`. The driver
+/// The same if all are launched beside the kernels of so many `others` processes, which alone would take `span`. The driver
 /// gives each process a turn, and moves on early from one that has nothing to run.
-pub(super) fn by_turns(jobs: &[Job], start: Nanos, mut length: Nanos, config: &Config) -> Option<i32> {
+pub(super) fn by_turns(jobs: &[Job], span: Range<Nanos>, others: u64, config: &Config) -> Option<i32> {
     const MOST_ROUNDS: usize = 4_096;
     let mut coming = jobs.iter().peekable();
     let mut processes: BTreeMap<u32, VecDeque<(&Job, Nanos)>> = BTreeMap::new();
-    let (mut now, mut late) = (start, None);
+    let (mut now, mut length, mut late) = (span.start, span.end - span.start, None);
     for _ in 0..MOST_ROUNDS {
         // At worst, a job comes just as the kernel's turn begins.
         let next = coming.peek().map_or(Nanos::MAX, |job| job.release);
@@ -72,7 +73,7 @@ pub(super) fn by_turns(jobs: &[Job], start: Nanos, mut length: Nanos, config: &C
         if alone == Nanos::MAX - now {
             return late;
         }
-        let turn = config.turn.min(length - alone);
+        let turn = ((config.turn + config.handover) * others - config.handover).min(length - alone);
         (now, length) = (now + alone + turn, length - alone - turn);
         while let Some(job) = coming.next_if(|job| job.release <= now) {
             processes.entry(job.process).or_default().push_back((job, job.cost));

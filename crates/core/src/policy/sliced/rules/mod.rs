@@ -11,6 +11,7 @@ use super::round::Round;
 pub(super) fn apply(round: &mut Round) {
     floor::at_its_latest_start(round);
     floor::in_slack(round);
+    floor::beside_an_overrun(round);
     starving::in_slack(round);
     deadlines::in_order(round);
     floor::at_its_pace(round);
