@@ -40,6 +40,8 @@ pub(crate) const CAUTION: u64 = 200;
 
 /// Work that takes less of the card than this leaves enough for others to run beside it.
 pub(crate) const LEAVES_ROOM: Ratio = Ratio::percent(75);
+/// What work is taken to cost another process that it is time-sliced with, switches included.
+pub(crate) const SHARING_COST: Ratio = Ratio::percent(125);
 /// Looking ahead, jobs are taken to need this much of their expected time.
 pub(crate) const LOOKAHEAD_MARGIN: Ratio = Ratio::percent(102);
 /// The most jobs that a look ahead follows. By then their pattern has repeated.

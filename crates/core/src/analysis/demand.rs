@@ -89,6 +89,7 @@ mod tests {
             priority,
             deadline: Some(Nanos::millis(deadline)),
             stream: Stream { cost: Nanos::millis(cost), period: Nanos::millis(period), jitter: Nanos::ZERO },
+            process: 0,
             periodic: true,
             longest: Nanos::ZERO,
             phase: None,

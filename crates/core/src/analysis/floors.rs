@@ -7,8 +7,8 @@
 use std::cmp::Reverse;
 
 use super::choices::{
-    HANDOVERS_PER_STINT, LONG_SLICE, MARKS_PER_WINDOW, PATIENCE, SHORTEST_SLICE, SLICES_PER_WINDOW,
-    WINDOW_MARGIN, WINDOW_PART,
+    HANDOVERS_PER_STINT, IN_FLIGHT, LONG_SLICE, MARKS_PER_WINDOW, PATIENCE, SHARING_COST, SHORTEST_SLICE,
+    SLICES_PER_WINDOW, WINDOW_MARGIN, WINDOW_PART,
 };
 use super::load::{FloorLoad, Load};
 use super::stream::{Line, Stream};
@@ -33,6 +33,10 @@ pub struct LanePlan {
     pub short: Nanos,
     /// Their length otherwise.
     pub long: Nanos,
+    /// Work that ends within this time is waited for. A foreground is launched beside anything longer.
+    pub near: Nanos,
+    /// Whether that goes for a floor's forced piece too: the driver can interrupt it, and the floor can afford that.
+    pub interrupts: bool,
     /// How long background keeps the card once it has it ahead of others, so that changes of tenant cost little.
     pub stint: Nanos,
     /// What it takes to keep the floors.
@@ -106,7 +110,8 @@ impl LanePlan {
         let long = LONG_SLICE.min(finest).max(short);
         let stint = (long * 2).min(config.handover * HANDOVERS_PER_STINT);
         let floors = vec![None; loads.len()];
-        let mut plan = Self { short, long, stint, keeping: Keeping::Gaps, lowest_served: i32::MIN, floors };
+        let near = (short + config.handover) * IN_FLIGHT as u64;
+        let mut plan = Self { short, long, near, stint, lowest_served: i32::MIN, floors, ..Self::default() };
         if finest < Nanos::MAX {
             let admitted = plan.admit(loads, config.handover);
             plan.set_rates(loads, &admitted, config.handover);
@@ -170,12 +175,22 @@ impl LanePlan {
         let wanted = admitted.iter().map(|it| it.share.min(loads[it.index].stream.share()).0);
         self.lowest_served = lowest_served(loads, Ratio(wanted.sum()));
         let served = foreground_line(loads.iter().filter(|load| load.priority >= self.lowest_served)).left();
+        let is_apart = |it: &Admitted| {
+            loads.iter().all(|load| load.deadline.is_none() || load.process != loads[it.index].process)
+        };
+        let beside = Ratio(Ratio::ONE.0.saturating_sub((foreground_line(loads).share * SHARING_COST).0));
+        let bare = admitted
+            .iter()
+            .map(|it| Ratio::of((it.floor.quota - it.floor.padding) * it.stretch, it.floor.window).0);
+        self.interrupts = admitted.iter().all(is_apart) && Ratio(bare.fold(0, u64::saturating_add)) <= beside;
         // Slack comes back with each new job.
         let foreground = loads.iter().filter(|load| load.deadline.is_some());
         let without_slack = foreground.map(|load| load.stream.period).max().unwrap_or_default();
 
         for &Admitted { index, floor, longest, stint, stretch, horizon, share } in admitted {
-            let forced = stretch * Ratio::of(Nanos(total.0), Nanos(share.0));
+            let available =
+                if self.interrupts && longest > self.near { beside.max(total) } else { Ratio::ONE };
+            let forced = stretch * Ratio::of(Nanos(total.0), Nanos((share * available).0));
             let per_worth = |time: Nanos| Ratio::of(time, floor.quota).max(stretch);
             // A stint puts a floor ahead of its pace. If that were forgotten, others would pay for it.
             let rest = (stint.max(self.long) * per_worth(horizon)).min(horizon / WINDOW_PART);

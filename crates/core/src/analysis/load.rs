@@ -61,6 +61,8 @@ pub struct Load {
     pub priority: i32,
     /// Having one makes it foreground.
     pub deadline: Option<Nanos>,
+    /// See [`Terms::process`].
+    pub process: u32,
     /// Its jobs at their closest, each with the handovers that it causes.
     pub stream: Stream,
     /// Whether its arrivals are anticipated.
@@ -109,6 +111,7 @@ impl Load {
         Self {
             priority: terms.priority,
             deadline: terms.deadline,
+            process: terms.process,
             stream: Stream { cost, period: period.max(Nanos(1)), jitter },
             periodic: matches!(terms.rhythm, Rhythm::Periodic { .. }),
             longest: shape.longest * size * factor,

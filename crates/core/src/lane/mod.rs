@@ -10,6 +10,7 @@ mod tenant;
 mod work;
 
 pub use self::footprint::Footprint;
+pub(crate) use self::tenant::Flight;
 pub use self::tenant::{Piece, Tenant};
 use crate::ranking::Ranking;
 use crate::{Command, Config, GrantId, Ground, Nanos};

@@ -24,14 +24,16 @@ pub(super) struct Obstacle {
 impl Obstacle {
     /// The `offer`, granted with that `budget`.
     pub fn of(round: &Round, offer: &Offer, budget: Nanos) -> Self {
-        let (footprint, start, is_overtaken) = (offer.footprint, offer.start, offer.length > round.near());
+        let (footprint, start, is_overtaken) =
+            (offer.footprint, offer.start, offer.length > round.queues.plan.near);
         Self { footprint, start, until: start + offer.length.max(budget), is_overtaken, processes: 1 }
     }
 
     /// The `offer`, launched at once beside the long pieces that other processes have running.
     pub fn beside_overruns(round: &Round, offer: &Offer) -> Self {
         let processes = 1 + round.overruns().count() as u64;
-        let until = round.now + (offer.length.max(round.queues.plan.long) + round.queues.plan.long) * processes * 2;
+        let until =
+            round.now + (offer.length.max(round.queues.plan.long) + round.queues.plan.long) * processes * 2;
         Self { footprint: offer.footprint, start: round.now, until, is_overtaken: true, processes }
     }
 }
@@ -83,9 +85,12 @@ impl<'a> Lookahead<'a> {
         Self { interrupted: given.filter(is_interrupted), jobs, config: &lane.config }
     }
 
-    /// The same jobs, each due a third of its spare time early.
-    pub fn with_margin(&self) -> Self {
-        let early = |job: &Job| Job { due: job.due - (job.due - job.release - job.cost) / 3 - self.config.handover * 2, ..*job };
+    /// The same jobs, each due a third of its spare time early; earlier still if it may have to share the card
+    /// with another process in order to get in.
+    pub fn with_margin(&self, is_one_process: bool) -> Self {
+        let sharing = |job: &Job| if is_one_process { Nanos::ZERO } else { job.cost + self.config.turn };
+        let early =
+            |job: &Job| Job { due: job.due - (job.due - job.release - job.cost) / 3 - sharing(job), ..*job };
         Self { jobs: self.jobs.iter().map(early).collect(), ..*self }
     }
 
@@ -97,7 +102,9 @@ impl<'a> Lookahead<'a> {
     /// The highest priority with a job that could be on time and is not, if jobs run in that `order`.
     pub fn late(&self, order: Order) -> Option<i32> {
         match self.interrupted {
-            Some(Obstacle { start, until, processes, .. }) => playback::by_turns(&self.jobs, start..until, processes, self.config),
+            Some(Obstacle { start, until, processes, .. }) => {
+                playback::by_turns(&self.jobs, start..until, processes, self.config)
+            }
             None => playback::in_order(&self.jobs, order, self.config.handover),
         }
     }
@@ -147,6 +154,8 @@ fn job(
         let is_beside = obstacle.is_overtaken && its.uses_sms();
         if is_beside && its.process != tenant.terms.process {
             obstacle.until += on_sms + config.handover * 2;
+            // Its host works on while the kernel has its turn.
+            (release, off_sms) = (release + lead_in, off_sms - lead_in - config.turn * (phases.entries - 1));
         } else if is_beside && its.width < LEAVES_ROOM {
             cost += left.min(on_sms * 2);
             obstacle.until += on_sms;

@@ -54,9 +54,12 @@ impl Policy for Sliced {
             return Nanos::MAX;
         }
         let holds_it = |(_, other): ((), usize)| {
-            let is_short = |span: Nanos| span <= queues.plan.long;
+            let is_short = |span: Nanos| span <= queues.plan.near;
             let mut flights = lane.tenant(other).flights.iter().filter(|it| it.footprint.uses_sms());
-            flights.any(|it| it.ground == Ground::Floor || it.ground == Ground::Slack && is_short(it.span))
+            flights.any(|it| match it.ground {
+                Ground::Floor => is_short(it.span) || !queues.plan.interrupts,
+                ground => ground == Ground::Slack && is_short(it.span),
+            })
         };
         if !tenant.is_foreground() || tenant.access != Access::Resident || lane.busy.iter().any(holds_it) {
             return Nanos::ZERO;

@@ -2,7 +2,7 @@
 
 use super::queues::Queues;
 use crate::analysis::choices::{IN_FLIGHT, LEAVES_ROOM, MOST_PASSED_OVER};
-use crate::lane::{Decision, Footprint, Lane, Tenant};
+use crate::lane::{Decision, Flight, Footprint, Lane, Tenant};
 use crate::{Ground, Nanos, Ratio};
 
 /// The parts of the card that earlier rules have given away. It outlives a round only to keep its memory.
@@ -84,15 +84,16 @@ impl<'a, 'b> Round<'a, 'b> {
         self.now + self.queues.plan.long * IN_FLIGHT as u64 + self.lane.config.handover
     }
 
-    /// Work that ends within this time is waited for. A foreground is launched beside anything longer.
-    pub fn near(&self) -> Nanos {
-        (self.queues.plan.short + self.lane.config.handover) * IN_FLIGHT as u64
-    }
-
     /// The long pieces that backgrounds have running in the foreground's time. Nobody knows when those end.
     pub fn overruns(&self) -> impl Iterator<Item = &Footprint> {
         let flights = self.lane.busy.iter().flat_map(|(_, slot)| &self.lane.tenant(slot).flights);
-        flights.filter(|it| it.ground == Ground::Slack && it.span > self.near()).map(|it| &it.footprint)
+        flights.filter(|it| self.is_overrun(it)).map(|it| &it.footprint)
+    }
+
+    fn is_overrun(&self, flight: &Flight) -> bool {
+        let is_interrupted = || self.queues.plan.interrupts && flight.footprint.uses_sms();
+        flight.span > self.queues.plan.near
+            && (flight.ground == Ground::Slack || flight.ground == Ground::Floor && is_interrupted())
     }
 
     /// Whether the `offer` would have to wait for one of those, so that holding the foreground would gain it little.
@@ -157,7 +158,7 @@ impl<'a, 'b> Round<'a, 'b> {
                 rivals.until = rivals.until.max(other.busy_until).max(Nanos(1));
                 rivals.fill += fill(&flight.footprint, piece);
                 rivals.own_fill = rivals.own_fill.max(fill(piece, &flight.footprint));
-                rivals.are_forced |= flight.ground == Ground::Floor;
+                rivals.are_forced |= flight.ground == Ground::Floor && !self.is_overrun(flight);
             }
         }
         rivals
@@ -239,7 +240,7 @@ impl<'a, 'b> Round<'a, 'b> {
         let (tenant, plan) = (self.lane.tenant(offer.slot), &self.queues.plan);
         let has_room = entry == Entry::AtOnce && !are_forced
             || is_beside && fill + own_fill < Ratio::ONE.0 + LEAVES_ROOM.0;
-        let is_near = tenant.flights.is_empty() && until <= self.now + self.near();
+        let is_near = tenant.flights.is_empty() && until <= self.now + self.queues.plan.near;
         let opens = match () {
             _ if until.is_zero() || has_room => self.opens(tenant, offer),
             _ if !is_urgent || are_forced => Nanos::MAX,
@@ -268,7 +269,8 @@ impl<'a, 'b> Round<'a, 'b> {
         if offer.footprint.can_hinder() {
             self.queues.granted(tenant, offer.slot, ground, span, offer.footprint.fill, self.now);
         }
-        if tenant.flights.len() < IN_FLIGHT && tenant.next_piece().is_some() {
+        let frees_the_foreground = tenant.flights.back().is_some_and(|it| self.is_overrun(it));
+        if frees_the_foreground || tenant.flights.len() < IN_FLIGHT && tenant.next_piece().is_some() {
             self.wake = self.now;
         }
         true
@@ -279,9 +281,7 @@ impl<'a, 'b> Round<'a, 'b> {
     fn opens(&self, tenant: &Tenant, offer: &Offer) -> Nanos {
         let Some(last) = tenant.flights.back() else { return self.now };
         // Nobody knows when a background's long piece ends once a foreground has run beside it.
-        if tenant.flights.len() >= IN_FLIGHT
-            || !tenant.is_foreground() && last.ground == Ground::Slack && !last.is_undisturbed
-        {
+        if tenant.flights.len() >= IN_FLIGHT || self.is_overrun(last) {
             return Nanos::MAX;
         }
         let is_quiet = self.queues.sudden <= usize::from(tenant.is_sudden())

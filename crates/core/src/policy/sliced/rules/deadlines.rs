@@ -23,7 +23,10 @@ pub(super) fn in_order(round: &mut Round) {
         if (earliest.is_some() || leaves_room) && !round.is_full() {
             let jobs = Lookahead::new(round, None, |_| true);
             let late = jobs.late(Order::Priority);
-            match earliest.filter(|_| jobs.late(Order::Deadline) < jobs.with_margin().late(Order::Priority)) {
+            match earliest.filter(|_| {
+                jobs.late(Order::Deadline)
+                    < jobs.with_margin(round.queues.is_one_process).late(Order::Priority)
+            }) {
                 Some((_, slot)) => offer(round, slot, false),
                 // Taking turns is too slow, so jobs that leave room share it, unless that is with a lower priority
                 // and they cannot afford to be slowed.

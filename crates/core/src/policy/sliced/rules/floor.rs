@@ -14,7 +14,7 @@ pub(super) fn at_its_latest_start(round: &mut Round) {
         |it| &it.latest_starts,
         |it| it == Ground::Floor,
         |round, offer| {
-            if !round.is_behind_an_overrun(offer) {
+            if !round.is_behind_an_overrun(offer) || !round.queues.plan.interrupts {
                 force(round, offer);
             }
         },
@@ -62,16 +62,22 @@ pub(super) fn beside_an_overrun(round: &mut Round) {
     if round.overruns().next().is_none() {
         return;
     }
-    each_due(round, |it| &it.behind_pace, |_| false, |round, offer| {
-        let is_interruptible = round.overruns().all(|it| it.process != offer.footprint.process);
-        if is_interruptible && round.is_behind_an_overrun(offer) && offer.length <= round.queues.plan.long {
-            let jobs = Lookahead::new(round, Some(Obstacle::beside_overruns(round, offer)), |_| true);
-            let is_urgent = round.queues.latest_starts.key(offer.slot) <= Some(round.now);
-            if is_urgent || jobs.late(Order::Deadline).is_none() {
-                round.grant(offer, Ground::Pace, Entry::AtOnce, round.queues.plan.long);
+    each_due(
+        round,
+        |it| &it.behind_pace,
+        |_| false,
+        |round, offer| {
+            let is_interruptible = round.overruns().all(|it| it.process != offer.footprint.process);
+            if is_interruptible && round.is_behind_an_overrun(offer) && offer.length <= round.queues.plan.long
+            {
+                let jobs = Lookahead::new(round, Some(Obstacle::beside_overruns(round, offer)), |_| true);
+                let is_urgent = round.queues.latest_starts.key(offer.slot) <= Some(round.now);
+                if is_urgent || jobs.late(Order::Deadline).is_none() {
+                    round.grant(offer, Ground::Pace, Entry::AtOnce, round.queues.plan.long);
+                }
             }
-        }
-    });
+        },
+    );
 }
 
 /// A piece that must cost a miss costs the fewest when the foreground has just finished.
@@ -118,8 +124,9 @@ fn each_due(
     round.walk(
         |queues, position| queue(queues).get(position).filter(|&(at, _)| at <= horizon).map(|(_, slot)| slot),
         |round, slot| {
-            if let Some(offer) =
-                round.offer(slot).filter(|offer| queue(round.queues).key(slot) <= Some(offer.start.min(horizon)))
+            if let Some(offer) = round
+                .offer(slot)
+                .filter(|offer| queue(round.queues).key(slot) <= Some(offer.start.min(horizon)))
             {
                 visit(round, &offer);
             }
