@@ -61,7 +61,8 @@ pub fn read(path: &Path) -> io::Result<String> {
 pub fn read_from(source: impl Read, limit: Bytes) -> io::Result<String> {
     let mut bytes = Vec::new();
     transcoded(unpack(source, limit)?).read_to_end(&mut bytes)?;
-    if bytes.contains(&0) {
+    // Archives, databases and UTF-16 without its mark all have a zero among their first bytes.
+    if bytes.iter().take(16).any(|&byte| byte == 0) {
         let message =
             "it is not a text file; unpack an archive, save a spreadsheet as CSV, or save text as UTF-8";
         return Err(io::Error::new(io::ErrorKind::InvalidData, message));

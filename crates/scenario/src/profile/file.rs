@@ -48,7 +48,8 @@ impl Profile {
 
     /// Reads and checks the text of a profile file.
     pub fn from_ron(text: &str) -> Result<Self, ProfileError> {
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        // Text that is pasted from a web page has no-break spaces.
+        let text = &text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
         let profile: Self = ron::from_str(text).map_err(|error| unreadable(text, &error))?;
         profile.flaws().map_err(|flaw| locate(text, flaw))?;
         Ok(profile)

@@ -20,7 +20,7 @@ enum Evidence {
     Numbers,
     /// A heading of times over cells that do not bear it out. If it is all there is, its cells get the blame.
     HeadingAlone,
-    /// Instants that are the same in every row, or are named as ends.
+    /// Instants that are the same in every row, or are named as ends or durations.
     OtherInstants,
     Gaps,
     /// Times since the start of the log.
@@ -41,7 +41,7 @@ struct Candidate {
 /// The one column that is most like arrival times. Its cells count first, and headings only settle between equals.
 pub fn choose(log: &Log, size_column: Option<usize>, options: &LogOptions) -> Result<usize, LogError> {
     let all = || 0..log.headings.len();
-    if let Some(total) = log.headings.iter().find(|heading| names_a_total(heading)) {
+    if let Some(total) = log.headings.iter().find(|heading| all().len() > 1 && names_a_total(heading)) {
         return Err(LogError::Totals { heading: excerpt(total) });
     }
     let mut candidates: Vec<_> =
@@ -90,6 +90,7 @@ fn examine(log: &Log, column: usize) -> Candidate {
         None => Trend::of(&numbers),
     };
     let is_ordered = cells.len() == 1 || trend.is_ordered();
+    let shows_an_order = is_ordered && numbers.len() >= ROWS_THAT_SHOW_AN_ORDER;
     let instants = if subject <= Subject::End || (cells.len() > 1 && trend.is_flat()) {
         Evidence::OtherInstants
     } else {
@@ -101,6 +102,9 @@ fn examine(log: &Log, column: usize) -> Candidate {
         (Some(_), _) if moments.iter().any(|it| matches!(it, Moment::Dated { has_clock: true, .. })) => {
             instants
         }
+        (None, Subject::Duration) if since_1970 && is_ordered => instants,
+        (None, Subject::NoTime) if since_1970 && is_ordered => Evidence::Numbers,
+        (None, Subject::Duration) if shows_an_order && log.headings.len() > 1 => Evidence::Numbers,
         (_, Subject::NoTime | Subject::Duration) => Evidence::Against,
         (Some(Moment::Dated { .. }), _) => Evidence::HeadingAlone,
         (Some(_), Subject::Gap) => Evidence::Gaps,
@@ -112,7 +116,7 @@ fn examine(log: &Log, column: usize) -> Candidate {
         _ if since_1970 && subject != Subject::Gap => instants,
         (_, Subject::End) if !is_ordered => Evidence::Against,
         (_, Subject::End | Subject::Unknown | Subject::Gap) => Evidence::Numbers,
-        _ if is_ordered && (names_times || numbers.len() >= ROWS_THAT_SHOW_AN_ORDER) => Evidence::Offsets,
+        _ if shows_an_order || (is_ordered && names_times) => Evidence::Offsets,
         (_, Subject::Start | Subject::Arrival) if names_times => Evidence::Offsets,
         _ if names_times => Evidence::HeadingAlone,
         _ => Evidence::Numbers,

@@ -25,15 +25,15 @@ const WORDS: [(Subject, &str); 7] = [
     (
         Subject::Duration,
         "latency latencies duration durations response service processing token ttft ttfts tpot tpots itl itls \
-         e2e e2el e2els rtt wait waiting taken took timeout",
+         e2e e2el e2els rtt wait waiting taken took timeout queue upstream runtime inference exec execution",
     ),
     (Subject::End, "end ended finish finished completed completion done stop updated expires deadline"),
-    (Subject::Gap, "gap gaps inter interarrival iat delta deltas interval intervals dt"),
+    (Subject::Gap, "gap gaps inter interarrival iat delta deltas interval intervals dt delay"),
     (
         Subject::Arrival,
         "arrival arrivals arrive arrived received enqueue enqueued submit submitted send sent",
     ),
-    (Subject::Start, "timestamp timestamps ts datetime created epoch start started begin"),
+    (Subject::Start, "timestamp timestamps ts msec datetime created epoch start started begin"),
     (Subject::Time, "time times t date offset offsets at when"),
 ];
 /// Words that change nothing. `request` is one only beside a word for an instant: nginx's `request_time` is a duration.
@@ -69,7 +69,9 @@ impl Heading {
         let own = text.rsplit('.').find(|key| !key.is_empty()).unwrap_or_default();
         // nginx's `msec` holds seconds.
         let unit = words.iter().rev().find_map(|word| table::time_unit(word)).filter(|_| own != "msec");
-        Self { subject, is_plain: table::words(own).iter().all(is_known), unit }
+        // A delay is a gap in a load generator's script, and a duration in a server's log.
+        let is_plain = table::words(own).iter().all(|word| is_known(word) && word != "delay");
+        Self { subject, is_plain, unit }
     }
 
     pub fn names_times(self) -> bool {

@@ -14,14 +14,24 @@ const DEEPEST_KEY: usize = 4;
 
 /// Whether `text` starts as JSON does. A date in brackets does not.
 pub fn begins(text: &str) -> bool {
-    let is_preamble = |line: &str| line.is_empty() || line.starts_with(['#', '/', '`']);
-    let start = text.lines().map(str::trim).find(|line| !is_preamble(line)).unwrap_or_default();
+    let start =
+        text.lines().map(str::trim).find(|line| !line.is_empty() && !is_remark(line)).unwrap_or_default();
     let bracketed = start.strip_prefix('[').and_then(|rest| rest.split_once(']'));
     start.starts_with(['[', '{'])
         && !bracketed.is_some_and(|(inside, _)| !inside.contains('"') && inside.contains(':'))
 }
 
+/// A comment, or the fence of a Markdown block.
+fn is_remark(line: &str) -> bool {
+    line.trim_start().starts_with(['#', '/', '`'])
+}
+
 pub fn parse(text: &str) -> Result<Log, LogError> {
+    let lines: Vec<_> = text.lines().map(|line| if is_remark(line) { "" } else { line }).collect();
+    // Python writes these for a figure that it lacks, though JSON has no such numbers.
+    let text = &["NaN", "-Infinity", "Infinity"]
+        .iter()
+        .fold(lines.join("\n"), |text, word| text.replace(word, "null"));
     let mut log = Log::new(Vec::new(), Vec::new(), b',');
     let mut values = Vec::new();
     let (mut stream, mut line, mut counted) = (serde_json::Deserializer::from_str(text).into_iter(), 1, 0);

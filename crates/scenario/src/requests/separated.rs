@@ -135,5 +135,5 @@ fn is_footer(row: &Row, top: &Row) -> bool {
 }
 
 fn is_comment(row: &Row) -> bool {
-    row.cell(0).starts_with('#') && !is_bad_value(row.cell(0), None)
+    row.cell(0).starts_with(['#', '`']) && !is_bad_value(row.cell(0), None)
 }

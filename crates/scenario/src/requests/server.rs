@@ -84,8 +84,9 @@ fn is_prose(line: &str) -> bool {
 fn split_at_stamp(line: &str) -> Option<(&str, &str, &str)> {
     let mut starts = [0].into_iter().chain(line.match_indices([' ', '[', '=', '"']).map(|(at, _)| at + 1));
     // Trying the bracket first spares an access log's other words.
-    let stamp_at = |start: usize| match leading_date(Some(&line[start..]).filter(|it| !it.starts_with(' '))?)?
-    {
+    let stamp_at = |start: usize| match leading_date(
+        Some(&line[start..]).filter(|it| it.starts_with(char::is_alphanumeric))?,
+    )? {
         (Moment::Dated { has_clock: true, .. }, after) => {
             Some((&line[..start], &line[start..line.len() - after.len()], after))
         }

@@ -30,6 +30,11 @@ fn every_spelling_of_a_log_gives_the_same_arrivals() {
         "order,time\n#101,0\n#102,0.25\n#103,1.5\n",
         "time,prompt\n0,a 5\" disk\n0.25,b\n1.5,\"two\nlines\"\n",
         "[0, 0.25, 1.5]",
+        r#"{"requests": [0, 0.25, 1.5]}"#,
+        "delay_ms\n0\n250\n1250\n",
+        "gap (\u{fffd}s)\n0\n250000\n1250000\n",
+        "```csv\ntime,n\n0,1\n0.25,1\n1.5,1\n```\n",
+        "// from Python\n{\"ts\": 0, \"ttft\": NaN}\n{\"ts\": 0.25, \"ttft\": -Infinity}\n{\"ts\": 1.5}\n",
         r#"{"gaps": [0, 0.25, 1.25], "sizes": [1, 2, 3]}"#,
         r#"{"model": "a", "requests": [{"t": 0}, {"t": 0.25}, {"t": "1.5"}]}"#,
         "{\"at\": {\"ts_us\": 0}, \"n\": 1}\n\n{\"n\": 2, \"at\": {\"ts_us\": 250000}}\n{\"at\": {\"ts_us\": 1.5e6}}\n",
@@ -154,6 +159,8 @@ fn cells_outrank_the_words_of_a_heading() {
         "offset,seq\n0,1100000000\n1,3900000000\n3,2500000000\n",
         "run_started,offset\n2025-03-03 10:00:00,0\n2025-03-03 10:00:00,1\n2025-03-03 10:00:00,3\n",
         "end_time,start_time\n1700158627,1700158623\n1700158628,1700158626\n1700158629,1700158624\n",
+        "queue_time,n\n1700158623,1\n1700158624,1\n1700158626,1\n",
+        "time_local,msec\n03/Mar/2025:10:00:00,1740996000\n03/Mar/2025:10:00:00,1740996001\n03/Mar/2025:10:00:02,1740996003\n",
         "start,arrival\n0.5,0\n1.5,1\n3.9,3\n",
         r#"{"start_times": [500.5, 501.5, 503.5], "ttfts": [1, 2, 3], "chunks": [[1, 2], [3], [4]]}"#,
         r#"{"columns": ["latency", "ts"], "index": [0, 1, 2], "data": [[1, 0], [2, 1], [3, 3]]}"#,
@@ -165,6 +172,7 @@ fn cells_outrank_the_words_of_a_heading() {
 #[test]
 fn durations_totals_and_stray_times_are_never_replayed() {
     for (text, message) in [
+        ("queue_delay_ms\n12\n9\n14\n", "no arrival times"),
         ("latency_ms\n12\n9\n14\n", "no arrival times"),
         ("id,response_time\n1,0.1\n2,0.2\n", "no arrival times"),
         ("status,request_time\n200,0.120\n200,0.125\n", "one of \"request_time\""),

@@ -186,7 +186,7 @@ pub fn read_workload(path: &Path) -> Result<Workload, WorkloadError> {
 
 /// Reads the text of a workload file.
 pub fn parse_workload(text: &str) -> Result<Workload, WorkloadError> {
-    Stored::parse(&text.replace("\r\n", "\n").replace('\r', "\n"))?.to_workload()
+    Stored::parse(&text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " "))?.to_workload()
 }
 
 impl Stored {

@@ -37,7 +37,7 @@ pub fn reader<R: std::io::Read>(source: R, separator: u8) -> csv::Reader<R> {
 
 /// A cell without the padding, quotes and text marks that spreadsheets and people add.
 pub fn clean(cell: &str) -> &str {
-    let cell = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
+    let cell = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\u{feff}' | '\u{200b}'));
     let cell = cell.strip_prefix("=\"").unwrap_or(cell);
     cell.trim_matches(['"', '\'']).trim()
 }
