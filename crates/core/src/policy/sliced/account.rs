@@ -71,9 +71,24 @@ impl Account {
         self.latest(&self.windows[1], self.plan.by_force)
     }
 
+    /// The card time that it will have taken by force, if other work wants the card until `until`.
+    pub fn forced_before(&self, until: Nanos) -> Nanos {
+        let (marks, service) = (&self.windows[1], self.plan.by_force);
+        let reached = marks.partition_point(|mark| self.latest_for(mark, service) < until);
+        reached.checked_sub(1).map_or(Nanos::ZERO, |last| self.owed(&marks[last]))
+    }
+
+    fn owed(&self, mark: &Mark) -> Nanos {
+        mark.done + self.plan.quota - (self.last.done + self.in_flight)
+    }
+
+    fn latest_for(&self, mark: &Mark, service: Service) -> Nanos {
+        mark.at + service.within - self.owed(mark) * service.rate
+    }
+
     fn latest(&self, marks: &VecDeque<Mark>, service: Service) -> Nanos {
         let granted = self.last.done + self.in_flight;
         let pressing = marks.iter().find(|mark| mark.done + self.plan.enough > granted).unwrap_or(&self.last);
-        pressing.at + service.within - (pressing.done + self.plan.quota - granted) * service.rate
+        self.latest_for(pressing, service)
     }
 }

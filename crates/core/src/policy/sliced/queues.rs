@@ -168,11 +168,13 @@ impl Queues {
             self.starving.from =
                 (self.starving.from.max(now - DROUGHT / TRICKLE) + span * TRICKLE).min(now + DROUGHT);
         }
-        // Time spent with no work, or with no gap to fit in, is not saved up.
-        self.turn_clock = self.turn_clock.max(record.served);
         let is_outranked = self.working.last_key_value().is_some_and(|(&top, _)| top > tenant.terms.priority);
-        let charge = span * fill * if is_outranked { TRICKLE - 1 } else { 1 };
-        record.served = record.served.max(self.turn_clock - self.turn) + charge;
+        if !is_outranked && (ground == Ground::Spare || record.account.is_none()) {
+            self.turn_clock = self.turn_clock.max(record.served);
+        }
+        // Time spent with no work, or with no gap to fit in, is not saved up; nor is a floor's time held against it.
+        let served = record.served.clamp(self.turn_clock - self.turn, self.turn_clock + self.turn * 2);
+        record.served = served + span * fill * if is_outranked { TRICKLE - 1 } else { 1 };
     }
 
     fn take_roster(&mut self, lane: &Lane, now: Nanos) {

@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use super::floor;
+use super::{floor, shedding};
 use crate::analysis::choices::{LEAVES_ROOM, MOST_PASSED_OVER};
 use crate::governor::Access;
 use crate::lane::Tenant;
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
 use crate::policy::sliced::round::{Entry, Offer, Round};
-use crate::{DropCause, Ground, Nanos, Ratio, Rhythm};
+use crate::{DropCause, Ground, Nanos, Ratio};
 
 pub(super) fn in_order(round: &mut Round) {
     let mut is_crowded = false;
@@ -58,7 +58,7 @@ pub(super) fn offer(round: &mut Round, slot: usize, is_crowded: bool) {
         return;
     }
     let Some(offer) = round.offer(slot) else { return round.claim_flights(slot) };
-    if must_shed(round, tenant, &offer) {
+    if shedding::is_due(round, tenant, &offer) {
         round.lane.update(slot, |tenant| tenant.end_job(Some(DropCause::Shed), now, round.decision.commands));
         round.claim_nothing(slot);
         round.wake = now;
@@ -110,22 +110,4 @@ fn must_wait(round: &Round, tenant: &Tenant, offer: &Offer) -> bool {
             && Some(after_it + (after_it - round.now) + tenant.remaining() * 2) < tenant.due()
     });
     late > priority || can_wait
-}
-
-/// A job that a floor has made late is dropped if finishing it would make others late too.
-fn must_shed(round: &Round, tenant: &Tenant, offer: &Offer) -> bool {
-    let (Some(job), Some(deadline)) = (tenant.current(), tenant.terms.deadline) else { return false };
-    let end = offer.start + tenant.remaining();
-    let made_late = job.arrived < round.queues.last_forced
-        && end > job.arrived + deadline
-        && tenant.job_time(job.size) <= deadline;
-    let may_go = tenant.flights.is_empty() && tenant.access == Access::Resident && tenant.work.is_listed();
-    // A backlog's next job would arrive at this very moment, and be no better off.
-    if !made_late || !may_go || tenant.terms.rhythm == Rhythm::Backlogged {
-        return false;
-    }
-    let next = tenant.jobs.get(1).map(|job| job.arrived).or_else(|| tenant.expected().map(|(at, _)| at));
-    round.queues.plan.lowest_served > i32::MIN
-        || round.queues.pending.len() > 1
-        || next.is_some_and(|at| end + tenant.job_time(Ratio::ONE) > at + deadline)
 }

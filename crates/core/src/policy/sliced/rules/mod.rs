@@ -2,6 +2,7 @@
 
 mod deadlines;
 mod floor;
+mod shedding;
 mod spare;
 mod starving;
 

@@ -1,0 +1,33 @@
+//! A floor costs as few misses as it can: a job that it makes late is dropped if finishing it would make others late.
+
+use crate::governor::Access;
+use crate::lane::Tenant;
+use crate::policy::sliced::round::{Offer, Round};
+use crate::{Nanos, Ratio, Rhythm};
+
+pub(super) fn is_due(round: &Round, tenant: &Tenant, offer: &Offer) -> bool {
+    let queues = &*round.queues;
+    let (Some(job), Some(deadline)) = (tenant.current(), tenant.terms.deadline) else { return false };
+    // A program runs its own job whatever is decided, and a backlog's next job would be no better off.
+    let may_go = tenant.work.is_listed() && tenant.terms.rhythm != Rhythm::Backlogged;
+    if queues.latest_starts.len() == 0 && job.arrived >= queues.last_forced
+        || !may_go
+        || !tenant.flights.is_empty()
+        || tenant.access != Access::Resident
+    {
+        return false;
+    }
+    let undisturbed = offer.start.min(round.horizon()) + tenant.remaining();
+    let never_runs_out = |slot: &usize| round.lane.tenant(*slot).terms.rhythm == Rhythm::Backlogged;
+    let pressing = queues.latest_starts.due(undisturbed).filter(never_runs_out).filter(|_| !queues.plan.interrupts);
+    let account = pressing.and_then(|slot| queues.records[slot].account.as_ref());
+    let forced = account.map_or(Nanos::ZERO, |it| it.forced_before(undisturbed));
+
+    let (end, due) = (undisturbed + forced, job.arrived + deadline);
+    let is_for_a_floor = job.arrived < queues.last_forced || queues.stint.is_some() && !forced.is_zero();
+    let next = tenant.jobs.get(1).map(|job| job.arrived).or_else(|| tenant.expected().map(|(at, _)| at));
+    let passes_it_on = queues.plan.lowest_served > i32::MIN
+        || queues.pending.len() > 1
+        || next.is_some_and(|at| end + tenant.job_time(Ratio::ONE) > at + deadline);
+    is_for_a_floor && end > due && tenant.job_time(job.size) <= deadline && passes_it_on
+}
