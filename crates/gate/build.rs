@@ -16,11 +16,30 @@ fn main() {
     if !is_supported {
         return std::fs::write(library, []).expect("OUT_DIR is writable");
     }
-    let mut rustc = Command::new(env::var_os("RUSTC").expect("cargo sets RUSTC"));
-    rustc.args(["src/lib.rs", "--crate-name=cotenant_gate", "--crate-type=cdylib", "--edition=2024"]);
-    rustc.args(["--cfg=preloaded", "--cap-lints=allow", "--target", &variable("TARGET")]);
-    // Optimised in every profile: it runs on each launch of somebody else's program.
-    rustc.args(["-Copt-level=3", "-Clto", "-Ccodegen-units=1", "-Cpanic=abort", "-Cstrip=symbols"]);
+    let compiler = |source: &str| {
+        let mut rustc = Command::new(env::var_os("RUSTC").expect("cargo sets RUSTC"));
+        rustc.args([source, "--edition=2024", "--cap-lints=allow", "--target", &variable("TARGET")]);
+        // Optimised in every profile: it runs on each launch of somebody else's program.
+        rustc.args(["-Copt-level=3", "-Ccodegen-units=1", "-Cpanic=abort"]);
+        rustc
+    };
+    let compiles = |rustc: &mut Command| rustc.status().expect("rustc can be run").success();
+    let (sources, meter) =
+        (variable("DEP_COTENANT_METER_SOURCES"), library.with_file_name("libcotenant_meter.rlib"));
+    println!("cargo::rerun-if-changed={sources}");
+    let mut rustc = compiler(&format!("{sources}/lib.rs"));
+    rustc.args(["--crate-name=cotenant_meter", "--crate-type=rlib", "-o"]).arg(&meter);
+    assert!(compiles(&mut rustc), "the meter does not compile");
+
+    let mut rustc = compiler("src/lib.rs");
+    rustc.args([
+        "--crate-name=cotenant_gate",
+        "--crate-type=cdylib",
+        "--cfg=preloaded",
+        "-Clto",
+        "-Cstrip=symbols",
+    ]);
+    rustc.arg(format!("--extern=cotenant_meter={}", meter.display()));
     rustc.arg("-Clink-arg=-Wl,-Bsymbolic-functions");
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
@@ -29,6 +48,5 @@ fn main() {
     // A preloaded libgcc_s would take the place of a newer one that the program brings along.
     let mut standalone = Command::new(rustc.get_program());
     standalone.args(rustc.get_args()).arg("-lstatic:-bundle=gcc_eh");
-    let compiles = |rustc: &mut Command| rustc.status().expect("rustc can be run").success();
     assert!(compiles(&mut standalone) || compiles(&mut rustc), "the launch gate does not compile");
 }

@@ -24,6 +24,7 @@ pub fn drive<G: Gpu + ?Sized>(
         }
         step.at = now.min(end);
         while let Some((_, event)) = script.next_if(|&(at, _)| at <= now) {
+            gpu.hear(&event);
             step.events.push(event);
         }
         scheduler.step(step.at, &step.events, &mut step.commands);

@@ -12,6 +12,14 @@ pub trait Gpu {
     /// The clock starts at zero when this returns.
     fn prepare(&mut self, setup: &Setup) -> Result<Card, GpuError>;
 
+    /// Whether, as prepared, it can run a tenant that lists no pieces, as a program whose launches pass a gate.
+    fn gates_programs(&self) -> bool {
+        false
+    }
+
+    /// Hears what a script tells the scheduler. Only a backend that runs programs needs to.
+    fn hear(&mut self, _event: &Event) {}
+
     /// Starts on a command, whose outcome is a later event. Most backends ignore notes.
     fn submit(&mut self, command: &Command) -> Result<(), GpuError>;
 

@@ -125,6 +125,18 @@ pub enum Command {
     Note { tenant: TenantId, note: Note },
 }
 
+impl Command {
+    /// Whom it is about.
+    #[inline]
+    pub fn tenant(&self) -> TenantId {
+        let (Self::Run(Grant { tenant, .. })
+        | Self::Load { tenant, .. }
+        | Self::Release { tenant, .. }
+        | Self::Note { tenant, .. }) = *self;
+        tenant
+    }
+}
+
 /// A span of a tenant's time on some SMs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {

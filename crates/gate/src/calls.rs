@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::driver::{Code, Handle, NOT_FOUND, NodeParameters};
-use crate::lookup;
+use crate::abi::{Code, Handle, NOT_FOUND, NodeParameters};
+use crate::loader;
 
 static LOOKED_UP: AtomicBool = AtomicBool::new(false);
 /// The C++ library's `__cxa_demangle`, if the program has that library.
@@ -19,7 +19,7 @@ pub static DEMANGLE: AtomicUsize = AtomicUsize::new(0);
 pub fn look_up() {
     if !LOOKED_UP.load(Acquire) {
         find_all();
-        DEMANGLE.store(lookup::loaded(c"libstdc++.so.6", c"__cxa_demangle").unwrap_or(0), Relaxed);
+        DEMANGLE.store(loader::loaded(c"libstdc++.so.6", c"__cxa_demangle").unwrap_or(0), Relaxed);
         LOOKED_UP.store(true, Release);
     }
 }
@@ -35,7 +35,7 @@ macro_rules! calls {
         fn find_all() {
             $(
                 let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes());
-                address::$name.store(name.ok().and_then(lookup::next).unwrap_or(0), Relaxed);
+                address::$name.store(name.ok().and_then(loader::next).unwrap_or(0), Relaxed);
             )*
         }
 
@@ -52,6 +52,7 @@ macro_rules! calls {
 }
 
 calls! {
+    cuCtxFromGreenCtx(context: &mut Handle, green: Handle);
     cuCtxGetCurrent(context: &mut Handle);
     cuCtxGetDevice(device: &mut i32);
     cuCtxPopCurrent_v2(context: &mut Handle);
@@ -72,6 +73,7 @@ calls! {
     cuKernelGetAttribute(value: &mut i32, which: i32, kernel: Handle, device: i32);
     cuKernelGetName(name: &mut *const c_char, kernel: Handle);
     cuStreamGetCtx(stream: Handle, context: &mut Handle);
+    cuStreamGetCtx_v2(stream: Handle, context: &mut Handle, green: &mut Handle);
     cuStreamIsCapturing(stream: Handle, status: &mut i32);
     cuThreadExchangeStreamCaptureMode(mode: &mut i32);
 }

@@ -4,19 +4,14 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::calls;
+use cotenant_meter::{Stream, StreamName};
 
-/// A `CUresult`.
-pub type Code = i32;
-/// One of the driver's opaque pointers. Those given to this module come from the driver, or from a program
-/// that is giving them to the driver.
-pub type Handle = usize;
+use crate::abi::{Code, Handle, NodeParameters, SUCCESS, Shape};
+use crate::{calls, os};
 
-pub const SUCCESS: Code = 0;
-pub const NOT_FOUND: Code = 500;
 const NOT_READY: Code = 600;
 const LEGACY_STREAM: Handle = 1;
-pub const PER_THREAD_STREAM: Handle = 2;
+const PER_THREAD_STREAM: Handle = 2;
 const RELAXED_CAPTURE: i32 = 2;
 const UNTIMED_EVENT: u32 = 2;
 const STATIC_SHARED_MEMORY: i32 = 1;
@@ -27,40 +22,6 @@ const GRAPH_NODE: i32 = 4;
 
 /// Captures that may be under way.
 static CAPTURES: AtomicUsize = AtomicUsize::new(0);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(C)]
-pub struct Shape {
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-    pub shared: u32,
-}
-
-impl Shape {
-    pub fn threads(&self) -> u64 {
-        // The driver refuses any sides whose product wraps.
-        let volume = |sides: [u32; 3]| sides.into_iter().map(u64::from).fold(1, u64::wrapping_mul);
-        volume(self.grid).saturating_mul(volume(self.block))
-    }
-}
-
-/// The start of a `CUlaunchConfig`.
-#[repr(C)]
-pub struct LaunchConfig {
-    pub shape: Shape,
-    pub stream: Handle,
-}
-
-/// A `CUDA_KERNEL_NODE_PARAMS_v2`.
-#[derive(Default)]
-#[repr(C)]
-pub struct NodeParameters {
-    function: Handle,
-    shape: Shape,
-    arguments: [usize; 2],
-    kernel: Handle,
-    context: Handle,
-}
 
 /// What the compiler made of a kernel.
 #[derive(Clone, Debug, Default)]
@@ -95,7 +56,7 @@ pub fn is_capturing(stream: Handle) -> bool {
 }
 
 /// Runs `queries` so that they break no capture: by default, one query from any thread breaks them all.
-pub fn beside_captures<T>(queries: impl FnOnce() -> T) -> T {
+fn beside_captures<T>(queries: impl FnOnce() -> T) -> T {
     if CAPTURES.load(SeqCst) == 0 {
         return queries();
     }
@@ -107,14 +68,28 @@ pub fn beside_captures<T>(queries: impl FnOnce() -> T) -> T {
     result
 }
 
-/// The context that work on `stream` runs in.
-pub fn context_of(stream: Handle) -> Handle {
-    let mut context = 0;
-    calls::cuStreamGetCtx(stream, &mut context);
-    context
+/// What the calling thread means by `stream`, but for the context, which only the driver knows.
+#[inline]
+pub fn stream_name(stream: Handle) -> StreamName {
+    (stream, if stream == PER_THREAD_STREAM { os::pthread_self() } else { 0 })
 }
 
-pub fn current_context() -> Handle {
+/// All that it means by it.
+pub fn stream(stream: Handle) -> Stream {
+    let (mut context, mut green) = (0, 0);
+    if stream <= PER_THREAD_STREAM {
+        context = current_context();
+    } else if calls::cuStreamGetCtx(stream, &mut context) != SUCCESS {
+        // Drivers of CUDA 12.5 to 12.9 answer for a green context's stream only so.
+        calls::cuStreamGetCtx_v2(stream, &mut context, &mut green);
+        if green != 0 {
+            calls::cuCtxFromGreenCtx(&mut context, green);
+        }
+    }
+    Stream { name: stream_name(stream), context }
+}
+
+fn current_context() -> Handle {
     let mut context = 0;
     calls::cuCtxGetCurrent(&mut context);
     context
@@ -143,12 +118,12 @@ pub fn record(event: Handle, stream: Handle) -> bool {
 
 /// After a fault nothing is pending any more.
 pub fn is_pending(event: Handle) -> bool {
-    calls::cuEventQuery(event) == NOT_READY
+    beside_captures(|| calls::cuEventQuery(event)) == NOT_READY
 }
 
 pub fn elapsed(start: Handle, end: Handle) -> Option<u64> {
     let mut millis = 0.0;
-    let code = calls::cuEventElapsedTime(&mut millis, start, end);
+    let code = beside_captures(|| calls::cuEventElapsedTime(&mut millis, start, end));
     (code == SUCCESS).then_some((f64::from(millis) * 1e6) as u64)
 }
 
@@ -211,7 +186,7 @@ fn demangled(name: &CStr) -> String {
             let plain = std::mem::transmute::<usize, Demangle>(address)(name.as_ptr(), 0, 0, &mut 0);
             if !plain.is_null() {
                 let copy = CStr::from_ptr(plain).to_string_lossy().into_owned();
-                crate::os::free(plain.cast());
+                os::free(plain.cast());
                 return copy;
             }
         }

@@ -1,47 +1,20 @@
 //! One process's gate, and what each hook does with it.
 
-use std::ptr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::backlog::{Stream, Timing};
-use crate::driver::{self, Code, Handle, SUCCESS, Shape};
-use crate::graphs::{Graph, Graphs};
+use cotenant_meter::{Key, Kind, Metering, Request};
+
+use crate::abi::{Code, Handle, SUCCESS};
+use crate::graphs::Graphs;
+use crate::launch::{Launch, Work};
 use crate::link::Link;
-use crate::page::{NEVER, Page};
+use crate::page::Page;
 use crate::recorder::Recorder;
-use crate::skimming::Tally;
 use crate::state::State;
-use crate::{MICROSECOND, MILLISECOND, calls, os, turn, watcher};
-
-/// How long the program's first call waits for the daemon's page.
-const FIRST_CONTACT: u64 = 200 * MILLISECOND;
-/// A call that takes longer has waited for something.
-const PROMPT_CALL: u64 = 30 * MICROSECOND;
-
-/// How late the watcher may see a job end. Waking it takes a system call.
-const LATE_LOOK: u64 = 100 * MICROSECOND;
-
-static GATE: AtomicPtr<Gate> = AtomicPtr::new(ptr::null_mut());
-
-pub enum Work {
-    Kernel(Handle, Shape),
-    Graph(Arc<Graph>),
-}
-
-pub struct Launch {
-    pub stream: Handle,
-    pub work: Work,
-}
-
-/// A launch between the gate and the driver's answer.
-struct Admission {
-    stream: Stream,
-    begins_job: bool,
-    wants_mark: bool,
-    timing: Option<Timing>,
-}
+use crate::sums::Sums;
+use crate::{calls, driver, os};
 
 pub struct Gate {
     pub link: Link,
@@ -50,62 +23,55 @@ pub struct Gate {
     pub alarm: AtomicU32,
     /// Not zero once the watcher has tried the daemon.
     pub dialled: AtomicU32,
-    pub tally: Tally,
+    pub sums: Sums,
+    pub state: Mutex<State>,
     records: bool,
-    state: Mutex<State>,
 }
 
 impl Gate {
-    /// Made at the program's first use of the driver: until then the gate has no thread, file or socket.
-    #[inline]
-    pub fn get() -> &'static Self {
-        Self::current().unwrap_or_else(Self::start)
-    }
-
-    fn current() -> Option<&'static Self> {
-        // SAFETY: a gate that has been published is never freed.
-        unsafe { GATE.load(Acquire).as_ref() }
-    }
-
-    #[cold]
-    fn start() -> &'static Self {
-        static HANDLES_FORKS: AtomicBool = AtomicBool::new(false);
-        let recorder = Recorder::from_environment();
-        let gate: &'static Self = Box::leak(Box::new(Self {
+    pub fn new() -> Self {
+        let mut state = State::default();
+        state.events.recorder = Recorder::from_environment();
+        state.meter.times_all = state.events.recorder.is_some();
+        Self {
             link: Link::new(),
             graphs: Graphs::default(),
             alarm: AtomicU32::new(0),
             dialled: AtomicU32::new(0),
-            tally: Tally::new(),
-            records: recorder.is_some(),
-            state: Mutex::new(State::new(recorder)),
-        }));
-        if GATE.compare_exchange(ptr::null_mut(), ptr::from_ref(gate).cast_mut(), AcqRel, Acquire).is_err() {
-            return Self::get();
+            sums: Sums::new(),
+            records: state.meter.times_all,
+            state: Mutex::new(state),
         }
-        if !HANDLES_FORKS.swap(true, Relaxed) {
-            os::pthread_atfork(None, None, Some(start_afresh));
-        }
-        os::atexit(shut);
-        if os::spawn(|| watcher::watch(gate)) {
-            os::sleep(&gate.dialled, 0, FIRST_CONTACT);
-        } else {
-            gate.lock().is_shut = true;
-        }
-        gate
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[inline(always)]
     fn meters(&self, page: &Page) -> bool {
-        self.records || page.orders.metered.load(Relaxed) != 0
+        self.records || !page.orders.is(Metering::Off)
     }
 
-    /// Whether jobs are timed only to be reported, so that nothing is worth the program's time to learn sooner.
-    pub fn is_alone(&self, page: &Page) -> bool {
-        !self.records && page.orders.alone.load(Relaxed) != 0
+    /// The state with its meter up to date, and the time.
+    fn enter(&self, page: &Page) -> (MutexGuard<'_, State>, u64) {
+        let (mut state, now) = (self.lock(), os::now());
+        self.sums.close();
+        state.read_orders(page, now);
+        state.take_sums(&self.sums, now);
+        (state, now)
+    }
+
+    /// Reports what a call has done. A program that is alone leaves it to the watcher to tell the daemon.
+    fn leave(&self, mut state: MutexGuard<'_, State>, page: &Page, now: u64) {
+        state.write_report(page, now);
+        if state.meter.orders.metering == Metering::On && state.meter.take_news() {
+            self.link.ring();
+        }
+        if state.meter.wants_look(now) {
+            drop(state);
+            os::wake(&self.alarm);
+        }
     }
 
     #[inline(always)]
@@ -113,139 +79,130 @@ impl Gate {
         if driver::is_capturing(launch.stream) {
             return call();
         }
-        let page = self.link.page();
-        let needs_turn = self.meters(page) && !self.skims(page, &launch) && !self.coasts(page, &launch);
-        let admission = if needs_turn { self.admit(page, &launch) } else { None };
+        let (page, mut request) = (self.link.page(), None);
+        if self.meters(page) && !self.adds_up(page, &launch) && !self.knows(page, &launch) {
+            request = self.admit(page, &launch);
+        }
         let code = call();
-        if let Some(admission) = admission {
-            self.launched(page, admission, code);
+        if let Some(request) = request {
+            self.launched(request, code);
         }
         match &launch.work {
-            _ if code != SUCCESS => {}
-            Work::Kernel(..) => _ = page.reports.kernels.fetch_add(1, Relaxed),
-            Work::Graph(graph) => {
+            Work::Kernel(..) if code == SUCCESS => _ = page.reports.kernels.fetch_add(1, Relaxed),
+            Work::Graph(graph) if code == SUCCESS => {
                 page.reports.graphs.fetch_add(1, Relaxed);
                 page.reports.graph_kernels.fetch_add(graph.kernels, Relaxed);
             }
+            _ => {}
         }
         code
     }
 
+    /// A copy matters only if others could use the SMs meanwhile.
     #[inline(always)]
-    fn skims(&self, page: &Page, launch: &Launch) -> bool {
+    pub fn copy(&self, stream: Handle, bytes: u64, to_host: bool, call: impl FnOnce() -> Code) -> Code {
+        if bytes < Kind::SMALLEST_COPY || !self.link.page().orders.is(Metering::On) {
+            return call();
+        }
+        self.launch(Launch { stream, work: Work::Copy { bytes, to_host } }, call)
+    }
+
+    #[inline(always)]
+    fn adds_up(&self, page: &Page, launch: &Launch) -> bool {
         let Work::Kernel(function, shape) = &launch.work else { return false };
-        self.tally.is_open() && self.is_alone(page) && self.tally.add(launch.stream, *function, shape)
+        self.sums.is_open()
+            && page.orders.is(Metering::Alone)
+            && self.sums.add(launch.stream, *function, shape)
     }
 
+    /// Takes a lone program's kernel with no call to the driver, if the meter knows it; says whether it did.
     #[inline(never)]
-    fn coasts(&self, page: &Page, launch: &Launch) -> bool {
-        let may = matches!(launch.work, Work::Kernel(..)) && self.is_alone(page);
-        may && self.lock().coast(&self.tally, page, launch, os::now())
+    fn knows(&self, page: &Page, launch: &Launch) -> bool {
+        let Work::Kernel(function, shape) = &launch.work else { return false };
+        if self.records || !page.orders.is(Metering::Alone) {
+            return false;
+        }
+        let (mut state, now) = (self.lock(), os::now());
+        state.take_sums(&self.sums, now);
+        let (name, key) = (driver::stream_name(launch.stream), self.sums.key(*function, shape));
+        let Some(cost) = state.meter.launch_known(name, key, now) else { return false };
+        self.sums.previous.store(*function, Relaxed);
+        if let Some((stream, room)) = state.meter.room_for_sums(name) {
+            state.summed.0 = stream;
+            self.sums.open(key, cost, launch.stream, room);
+        }
+        true
     }
 
-    /// Holds a launch until its turn, and counts it as in flight; nothing if there is nobody to meter it for.
-    fn admit(&self, page: &Page, launch: &Launch) -> Option<Admission> {
+    /// Holds a launch until the meter lets it go; nothing if there is nobody to meter it for.
+    #[inline(never)]
+    fn admit(&self, page: &Page, launch: &Launch) -> Option<Box<Request>> {
         calls::look_up();
-        let (stream, mut state, mut now) = (Stream::of(launch.stream), self.lock(), os::now());
-        if state.is_shut || !(self.records || page.orders.is_fresh(now)) {
+        let (stream, mut turn) = (driver::stream(launch.stream), page.orders.turn.load(SeqCst));
+        let (mut guard, mut now) = self.enter(page);
+        let State { meter, events, .. } = &mut *guard;
+        if events.is_shut || meter.orders.metering == Metering::Off && !self.records {
             return None;
         }
-        state.stop_skimming(&self.tally, page, now);
-        let key = state.key(&launch.work);
+        let (key, kind) = match &launch.work {
+            Work::Kernel(function, shape) => {
+                let key = self.sums.key(*function, shape);
+                self.sums.previous.store(*function, Relaxed);
+                (key, Kind::Kernel)
+            }
+            Work::Graph(graph) => (Key::graph(graph.serial), Kind::Graph),
+            &Work::Copy { bytes, to_host } => (Key::copy(bytes, to_host), Kind::Copy),
+        };
         // It may be about to be timed anew.
-        self.tally.forbid(key);
-        let mut estimate = state.costs.launching(key);
-        if estimate.samples > 1 {
-            page.reports.note_length(estimate.cost);
-        }
-        if self.is_alone(page) {
-            state.catch_up(page, now);
-        }
-        let State { jobs, backlog, worked, .. } = &mut *state;
-        let mut begins_job = jobs.launching(page, now, || backlog.drained(now).map(|at| at.max(*worked)));
-        state.calls += 1;
-        if !turn::is_open(&state, page, estimate, now) {
-            if std::mem::take(&mut begins_job) {
+        self.sums.forbid(key);
+        let call = events.recorder.as_mut().and_then(|recorder| recorder.note(launch));
+        let mut request = Box::new(meter.request(cotenant_meter::Launch { stream, key, kind }, now, events));
+        loop {
+            let State { meter, events, .. } = &mut *guard;
+            let Some(sleep) = meter.ask(&mut request, now, events) else { break };
+            guard.write_report(page, now);
+            if guard.meter.take_news() {
                 self.link.ring();
             }
-            state = turn::wait(self, state, page, key, &mut estimate);
-            now = os::now();
-            // A gate may open on a suspended process, where an event would block with the lock taken.
-            estimate.wants_timing &= page.orders.is_binding(now);
+            drop(guard);
+            os::sleep(&page.orders.turn, turn, sleep);
+            turn = page.orders.turn.load(SeqCst);
+            (guard, now) = self.enter(page);
         }
-        let is_timed = (estimate.wants_timing || self.records) && !state.is_shut;
-        let timing = is_timed.then(|| state.start_timing(launch, stream, key, estimate)).flatten();
-        let wants_mark = state.backlog.add(stream, estimate.cost, now) || timing.is_some();
-        page.reports.backlog.store(state.backlog.end(now), Relaxed);
-        Some(Admission { stream, begins_job, wants_mark, timing })
+        guard.events.calls.extend(request.start_event().zip(call));
+        if request.was_held() {
+            page.reports.held.fetch_add(1, Relaxed);
+            guard.write_report(page, now);
+        }
+        Some(request)
     }
 
     /// The daemon hears of a new job only now, so that its first launch is not kept waiting.
-    fn launched(&self, page: &Page, admission: Admission, code: Code) {
-        let (mut state, now) = (self.lock(), os::now());
-        state.calls -= 1;
-        if admission.wants_mark && !state.is_shut {
-            match admission.timing {
-                Some(timing) if code != SUCCESS => state.backlog.recycle(timing.start),
-                timing => state.backlog.mark(admission.stream, timing, now),
-            }
-            state.poll(page, now);
-        }
-        if admission.begins_job && self.is_alone(page) {
-            (state.has_news, state.next_look) = (true, NEVER);
-        } else if admission.begins_job {
-            self.link.ring();
-        }
-        self.work(state, page, now, self.late_look(page));
+    #[inline(never)]
+    #[allow(clippy::boxed_local, reason = "a box keeps the path of a launch that is only counted short")]
+    fn launched(&self, request: Box<Request>, code: Code) {
+        let (mut guard, now) = (self.lock(), os::now());
+        let State { meter, events, .. } = &mut *guard;
+        meter.launched(*request, code == SUCCESS, now, events);
+        self.leave(guard, self.link.page(), now);
     }
 
-    fn late_look(&self, page: &Page) -> u64 {
-        LATE_LOOK + if self.is_alone(page) { watcher::LONGEST_SLEEP } else { 0 }
-    }
-
-    /// Notes that the program is at work, and wakes the watcher if it would see the job end more than `late`.
-    fn work(&self, mut state: MutexGuard<'_, State>, page: &Page, now: u64, late: u64) {
-        state.worked = now;
-        page.reports.active.store(now, Relaxed);
-        let Some(linger) = state.jobs.linger(page) else { return };
-        if state.next_look > state.backlog.end(now).saturating_add(linger).saturating_add(late) {
-            state.next_look = now;
-            drop(state);
-            os::wake(&self.alarm);
-        }
-    }
-
-    /// A program that waits for the work on `stream`, or on all, sees it end sooner than the watcher can.
+    /// The program waits for the work on `stream`, or on all.
     pub fn synchronize(&self, stream: Option<Handle>, call: impl FnOnce() -> Code) -> Code {
-        let page = self.link.page();
-        if !self.meters(page) {
+        if !self.meters(self.link.page()) {
             return call();
         }
-        let (is_alone, began) = (self.is_alone(page), os::now());
-        if is_alone {
-            let mut state = self.lock();
-            state.waits += 1;
-            state.stop_skimming(&self.tally, page, began);
-        }
-        let code = call();
-        let (mut state, now) = (self.lock(), os::now());
-        state.waits -= u32::from(is_alone);
-        if let Some(recorder) = &mut state.recorder {
-            recorder.waited(began, now);
-        }
-        if code == SUCCESS && !state.is_shut && state.jobs.is_open() {
-            state.poll(page, now);
-            // Another thread may have launched meanwhile.
-            if is_alone && state.calls == 0 && state.worked <= began {
-                state.backlog.settle(stream, now);
-            }
-            state.stop_skimming(&self.tally, page, now);
-            let follows_launches = state.jobs.waited();
-            state.skimming.waited(now - began, follows_launches);
-            if now - began > PROMPT_CALL {
-                self.work(state, page, now, self.late_look(page));
-            }
-        }
+        let (mut guard, began) = self.enter(self.link.page());
+        guard.meter.begin_wait();
+        drop(guard);
+        let (code, page) = (call(), self.link.page());
+        let (mut guard, now) = self.enter(page);
+        let State { meter, events, .. } = &mut *guard;
+        events.recorder.iter_mut().for_each(|recorder| recorder.waited(began, now));
+        // A wait that failed says nothing of any stream.
+        let waited_for = if code == SUCCESS { stream } else { Some(0) };
+        meter.end_wait(waited_for.map(driver::stream_name), began, now, events);
+        self.leave(guard, page, now);
         code
     }
 
@@ -262,67 +219,32 @@ impl Gate {
     }
 
     pub fn end_context(&self, call: impl FnOnce() -> Code) -> Code {
-        let mut state = self.lock();
-        if !state.is_shut {
-            state.poll(self.link.page(), os::now());
-            state.backlog.clear();
+        let (mut guard, now) = self.enter(self.link.page());
+        let State { meter, events, .. } = &mut *guard;
+        if !events.is_shut {
+            meter.end_context(now, events);
+            events.destroy_spares();
         }
-        drop(state);
+        drop(guard);
         call()
     }
 
     pub fn begin_job(&self) {
-        let (mut state, page, now) = (self.lock(), self.link.page(), os::now());
-        if self.meters(page) && !state.is_shut {
-            state.stop_skimming(&self.tally, page, now);
-            state.poll(page, now);
+        let page = self.link.page();
+        let (mut guard, now) = self.enter(page);
+        let State { meter, events, .. } = &mut *guard;
+        if meter.begin_job(now, events) {
+            events.recorder.iter_mut().for_each(|recorder| recorder.begin_job(now));
         }
-        let before = state.ended(now).unwrap_or(state.backlog.end(now));
-        if state.jobs.begin(page, now, before) {
-            if let Some(recorder) = &mut state.recorder {
-                recorder.begin_job(now);
-            }
-            if self.meters(page) {
-                self.link.ring();
-            }
-        }
+        self.leave(guard, page, now);
     }
 
     pub fn end_job(&self) {
-        let (mut state, page, now) = (self.lock(), self.link.page(), os::now());
-        state.jobs.end();
-        if state.jobs.linger(page).is_some() {
-            state.recorder.iter_mut().for_each(|recorder| recorder.end_job(now));
+        let page = self.link.page();
+        let (mut guard, now) = self.enter(page);
+        if guard.meter.end_job(now) {
+            guard.events.recorder.iter_mut().for_each(|recorder| recorder.end_job(now));
         }
-        self.work(state, page, now, LATE_LOOK);
-    }
-}
-
-/// A forked child has neither the watcher nor its parent's contexts, and may have been born with the lock taken.
-extern "C" fn start_afresh() {
-    if let Some(parents) = Gate::current() {
-        GATE.store(ptr::null_mut(), Release);
-        parents.link.hang_up();
-    }
-}
-
-/// Runs before the driver's own exit handlers, after which a query could crash.
-extern "C" fn shut() {
-    let Some(gate) = Gate::current() else { return };
-    // A signal handler may call `exit` on a thread that has the lock.
-    let began = os::now();
-    while os::now() - began < FIRST_CONTACT {
-        if let Ok(mut state) = gate.state.try_lock() {
-            if !std::mem::replace(&mut state.is_shut, true) {
-                if gate.records {
-                    state.poll(gate.link.page(), os::now());
-                }
-                let ended = state.worked;
-                state.jobs.close(gate.link.page(), ended);
-                state.recorder.iter_mut().for_each(Recorder::flush);
-            }
-            return;
-        }
-        std::thread::yield_now();
+        self.leave(guard, page, now);
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::driver::{self, Compiled, Handle, Shape};
+use crate::abi::{Handle, Shape};
+use crate::driver::{self, Compiled};
 
 #[derive(Debug, Default)]
 pub struct Graph {

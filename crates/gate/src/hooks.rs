@@ -8,10 +8,12 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::driver::{self, Code, Handle, LaunchConfig, NOT_FOUND, SUCCESS, Shape};
-use crate::gate::{Gate, Launch, Work};
-use crate::lookup::{self, Entry, Slots};
+use crate::abi::{Code, Handle, LaunchConfig, NOT_FOUND, SUCCESS, Shape};
+use crate::instance::gate;
+use crate::launch::{Launch, Work};
 use crate::markers::{self, IpcHandle};
+use crate::slots::{Entry, SLOTS, Slots, is_per_thread};
+use crate::{driver, loader};
 
 const PER_THREAD_FLAG: u64 = 2;
 
@@ -65,7 +67,7 @@ macro_rules! family {
         }
 
         fn hook(slot: usize) -> *mut c_void {
-            let hooks: [unsafe extern "C" fn($($type),*) -> Code; lookup::SLOTS] = [
+            let hooks: [unsafe extern "C" fn($($type),*) -> Code; SLOTS] = [
                 slotted::<0>, slotted::<1>, slotted::<2>, slotted::<3>, slotted::<4>, slotted::<5>,
                 slotted::<6>, slotted::<7>, slotted::<8>, slotted::<9>, slotted::<10>, slotted::<11>,
             ];
@@ -90,17 +92,17 @@ macro_rules! family {
 #[inline]
 fn linked(known: &AtomicUsize, name: &'static str) -> Option<Entry> {
     if known.load(Relaxed) == 0 {
-        known.store(lookup::next(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)?, Relaxed);
+        known.store(loader::next(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)?, Relaxed);
     }
     Some(Entry {
         address: known.load(Relaxed),
-        per_thread: lookup::is_per_thread(&name.as_bytes()[..name.len() - 1]),
+        per_thread: is_per_thread(&name.as_bytes()[..name.len() - 1]),
     })
 }
 
 #[inline(always)]
 fn launch(entry: Entry, stream: Handle, work: Work, call: impl FnOnce() -> Code) -> Code {
-    Gate::get().launch(Launch { stream: driver::explicit(stream, entry.per_thread), work }, call)
+    gate().launch(Launch { stream: driver::explicit(stream, entry.per_thread), work }, call)
 }
 
 fn on_success(code: Code, then: impl FnOnce()) -> Code {
@@ -110,7 +112,22 @@ fn on_success(code: Code, then: impl FnOnce()) -> Code {
     code
 }
 
-pub static FAMILIES: [&Family; 16] = [
+/// What to hand out in place of the driver's `found`, which was asked for as `name`.
+pub fn substitute(name: &CStr, found: *mut c_void, per_thread: bool) -> *mut c_void {
+    let Some(family) = family(name).filter(|_| !found.is_null()) else { return found };
+    // A call that takes no stream needs only one slot, however it is asked for.
+    let per_thread = per_thread && family.exports.iter().any(|export| is_per_thread(export.as_bytes()));
+    let entry = Entry { address: found as usize, per_thread: per_thread || is_per_thread(name.to_bytes()) };
+    family.slots.claim(entry).map_or(found, |slot| (family.hook)(slot))
+}
+
+pub fn family(name: &CStr) -> Option<&'static Family> {
+    let name = name.to_str().ok().filter(|name| name.starts_with("cu"))?;
+    let (stem, _version) = name.split_once('_').unwrap_or((name, ""));
+    FAMILIES.iter().copied().find(|family| family.names.contains(&stem))
+}
+
+static FAMILIES: [&Family; 19] = [
     &kernel::FAMILY,
     &extended::FAMILY,
     &cooperative::FAMILY,
@@ -119,10 +136,13 @@ pub static FAMILIES: [&Family; 16] = [
     &init::FAMILY,
     &instantiate::FAMILY,
     &begin_capture::FAMILY,
+    &begin_other_capture::FAMILY,
     &end_capture::FAMILY,
     &wait_for_all::FAMILY,
     &wait_for_one::FAMILY,
     &read_back::FAMILY,
+    &copy_in::FAMILY,
+    &copy_out::FAMILY,
     &end_context::FAMILY,
     &managed::FAMILY,
     &share::FAMILY,
@@ -168,7 +188,7 @@ family!(
     ["cuGraphLaunch"],
     [cuGraphLaunch, cuGraphLaunch_ptsz],
     (executable: Handle, stream: Handle),
-    |entry, call| launch(entry, stream, Work::Graph(Gate::get().graphs.get(executable)), call)
+    |entry, call| launch(entry, stream, Work::Graph(gate().graphs.get(executable)), call)
 );
 
 family!(
@@ -178,12 +198,12 @@ family!(
     (name: *const c_char, found: *mut *mut c_void, version: i32, flags: u64, status: usize),
     |_, call| on_success(call(), || {
         // SAFETY: the driver has just read the one and written the other.
-        unsafe { *found = lookup::substitute(CStr::from_ptr(name), *found, flags & PER_THREAD_FLAG != 0) }
+        unsafe { *found = substitute(CStr::from_ptr(name), *found, flags & PER_THREAD_FLAG != 0) }
     })
 );
 
 // The daemon hears of a process before it holds memory, so that one on the card with no gate stands out.
-family!(init, ["cuInit"], [cuInit], (flags: u32), |_, call| on_success(call(), || _ = Gate::get()));
+family!(init, ["cuInit"], [cuInit], (flags: u32), |_, call| on_success(call(), || _ = gate()));
 
 family!(
     instantiate,
@@ -197,7 +217,7 @@ family!(
     ],
     (executable: *mut Handle, graph: Handle, c: usize, d: usize, e: usize, f: usize),
     // SAFETY: the driver has just written it.
-    |_, call| on_success(call(), || Gate::get().instantiated(unsafe { *executable }, graph))
+    |_, call| on_success(call(), || gate().instantiated(unsafe { *executable }, graph))
 );
 
 family!(
@@ -213,7 +233,23 @@ family!(
     ],
     (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize),
     |_, call| {
-        Gate::get().begin_capture();
+        gate().begin_capture();
+        call()
+    }
+);
+
+family!(
+    begin_other_capture,
+    ["cuStreamBeginRecaptureToGraph", "cuStreamBeginCaptureToCig"],
+    [
+        cuStreamBeginRecaptureToGraph,
+        cuStreamBeginRecaptureToGraph_ptsz,
+        cuStreamBeginCaptureToCig,
+        cuStreamBeginCaptureToCig_ptsz
+    ],
+    (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize),
+    |_, call| {
+        gate().begin_capture();
         call()
     }
 );
@@ -221,8 +257,8 @@ family!(
 // A capture that fails stays counted, which only costs a question to the driver at each launch.
 family!(
     end_capture,
-    ["cuStreamEndCapture"],
-    [cuStreamEndCapture, cuStreamEndCapture_ptsz],
+    ["cuStreamEndCapture", "cuStreamEndCaptureToCig"],
+    [cuStreamEndCapture, cuStreamEndCapture_ptsz, cuStreamEndCaptureToCig, cuStreamEndCaptureToCig_ptsz],
     (stream: Handle, graph: usize),
     |_, call| on_success(call(), driver::end_capture)
 );
@@ -232,7 +268,7 @@ family!(
     ["cuCtxSynchronize"],
     [cuCtxSynchronize, cuCtxSynchronize_v2],
     (context: Handle),
-    |_, call| Gate::get().synchronize(None, call)
+    |_, call| gate().synchronize(None, call)
 );
 
 // An event's handle is no stream's, so a wait for one says nothing of any stream.
@@ -241,7 +277,7 @@ family!(
     ["cuStreamSynchronize", "cuEventSynchronize"],
     [cuStreamSynchronize, cuStreamSynchronize_ptsz, cuEventSynchronize],
     (object: Handle),
-    |entry, call| Gate::get().synchronize(Some(driver::explicit(object, entry.per_thread)), call)
+    |entry, call| gate().synchronize(Some(driver::explicit(object, entry.per_thread)), call)
 );
 
 // A plain `cudaMemcpy` to the host, which is the only wait in many programs.
@@ -250,7 +286,23 @@ family!(
     ["cuMemcpyDtoH"],
     [cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds],
     (to: usize, from: usize, bytes: usize),
-    |entry, call| Gate::get().synchronize(Some(driver::explicit(0, entry.per_thread)), call)
+    |entry, call| gate().synchronize(Some(driver::explicit(0, entry.per_thread)), call)
+);
+
+family!(
+    copy_in,
+    ["cuMemcpyHtoDAsync"],
+    [cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz],
+    (to: usize, from: usize, bytes: u64, stream: Handle),
+    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), bytes, false, call)
+);
+
+family!(
+    copy_out,
+    ["cuMemcpyDtoHAsync"],
+    [cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz],
+    (to: usize, from: usize, bytes: u64, stream: Handle),
+    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), bytes, true, call)
 );
 
 family!(
@@ -267,7 +319,7 @@ family!(
         cuGreenCtxDestroy
     ],
     (object: Handle),
-    |_, call| Gate::get().end_context(call)
+    |_, call| gate().end_context(call)
 );
 
 family!(
@@ -315,11 +367,41 @@ family!(
 /// A job begins. This name and the next are the interface for programs that cooperate, and can never change.
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 extern "C" fn cotenant_gate_job_begin() {
-    Gate::get().begin_job();
+    gate().begin_job();
 }
 
 /// The job is over once the work launched so far has ended.
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 extern "C" fn cotenant_gate_job_end() {
-    Gate::get().end_job();
+    gate().end_job();
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ptr;
+
+    use super::*;
+
+    #[test]
+    fn each_entry_point_gets_a_hook_of_its_own() {
+        let hook = |name, address| substitute(name, ptr::without_provenance_mut(address), false) as usize;
+        let (legacy, per_thread) = (hook(c"cuGraphLaunch", 0x1000), hook(c"cuGraphLaunch_ptsz", 0x2000));
+        assert!(![0x1000, 0x2000, per_thread].contains(&legacy));
+        assert_eq!(hook(c"cuGraphLaunch", 0x1000), legacy);
+        assert_eq!(hook(c"cuGraphLaunch", 0), 0);
+        assert_eq!(hook(c"cuGraphLaunchLater", 0x3000), 0x3000);
+    }
+
+    #[test]
+    fn there_is_a_hook_for_every_version_however_it_is_asked_for() {
+        let family = family(c"cuCtxDestroy").unwrap();
+        for (address, export) in (0x1000..).zip(family.exports) {
+            let (name, found) =
+                (std::ffi::CString::new(*export).unwrap(), ptr::without_provenance_mut(address));
+            assert!(
+                [false, true].iter().all(|&per_thread| substitute(&name, found, per_thread) != found),
+                "{export}"
+            );
+        }
+    }
 }

@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicPtr};
 use std::time::Duration;
 
+use crate::environment::{GREETING_VARIABLE, SOCKET_VARIABLE};
+use crate::os;
 use crate::page::Page;
-use crate::{GREETING_VARIABLE, SOCKET_VARIABLE, os};
 
 const ANSWER: Duration = Duration::from_millis(500);
 const RING: &[u8] = b"{\"op\":\"ring\"}\n";
@@ -58,7 +59,7 @@ impl Link {
             return None;
         }
         // Nobody is left to read the page, so launches need only be counted.
-        self.page().orders.metered.store(0, Relaxed);
+        self.page().orders.metering.store(0, Relaxed);
         let stream = UnixStream::connect(path).ok()?;
         stream.set_read_timeout(Some(ANSWER)).ok()?;
         os::offer(stream.as_raw_fd(), greeting.as_bytes()).then_some(())?;

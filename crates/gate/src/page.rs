@@ -1,56 +1,46 @@
 //! The memory that one process's gate shares with the daemon. Any bit pattern is valid, and zeros are an open gate.
+//!
+//! Times on it are those of the gates' clock. The daemon's clock reads zero at its `epoch`.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::{MILLISECOND, os};
+use cotenant_meter::{Job, MILLISECOND, Metering, Orders, Report, Work};
+
+use crate::os;
 
 /// Goes up with any change to [`Page`].
-pub const LAYOUT: u32 = 2;
-/// A time that never comes, or a length with no limit.
-pub const NEVER: u64 = u64::MAX;
+pub const LAYOUT: u32 = 3;
 /// A gate opens when the daemon has been silent for this long.
 const SILENCE: u64 = 500 * MILLISECOND;
-const SPANS: usize = 256;
+const JOBS: usize = 256;
 
 /// What the two sides tell each other.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Page {
     /// Written by the daemon.
-    pub orders: Orders,
+    pub orders: OrdersHalf,
     /// Written by the gate.
-    pub reports: Reports,
+    pub reports: ReportsHalf,
 }
 
 /// The daemon's half.
 #[derive(Debug)]
 #[repr(C, align(128))]
-pub struct Orders {
+pub struct OrdersHalf {
     /// When the daemon last showed that it is alive.
-    pub beat: AtomicU64,
-    /// Zero while launches are only to be counted.
-    pub metered: AtomicU32,
-    /// Not zero while no other tenant uses the card, so that jobs are timed only to be reported.
-    pub alone: AtomicU32,
-    /// Changes with `until`; held launches sleep on it.
+    beat: AtomicU64,
+    pub(crate) metering: AtomicU32,
+    /// Changes with the time to launch until; held launches sleep on it.
     pub(crate) turn: AtomicU32,
-    /// Work may be launched if it should have ended by then.
-    pub(crate) until: AtomicU64,
-    /// When `until` was written.
-    pub(crate) written: AtomicU64,
-    /// How much work may be in flight ahead of a launch.
-    pub depth: AtomicU64,
-    /// How long the process must leave the card alone for its job to be over.
-    pub linger: AtomicU64,
-    /// The usual time between a foreground's jobs; zero for background.
-    pub period: AtomicU64,
+    words: Words<7>,
 }
 
 /// The gate's half.
 #[derive(Debug)]
 #[repr(C, align(128))]
-pub struct Reports {
+pub struct ReportsHalf {
     /// Kernels launched by themselves.
     pub kernels: AtomicU64,
     /// Graphs launched.
@@ -59,31 +49,26 @@ pub struct Reports {
     pub graph_kernels: AtomicU64,
     /// Launches that had to wait.
     pub held: AtomicU64,
-    /// When the job under way began; zero if there is none.
-    pub job: AtomicU64,
-    /// When the process last launched, waited to, or saw work end.
-    pub active: AtomicU64,
-    /// When the work in flight should end; zero once it has been seen to.
-    pub backlog: AtomicU64,
-    /// How long the launch that waits for a grant should take; zero if none waits.
-    pub need: AtomicU64,
-    /// From when that launch could have had the card.
-    pub ready: AtomicU64,
-    /// The longest launch since the daemon last cleared this.
-    pub longest: AtomicU64,
-    /// A stopwatch in one word. Stopped: its reading, doubled. Running: when it read zero, doubled, plus one.
-    starved: AtomicU64,
+    words: Words<13>,
     ended: AtomicU64,
-    spans: [[AtomicU64; 2]; SPANS],
+    jobs: [Words<8>; JOBS],
 }
 
-/// A job that is over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
-    /// Its first launch, or when the program said that it began.
-    pub began: u64,
-    /// When its work had ended.
-    pub ended: u64,
+/// Written first to last and read last to first, so that a reader who sees a new word sees all those before it.
+#[derive(Debug)]
+#[repr(C)]
+struct Words<const N: usize>([AtomicU64; N]);
+
+impl<const N: usize> Words<N> {
+    fn write(&self, values: [u64; N]) {
+        self.0.iter().zip(values).for_each(|(word, value)| word.store(value, Release));
+    }
+
+    fn read(&self) -> [u64; N] {
+        let mut values = [0; N];
+        values.iter_mut().zip(&self.0).rev().for_each(|(value, word)| *value = word.load(Acquire));
+        values
+    }
 }
 
 impl Page {
@@ -94,70 +79,110 @@ impl Page {
     }
 }
 
-impl Orders {
-    /// Lets the process launch what should have ended by `until`, and wakes its held launches if that is news.
-    pub fn allow(&self, until: u64, now: u64) {
-        if self.until.load(Relaxed) != until {
-            self.written.store(now, SeqCst);
-            self.until.store(until, SeqCst);
+impl OrdersHalf {
+    /// Gives the orders at the daemon's `now`, and wakes held launches if that is news to them.
+    pub fn write(&self, orders: &Orders, now: u64, epoch: u64) {
+        let Orders { metering, until, granted, depth, linger, period, deadline, contended } = *orders;
+        let [now, until, granted, contended] =
+            [now, until, granted, contended].map(|it| it.saturating_add(epoch));
+        let [.., before] = self.words.read();
+        self.beat.store(now, Relaxed);
+        self.words.write([depth, linger, period, deadline, contended, granted, until]);
+        self.metering.store(metering as u32, SeqCst);
+        if until != before {
             os::wake(&self.turn);
         }
+    }
+
+    /// Opens the gate at once, and has it look for the next daemon.
+    pub fn abandon(&self) {
+        self.write(&Orders::default(), 0, 0);
+    }
+
+    pub(crate) fn read(&self, now: u64) -> Orders {
+        let metering = if self.is(Metering::Alone) { Metering::Alone } else { Metering::On };
+        if self.is(Metering::Off) || !self.is_fresh(now) {
+            return Orders::default();
+        }
+        let [depth, linger, period, deadline, contended, granted, until] = self.words.read();
+        Orders { metering, until, granted, depth, linger, period, deadline, contended }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is(&self, metering: Metering) -> bool {
+        self.metering.load(Acquire) == metering as u32
     }
 
     pub(crate) fn is_fresh(&self, now: u64) -> bool {
         self.beat.load(Relaxed).abs_diff(now) < SILENCE
     }
-
-    pub(crate) fn is_binding(&self, now: u64) -> bool {
-        self.metered.load(Relaxed) != 0 && self.is_fresh(now)
-    }
 }
 
-impl Reports {
+impl ReportsHalf {
     pub(crate) fn counts(&self) -> [&AtomicU64; 4] {
         [&self.kernels, &self.graphs, &self.graph_kernels, &self.held]
     }
 
-    pub(crate) fn note_length(&self, launch: u64) {
-        if launch > self.longest.load(Relaxed) {
-            self.longest.store(launch, Relaxed);
-        }
+    pub(crate) fn write(&self, report: &Report) {
+        let Report {
+            work: Work { time, busy, launches, pauses }, active, need, ready, lost, longest, ..
+        } = *report;
+        let [job, backlog, resumes, starved] =
+            [report.job, report.backlog, report.resumes, report.starved].map(|time| time.unwrap_or(0));
+        // A spell of starving leaves `starved` before it joins `lost`, so that it is never seen in both.
+        self.words.write([
+            time, busy, launches, pauses, longest, active, backlog, resumes, ready, need, starved, lost, job,
+        ]);
     }
 
-    /// For how long in all a launch has been held while the process had nothing in flight.
-    pub fn starved(&self, now: u64) -> u64 {
-        let word = self.starved.load(Relaxed);
-        if word & 1 == 1 { now.saturating_sub(word >> 1) } else { word >> 1 }
+    /// The latest report, on the daemon's clock.
+    pub fn read(&self, epoch: u64) -> Report {
+        let [
+            time,
+            busy,
+            launches,
+            pauses,
+            longest,
+            active,
+            backlog,
+            resumes,
+            ready,
+            need,
+            starved,
+            lost,
+            job,
+        ] = self.words.read();
+        let [job, backlog, resumes, starved] =
+            [job, backlog, resumes, starved].map(|time| (time > 0).then(|| time.saturating_sub(epoch)));
+        let [active, ready] = [active, ready].map(|time| time.saturating_sub(epoch));
+        let work = Work { time, busy, launches, pauses };
+        Report { job, work, active, backlog, resumes, need, ready, starved, lost, longest }
     }
 
-    /// Whether that is so now.
-    pub fn is_starved(&self) -> bool {
-        self.starved.load(Relaxed) & 1 == 1
-    }
-
-    pub(crate) fn set_starved(&self, starved: bool, at: u64) {
-        if starved != self.is_starved() {
-            let reading = self.starved(at);
-            self.starved
-                .store(if starved { at.saturating_sub(reading) << 1 | 1 } else { reading << 1 }, Relaxed);
-        }
-    }
-
-    pub(crate) fn push(&self, span: Span) {
+    pub(crate) fn push(&self, Job { began, ended, skipped, is_unsure, work }: Job) {
         let count = self.ended.load(Relaxed);
-        let [began, ended] = &self.spans[count as usize % SPANS];
-        began.store(span.began, Relaxed);
-        ended.store(span.ended, Relaxed);
+        let Work { time, busy, launches, pauses } = work;
+        let words = [began, ended - began, skipped, is_unsure.into(), time, busy, launches, pauses];
+        self.jobs[count as usize % JOBS].write(words);
         self.ended.store(count.wrapping_add(1), Release);
     }
 
     /// The jobs that have ended since `cursor` was last passed, but for any that have been overwritten.
-    pub fn take_spans(&self, cursor: &mut u64) -> impl Iterator<Item = Span> + use<'_> {
+    pub fn take_jobs(&self, cursor: &mut u64, epoch: u64) -> impl Iterator<Item = Job> + use<'_> {
         let count = self.ended.load(Acquire);
-        let first = std::mem::replace(cursor, count).max(count.saturating_sub(SPANS as u64 - 1));
-        (first..count).map(|index| {
-            let [began, ended] = self.spans[index as usize % SPANS].each_ref().map(|time| time.load(Relaxed));
-            Span { began, ended }
+        let first = std::mem::replace(cursor, count).max(count.saturating_sub(JOBS as u64 - 1));
+        (first..count).map(move |index| {
+            let [began, latency, skipped, unsure, time, busy, launches, pauses] =
+                self.jobs[index as usize % JOBS].read();
+            // A job can be older than a restarted daemon.
+            let began = began.saturating_sub(epoch);
+            Job {
+                began,
+                ended: began.saturating_add(latency),
+                skipped,
+                is_unsure: unsure != 0,
+                work: Work { time, busy, launches, pauses },
+            }
         })
     }
 }
@@ -167,22 +192,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_stopwatch_adds_up_its_spells() {
-        let reports = &Page::blank().reports;
-        reports.set_starved(true, 100);
-        assert_eq!(reports.starved(130), 30);
-        reports.set_starved(false, 150);
-        reports.set_starved(true, 400);
-        reports.set_starved(true, 405);
-        assert_eq!(reports.starved(410), 60);
+    fn orders_and_reports_cross_it_onto_the_other_clock() {
+        let page = Page::blank();
+        assert_eq!(page.orders.read(0), Orders::default());
+        let (metering, depth, linger, period, deadline) = (Metering::On, 4, 5, 6, 7);
+        let orders = Orders { metering, until: 1, granted: 2, contended: 3, depth, linger, period, deadline };
+        page.orders.write(&orders, 9, 100);
+        assert_eq!(page.orders.read(110), Orders { until: 101, granted: 102, contended: 103, ..orders });
+        assert_eq!(page.orders.read(110 + SILENCE), Orders::default());
+
+        let work = Work { time: 1, busy: 2, launches: 3, pauses: 4 };
+        let at = |epoch: u64| {
+            let [job, backlog, resumes, starved] = [10, 11, 12, 13].map(|time| Some(time + epoch));
+            let (active, ready) = (14 + epoch, 15 + epoch);
+            Report { job, work, active, backlog, resumes, need: 5, ready, starved, lost: 6, longest: 7 }
+        };
+        page.reports.write(&at(100));
+        assert_eq!(page.reports.read(100), at(0));
     }
 
     #[test]
-    fn a_slow_reader_gets_the_newest_spans() {
+    fn a_slow_reader_gets_the_newest_jobs() {
         let (reports, mut cursor) = (&Page::blank().reports, 0);
-        (0..1000).for_each(|began| reports.push(Span { began, ended: began + 1 }));
-        let began: Vec<_> = reports.take_spans(&mut cursor).map(|span| span.began).collect();
+        (0..1000).for_each(|began| reports.push(Job { began, ended: began + 1, ..Job::default() }));
+        let began: Vec<_> = reports.take_jobs(&mut cursor, 0).map(|job| job.began).collect();
         assert_eq!(began, (745..1000).collect::<Vec<_>>());
-        assert_eq!(reports.take_spans(&mut cursor).count(), 0);
+        assert_eq!(reports.take_jobs(&mut cursor, 0).count(), 0);
     }
 }

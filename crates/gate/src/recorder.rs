@@ -7,10 +7,14 @@ use std::io::Write as _;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::driver::{self, Compiled, Handle, Shape};
-use crate::gate::{Launch, Work};
+use cotenant_meter::MICROSECOND;
+
+use crate::abi::{Handle, Shape};
+use crate::driver::{self, Compiled};
+use crate::environment::RECORD_VARIABLE;
 use crate::graphs::Graph;
-use crate::{MICROSECOND, RECORD_VARIABLE, os};
+use crate::launch::{Launch, Work};
+use crate::os;
 
 /// A recording stops after so many bytes, which is some 300,000 kernels.
 const LONGEST: usize = 192 << 20;
@@ -80,6 +84,7 @@ impl Recorder {
                 Launched::Kernel(compiled.clone(), shape)
             }
             Work::Graph(graph) => Launched::Graph(graph.clone()),
+            Work::Copy { .. } => return None,
         };
         Some(Call { at: os::now(), stream: launch.stream, launched })
     }

@@ -82,11 +82,6 @@ impl Timing {
     pub(crate) fn lead(&self) -> Nanos {
         self.period.map_or(Nanos::ZERO, |period| self.lead.unwrap_or(LEAD.min(period / 16)))
     }
-
-    /// Whether the daemon has anything to keep for it.
-    pub(crate) fn is_promised(&self) -> bool {
-        self.deadline().is_some() || self.floor().is_some()
-    }
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ mod cost;
 mod engine;
 mod faults;
 mod fetching;
+mod gated;
 mod grid;
 mod losses;
 mod physics;

@@ -113,6 +113,7 @@ impl Seating<'_> {
         Stream {
             program: Program::compile(&tenant.work, lane, &mut world.watch),
             pieces: PieceMap::new(&tenant.work, tenant.cut, SmCount(lane.sms), across),
+            worths: Vec::new(),
             process,
             slot: world.processes[process].engine.add_stream(lane.set(), priority),
             shares_queues: false,
@@ -196,6 +197,7 @@ fn seat(tenant: &TenantSetup, stream: &mut Stream, watch: &mut Stopwatch) -> Sea
             each.hidden = op.hidden_gap(each.solo + each.gap, adds);
         }
     }
+    stream.worths = worths;
     Seat { sms, pieces }
 }
 

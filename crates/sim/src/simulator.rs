@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cotenant_core::{Card, Command, Event, Findings, Gpu, GpuError, Nanos, Ratio, Setup, TenantId};
 use cotenant_scenario::{Fault, Profile};
 
+use crate::gated::Daemon;
 use crate::seating::Seating;
 use crate::world::World;
 
@@ -20,6 +21,8 @@ pub struct Simulator {
     shortcuts: bool,
     spare_banks: i32,
     world: Option<Box<World>>,
+    /// Only with several processes.
+    daemon: Option<Box<Daemon>>,
 }
 
 impl Simulator {
@@ -32,6 +35,7 @@ impl Simulator {
             shortcuts: true,
             spare_banks: SPARE_BANKS,
             world: None,
+            daemon: None,
         }
     }
 
@@ -84,17 +88,31 @@ impl Gpu for Simulator {
             spare_banks: self.spare_banks,
         };
         let (world, card) = seating.prepare(setup)?;
+        self.daemon = (world.processes.len() > 1).then(|| Box::new(Daemon::new(setup, card.handover)));
         self.world = Some(Box::new(world));
         Ok(card)
     }
 
+    fn gates_programs(&self) -> bool {
+        self.daemon.is_some()
+    }
+
+    #[inline]
+    fn hear(&mut self, event: &Event) {
+        if let (Some(daemon), Some(world)) = (&mut self.daemon, &self.world) {
+            daemon.hear(event, world);
+        }
+    }
+
     #[inline]
     fn submit(&mut self, command: &Command) -> Result<(), GpuError> {
-        let tenant = match command {
-            Command::Note { .. } => return Ok(()),
-            Command::Run(grant) => grant.tenant,
-            Command::Load { tenant, .. } | Command::Release { tenant, .. } => *tenant,
-        };
+        let tenant = command.tenant();
+        let gated = self.daemon.as_mut().zip(self.world.as_mut());
+        if gated.is_some_and(|(daemon, world)| daemon.command(command, world))
+            || matches!(command, Command::Note { .. })
+        {
+            return Ok(());
+        }
         let world = self.world()?;
         if tenant.index() >= world.streams.len() {
             return Err(GpuError::Failed(format!(
@@ -116,6 +134,9 @@ impl Gpu for Simulator {
 
     #[inline]
     fn wait(&mut self, until: Nanos, events: &mut Vec<Event>) -> Result<Nanos, GpuError> {
+        if let (Some(daemon), Some(world)) = (&mut self.daemon, &mut self.world) {
+            return Ok(daemon.wait(world, until, events));
+        }
         Ok(self.world()?.wait(until, events))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cotenant_core::{Event, Grant, GrantId, Losses, Nanos, PieceMap, TenantId};
+use cotenant_core::{Event, Grant, GrantId, Losses, Nanos, PieceMap, Ratio, TenantId};
 
 use crate::coasting::Coast;
 use crate::engine::SmSet;
@@ -35,6 +35,12 @@ pub(crate) struct Order {
 }
 
 impl Order {
+    /// What the work of a job of that `size` is multiplied by, when its kernels are so many times as slow.
+    #[inline]
+    pub fn factor(size: Ratio, slowdown: f64) -> f64 {
+        (if size.is_one() { slowdown } else { size.as_f64() * slowdown }).min(LARGEST_FACTOR)
+    }
+
     /// Whether each launch is the instruction's own, so that its time alone is known.
     #[inline]
     pub fn is_whole(&self, grid: &Grid) -> bool {
@@ -65,6 +71,8 @@ pub(crate) enum State {
 pub(crate) struct Stream {
     pub program: Program,
     pub pieces: PieceMap,
+    /// The progress that one launch of each operation makes.
+    pub worths: Vec<Nanos>,
     pub process: usize,
     /// Its number in its process's engine.
     pub slot: u32,
@@ -104,8 +112,7 @@ impl World {
             return;
         }
         let slowdown = stream.hazards.as_mut().map_or(Some(1.0), |faults| faults.grant(self.now));
-        let size = if grant.size.is_one() { 1.0 } else { grant.size.as_f64() };
-        let factor = (size * slowdown.unwrap_or(1.0)).min(LARGEST_FACTOR);
+        let factor = Order::factor(grant.size, slowdown.unwrap_or(1.0));
         let host_free = &mut self.processes[stream.process].host_free;
         let (from, before) = (self.now.max(*host_free), stream.orders.len());
         let empty = Order {

@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use cotenant_core::{
-    Bytes, Card, Command, Config, Event, Findings, Gpu, GpuError, Grant, Header, Nanos, Policy, REVISION,
-    Setup, SmCount,
+    Bytes, Card, Command, Config, Event, Findings, Gpu, GpuError, Header, Nanos, Policy, REVISION, Setup,
+    SmCount,
 };
 use cotenant_gate::LAYOUT;
 use nix::errno::Errno;
@@ -227,9 +227,7 @@ impl Daemon {
             if let Event::Declared { tenant, terms } = &mut event
                 && let Some(timing) = self.registry.tenants()[*tenant].record.timing
             {
-                let config = self.header().config;
-                **terms =
-                    self.gates.declare(*tenant, (**terms).clone(), timing, &config, self.registry.cx.now);
+                self.gates.declare(*tenant, terms, timing, self.registry.cx.now);
             }
             self.events.push(event);
         }
@@ -390,14 +388,7 @@ impl Daemon {
     }
 
     fn detach(&mut self, id: ClientId) {
-        if let Some(Role::Gate(tenant)) = self.clients.get_mut(id).map(|client| client.role) {
-            self.gates.disconnect(
-                &self.registry.tenants()[tenant],
-                id,
-                self.registry.cx.now,
-                &mut self.events,
-            );
-        }
+        self.gates.disconnect(id);
         self.registry.disconnected(id);
         self.take_orders();
     }
@@ -483,12 +474,8 @@ impl Gpu for Daemon {
     }
 
     fn submit(&mut self, command: &Command) -> Result<(), GpuError> {
-        let (Command::Run(Grant { tenant, .. })
-        | Command::Load { tenant, .. }
-        | Command::Release { tenant, .. }
-        | Command::Note { tenant, .. }) = *command;
-        self.gates.command(tenant, command, self.registry.cx.now);
-        self.registry.command(tenant, command);
+        self.gates.command(command, self.registry.cx.now);
+        self.registry.command(command.tenant(), command);
         self.take_orders();
         Ok(())
     }

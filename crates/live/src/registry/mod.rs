@@ -22,5 +22,5 @@ mod tests;
 pub use self::context::{Preset, Rules};
 pub use self::messages::{ClientId, Listed, Order, Reading, Sample, SuspendError, Task, TenantKey};
 pub use self::state::Registry;
-pub use self::tenant::{Phase, Tenant};
+pub use self::tenant::Tenant;
 pub use self::tenants::Tenants;

@@ -27,11 +27,15 @@ pub struct GateStatus {
     pub held: u64,
     /// A foreground's jobs that have ended.
     pub jobs: Option<u64>,
-    /// Those that took longer than the deadline.
+    /// Those that took longer than the deadline, and the skipped periods.
     pub deadline_misses: Option<u64>,
+    /// Periods in which no job began, because the last was late.
+    pub skipped_periods: Option<u64>,
+    /// Jobs that followed the last so closely that where they began is a guess.
+    pub unsure_jobs: Option<u64>,
     /// Of the latest jobs, each from its beginning to the end of its work.
     pub latency_ms: Option<LatencyStatus>,
-    /// The part of the last window in which it was not held with nothing in flight.
+    /// The share of its progress alone that it made in the last window.
     pub progress_pct: Option<f64>,
     /// The least that this has been.
     pub min_window_progress_pct: Option<f64>,
@@ -52,6 +56,16 @@ pub struct LatencyStatus {
 }
 
 impl GateStatus {
+    /// What to say of its figures, if more than a tenth of its jobs are guesses.
+    pub(super) fn doubt(&self) -> Option<String> {
+        let (unsure, jobs) =
+            self.unsure_jobs.zip(self.jobs).filter(|(unsure, jobs)| *unsure > 2 + jobs / 10)?;
+        Some(format!(
+            "no clear pause came before {unsure} of its {jobs} jobs, so its jobs, misses and latencies are estimates; \
+             a program that declares its jobs gets exact ones"
+        ))
+    }
+
     fn promise(&self) -> String {
         match (self.deadline_ms, self.period_ms, self.floor_pct) {
             (Some(deadline), Some(period), _) => format!("{deadline} ms every {period} ms"),

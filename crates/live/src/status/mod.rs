@@ -135,6 +135,9 @@ impl fmt::Display for Status {
         }
         for tenant in &self.tenants {
             tenant.alerts.iter().try_for_each(|alert| writeln!(f, "WARNING: {} {alert}", tenant.name))?;
+            if let Some(doubt) = tenant.gate.as_ref().and_then(GateStatus::doubt) {
+                writeln!(f, "{}: {doubt}", tenant.name)?;
+            }
             if let Some(reason) = &tenant.waiting {
                 writeln!(f, "{} waits: {reason}", tenant.name)?;
             }

@@ -1,5 +1,6 @@
 //! One run of a scenario on a card, simulated or real.
 
+mod programs;
 mod script;
 mod setup;
 mod terms;
@@ -24,6 +25,8 @@ pub struct Run<'a> {
     spec: &'a Spec,
     header: Header,
     terms: Vec<Terms>,
+    /// Whether tenants that could be programs under `cotenant exec` run as such.
+    gates_programs: bool,
 }
 
 impl<'a> Run<'a> {
@@ -40,7 +43,8 @@ impl<'a> Run<'a> {
             config: config(spec, &card),
             warnings: warnings(spec, &card),
         };
-        Ok(Self { spec, header, terms: terms::terms(spec, rhythms, card.tenants) })
+        let terms = terms::terms(spec, rhythms, card.tenants);
+        Ok(Self { spec, header, terms, gates_programs: gpu.gates_programs() })
     }
 
     /// Prepares a simulator with the device, seed and faults of `spec`.
@@ -54,17 +58,25 @@ impl<'a> Run<'a> {
         &self.header
     }
 
-    /// What the scheduler will be told of each tenant.
+    /// The same run with every tenant's pieces listed, as the CUDA backend runs it.
+    pub fn with_listed_pieces(self) -> Self {
+        Self { gates_programs: false, ..self }
+    }
+
+    /// Each tenant's terms. The scheduler is not told the pieces of one that runs as a program.
     pub fn terms(&self) -> &[Terms] {
         &self.terms
     }
 
     /// Runs to the end on the `gpu` that was prepared.
     pub fn drive<G: Gpu + ?Sized>(
-        self,
+        mut self,
         gpu: &mut G,
         observer: &mut impl Observer,
     ) -> Result<Ending, GpuError> {
+        if self.gates_programs {
+            programs::unlist(self.spec, &mut self.terms);
+        }
         let mut scheduler = Scheduler::new(self.header.config);
         drive(&mut scheduler, gpu, script::script(self.spec, self.terms), self.spec.duration, observer)
     }

@@ -194,7 +194,8 @@ fn compare(spec: &Spec, record: &SavedCase) -> Result<Vec<Figure>, String> {
     if record.runs.is_empty() {
         return Ok(Vec::new());
     }
-    let simulated = Run::simulated(spec).and_then(|(run, mut simulator)| reading::take(run, &mut simulator));
+    let simulated = Run::simulated(spec)
+        .and_then(|(run, mut simulator)| reading::take(run.with_listed_pieces(), &mut simulator));
     let predictions = simulated.map_err(|error| error.to_string())?;
     let mut figures = Vec::new();
     for (tenant, predicted) in spec.tenants.iter().zip(&predictions) {

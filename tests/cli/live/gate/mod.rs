@@ -1,6 +1,6 @@
 //! The launch gate, in real processes on a stub driver whose kernels take real time.
 //!
-//! Times here are long and limits loose, so that a busy machine passes, and a gate that did nothing would not.
+//! These test the wiring. The rules are tested on a simulated clock, in `crates/card/tests`.
 
 mod alone;
 mod faults;
@@ -30,12 +30,6 @@ fn stubbed(name: &str, program: &str) -> String {
 struct Launch {
     called: u64,
     start: u64,
-    end: u64,
-}
-
-/// How long the `launches` ran between two times.
-fn time_within(launches: &[Launch], from: u64, to: u64) -> u64 {
-    launches.iter().map(|it| it.end.min(to).saturating_sub(it.start.max(from))).sum()
 }
 
 /// Lets `millis` pass, and returns when they began and ended.
@@ -43,17 +37,6 @@ fn watch(millis: u64) -> (u64, u64) {
     let from = cotenant_gate::now();
     std::thread::sleep(Duration::from_millis(millis));
     (from, cotenant_gate::now())
-}
-
-/// Watches spells of `millis` until `judge` passes one: a busy host can keep any process from launching in time.
-#[track_caller]
-fn in_some_spell(millis: u64, judge: impl Fn(u64, u64) -> (bool, String)) {
-    eventually("a spell passes", || {
-        let (from, to) = watch(millis);
-        let (passes, figures) = judge(from, to);
-        eprintln!("{figures}");
-        passes.then_some(())
-    });
 }
 
 impl Rig {
@@ -95,7 +78,7 @@ impl Rig {
             std::fs::read_to_string(self.sandbox.path(&format!("{name}.launches"))).unwrap_or_default();
         let parse = |line: &str| {
             let mut times = line.split_whitespace().map(|time| time.parse().unwrap());
-            Launch { called: times.next().unwrap(), start: times.next().unwrap(), end: times.next().unwrap() }
+            Launch { called: times.next().unwrap(), start: times.next().unwrap() }
         };
         text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(parse).collect()
     }

@@ -13,7 +13,7 @@ const LONGEST_CLEARING: Nanos = Nanos::seconds(2);
 const OPENING: Nanos = Nanos::millis(50);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Parking {
+pub enum Suspension {
     #[default]
     None,
     /// The gates are shut, and the work in flight has until then to end.
@@ -24,8 +24,8 @@ pub enum Parking {
     Open,
 }
 
-impl Parking {
-    /// What follows for a tenant that should be parked.
+impl Suspension {
+    /// What follows for a tenant that is being suspended or resumed.
     pub fn next(self, is_working: bool, longest: Nanos, now: Nanos) -> Self {
         match self {
             Self::None => Self::Clearing(now + (CLEARING + longest * 2).min(LONGEST_CLEARING)),

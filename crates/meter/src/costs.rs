@@ -1,9 +1,8 @@
-//! How long each launch should take, learned by timing some of them.
+//! How long each launch should take, learned by timing some of them, and how long the host pauses after it.
 
 use std::hash::{BuildHasherDefault, Hasher};
 
-use crate::driver::{Handle, Shape};
-use crate::{MICROSECOND, MILLISECOND};
+use crate::time::{MICROSECOND, MILLISECOND};
 
 /// What a launch that has never been timed is taken to cost.
 const GUESS: u64 = 50 * MICROSECOND;
@@ -16,30 +15,42 @@ const NOISE: u64 = 30 * MICROSECOND;
 /// So it is tried after each of these waits, and believed from then on.
 const DOUBTS: [u64; 3] = [500 * MILLISECOND, 2_000 * MILLISECOND, 8_000 * MILLISECOND];
 const DOUBTFUL: u64 = 2 * MILLISECOND;
+/// Other processes' turns are taken to explain a time up to so many times the usual one.
+const MOST_STRETCH: u64 = 3;
+/// The longest launch is remembered for at least this long, and at most twice as long.
+const MEMORY: u64 = 10_000 * MILLISECOND;
 const MOST_KEYS: usize = 1 << 16;
 
 /// Launches that should take equally long.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Key(u64);
 
 impl Key {
     /// Library kernels keep one grid for problems of any size, so the kernel before tells their uses apart.
     /// Sizes within an eighth of each other share a key, so that shapes that never repeat are still learned.
-    pub fn kernel(function: Handle, shape: &Shape, previous: Handle) -> Self {
-        let threads = shape.threads();
+    #[inline(always)]
+    pub fn kernel(function: usize, threads: u64, previous: usize) -> Self {
         let dropped = (u64::BITS - threads.leading_zeros()).saturating_sub(4);
         Self::of([function as u64, threads >> dropped << dropped, previous as u64])
     }
 
+    /// A graph, by a number that no other has had.
     pub fn graph(serial: u64) -> Self {
-        Self::of([serial, 0, 0])
+        Self::of([serial, 0, 1])
     }
 
+    /// A copy of so many bytes.
+    pub fn copy(bytes: u64, to_host: bool) -> Self {
+        Self::kernel(to_host.into(), bytes, 2)
+    }
+
+    /// A hash of it.
     #[inline(always)]
     pub fn bits(self) -> u64 {
         self.0
     }
 
+    #[inline(always)]
     fn of(words: [u64; 3]) -> Self {
         Self(
             words
@@ -72,7 +83,7 @@ pub struct Estimate {
     pub wants_timing: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct History {
     /// The newest first.
     times: [u64; 3],
@@ -81,9 +92,17 @@ struct History {
     untimed: u64,
     /// How often its cost has been doubted in a row, and what it was.
     doubts: (usize, u64),
+    /// Its cost alone, if that was given; else zero.
+    known: u64,
+    /// The host's last two pauses after it.
+    pauses: [u64; 2],
 }
 
 impl History {
+    fn start_over(&mut self) {
+        (self.times, self.samples, self.untimed) = ([self.known; 3], if self.known > 0 { 3 } else { 0 }, 0);
+    }
+
     /// Another process's turn can only lengthen a time, so one long time is not believed against a short one.
     fn cost(&self) -> u64 {
         let [a, b, c] = self.times;
@@ -96,17 +115,21 @@ impl History {
     }
 }
 
-#[derive(Debug, Default)]
-#[allow(clippy::disallowed_types, reason = "it is never iterated")]
-pub struct Costs(std::collections::HashMap<Key, History, BuildHasherDefault<Verbatim>>);
+#[derive(Clone, Debug, Default)]
+pub struct Costs {
+    #[allow(clippy::disallowed_types, reason = "it is never iterated")]
+    histories: std::collections::HashMap<Key, History, BuildHasherDefault<Verbatim>>,
+    /// The longest launch in the present span of `MEMORY` and in the one before, and when the present one ends.
+    longest: ([u64; 2], u64),
+}
 
 impl Costs {
     /// The estimate for a launch that is about to be made.
     pub fn launching(&mut self, key: Key) -> Estimate {
-        if self.0.len() >= MOST_KEYS {
-            self.0.clear();
+        if self.histories.len() >= MOST_KEYS && !self.histories.contains_key(&key) {
+            self.histories.clear();
         }
-        let history = self.0.entry(key).or_default();
+        let history = self.histories.entry(key).or_default();
         let (cost, wants_timing) = (history.cost(), history.untimed == 0);
         history.untimed = match history.untimed {
             0 if history.samples < 3 => 0,
@@ -116,19 +139,23 @@ impl Costs {
         Estimate { cost, samples: history.samples, wants_timing }
     }
 
-    /// As [`launching`](Self::launching), for a launch that need not be timed and whose cost `takes` accepts. Any
-    /// other changes nothing.
+    /// As [`launching`](Self::launching), for launches that need not be timed. `take` is given their cost and how
+    /// many they may be, and says how many it takes. Returns the cost and that number.
     #[inline]
-    pub fn launching_untimed(&mut self, key: Key, takes: impl FnOnce(u64) -> bool) -> Option<u64> {
-        let history = self.0.get_mut(&key).filter(|history| history.untimed > 0)?;
-        let cost = Some(history.cost()).filter(|&cost| takes(cost))?;
-        history.untimed -= 1;
-        Some(cost)
+    pub fn launching_untimed(&mut self, key: Key, take: impl FnOnce(u64, u64) -> u64) -> Option<(u64, u64)> {
+        let history = self.histories.get_mut(&key).filter(|history| history.untimed > 0)?;
+        let count = take(history.cost(), history.untimed);
+        history.untimed -= count;
+        (count > 0).then(|| (history.cost(), count))
     }
 
-    pub fn learn(&mut self, key: Key, took: u64) {
-        let history = self.0.entry(key).or_default();
-        if took.abs_diff(history.cost()) > NOISE + history.cost() / 4 {
+    pub fn learn(&mut self, key: Key, took: u64, is_contended: bool) {
+        let history = self.histories.entry(key).or_default();
+        let cost = history.cost();
+        if is_contended && history.samples == 3 && (cost..cost * MOST_STRETCH).contains(&took) {
+            return;
+        }
+        if took.abs_diff(cost) > NOISE + cost / 4 {
             history.untimed = 0;
         }
         if took < history.doubts.1 / 4 * 3 {
@@ -138,15 +165,46 @@ impl Costs {
         history.samples = (history.samples + 1).min(3);
     }
 
-    /// Forgets the cost of a launch that has `waited` so long that it deserves another try, and says if it did.
+    pub fn assume(&mut self, key: Key, cost: u64) {
+        let history = self.histories.entry(key).or_default();
+        history.known = cost.max(1);
+        history.start_over();
+        history.untimed = (TIMED_ONCE_IN / history.known).min(MOST_UNTIMED);
+    }
+
+    /// Forgets the times of a launch that has `waited` so long that it deserves another try, and says if it did.
     pub fn doubt(&mut self, key: Key, waited: u64) -> bool {
-        let Some(history) = self.0.get_mut(&key) else { return false };
+        let Some(history) = self.histories.get_mut(&key).filter(|_| waited > DOUBTS[0]) else { return false };
         let (count, cost) = (history.doubts.0, history.cost());
-        let is_due = cost > DOUBTFUL && DOUBTS.get(count).is_some_and(|&wait| waited > wait);
+        let is_doubtful = cost > DOUBTFUL.max(history.known / 3 * 4);
+        let is_due = is_doubtful && DOUBTS.get(count).is_some_and(|&wait| waited > wait);
         if is_due {
-            *history = History { doubts: (count + 1, cost), ..History::default() };
+            history.doubts = (count + 1, cost);
+            history.start_over();
         }
         is_due
+    }
+
+    pub fn learn_pause(&mut self, key: Key, pause: u64) {
+        let history = self.histories.entry(key).or_default();
+        history.pauses = [pause, history.pauses[0]];
+    }
+
+    /// If the host pauses after this launch, how long that should last at least; zero until it has twice.
+    pub fn pause_after(&self, key: Key) -> u64 {
+        self.histories.get(&key).map_or(0, |history| history.pauses[0].min(history.pauses[1]))
+    }
+
+    pub fn note_length(&mut self, cost: u64, now: u64) {
+        let ([present, before], ends) = &mut self.longest;
+        if now >= *ends {
+            (*before, *ends) = (std::mem::take(present), now + MEMORY);
+        }
+        *present = cost.max(*present);
+    }
+
+    pub fn longest(&self) -> u64 {
+        self.longest.0[0].max(self.longest.0[1])
     }
 }
 
@@ -158,7 +216,7 @@ mod tests {
 
     fn after(micros: &[u64]) -> Costs {
         let mut costs = Costs::default();
-        micros.iter().for_each(|&took| costs.learn(KEY, took * MICROSECOND));
+        micros.iter().for_each(|&took| costs.learn(KEY, took * MICROSECOND, false));
         costs
     }
 
@@ -173,7 +231,7 @@ mod tests {
     fn short_kernels_are_seldom_timed_until_one_surprises() {
         let mut costs = after(&[5, 5, 5]);
         assert_eq!((0..1000).filter(|_| costs.launching(KEY).wants_timing).count(), 3);
-        costs.learn(KEY, 900 * MICROSECOND);
+        costs.learn(KEY, 900 * MICROSECOND, false);
         assert!(costs.launching(KEY).wants_timing);
     }
 
@@ -183,17 +241,24 @@ mod tests {
         assert!(!costs.doubt(KEY, 100 * MILLISECOND));
         let tries = [40, 40, 20, 20, 20, 20, 20].map(|millis| {
             let is_tried = costs.doubt(KEY, 60_000 * MILLISECOND);
-            costs.learn(KEY, millis * MILLISECOND);
+            costs.learn(KEY, millis * MILLISECOND, false);
             is_tried
         });
         assert_eq!(tries, [true, true, true, true, true, true, false]);
     }
 
     #[test]
+    fn another_processs_turns_do_not_lengthen_a_known_launch() {
+        let mut costs = after(&[5_000; 3]);
+        (0..3).for_each(|_| costs.learn(KEY, 9 * MILLISECOND, true));
+        assert_eq!(costs.launching(KEY).cost, 5 * MILLISECOND);
+        (0..2).for_each(|_| costs.learn(KEY, 40 * MILLISECOND, true));
+        assert_eq!(costs.launching(KEY).cost, 40 * MILLISECOND);
+    }
+
+    #[test]
     fn near_sizes_share_a_key() {
-        let key = |blocks, previous| {
-            Key::kernel(8, &Shape { grid: [blocks, 1, 1], block: [256, 1, 1], shared: 0 }, previous)
-        };
+        let key = |blocks: u64, previous| Key::kernel(8, blocks * 256, previous);
         assert_eq!(key(1030, 16), key(1100, 16));
         assert_ne!(key(1030, 16), key(1300, 16));
         assert_ne!(key(1030, 16), key(1030, 24));

@@ -1,0 +1,161 @@
+//! What concerns several tenants at once: who is held at all, and who makes way.
+
+use std::collections::BTreeMap;
+
+use cotenant_core::{Command, Event, Nanos, SmCount, TenantId, Terms};
+use cotenant_meter::{Job, Orders, Report};
+
+use crate::alerts::{self, Alert};
+use crate::suspension::Suspension;
+use crate::tenant::{Arrivals, Mode, Tenant};
+
+/// Where a tenant stands with its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It has it, and will keep it.
+    Running,
+    /// It is suspended, or on its way there or back.
+    Suspended,
+    /// Anything else. Nothing holds it, so that it can finish or unload.
+    Absent,
+}
+
+/// The metered tenants of one GPU. Times in reports and orders are on the scheduler's clock.
+#[derive(Clone, Debug, Default)]
+pub struct Card {
+    handover: Nanos,
+    tenants: BTreeMap<TenantId, Tenant>,
+    /// How many of them have work on the SMs, and until when work of two tenants was there.
+    on_sms: usize,
+    contended: Nanos,
+}
+
+impl Card {
+    /// A card that loses `handover` when it changes process.
+    pub fn new(handover: Nanos) -> Self {
+        Self { handover, ..Self::default() }
+    }
+
+    /// Takes on a tenant that lists no pieces. Background is to end `lead` before each of its anticipated jobs. One
+    /// that is added again has a new scheduler, and keeps its processes and its figures.
+    pub fn add(&mut self, id: TenantId, terms: Terms, lead: Nanos, arrivals: Arrivals, now: Nanos) {
+        match self.tenants.get_mut(&id) {
+            Some(tenant) => tenant.restart(terms, self.handover, now),
+            None => _ = self.tenants.insert(id, Tenant::new(id, terms, lead, arrivals, self.handover)),
+        }
+    }
+
+    /// Forgets a tenant and its grants.
+    pub fn remove(&mut self, id: TenantId) {
+        self.on_sms -= usize::from(self.tenants.remove(&id).is_some_and(|tenant| tenant.is_on_sms));
+    }
+
+    /// The tenant, if it has been added.
+    pub fn tenant(&self, id: TenantId) -> Option<&Tenant> {
+        self.tenants.get(&id)
+    }
+
+    /// Whether grants may be running out, so that the time to [`tend`](Self::tend) must be kept exactly.
+    pub fn is_scheduling(&self) -> bool {
+        self.tenants.values().any(|tenant| tenant.mode == Mode::Scheduled)
+    }
+
+    /// Takes the latest report of one of a tenant's processes, and the jobs that have `ended` there since its last.
+    pub fn report(&mut self, id: TenantId, process: usize, report: Report, ended: impl Iterator<Item = Job>) {
+        self.tenants.entry(id).and_modify(|tenant| tenant.take_report(process, report, ended));
+    }
+
+    /// A process has gone.
+    pub fn disconnect(&mut self, id: TenantId, process: usize) {
+        self.tenants.entry(id).and_modify(|tenant| {
+            tenant.processes.0.remove(&process);
+            tenant.wake = Nanos::ZERO;
+        });
+    }
+
+    /// Takes any of the scheduler's commands.
+    pub fn command(&mut self, command: &Command, now: Nanos) {
+        match (self.tenants.get_mut(&command.tenant()), command) {
+            (Some(tenant), _) => tenant.command(command, now),
+            (None, Command::Run(grant)) if grant.sms != Some(SmCount::ZERO) => {
+                self.contended = self.contended.max(now + grant.span);
+            }
+            (None, _) => {}
+        }
+    }
+
+    /// A tenant's work did not end under the driver's lock. It may have waited for a launch that was held, so its
+    /// gates stay open for later tries.
+    pub fn lock_failed(&mut self, id: TenantId) {
+        self.tenants.entry(id).and_modify(|tenant| tenant.may_shut = false);
+    }
+
+    /// Nobody is held unless there is a promise to keep and somebody to keep it against, nor ever without `may_hold`.
+    pub fn choose_modes(&mut self, presence: impl Fn(TenantId) -> Presence, may_hold: bool, now: Nanos) {
+        let is_present =
+            |id, tenant: &Tenant| !tenant.processes.0.is_empty() && presence(id) == Presence::Running;
+        let present = || self.tenants.iter().filter(|&(&id, tenant)| is_present(id, tenant));
+        let is_shared = present().count() > 1;
+        let is_promised = may_hold && present().any(|(_, tenant)| tenant.is_promised());
+        for (&id, tenant) in &mut self.tenants {
+            let (is_working, longest) = (tenant.processes.have_work_in_flight(), tenant.longest_launch());
+            let shuts = is_promised && tenant.may_shut && presence(id) == Presence::Suspended;
+            tenant.suspension =
+                if shuts { tenant.suspension.next(is_working, longest, now) } else { Suspension::None };
+            if presence(id) != Presence::Running {
+                tenant.interrupt(now);
+            }
+            tenant.wake = now;
+            tenant.mode = match () {
+                () if tenant.suspension.holds() => Mode::Suspended,
+                () if !is_present(id, tenant) => Mode::Counted,
+                () if is_shared && is_promised => Mode::Scheduled,
+                () if !tenant.is_foreground() => Mode::Counted,
+                () if is_shared => Mode::Watched,
+                () => Mode::Alone,
+            };
+        }
+    }
+
+    /// A foreground's job has arrived, so nothing more is launched in time that was thought to be free. The card
+    /// does this by itself for the jobs that meters find.
+    pub fn make_way(&mut self, now: Nanos) {
+        for tenant in self.tenants.values_mut().filter(|it| it.has_grants() && !it.is_foreground()) {
+            tenant.grants.make_way(now);
+            tenant.wake = now;
+        }
+    }
+
+    /// Appends what the scheduler should hear by `now`, and returns when to be called again if nothing is reported.
+    pub fn tend(&mut self, now: Nanos, events: &mut Vec<Event>) -> Nanos {
+        if self.on_sms > 1 {
+            self.contended = self.contended.max(now);
+        }
+        let (mut has_arrival, mut wake) = (false, Nanos::MAX);
+        for tenant in self.tenants.values_mut() {
+            if tenant.wake <= now {
+                self.on_sms -= usize::from(tenant.is_on_sms);
+                has_arrival |= tenant.tend(now, events);
+                self.on_sms += usize::from(tenant.is_on_sms);
+            }
+            wake = wake.min(tenant.wake);
+        }
+        if has_arrival {
+            self.make_way(now);
+            return self.tend(now, events);
+        }
+        wake
+    }
+
+    /// What the meters of a tenant's processes are to be told.
+    pub fn orders(&self, id: TenantId) -> Orders {
+        let contended = if self.on_sms > 1 { Nanos::MAX } else { self.contended };
+        self.tenants.get(&id).map_or(Orders::default(), |tenant| tenant.orders(contended))
+    }
+
+    /// What stands in the way of a tenant's or its neighbours' promises, and no schedule can mend.
+    pub fn alerts(&self, id: TenantId) -> impl Iterator<Item = (Alert, String)> {
+        let tenant = self.tenants.get(&id);
+        tenant.into_iter().flat_map(move |tenant| alerts::of(id, tenant, &self.tenants, self.handover))
+    }
+}

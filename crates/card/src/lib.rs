@@ -1,0 +1,18 @@
+//! One GPU's side of time sharing. A [`Card`] stands between the meters of its programs and the scheduler: reports
+//! and the time go in, and events for the scheduler and orders for the meters come out.
+//!
+//! It has no socket, clock or process, and decides nothing about who runs. The daemon and the simulator both run it.
+
+mod alerts;
+mod card;
+mod figures;
+mod grants;
+mod reading;
+mod suspension;
+mod tenant;
+mod typical;
+
+pub use alerts::Alert;
+pub use card::{Card, Presence};
+pub use figures::Figures;
+pub use tenant::{Arrivals, Mode, Tenant};

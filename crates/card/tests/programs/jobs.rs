@@ -1,0 +1,84 @@
+//! What `status` says of a program's jobs, against the program's own account.
+
+use crate::daemon::Daemon;
+use crate::device::{MS, US};
+use crate::program::{Op, Program, eager, kernels};
+use crate::{assert_within, observe, run};
+
+fn batch() -> Program {
+    Program::background(kernels(200, 400))
+}
+
+/// Jobs and the median agree closely, and misses within a tenth, plus two.
+#[track_caller]
+fn assert_agrees(daemon: &Daemon) {
+    let (own, seen) = (&daemon.programs[0], &daemon.tenant(0).figures);
+    let (jobs, misses, median) = (own.done.len() as u64, own.misses(0), own.latency(0, 50));
+    assert_within(seen.jobs, jobs - 2..=jobs + 2);
+    assert_within(seen.misses, (misses * 9 / 10).saturating_sub(2)..=misses * 11 / 10 + 2);
+    assert_within(seen.latencies().unwrap()[0].0 / US, median * 9 / 10..=median * 11 / 10);
+}
+
+#[test]
+fn a_job_of_many_waits_and_pauses_is_one_job() {
+    let programs: [fn() -> Program; 4] = [
+        || Program::periodic(33, eager(16, 250)),
+        || Program::periodic(50, eager(6, 2_500)),
+        || Program::serving(400, (0..9).map(|it| 100 + it * 430), eager(160, 300)),
+        || Program::serving(400, (0..9).map(|it| 100 + it * 430), eager(50, 2_500)),
+    ];
+    for program in programs {
+        for daemon in [run([program()]), run([program(), batch()])] {
+            assert_agrees(&daemon);
+            assert_eq!((daemon.tenant(0).figures.misses, daemon.tenant(0).figures.unsure), (0, 0));
+        }
+    }
+}
+
+#[test]
+fn requests_of_any_length_are_one_job_each() {
+    let jobs = [20, 20, 20, 20, 20, 90, 7, 150, 40].map(|stages| eager(stages, 400)).to_vec();
+    let server = Program::serving(400, (0..9).map(|it| 100 + it * 430), Vec::new()).with(|it| it.jobs = jobs);
+    let daemon = run([server, batch()]);
+    assert_eq!(daemon.tenant(0).figures.jobs, 9);
+}
+
+#[test]
+fn a_long_pause_within_a_periodic_job_is_learned() {
+    let job = [kernels(10, 300), vec![Op::Host(12_000)], kernels(11, 290)].concat();
+    assert_agrees(&run([Program::periodic(40, job)]));
+}
+
+#[test]
+fn a_period_that_passes_with_no_job_begun_is_a_miss() {
+    let jobs = [vec![kernels(40, 300); 9], vec![kernels(40, 2_800)]].concat();
+    let daemon = run([Program::periodic(33, Vec::new()).with(|it| it.jobs = jobs)]);
+    assert!(daemon.programs[0].dropped.len() > 20);
+    assert_agrees(&daemon);
+    assert_within(daemon.tenant(0).figures.skipped as usize, 20..=daemon.programs[0].dropped.len() + 2);
+}
+
+#[test]
+fn a_program_that_never_catches_up_misses_every_period_and_is_said_to_be_unclear() {
+    let daemon = observe([Program::periodic(33, eager(16, 250)), batch()]);
+    let (own, seen) = (daemon.programs[0].misses(0), &daemon.tenant(0).figures);
+    assert!(own > 100 && seen.unsure > seen.jobs / 2, "{own}, {seen:?}");
+    assert_within(seen.misses, own * 3 / 4..=own * 5 / 4);
+}
+
+#[test]
+fn a_program_that_rests_misses_nothing() {
+    let resting =
+        Program::periodic(33, kernels(40, 300)).with(|it| it.due.retain(|due| due / MS % 1000 < 500));
+    assert_eq!(run([resting, batch()]).tenant(0).figures.misses, 0);
+}
+
+#[test]
+fn jobs_that_only_the_program_can_tell_apart_are_unsure_until_it_declares_them() {
+    let job = || [kernels(10, 300), vec![Op::Host(8_000)], kernels(11, 290)].concat();
+    let server = || Program::serving(400, (1..30).map(|it| it * 130), job());
+    assert!(run([server()]).tenant(0).figures.unsure >= 29);
+    let declared = run([server().with(|it| it.declares = true)]);
+    assert_agrees(&declared);
+    assert_eq!(declared.tenant(0).figures.unsure, 0);
+}

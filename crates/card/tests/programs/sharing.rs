@@ -1,0 +1,175 @@
+//! Deadlines and floors, judged by when kernels ran and by the programs' own accounts.
+
+use cotenant_card::{Mode, Presence};
+
+use crate::daemon::Daemon;
+use crate::device::MS;
+use crate::program::{Op, Program, eager, kernels};
+use crate::{END, FROM, WARM, assert_within, observe, run};
+
+fn camera() -> Program {
+    Program::periodic(33, kernels(40, 300))
+}
+
+fn batch() -> Program {
+    Program::background(kernels(200, 400))
+}
+
+fn floor(percent: u64) -> Program {
+    batch().with(|it| it.floor = Some(percent))
+}
+
+fn greedy() -> Program {
+    Program::background(kernels(60, 500)).with(|it| it.deadline = Some(30 * MS))
+}
+
+#[test]
+fn background_fills_the_gaps_and_clears_the_card_for_each_job() {
+    let daemon = run([camera(), batch()]);
+    assert_within(daemon.programs[0].latency(FROM, 100), 12_000..=12_300);
+    assert_within(daemon.share(1, WARM, END), 56.0..=64.0);
+    assert_eq!(daemon.programs[0].held, 0, "its jobs do not wait for the daemon");
+}
+
+#[test]
+fn a_period_that_drifts_is_followed() {
+    let drifting = camera().with(|it| it.due.iter_mut().for_each(|due| *due = *due / 33_000 * 33_367));
+    let daemon = run([drifting, batch()]);
+    assert_within(daemon.programs[0].latency(FROM, 100), 12_000..=12_300);
+    assert_within(daemon.share(1, WARM, END), 56.0..=65.0);
+}
+
+#[test]
+fn a_job_with_no_period_waits_only_for_the_work_in_flight() {
+    let daemon = run([Program::serving(50, (1..50).map(|it| it * 77), kernels(40, 300)), batch()]);
+    assert_within(daemon.programs[0].latency(FROM, 100), 12_000..=14_500);
+    assert_within(daemon.share(1, WARM, END), 78.0..=85.0);
+}
+
+#[test]
+fn a_floor_holds_against_a_foreground_that_wants_the_whole_card() {
+    for percent in [10, 30, 60] {
+        let (daemon, asked) = (run([greedy(), floor(percent)]), percent as f64);
+        assert_within(daemon.worst_window(1, 0), asked..=100.0);
+        assert_within(daemon.share(1, WARM, END), asked..=asked * 1.15 + 1.0);
+        assert_within(daemon.share(0, WARM, END) + daemon.share(1, WARM, END), 88.0..=100.0);
+    }
+}
+
+#[test]
+fn a_floor_that_the_gaps_can_keep_costs_no_deadline() {
+    for (percent, kernel) in [(20, 30), (70, 500), (50, 5_000)] {
+        let background = Program::background(kernels(1000, kernel)).with(|it| it.floor = Some(percent));
+        let daemon = run([Program::periodic(50, kernels(2, 1000)), background]);
+        assert_eq!(daemon.programs[0].misses(0), 0, "{percent}%");
+        assert_within(daemon.worst_window(1, 0), percent as f64..=100.0);
+    }
+}
+
+#[test]
+fn floors_that_take_the_whole_card_share_it_and_are_called_out() {
+    let daemon = run([camera(), floor(45), floor(42)]);
+    assert_within(daemon.worst_window(1, WARM), 45.0..=55.0);
+    assert_within(daemon.worst_window(2, WARM), 42.0..=52.0);
+    assert!(daemon.alerts(0).contains("held most of the time by floors that add up to 87%"));
+}
+
+#[test]
+fn a_floor_that_cannot_be_kept_is_called_out() {
+    let mut daemon = Daemon::new([floor(70).with(|it| it.priority = 1), floor(70)]);
+    daemon.run_until(3000);
+    assert_eq!(daemon.alerts(0), "");
+    assert!(daemon.alerts(1).contains("gets less than its floor, since the floors add up to 140%"));
+}
+
+#[test]
+fn the_higher_foreground_goes_first() {
+    let daemon = run([camera().with(|it| it.priority = 1), batch().with(|it| it.deadline = Some(1000 * MS))]);
+    assert_within(daemon.programs[0].latency(FROM, 100), 12_000..=13_500);
+    assert_within(daemon.share(1, WARM, END), 54.0..=64.0);
+}
+
+#[test]
+fn a_long_kernel_runs_beside_a_foreground_that_can_bear_it() {
+    let pair = || [Program::periodic(10, kernels(1, 2_200)), Program::background(kernels(1, 35_000))];
+    let (ours, default) = (run(pair()), observe(pair()));
+    assert_eq!(ours.programs[0].misses(FROM), 0);
+    assert_within(ours.share(1, WARM, END) / default.share(1, WARM, END), 0.8..=1.1);
+    assert_eq!(ours.alerts(1), "");
+}
+
+#[test]
+fn a_long_kernel_that_the_foreground_cannot_bear_is_held_and_called_out() {
+    let mut daemon =
+        Daemon::new([Program::periodic(33, eager(16, 250)), Program::background(kernels(1, 35_000))]);
+    daemon.run_until(20_000);
+    assert_within(daemon.programs[0].misses(FROM), 0..=6);
+    let alert = daemon.alerts(1);
+    assert!(alert.contains("has a single kernel or graph of") && alert.contains("starves"), "{alert}");
+}
+
+#[test]
+fn an_eager_foreground_runs_as_if_alone() {
+    let foreground = || Program::periodic(33, eager(16, 250));
+    let (alone, daemon) = (run([foreground()]).programs[0].latency(FROM, 50), run([foreground(), batch()]));
+    assert!(observe([foreground(), batch()]).programs[0].misses(FROM) > 50, "the driver alone does not do");
+    assert_within(daemon.programs[0].latency(FROM, 100), alone..=alone + 400);
+    assert_within(daemon.share(1, WARM, END), 40.0..=52.0);
+}
+
+#[test]
+fn background_runs_in_a_foregrounds_long_pause() {
+    let job = [kernels(10, 300), vec![Op::Host(12_000)], kernels(11, 290)].concat();
+    let daemon = run([Program::periodic(40, job), batch()]);
+    assert_within(daemon.programs[0].latency(FROM, 100), 18_000..=19_500);
+    assert_within(daemon.share(1, WARM, END), 70.0..=85.0);
+}
+
+#[test]
+fn background_runs_while_a_foreground_copies() {
+    let daemon = run([Program::periodic(33, [vec![Op::Copy(12_000)], kernels(10, 300)].concat()), batch()]);
+    assert_within(daemon.programs[0].latency(FROM, 100), 15_000..=15_600);
+    assert_within(daemon.share(1, WARM, END), 76.0..=91.0);
+}
+
+#[test]
+fn a_background_that_mostly_copies_is_hardly_held() {
+    let offload =
+        || Program::background([[Op::Copy(10_000), Op::Kernel(800)].repeat(4), vec![Op::Wait]].concat());
+    let chat = || Program::serving(400, (0..9).map(|it| 100 + it * 450), eager(160, 300));
+    for foreground in [chat, || Program::periodic(33, eager(16, 250))] {
+        let (ours, default) = (run([foreground(), offload()]), observe([foreground(), offload()]));
+        assert_eq!(ours.programs[0].misses(FROM), 0);
+        assert_within(ours.share(1, WARM, END) / default.share(1, WARM, END), 0.8..=1.05);
+    }
+}
+
+#[test]
+fn a_tenant_that_stops_in_mid_job_holds_nobody() {
+    let mut daemon = Daemon::new([greedy().with(|it| it.stops = Some(1010 * MS)), batch()]);
+    daemon.run_until(2000);
+    assert_within(daemon.share(1, 200, 1000), 0.0..=12.0);
+    assert_within(daemon.share(1, 1300, 2000), 95.0..=100.0);
+}
+
+#[test]
+fn nobody_is_held_without_a_promise_and_company() {
+    for (programs, mode) in [(vec![batch(), batch()], Mode::Counted), (vec![camera()], Mode::Alone)] {
+        let daemon = run(programs);
+        assert_eq!((daemon.tenant(0).mode, daemon.programs[0].held), (mode, 0));
+    }
+}
+
+#[test]
+fn gates_stay_shut_through_a_suspension_which_is_part_of_no_window() {
+    let mut daemon = Daemon::new([camera(), floor(20)]);
+    daemon.run_until(1500);
+    daemon.presence[1] = Presence::Suspended;
+    daemon.run_until(3000);
+    assert_eq!((daemon.share(1, 1600, 3000), daemon.tenant(1).figures.progress), (0.0, None));
+    assert!(daemon.tenant(1).allows_lock());
+    daemon.presence[1] = Presence::Running;
+    daemon.run_until(4500);
+    assert_within(daemon.tenant(1).figures.least_progress.unwrap().as_f64(), 0.5..=0.65);
+    assert_eq!(daemon.programs[0].misses(0), 0);
+}

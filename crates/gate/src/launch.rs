@@ -1,0 +1,17 @@
+//! What a hook was called with.
+
+use std::sync::Arc;
+
+use crate::abi::{Handle, Shape};
+use crate::graphs::Graph;
+
+pub enum Work {
+    Kernel(Handle, Shape),
+    Graph(Arc<Graph>),
+    Copy { bytes: u64, to_host: bool },
+}
+
+pub struct Launch {
+    pub stream: Handle,
+    pub work: Work,
+}

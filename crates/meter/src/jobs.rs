@@ -1,0 +1,167 @@
+//! Where a process's jobs begin and end: where it says, or else where its use of the card does.
+
+use crate::costs::Key;
+use crate::messages::{Job, Orders, Work};
+use crate::time::{BRIEF_PAUSE, MILLISECOND};
+
+/// A foreground's job outlasts a pause of this long or of an eighth of its age, up to an eighth of its period or
+/// deadline. Eager programs pause after each of their many waits for the card.
+const PAUSE: u64 = 3 * MILLISECOND;
+/// After so many jobs in a row with the same launches, the next is over as soon as it has made them too.
+const ALIKE: u32 = 3;
+/// With no period to go by, only a pause of so many times that leaves no doubt that a new job follows.
+const CLEAR: u64 = 4;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Open {
+    job: Job,
+    /// When the program began it, and how much time it had lost by then.
+    started: u64,
+    lost: u64,
+    is_declared: bool,
+    /// Whether a clear pause came before it.
+    is_apart: bool,
+    /// Whether it has launched something for the first time, as a program does while it starts up.
+    is_cold: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Jobs {
+    open: Option<Open>,
+    last: Option<Open>,
+    /// Those that have not been reported.
+    pub ended: Vec<Job>,
+    /// When the latest job was due.
+    due: u64,
+    /// The jobs that the program has begun and not yet ended; they count as one.
+    declared: u32,
+    /// Whether the program has waited for the card, and launched nothing since.
+    has_waited: bool,
+    /// The launches of the latest jobs that stood apart.
+    sizes: [u64; 5],
+    /// The last launch and the size of the latest, and how many in a row were so.
+    pattern: ((Key, u64), u32),
+}
+
+impl Jobs {
+    #[inline]
+    pub fn began(&self) -> Option<u64> {
+        self.open.as_ref().map(|open| open.job.began)
+    }
+
+    /// What the job under way has consisted of by `now`, when the program has `lost` so much in all.
+    pub fn work(&self, now: u64, lost: u64) -> Work {
+        let time = |open: Open| now.saturating_sub(open.started + (lost - open.lost));
+        self.open.map_or(Work::default(), |open| Work { time: time(open), ..open.job.work })
+    }
+
+    /// Counts kernels that are `busy` for so long in all.
+    #[inline]
+    pub fn add(&mut self, launches: u64, busy: u64, follows_pause: bool, is_first: bool) {
+        let Some(Open { job: Job { work, .. }, is_cold, .. }) = &mut self.open else { return };
+        work.pauses += u64::from((follows_pause || self.has_waited) && work.launches > 0);
+        (work.launches, work.busy) = (work.launches + launches, work.busy + busy);
+        (*is_cold, self.has_waited) = (*is_cold || is_first, false);
+    }
+
+    /// The program has waited for the card; says whether it had launched anything since it last did.
+    pub fn waited(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_waited, true)
+    }
+
+    /// Whether a launch now begins the next job, though the last has not been seen to end. A foreground that has
+    /// fallen behind leaves no pause between its jobs.
+    #[inline]
+    pub fn is_overtaken(&self, orders: &Orders, now: u64) -> bool {
+        let Some(open) = self.open.as_ref().filter(|_| self.has_waited) else { return false };
+        let next = if orders.period > 0 { orders.period / 16 * 15 } else { orders.deadline / 4 * 3 };
+        let usual = || {
+            let mut sizes = self.sizes;
+            sizes.sort_unstable();
+            // Sizes that have not been seen yet are zeros.
+            sizes[(sizes.len() + sizes.iter().filter(|&&it| it == 0).count() - 1) / 2]
+        };
+        self.declared == 0 && next > 0 && now >= self.due + next && open.job.work.launches >= usual()
+    }
+
+    /// For how long the card must be left alone for the job to be over; nothing while the program says it is not.
+    /// Its `last` launch was made at `worked`, and the host has been seen to take a `pause` after that.
+    pub fn linger(&self, orders: &Orders, last: Key, worked: u64, pause: u64) -> Option<u64> {
+        let open = self.open.as_ref().filter(|_| self.declared == 0)?;
+        let is_within_job = pause < orders.period / 2 && worked + pause < self.due + orders.period / 4 * 3;
+        let linger = match () {
+            () if open.is_declared => 0,
+            () if is_within_job && pause > 0 => open.patience(orders, worked).max(pause + pause / 2),
+            () if self.pattern.0 == (last, open.job.work.launches) && self.pattern.1 >= ALIKE => BRIEF_PAUSE,
+            () => open.patience(orders, worked),
+        };
+        Some(linger.max(orders.linger))
+    }
+
+    /// How long the job under way can go unwatched: the less, the nearer it is to the length of the last.
+    pub fn leeway(&self, now: u64) -> u64 {
+        let length = self.last.map_or(0, |last| last.job.ended - last.started);
+        let expected = self.open.map_or(now, |open| open.started) + length;
+        if now < expected { (expected - now) / 2 } else { (now - expected) / 8 }
+    }
+
+    /// The program says that it begins a job; returns whether that is outside any other.
+    pub fn declare(&mut self) -> bool {
+        self.declared += 1;
+        self.declared == 1
+    }
+
+    pub fn end_declared(&mut self) -> bool {
+        self.declared = self.declared.saturating_sub(1);
+        self.declared == 0
+    }
+
+    pub fn open(&mut self, orders: &Orders, now: u64, lost: u64) {
+        let is_apart = |last: Open| now > last.job.ended + last.patience(orders, last.job.ended);
+        let (is_declared, is_apart) = (self.declared > 0, self.last.is_none_or(is_apart));
+        let (period, mut job) = (orders.period, Job { began: now, ..Job::default() });
+        let late = self.last.filter(|last| period > 0 && last.job.ended + period / 16 >= self.due + period);
+        if let Some(last) = late {
+            let periods = (now.saturating_sub(self.due) + period / 16) / period;
+            if !last.is_cold {
+                job.skipped = periods.saturating_sub(1).min(last.job.ended.saturating_sub(self.due) / period);
+            }
+            if !is_apart && !is_declared && !last.is_cold {
+                job.began = now.min(self.due + periods * period);
+            }
+        } else if !is_apart {
+            self.pattern.1 = 0;
+        }
+        let is_clear = |last: Open| match period {
+            0 => now > last.job.ended + last.patience(orders, last.job.ended) * CLEAR,
+            _ => (is_apart || late.is_none()) && now >= self.due + period / 4 * 3,
+        };
+        job.is_unsure = !is_declared && !self.last.is_none_or(|last| last.is_cold || is_clear(last));
+        self.due = job.began;
+        self.open = Some(Open { job, started: now, lost, is_declared, is_apart, is_cold: false });
+    }
+
+    /// Ends the job under way. Its `last` launch is given if a clear pause has followed.
+    pub fn close(&mut self, ended: u64, lost: u64, last: Option<Key>) {
+        let work = self.work(ended, lost);
+        let Some(open) = self.open.take() else { return };
+        let job = Job { ended: ended.max(open.started), work, ..open.job };
+        if let Some(last) = last.filter(|_| open.is_apart) {
+            self.sizes.rotate_right(1);
+            self.sizes[0] = work.launches;
+            let pattern = (last, work.launches);
+            self.pattern =
+                (pattern, if self.pattern.0 == pattern { self.pattern.1.saturating_add(1) } else { 1 });
+        }
+        self.last = Some(Open { job, ..open });
+        self.ended.push(job);
+    }
+}
+
+impl Open {
+    /// The longest pause at `now` that is taken to lie within it.
+    fn patience(&self, orders: &Orders, now: u64) -> u64 {
+        let horizon = if orders.period > 0 { orders.period } else { orders.deadline };
+        PAUSE.max(now.saturating_sub(self.started) / 8).min(horizon / 8).max(BRIEF_PAUSE)
+    }
+}

@@ -1,0 +1,391 @@
+//! What a program's calls, and the passing of time, do to its meter.
+
+use crate::backlog::{Backlog, Timing};
+use crate::costs::{Costs, Key};
+use crate::device::{Device, Kind, Launch, Stream, StreamName};
+use crate::jobs::Jobs;
+use crate::losses::Losses;
+use crate::messages::{Job, Metering, Orders, Report};
+use crate::request::Request;
+use crate::sampling::Sampling;
+use crate::time::{BRIEF_PAUSE, MICROSECOND, MILLISECOND, NEVER};
+
+/// A pause that is expected to last this long is worth two changes of process, so others may have the card.
+/// One that was not expected is taken to be such when it has lasted twice as long.
+const LONG_PAUSE: u64 = 1_500 * MICROSECOND;
+/// A call that takes longer has waited for something.
+const PROMPT_CALL: u64 = 30 * MICROSECOND;
+/// Between looks at work that is due to end, and at work that is not.
+const SHORTEST_SLEEP: u64 = 50 * MICROSECOND;
+const LONGEST_SLEEP: u64 = 2 * MILLISECOND;
+/// How late a look may come. Waking the thread that looks takes a system call.
+const LATE_LOOK: u64 = 100 * MICROSECOND;
+
+/// One process's launches.
+///
+/// Each goes through [`request`](Self::request), then [`ask`](Self::ask) until that lets it go, and then
+/// [`launched`](Self::launched). Between the program's calls, somebody must [`look`](Self::look).
+#[derive(Clone, Debug, Default)]
+pub struct Meter {
+    /// To be brought up to date before each use.
+    pub orders: Orders,
+    /// Whether every launch is timed, as a recording needs.
+    pub times_all: bool,
+    costs: Costs,
+    backlog: Backlog,
+    jobs: Jobs,
+    losses: Losses,
+    sampling: Sampling,
+    /// Launch calls under way, those among them that are held, and waits for the card.
+    calls: u32,
+    held: u32,
+    waits: u32,
+    /// The last launch, and when the program last came back from a call that put it to work or waited.
+    last: Key,
+    worked: u64,
+    next_look: u64,
+    /// Only the fields that no other part keeps.
+    report: Report,
+    /// What the card was last asked to notice: the job, a pause, a need, and starving.
+    told: (Option<u64>, bool, u64, bool),
+}
+
+impl Meter {
+    /// Takes such launches to last so long, as if they had been timed.
+    pub fn assume(&mut self, launch: Launch, cost: u64, now: u64) {
+        self.costs.assume(launch.key, cost);
+        if launch.kind != Kind::Copy {
+            self.costs.note_length(cost, now);
+        }
+    }
+
+    /// The program asks for a launch.
+    pub fn request(&mut self, launch: Launch, now: u64, device: &mut impl Device) -> Request {
+        let quiet = if self.calls + self.waits == 0 { now.saturating_sub(self.worked) } else { 0 };
+        let follows_pause = quiet > BRIEF_PAUSE && self.backlog.free() < now;
+        if follows_pause {
+            // The job may have been over before anybody came to look.
+            self.poll(now, device);
+            self.close_if_over(now);
+        }
+        if quiet > BRIEF_PAUSE {
+            self.costs.learn_pause(self.last, quiet);
+        }
+        if self.jobs.is_overtaken(&self.orders, now) {
+            self.jobs.close(self.ended(now).unwrap_or(now), self.losses.total, None);
+        }
+        if self.jobs.began().is_none() {
+            self.open(now);
+        }
+        let (estimate, is_copy) = (self.costs.launching(launch.key), launch.kind == Kind::Copy);
+        if estimate.samples > 1 && !is_copy {
+            self.costs.note_length(estimate.cost, now);
+        }
+        // A copy from pageable memory keeps its caller until it has ended.
+        *(if is_copy { &mut self.waits } else { &mut self.calls }) += 1;
+        if !is_copy {
+            self.report.resumes = self.report.resumes.and(self.backlog.copying_until(now));
+        }
+        let (due, follows_pause) = (self.backlog.end(now).max(self.backlog.free()), follows_pause || is_copy);
+        let (was_held, wants_mark, timing) = (false, false, None);
+        Request { launch, estimate, began: now, due, ready: now, follows_pause, was_held, wants_mark, timing }
+    }
+
+    /// Nothing if the launch is to be made now. Else how long to sleep before asking again, unless the orders change.
+    pub fn ask(&mut self, request: &mut Request, now: u64, device: &mut impl Device) -> Option<u64> {
+        let Launch { stream, key, kind } = request.launch;
+        if kind != Kind::Copy && (request.was_held || !request.is_clear(&self.orders, &self.backlog, now)) {
+            if self.costs.doubt(key, now - request.began) {
+                request.estimate = self.costs.launching(key);
+            }
+            self.poll(now, device);
+            if let Some(hold) = request.hold(&self.orders, &self.backlog, now) {
+                self.held += u32::from(!std::mem::replace(&mut request.was_held, true));
+                if hold.lacks_grant {
+                    self.backlog.mark_end(stream, now, device);
+                }
+                self.report.need = if hold.lacks_grant { request.estimate.cost } else { 0 };
+                (self.report.ready, self.report.active) = (request.ready, now);
+                self.report.starved = self.backlog.drained(now).map(|_| request.ready);
+                return Some(hold.sleep);
+            }
+        }
+        self.admit(request, now, device);
+        None
+    }
+
+    fn admit(&mut self, request: &mut Request, now: u64, device: &mut impl Device) {
+        let (Launch { stream, key, kind }, estimate) = (request.launch, request.estimate);
+        self.losses.launching(now - request.began, now.saturating_sub(self.backlog.free()));
+        self.held -= u32::from(request.was_held);
+        self.report.starved = None;
+        if self.held == 0 {
+            self.report.need = 0;
+        }
+        let (is_copy, is_first) = (kind == Kind::Copy, estimate.samples == 0);
+        if is_copy {
+            self.backlog.mark_end(stream, now, device);
+        }
+        // A gate may open on a suspended process, where recording an event would block.
+        let was_freed = request.was_held && self.orders.metering == Metering::Off;
+        let is_timed = (estimate.wants_timing || is_copy) && !was_freed || self.times_all;
+        request.timing = is_timed.then(|| device.record(stream, true)).flatten().map(|start| {
+            // Once it has been uploaded, a graph starts to run long before its launch call returns.
+            let starts_early = kind == Kind::Graph && !is_first;
+            let free = self.backlog.free_on(stream).max(start.timed.unwrap_or(now));
+            Timing { start, key, kind, is_first, free: if starts_early { NEVER } else { free } }
+        });
+        request.wants_mark = self.backlog.add(stream, kind, estimate.cost, now) || is_timed;
+        let (launches, busy) = if is_copy { (0, 0) } else { (1, estimate.cost) };
+        self.jobs.add(launches, busy, request.follows_pause, is_first);
+        self.last = key;
+    }
+
+    /// For a caller that knows what the program does next: lets up to `most` more of a launch that may go follow it,
+    /// one every `spacing`, as far as each would have passed by itself. Returns how many.
+    pub fn repeat(&mut self, request: &mut Request, most: u64, spacing: u64, now: u64) -> u64 {
+        let Launch { stream, key, kind } = request.launch;
+        let start = request.start(&self.backlog, now);
+        let (granted, room) =
+            (self.orders.until.saturating_sub(start), self.orders.depth.checked_sub(start - now));
+        let Some(room) = room.filter(|_| request.timing.is_none() && spacing <= BRIEF_PAUSE) else {
+            return 0;
+        };
+        let take = |cost: u64, untimed: u64| {
+            most.min(untimed)
+                .min(granted / cost.max(spacing))
+                .min((room / cost.max(spacing)).saturating_add(1))
+        };
+        let Some((cost, count)) = self.costs.launching_untimed(key, take) else { return 0 };
+        request.wants_mark |= self.backlog.add(stream, kind, cost.max(spacing) * count, now);
+        self.jobs.add(count, cost * count, false, false);
+        self.worked = now + spacing * count;
+        count
+    }
+
+    /// The launch call has returned, and the driver has taken the work or refused it.
+    pub fn launched(&mut self, request: Request, is_taken: bool, now: u64, device: &mut impl Device) {
+        *(if request.launch.kind == Kind::Copy { &mut self.waits } else { &mut self.calls }) -= 1;
+        if request.wants_mark {
+            match request.timing {
+                Some(timing) if !is_taken => device.release(timing.start),
+                timing => self.backlog.mark(request.launch.stream, timing, now, device),
+            }
+            self.poll(now, device);
+        }
+        self.work(now);
+    }
+
+    /// The short way for a program that is alone: takes a kernel into the job under way if it needs no call to the
+    /// device, and returns its cost.
+    #[inline]
+    pub fn launch_known(&mut self, stream: StreamName, key: Key, now: u64) -> Option<u64> {
+        let goes_on = now <= self.worked + BRIEF_PAUSE && !self.jobs.is_overtaken(&self.orders, now);
+        self.jobs.began().filter(|_| goes_on)?;
+        let (cost, _) = self
+            .costs
+            .launching_untimed(key, |cost, _| self.backlog.add_loosely(stream, cost, now).into())?;
+        self.jobs.add(1, cost, false, false);
+        (self.last, self.worked) = (key, now);
+        Some(cost)
+    }
+
+    /// If such kernels need only be added up from here on: their stream, and how much work they may come to.
+    #[inline]
+    pub fn room_for_sums(&self, stream: StreamName) -> Option<(Stream, u64)> {
+        self.sampling.skips().then(|| self.backlog.loose_room(stream)).flatten()
+    }
+
+    /// So many `launches` with so much `work` have been added up `since` then.
+    pub fn add_sum(&mut self, stream: Stream, launches: u64, work: u64, since: u64, now: u64) {
+        self.backlog.add(stream, Kind::Kernel, work, since);
+        self.jobs.add(launches, work, false, false);
+        self.last = Key::default();
+        self.work(now);
+    }
+
+    /// The program begins to wait for the card.
+    pub fn begin_wait(&mut self) {
+        self.waits += 1;
+    }
+
+    /// Its wait for one stream, or for all, has come back. It sees work end sooner than a look can.
+    pub fn end_wait(&mut self, stream: Option<StreamName>, began: u64, now: u64, device: &mut impl Device) {
+        self.waits -= 1;
+        if self.jobs.began().is_none() {
+            return;
+        }
+        self.poll(now, device);
+        // Another thread may have launched meanwhile.
+        if self.calls == 0 && self.worked <= began {
+            self.backlog.settle(stream, now);
+        }
+        self.losses.synchronized();
+        self.sampling.waited(now - began, self.jobs.waited());
+        if now - began > PROMPT_CALL {
+            self.work(now);
+        }
+    }
+
+    /// The program says that a job begins. Returns whether that is outside any other.
+    pub fn begin_job(&mut self, now: u64, device: &mut impl Device) -> bool {
+        let is_outermost = self.jobs.declare();
+        if is_outermost {
+            self.poll(now, device);
+            self.jobs.close(self.ended(now).unwrap_or(self.backlog.end(now)), self.losses.total, None);
+            self.open(now);
+            self.last = Key::default();
+            self.work(now);
+        }
+        is_outermost
+    }
+
+    /// The program says that a job is over once its work has ended. Returns whether it is in no other.
+    pub fn end_job(&mut self, now: u64) -> bool {
+        self.work(now);
+        self.jobs.end_declared()
+    }
+
+    /// Lets go of every event, since a context is about to take its own with it.
+    pub fn end_context(&mut self, now: u64, device: &mut impl Device) {
+        self.poll(now, device);
+        self.backlog.clear(device);
+    }
+
+    /// The program exits.
+    pub fn exit(&mut self) {
+        self.jobs.close(self.worked, self.losses.total, None);
+    }
+
+    /// Notices what happens while the program makes no calls: a pause, or the end of a job. Returns how long to sleep.
+    pub fn look(&mut self, now: u64, device: &mut impl Device) -> u64 {
+        let sleep = self.look_at_job(now, device).max(SHORTEST_SLEEP);
+        self.next_look = now.saturating_add(sleep);
+        sleep
+    }
+
+    fn look_at_job(&mut self, now: u64, device: &mut impl Device) -> u64 {
+        if self.jobs.began().is_none() || self.held > 0 {
+            return NEVER;
+        }
+        let (quiet, is_alone) = (now.saturating_sub(self.worked), self.orders.metering == Metering::Alone);
+        // Alone, the next launch can end the job in arrears, and each look may take the program's core.
+        let least = if is_alone { self.jobs.leeway(now).min(LONGEST_SLEEP).max(quiet / 64) } else { 0 };
+        // While launches keep coming they do the polling, and the driver's lock is better left to them.
+        if self.calls > 0 || quiet < self.notice() {
+            return self.notice().saturating_sub(quiet).max(least).max(quiet / 8);
+        }
+        self.poll(now, device);
+        let Some(ended) = self.ended(now) else {
+            let overdue = (now.saturating_sub(self.report.active) / 128).min(LONGEST_SLEEP / 2);
+            let next = self.backlog.next_copy().unwrap_or(self.backlog.free());
+            let least = if self.waits > 0 { least } else { 0 };
+            return next.saturating_sub(now).clamp(SHORTEST_SLEEP + overdue, LONGEST_SLEEP).max(least);
+        };
+        let over = self.close_if_over(now);
+        if self.jobs.began().is_none() {
+            return NEVER;
+        }
+        let (expected, overlong) = (self.worked + self.costs.pause_after(self.last), ended + 2 * LONG_PAUSE);
+        if !is_alone && (expected >= now + LONG_PAUSE || now >= overlong) {
+            self.report.resumes = Some(expected);
+        }
+        let next = if self.report.resumes.is_some() || is_alone { over } else { over.min(overlong) };
+        (next - now).min((quiet / 8).max(LONGEST_SLEEP))
+    }
+
+    /// Whether the next look would come too late after what the program has just done. It is then due at once.
+    pub fn wants_look(&mut self, now: u64) -> bool {
+        let late = if self.orders.metering == Metering::Alone { LONGEST_SLEEP } else { 0 } + LATE_LOOK;
+        let next = self.backlog.next_copy().unwrap_or(self.backlog.free()).max(now + self.notice());
+        let wants = self.jobs.began().is_some() && self.next_look > next + late;
+        if wants {
+            self.next_look = now;
+        }
+        wants
+    }
+
+    /// How long the program must have been quiet before a look can find anything. Background is in no hurry.
+    fn notice(&self) -> u64 {
+        match self.jobs.linger(&self.orders, self.last, self.worked, 0) {
+            Some(0) => 0,
+            _ if self.orders.deadline > 0 => BRIEF_PAUSE,
+            _ => 2 * BRIEF_PAUSE,
+        }
+    }
+
+    /// Ends the job if it is over, or else returns when it will be, unless the program goes on.
+    fn close_if_over(&mut self, now: u64) -> u64 {
+        let linger =
+            self.jobs.linger(&self.orders, self.last, self.worked, self.costs.pause_after(self.last));
+        let Some((ended, linger)) = self.ended(now).zip(linger).filter(|_| self.waits == 0) else {
+            return NEVER;
+        };
+        if ended.saturating_add(linger) <= now {
+            if self.jobs.waited() {
+                self.sampling.stop();
+            }
+            self.jobs.close(ended, self.losses.total, Some(self.last));
+        }
+        ended.saturating_add(linger)
+    }
+
+    fn open(&mut self, now: u64) {
+        self.jobs.open(&self.orders, now, self.losses.total);
+        self.losses.synchronized();
+        (self.report.resumes, self.report.active) = (None, now);
+    }
+
+    fn work(&mut self, now: u64) {
+        (self.worked, self.report.active) = (self.worked.max(now), now);
+    }
+
+    /// When the program's work ended, if it has.
+    fn ended(&self, now: u64) -> Option<u64> {
+        self.backlog.drained(now).map(|at| at.max(self.worked))
+    }
+
+    /// Catches up with the card.
+    pub fn poll(&mut self, now: u64, device: &mut impl Device) {
+        let learn = |key, took, is_contended| self.costs.learn(key, took, is_contended);
+        let seen = self.backlog.poll(now, self.orders.contended, device, learn);
+        self.losses.early(seen.early);
+        self.losses.late(seen.late);
+        if seen.has_moved {
+            self.report.active = now;
+        }
+        let was_paused = self.report.resumes.is_some();
+        match self.backlog.copying_until(now) {
+            Some(until) if was_paused || until >= now + LONG_PAUSE => self.report.resumes = Some(until),
+            _ if self.calls > 0 || self.backlog.has_kernels(now) => self.report.resumes = None,
+            _ => {}
+        }
+    }
+
+    /// Where the program stands.
+    pub fn report(&self, now: u64) -> Report {
+        let lost = self.report.starved.map_or(0, |since| now.saturating_sub(since)) + self.losses.total;
+        Report {
+            job: self.jobs.began(),
+            work: self.jobs.work(now.max(self.backlog.free()), lost),
+            active: self.report.active.max(self.worked),
+            backlog: self.backlog.has_kernels(now).then(|| self.backlog.end(now)),
+            lost: self.losses.total,
+            longest: self.costs.longest(),
+            ..self.report
+        }
+    }
+
+    /// The jobs that have ended since the last call.
+    pub fn take_ended(&mut self) -> impl Iterator<Item = Job> {
+        self.jobs.ended.drain(..)
+    }
+
+    /// Whether the card should read the report now, and not only when it next has reason to.
+    pub fn take_news(&mut self) -> bool {
+        let Report { resumes, need, starved, .. } = self.report;
+        let news = (self.jobs.began(), resumes.is_some(), need, starved.is_some());
+        let told = std::mem::replace(&mut self.told, news);
+        (news.0, news.1) != (told.0, told.1) || need > 0 && news != told
+    }
+}

@@ -1,0 +1,89 @@
+//! One launch on its way through a meter, and when it may go.
+
+use crate::backlog::{Backlog, Timing};
+use crate::costs::Estimate;
+use crate::device::Launch;
+use crate::messages::Orders;
+use crate::time::{MICROSECOND, MILLISECOND, NEVER};
+
+/// Launches in flight whose length is unknown.
+const MOST_GUESSES: u32 = 2;
+/// Work that has not moved for this long may be waiting for the very launch that is held behind it.
+const STUCK: u64 = 50 * MILLISECOND;
+const SHORTEST_SLEEP: u64 = 20 * MICROSECOND;
+/// Work can end well before its estimate, and the card would then stand idle.
+const LONGEST_SLEEP_BEHIND_WORK: u64 = MILLISECOND;
+/// A sleeper shows this often that it is alive, and looks whether the daemon is.
+const LONGEST_SLEEP: u64 = 50 * MILLISECOND;
+
+/// A launch from when the program asks for it until the driver has taken it.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(crate) launch: Launch,
+    pub(crate) estimate: Estimate,
+    pub(crate) began: u64,
+    /// When it could have run, as that seemed at first and at the last look.
+    pub(crate) due: u64,
+    pub(crate) ready: u64,
+    pub(crate) follows_pause: bool,
+    pub(crate) was_held: bool,
+    pub(crate) wants_mark: bool,
+    pub(crate) timing: Option<Timing>,
+}
+
+/// Why a launch waits, and for how long before it asks again.
+#[derive(Debug)]
+pub struct Hold {
+    pub lacks_grant: bool,
+    pub sleep: u64,
+}
+
+impl Request {
+    /// Whether it has had to wait.
+    pub fn was_held(&self) -> bool {
+        self.was_held
+    }
+
+    /// The handle of the event before it, if it is timed.
+    pub fn start_event(&self) -> Option<usize> {
+        self.timing.as_ref().map(|timing| timing.start.handle)
+    }
+
+    /// When it should start if it went now.
+    pub(crate) fn start(&self, backlog: &Backlog, now: u64) -> u64 {
+        backlog.end(now).max(backlog.free_on(self.launch.stream))
+    }
+
+    /// Whether it may go by the projection alone.
+    pub(crate) fn is_clear(&self, orders: &Orders, backlog: &Backlog, now: u64) -> bool {
+        let start = self.start(backlog, now);
+        start + self.estimate.cost <= orders.until && has_room(orders, backlog, start - now)
+    }
+
+    /// Nothing if it fits both the grant and the bound on work in flight. The `backlog` is up to date.
+    pub(crate) fn hold(&mut self, orders: &Orders, backlog: &Backlog, now: u64) -> Option<Hold> {
+        let (start, drained, waited) = (self.start(backlog, now), backlog.drained(now), now - self.began);
+        let ready = drained.map_or(start, |at| at.max(self.began));
+        // The end of work that cannot move recedes as fast as grants are made to cover it.
+        let is_stuck = drained.is_none() && start > self.due + STUCK;
+        let behind = if is_stuck { self.ready.min(now) } else { ready };
+        self.ready = ready;
+        // A grant made to measure must not be lost to the time that it takes to wake.
+        let granted_from = if now < orders.until { behind.max(orders.granted) } else { start };
+        let fits = granted_from + self.estimate.cost <= orders.until;
+        if fits && (has_room(orders, backlog, start - now) || waited > STUCK) {
+            return None;
+        }
+        let sleep = match drained {
+            Some(_) => LONGEST_SLEEP,
+            None if fits => (start - now).saturating_sub(orders.depth / 2).min(LONGEST_SLEEP_BEHIND_WORK),
+            None => (start - now).min(LONGEST_SLEEP_BEHIND_WORK),
+        };
+        let overdue = now.saturating_sub(self.due).min(waited);
+        Some(Hold { lacks_grant: !fits, sleep: sleep.max(SHORTEST_SLEEP + overdue / 32).min(LONGEST_SLEEP) })
+    }
+}
+
+fn has_room(orders: &Orders, backlog: &Backlog, ahead: u64) -> bool {
+    orders.depth == NEVER || ahead <= orders.depth && backlog.guesses < MOST_GUESSES
+}

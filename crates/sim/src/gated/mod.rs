@@ -1,0 +1,8 @@
+//! Tenants that run as programs under `cotenant exec`: their launches pass the gate's meter and the daemon's card.
+
+mod daemon;
+mod events;
+mod host;
+mod progress;
+
+pub(crate) use daemon::Daemon;
