@@ -4,6 +4,7 @@
 
 mod atomic;
 mod compare;
+mod event_stream;
 #[cfg(test)]
 mod fixtures;
 mod input;
@@ -16,6 +17,7 @@ mod results;
 #[cfg(test)]
 mod script;
 mod spool;
+mod stored;
 mod tally;
 mod timeline;
 mod trace;

@@ -236,8 +236,7 @@ impl Script {
     }
 
     pub(crate) fn violations(&self) -> Vec<Violation> {
-        let scheduler_revision = self.header.scheduler_revision + u32::from(REVISION == 2);
-        let mut checker = Checker::new(&Header { scheduler_revision, ..self.header.clone() });
+        let mut checker = Checker::new(&self.header);
         let ending = self.play(&mut checker);
         checker.finish(&ending)
     }

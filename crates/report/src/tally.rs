@@ -1,10 +1,10 @@
 //! The fold from a run's steps to its [`Results`], in bounded memory.
 
 mod blame;
+mod events;
 mod latency;
 mod memory;
 mod remarks;
-mod story;
 mod tenant;
 #[cfg(test)]
 mod tests;
@@ -19,11 +19,11 @@ use cotenant_core::{
 };
 
 use crate::{Cause, Results, TenantResults};
-use blame::{Case, Lane};
+use blame::{Case, LaneHistory};
+use events::{EventSink, Lateness};
+pub(crate) use events::{JobEnd, Outcome, RunEvent, Stretch, TenantInfo};
 pub(crate) use latency::Latencies;
 use memory::Ledger;
-pub(crate) use story::{Happening, Introduction, JobEnd, Narrator, Outcome, Stint};
-use story::{Lateness, Story};
 use tenant::{Account, Flight};
 
 /// Tenants that have left and are still listed; a daemon sees any number of them.
@@ -33,19 +33,19 @@ const MOST_DEPARTED: usize = 4096;
 #[derive(Clone, Debug)]
 pub struct Tally {
     header: Header,
-    now: Nanos,
+    pub(crate) now: Nanos,
     /// The tenants present, by identifier.
     accounts: Vec<Option<Box<Account>>>,
     /// Tenants that have left, with dropped jobs whose deadlines the run may not reach.
     lingering: VecDeque<Box<Account>>,
     departed: VecDeque<Departed>,
     declared: u64,
-    lanes: Vec<Lane>,
+    lanes: Vec<LaneHistory>,
     lane_numbers: BTreeMap<u32, usize>,
     ledger: Ledger,
     blocks: u64,
     sample_allowance: usize,
-    story: Story,
+    sink: EventSink,
 }
 
 #[derive(Clone, Debug)]
@@ -72,8 +72,43 @@ impl Tally {
             ledger: Ledger::new(&header.config.vram),
             blocks: 0,
             sample_allowance: latency::SAMPLE_ALLOWANCE,
-            story: Story::default(),
+            sink: EventSink::default(),
         }
+    }
+
+    /// One that keeps what pictures show instead of latencies.
+    pub(crate) fn with_events(header: &Header) -> Self {
+        let mut tally = Self { sink: EventSink(Some(Vec::new())), sample_allowance: 0, ..Self::new(header) };
+        tally.ledger.sink = tally.sink.clone();
+        tally
+    }
+
+    pub(crate) fn take_events(&mut self) -> impl Iterator<Item = RunEvent> {
+        [&mut self.sink.0, &mut self.ledger.sink.0].into_iter().flatten().flat_map(|events| events.drain(..))
+    }
+
+    /// What is on the card at `now`.
+    pub(crate) fn running(&self, now: Nanos) -> impl Iterator<Item = Stretch> {
+        self.accounts
+            .iter()
+            .flatten()
+            .filter_map(move |account| Some(account.stretch(account.flights.front()?, now)))
+    }
+
+    /// The jobs that have not ended, if the run does `at` that time.
+    pub(crate) fn unfinished(&self, at: Nanos) -> impl Iterator<Item = JobEnd> {
+        let jobs = self
+            .accounts
+            .iter()
+            .flatten()
+            .flat_map(|account| account.jobs.iter().map(|job| (account.id, job)));
+        jobs.map(move |(tenant, job)| JobEnd {
+            tenant,
+            job: job.id,
+            arrived: job.arrived,
+            at,
+            outcome: Outcome::Unfinished,
+        })
     }
 
     /// The results of the whole run.
@@ -126,7 +161,7 @@ impl Tally {
             blame.add(&self.case(account, job, false, now));
             results.explanation = blame.explanation();
         }
-        let remark = remarks::about(account, &results, lane, self.header.config.policy);
+        let remark = remarks::about(account, &results, lane, self.header.config.policy, now);
         Departed { serial: account.serial, id: account.id, work: account.work_done(), results, remark }
     }
 
@@ -139,26 +174,16 @@ impl Tally {
             return;
         }
         let lane = *self.lane_numbers.entry(terms.lane).or_insert(self.lanes.len());
-        self.lanes.resize_with(self.lane_numbers.len(), Lane::default);
-        let Lane { top_foreground, top_background, .. } = &mut self.lanes[lane];
-        let top = if terms.deadline.is_some() { top_foreground } else { top_background };
-        *top = Some(terms.priority).max(*top);
-        if terms.floor.is_some() {
-            self.lanes[lane].add_floor(&terms.name);
-        }
+        self.lanes.resize_with(self.lane_numbers.len(), LaneHistory::default);
+        let top = &mut self.lanes[lane].top_foreground;
+        *top = terms.deadline.map(|_| terms.priority).max(*top);
         self.accounts.resize_with(self.accounts.len().max(tenant.index() + 1), || None);
         self.accounts[tenant.index()] =
             Some(Box::new(Account::new(tenant, self.declared, terms, lane, self.now)));
         self.declared += 1;
         let Terms { lane, sms, deadline, .. } = *terms;
-        self.story.tell(|| {
-            Happening::Declared(Introduction {
-                tenant,
-                name: terms.name.as_str().into(),
-                lane,
-                sms,
-                deadline,
-            })
+        self.sink.emit(|| {
+            RunEvent::Declared(TenantInfo { tenant, name: terms.name.as_str().into(), lane, sms, deadline })
         });
     }
 
@@ -184,17 +209,12 @@ impl Tally {
     fn event(&mut self, event: &Event) -> Option<()> {
         let (now, accounts) = (self.now, &mut self.accounts);
         match *event {
-            Event::Finished { tenant, grant, worth: None, ref losses } => {
-                self.end_grant(tenant, grant, Some(losses))?
+            Event::Finished { tenant, grant, worth, ref losses } => {
+                self.end_grant(tenant, grant, worth, Some(losses))?
             }
-            Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, None)?,
-            Event::Arrived { tenant, at, .. } => find(accounts, tenant)?.arrive(at.min(now), now),
-            Event::JobEnded { tenant } => self.end_open_job(tenant)?,
-            Event::Finished { tenant, grant, worth: Some(worth), ref losses } => {
-                find(accounts, tenant)?.flights.iter_mut().find(|flight| flight.id == grant)?.sum.worth =
-                    worth;
-                self.end_grant(tenant, grant, Some(losses))?;
-            }
+            Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, None, None)?,
+            Event::Arrived { tenant, at, size } => find(accounts, tenant)?.arrive(at.min(now), size, now),
+            Event::JobEnded { tenant } => self.end_unlisted_job(tenant)?,
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
             Event::Crashed { tenant } => {
                 find(accounts, tenant)?.counts.crashed = true;
@@ -230,8 +250,9 @@ impl Tally {
             Event::Observed { tenant, bytes } => self.ledger.observed(find(accounts, tenant)?, bytes),
             Event::Outsiders { bytes } => {
                 self.ledger.outsiders = bytes;
-                self.story.tell(|| Happening::Outsiders(bytes));
+                self.sink.emit(|| RunEvent::Outsiders(bytes));
             }
+            Event::Needs { tenant, span, sms: None } => find(accounts, tenant)?.next_launch = span,
             Event::Joined { .. } | Event::Left { .. } | Event::Needs { .. } | Event::Retimed { .. } => {}
         }
         Some(())
@@ -260,7 +281,7 @@ impl Tally {
     fn note(&mut self, tenant: TenantId, note: &Note) -> Option<()> {
         let now = self.now;
         match *note {
-            Note::Renewed { .. } => find(&mut self.accounts, tenant)?.arrive(now, now),
+            Note::Renewed { .. } => find(&mut self.accounts, tenant)?.arrive(now, Ratio::ONE, now),
             Note::Completed { job, arrived } => self.complete(tenant, job, arrived)?,
             Note::Dropped { job, arrived, cause } => self.drop_job(tenant, job, arrived, cause)?,
             Note::Departed => self.depart(tenant),
@@ -281,73 +302,95 @@ impl Tally {
     #[inline]
     fn start_grant(&mut self, grant: &Grant) -> Option<()> {
         let account = find(&mut self.accounts, grant.tenant)?;
-        let sum = account.pieces.sum(grant);
+        let (sum, piece) = account.contents(grant);
         let cause = match grant.ground {
-            Ground::Floor | Ground::Slack => Cause::Floor,
-            _ if sum.estimate > self.header.config.slice * 2 * sum.count => Cause::UncutBlock,
+            Ground::Floor | Ground::Slack if account.terms.floor.is_some() => Cause::Floor,
+            _ if piece > self.header.config.slice * 2 => Cause::UncutBlock,
             _ => Cause::Queued,
         };
         let Grant { id, job, ground, .. } = *grant;
-        self.lanes[account.lane].floors_in_flight += u32::from(ground == Ground::Floor);
+        if ground == Ground::Floor {
+            self.lanes[account.lane].floors_in_flight += 1;
+            self.lanes[account.lane].last_floor = Some(account.name.clone());
+        }
         account.set_resident(true, self.now);
-        account.flights.push_back(Flight { id, job, granted: self.now, sum, cause, ground });
+        account.flights.push_back(Flight {
+            id,
+            job,
+            granted: self.now,
+            sum,
+            cause,
+            ground,
+            on_sms: sum.idle < sum.estimate,
+        });
         Some(())
     }
 
-    /// A grant has finished with `losses`, or has failed.
+    /// A grant has finished with `losses`, and with a `worth` if that was measured; or else it has failed.
     #[inline]
-    fn end_grant(&mut self, tenant: TenantId, grant: GrantId, losses: Option<&Losses>) -> Option<()> {
+    fn end_grant(
+        &mut self,
+        tenant: TenantId,
+        grant: GrantId,
+        worth: Option<Nanos>,
+        losses: Option<&Losses>,
+    ) -> Option<()> {
         let account = find(&mut self.accounts, tenant)?;
-        let flight = match account.flights.iter().position(|flight| flight.id == grant)? {
+        let mut flight = match account.flights.iter().position(|flight| flight.id == grant)? {
             0 => account.flights.pop_front()?,
             position => account.flights.remove(position)?,
         };
-        account.land(&flight, losses, &mut self.lanes[account.lane], &mut self.story, self.now);
+        if let Some(worth) = worth {
+            (flight.sum.worth, flight.sum.estimate) = (worth, worth);
+        }
+        account.land(&flight, losses, &mut self.lanes[account.lane], &mut self.sink, self.now);
         self.blocks = self.blocks.saturating_add(losses.map_or(0, |_| flight.sum.blocks));
         Some(())
     }
 
-    /// An open-ended job ends within a grant, which counts for as much of it as has passed.
-    fn end_open_job(&mut self, tenant: TenantId) -> Option<()> {
-        let account = find(&mut self.accounts, tenant)?;
-        while let Some(mut flight) = account.flights.pop_front() {
-            let passed = self.now - account.turn(&flight, self.now).from;
-            let share = Ratio::of(passed, flight.sum.estimate).min(Ratio::ONE);
-            (flight.sum.worth, flight.sum.estimate) = (flight.sum.worth * share, flight.sum.estimate * share);
-            account.land(
-                &flight,
-                Some(&Losses::default()),
-                &mut self.lanes[account.lane],
-                &mut self.story,
-                self.now,
-            );
+    /// A job that lists no pieces may end within a grant, which then counts for as much of it as has passed.
+    fn end_unlisted_job(&mut self, tenant: TenantId) -> Option<()> {
+        loop {
+            let account = self.account(tenant)?;
+            let flight = account.flights.front()?;
+            let passed = flight.sum.estimate.min(self.now - account.turn(flight, self.now).from);
+            self.end_grant(tenant, flight.id, Some(passed), Some(&Losses::default()));
         }
-        Some(())
     }
 
     fn void_grants(&mut self, tenant: TenantId) {
         let Some(account) = find(&mut self.accounts, tenant) else { return };
         while let Some(flight) = account.flights.pop_front() {
-            account.land(&flight, None, &mut self.lanes[account.lane], &mut self.story, self.now);
+            account.land(&flight, None, &mut self.lanes[account.lane], &mut self.sink, self.now);
         }
     }
 
     fn drop_job(&mut self, tenant: TenantId, job: JobId, arrived: Nanos, cause: DropCause) -> Option<()> {
         let (now, account) = (self.now, self.account(tenant)?);
-        let waited = account.terms.deadline.is_some()
-            && matches!(cause, DropCause::Replaced | DropCause::Shed | DropCause::Evicted);
-        let case = waited.then(|| self.case(account, (job, arrived), false, now));
+        let front = account.jobs.front().map(|front| (front.id, front.arrived));
+        let blamed = match cause {
+            DropCause::Replaced | DropCause::Shed | DropCause::Evicted => Some((job, arrived)),
+            // It never waited, so what holds up the queue is to blame.
+            DropCause::QueueFull => front,
+            DropCause::Failed | DropCause::TenantGone => None,
+        };
+        let case = blamed
+            .filter(|_| account.terms.deadline.is_some())
+            .map(|job| self.case(account, job, false, now));
         let account = find(&mut self.accounts, tenant)?;
-        if let Some(case) = case {
-            let ahead = account.jobs.front().filter(|front| front.id != job);
-            account.blame.add_dropped(&case, ahead.map(|front| front.arrived));
-            if cause == DropCause::Shed {
-                account.blame.add_forgone(&case, &self.lanes[account.lane]);
+        match (case, cause) {
+            (None, _) => {}
+            (Some(case), DropCause::QueueFull) => account.blame.add_turned_away(&case),
+            (Some(case), _) => {
+                account.blame.add_dropped(&case, front.filter(|front| front.0 != job).map(|front| front.1));
+                if cause == DropCause::Shed {
+                    account.blame.add_forgone(&case, &self.lanes[account.lane]);
+                }
             }
         }
         account.drop_job(job, arrived, cause, &self.lanes[account.lane], now);
         let outcome = Outcome::Dropped(cause);
-        self.story.tell(|| Happening::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
+        self.sink.emit(|| RunEvent::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
         Some(())
     }
 
@@ -361,7 +404,7 @@ impl Tally {
             account.counts.misses_for_floors += u64::from(self.lanes[account.lane].floor_ran_after(arrived));
             Outcome::Late(Lateness(account.blame.add(&case)))
         });
-        self.story.tell(|| Happening::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
+        self.sink.emit(|| RunEvent::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
         account.latencies.record(now - arrived, &mut self.sample_allowance);
         account.complete(job, now);
         Some(())
@@ -386,12 +429,16 @@ impl Tally {
         let neighbours = self.accounts.iter().flatten().filter(|other| other.lane == account.lane);
         let running = neighbours.filter_map(|other| Some(other.turn(other.flights.front()?, now)));
         for mut turn in lane.turns_after(case.first).chain(running) {
-            if turn.who != account.serial && turn.first_grant <= last {
-                let rival = self.account(turn.tenant).filter(|rival| rival.serial == turn.who);
-                if turn.cause == Cause::UncutBlock && rival.is_some_and(goes_first) {
-                    turn.cause = Cause::Queued;
-                }
-                case.add_rival(turn, rival.map(|rival| rival.name.clone()));
+            if turn.who == account.serial || turn.first_grant > last {
+                continue;
+            }
+            let rival = self.account(turn.tenant).filter(|rival| rival.serial == turn.who);
+            if turn.cause == Cause::UncutBlock && rival.is_some_and(goes_first) {
+                turn.cause = Cause::Queued;
+            }
+            if rival.is_none_or(|rival| rival.is_in_way_of(account, &turn)) {
+                let is_apart = rival.is_some_and(|rival| rival.terms.process != account.terms.process);
+                case.add_rival(turn, rival.map(|rival| rival.name.clone()), is_apart);
             }
         }
         case.extend_rivals(lane.remembers_from());

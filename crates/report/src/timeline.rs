@@ -1,6 +1,6 @@
 //! What a page draws of a run, in a size that does not grow with its length.
 //!
-//! The whole run is kept in coarse buckets. Each stint and job is kept only for the start of the run and
+//! The whole run is kept in coarse buckets. Each stretch and job is kept only for the start of the run and
 //! around misses.
 
 mod excerpts;
@@ -13,8 +13,9 @@ use std::sync::Arc;
 use cotenant_core::{Ending, Ground, Header, Nanos, Observer, SmCount, Step, TenantId};
 use serde_json::{Value, json};
 
-use crate::tally::{Happening, Introduction, JobEnd, Latencies, Narrator, Outcome, Stint};
-use crate::wording::{drop_cause, ground, partition};
+use crate::event_stream::EventStream;
+use crate::tally::{JobEnd, Latencies, Outcome, RunEvent, Stretch, TenantInfo};
+use crate::wording::{drop_cause, ground, micros, partition};
 use excerpts::{Excerpts, Mark, Shape};
 use memory::MemoryCurve;
 use overview::Overview;
@@ -29,10 +30,10 @@ const SAMPLE_ALLOWANCE: usize = 1 << 18;
 /// Gathers a [`Timeline`] as a run's steps go by.
 #[derive(Debug)]
 pub struct Recorder {
-    narrator: Narrator,
-    happenings: Vec<Happening>,
+    stream: EventStream,
+    events: Vec<RunEvent>,
     /// Each present tenant's row and deadline.
-    seats: BTreeMap<TenantId, (usize, Option<Nanos>)>,
+    tenant_rows: BTreeMap<TenantId, (usize, Option<Nanos>)>,
     sample_allowance: usize,
     timeline: Timeline,
 }
@@ -52,7 +53,7 @@ pub struct Timeline {
 #[derive(Debug)]
 struct Row {
     /// Absent for the row that the others share.
-    who: Option<Introduction>,
+    who: Option<TenantInfo>,
     latencies: Latencies,
 }
 
@@ -63,53 +64,53 @@ impl Recorder {
         let memory = MemoryCurve::new(&header.config.vram);
         let timeline =
             Timeline { sms: header.sms, end: Nanos::ZERO, rows, captions, overview, excerpts, memory };
-        let (narrator, sample_allowance) = (Narrator::new(header), SAMPLE_ALLOWANCE);
-        Self { narrator, happenings: Vec::new(), seats: BTreeMap::new(), sample_allowance, timeline }
+        let (stream, sample_allowance) = (EventStream::new(header), SAMPLE_ALLOWANCE);
+        Self { stream, events: Vec::new(), tenant_rows: BTreeMap::new(), sample_allowance, timeline }
     }
 
     /// The timeline of the whole run.
     pub fn finish(mut self, ending: &Ending) -> Timeline {
-        let end = ending.at.max(self.narrator.now());
-        self.narrator.finish(end, &mut self.happenings);
-        self.take_happenings();
+        let end = ending.at.max(self.stream.now());
+        self.stream.finish(end, &mut self.events);
+        self.take_events();
         self.timeline.end = end;
         self.timeline.overview.reach(end);
         self.timeline.excerpts.finish(end);
         self.timeline
     }
 
-    fn take_happenings(&mut self) {
-        let mut happenings = std::mem::take(&mut self.happenings);
-        for happening in happenings.drain(..) {
-            self.take(happening);
+    fn take_events(&mut self) {
+        let mut events = std::mem::take(&mut self.events);
+        for event in events.drain(..) {
+            self.take(event);
         }
-        self.happenings = happenings;
+        self.events = events;
     }
 
-    fn take(&mut self, happening: Happening) -> Option<()> {
-        let (timeline, now) = (&mut self.timeline, self.narrator.now());
-        match happening {
-            Happening::Declared(who) => {
-                self.seats.insert(who.tenant, (timeline.row_for(&who), who.deadline));
+    fn take(&mut self, event: RunEvent) -> Option<()> {
+        let (timeline, now) = (&mut self.timeline, self.stream.now());
+        match event {
+            RunEvent::Declared(who) => {
+                self.tenant_rows.insert(who.tenant, (timeline.row_for(&who), who.deadline));
             }
-            Happening::Ran(stint) => {
-                let (row, _) = *self.seats.get(&stint.tenant)?;
-                timeline.overview.add_stint(row, &stint);
-                let mark = timeline.stint_mark(row, &stint);
+            RunEvent::Ran(stretch) => {
+                let (row, _) = *self.tenant_rows.get(&stretch.tenant)?;
+                timeline.overview.add_stretch(row, &stretch);
+                let mark = timeline.stretch_mark(row, &stretch);
                 timeline.excerpts.add(mark);
             }
-            Happening::JobEnded(end) => {
-                let (row, deadline) = *self.seats.get(&end.tenant)?;
+            RunEvent::JobEnded(end) => {
+                let (row, deadline) = *self.tenant_rows.get(&end.tenant)?;
                 if matches!(end.outcome, Outcome::Done | Outcome::Late(_)) {
                     timeline.rows[row].latencies.record(end.at - end.arrived, &mut self.sample_allowance);
                 }
                 timeline.add_job(row, deadline?, &end);
             }
-            Happening::Holds { tenant, bytes } => {
-                timeline.memory.hold(tenant, self.seats.get(&tenant)?.0, bytes, now)
+            RunEvent::Holds { tenant, bytes } => {
+                timeline.memory.hold(tenant, self.tenant_rows.get(&tenant)?.0, bytes, now)
             }
-            Happening::Outsiders(bytes) => timeline.memory.outsiders(bytes, now),
-            Happening::Decided { .. } => {}
+            RunEvent::Outsiders(bytes) => timeline.memory.outsiders(bytes, now),
+            RunEvent::Decided { .. } => {}
         }
         Some(())
     }
@@ -117,23 +118,23 @@ impl Recorder {
 
 impl Observer for Recorder {
     fn step(&mut self, step: &Step) {
-        self.narrator.step(step, &mut self.happenings);
-        if !self.happenings.is_empty() {
-            self.take_happenings();
+        self.stream.step(step, &mut self.events);
+        if !self.events.is_empty() {
+            self.take_events();
         }
         if self.timeline.excerpts.is_due(step.at) {
-            let seated = |stint: Stint| Some((self.seats.get(&stint.tenant)?.0, stint));
-            let untold = self.narrator.untold(step.at).filter_map(seated);
-            let untold = untold.map(|(row, stint)| self.timeline.stint_mark(row, &stint)).collect();
-            self.timeline.excerpts.cut(step.at, untold);
+            let with_row = |stretch: Stretch| Some((self.tenant_rows.get(&stretch.tenant)?.0, stretch));
+            let pending = self.stream.pending(step.at).filter_map(with_row);
+            let pending = pending.map(|(row, stretch)| self.timeline.stretch_mark(row, &stretch)).collect();
+            self.timeline.excerpts.cut(step.at, pending);
         }
     }
 }
 
 impl Timeline {
     /// A tenant that comes back under the same name has the same row.
-    fn row_for(&mut self, who: &Introduction) -> usize {
-        let key = |who: &Introduction| (Arc::clone(&who.name), who.lane, who.deadline);
+    fn row_for(&mut self, who: &TenantInfo) -> usize {
+        let key = |who: &TenantInfo| (Arc::clone(&who.name), who.lane, who.deadline);
         let known = self.rows.iter().position(|row| row.who.as_ref().is_none_or(|it| key(it) == key(who)));
         known.unwrap_or_else(|| {
             let who = (self.rows.len() < MOST_ROWS).then(|| who.clone());
@@ -150,10 +151,16 @@ impl Timeline {
         self.captions.len() - 1
     }
 
-    fn stint_mark(&mut self, row: usize, stint: &Stint) -> Mark {
-        let forced = matches!(stint.ground, Ground::Slack | Ground::Floor);
-        let shape = if forced { Shape::RanForFloor } else { Shape::Ran };
-        Mark { row, shape, caption: self.caption(ground(stint.ground)), from: stint.from, until: stint.until }
+    fn stretch_mark(&mut self, row: usize, stretch: &Stretch) -> Mark {
+        let forced = matches!(stretch.ground, Ground::Slack | Ground::Floor);
+        let shape = if forced { Shape::RanAhead } else { Shape::Ran };
+        Mark {
+            row,
+            shape,
+            caption: self.caption(ground(stretch.ground)),
+            from: stretch.from,
+            until: stretch.until,
+        }
     }
 
     fn add_job(&mut self, row: usize, deadline: Nanos, end: &JobEnd) {
@@ -218,8 +225,4 @@ fn latency_curve(latencies: &Latencies) -> Value {
         .zip(latencies.quantiles(&shares))
         .map(|(&share, latency)| json!([share as f64 / 1e4, latency.as_millis()]))
         .collect()
-}
-
-fn micros(time: Nanos) -> u64 {
-    time.0.saturating_add(500) / 1000
 }

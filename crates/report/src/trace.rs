@@ -11,9 +11,10 @@ use cotenant_core::{Bytes, Ending, Header, Nanos, Observer, SmCount, Step, Tenan
 use serde_json::{Value, json};
 
 use crate::AtomicFile;
+use crate::event_stream::EventStream;
 use crate::output::Output;
 use crate::spool::{Sink, Spool};
-use crate::tally::{Happening, Introduction, JobEnd, Narrator, Outcome, Stint};
+use crate::tally::{JobEnd, Outcome, RunEvent, Stretch, TenantInfo};
 use crate::wording::{drop_cause, ground, partition};
 
 const VERSION: u32 = 1;
@@ -32,11 +33,11 @@ impl TraceWriter {
         let about = json!({"format": "cotenant-trace", "version": VERSION, "backend": backend, "device": device, "policy": config.policy.name(), "seed": seed});
         let first = json!({"ph": "M", "name": "process_name", "pid": MEMORY, "args": {"name": "VRAM"}});
         write!(file, "{{\"displayTimeUnit\":\"ms\",\"otherData\":{about},\"traceEvents\":[\n{first}")?;
-        let (tracks, lanes, happenings) = Default::default();
+        let (tracks, lanes, events) = Default::default();
         let trace = Trace {
             file,
-            narrator: Narrator::new(header),
-            happenings,
+            stream: EventStream::new(header),
+            events,
             sms: header.sms,
             tracks,
             lanes,
@@ -58,15 +59,15 @@ impl Observer for TraceWriter {
 }
 
 struct Track {
-    who: Introduction,
+    who: TenantInfo,
     process: u64,
     thread: u64,
 }
 
 struct Trace {
     file: Output<AtomicFile>,
-    narrator: Narrator,
-    happenings: Vec<Happening>,
+    stream: EventStream,
+    events: Vec<RunEvent>,
     sms: SmCount,
     tracks: BTreeMap<TenantId, Track>,
     lanes: BTreeSet<u32>,
@@ -74,9 +75,9 @@ struct Trace {
 }
 
 impl Trace {
-    fn write_happenings(&mut self) -> io::Result<()> {
-        for happening in std::mem::take(&mut self.happenings) {
-            for event in self.events(happening).unwrap_or_default() {
+    fn write_events(&mut self) -> io::Result<()> {
+        for event in std::mem::take(&mut self.events) {
+            for event in self.events(event).unwrap_or_default() {
                 self.file.write_all(b",\n")?;
                 serde_json::to_writer(&mut self.file, &event)?;
             }
@@ -84,24 +85,24 @@ impl Trace {
         Ok(())
     }
 
-    fn events(&mut self, happening: Happening) -> Option<Vec<Value>> {
-        let now = self.narrator.now();
-        Some(match happening {
-            Happening::Declared(who) => self.introduce(who),
-            Happening::Ran(stint) => self.tracks.get(&stint.tenant)?.stint(&stint),
-            Happening::JobEnded(end) => self.tracks.get(&end.tenant)?.job(&end),
-            Happening::Holds { tenant, bytes } => {
+    fn events(&mut self, event: RunEvent) -> Option<Vec<Value>> {
+        let now = self.stream.now();
+        Some(match event {
+            RunEvent::Declared(who) => self.introduce(who),
+            RunEvent::Ran(stretch) => self.tracks.get(&stretch.tenant)?.stretch(&stretch),
+            RunEvent::JobEnded(end) => self.tracks.get(&end.tenant)?.job(&end),
+            RunEvent::Holds { tenant, bytes } => {
                 vec![memory(&self.tracks.get(&tenant)?.who.name, bytes, now)]
             }
-            Happening::Outsiders(bytes) => vec![memory("other programs", bytes, now)],
-            Happening::Decided { tenant, decision } => {
+            RunEvent::Outsiders(bytes) => vec![memory("other programs", bytes, now)],
+            RunEvent::Decided { tenant, decision } => {
                 let name = format!("VRAM: {:?}", decision.action).to_lowercase();
                 vec![self.tracks.get(&tenant)?.instant(&name, now, json!({"reason": decision.reason}))]
             }
         })
     }
 
-    fn introduce(&mut self, who: Introduction) -> Vec<Value> {
+    fn introduce(&mut self, who: TenantInfo) -> Vec<Value> {
         self.threads += 1;
         // A thread whose number is its process's would be taken for that process's main thread.
         let (process, thread) = (MEMORY + 1 + u64::from(who.lane), (1 << 20) + self.threads);
@@ -117,17 +118,17 @@ impl Trace {
 }
 
 impl Track {
-    fn stint(&self, stint: &Stint) -> Vec<Value> {
-        let (name, length) = (&*self.who.name, stint.until - stint.from);
+    fn stretch(&self, stretch: &Stretch) -> Vec<Value> {
+        let (name, length) = (&*self.who.name, stretch.until - stretch.from);
         let args =
-            json!({"job": stint.job.0, "why": ground(stint.ground), "work_ms": stint.work.as_millis()});
+            json!({"job": stretch.job.0, "why": ground(stretch.ground), "work_ms": stretch.work.as_millis()});
         let mut events = vec![
-            json!({"ph": "X", "cat": "card", "name": name, "pid": self.process, "tid": self.thread, "ts": micros(stint.from), "dur": micros(length), "args": args}),
+            json!({"ph": "X", "cat": "card", "name": name, "pid": self.process, "tid": self.thread, "ts": micros(stretch.from), "dur": micros(length), "args": args}),
         ];
-        if !stint.traffic.is_zero() && !length.is_zero() {
-            let rate = (stint.traffic.0 as f64 / length.0 as f64).round();
+        if !stretch.traffic.is_zero() && !length.is_zero() {
+            let rate = (stretch.traffic.0 as f64 / length.0 as f64).round();
             let sample = |at, rate| json!({"ph": "C", "name": name, "pid": self.process, "ts": micros(at), "args": {"GB/s": rate}});
-            events.extend([sample(stint.from, rate), sample(stint.until, 0.0)]);
+            events.extend([sample(stretch.from, rate), sample(stretch.until, 0.0)]);
         }
         events
     }
@@ -169,13 +170,13 @@ fn micros(time: Nanos) -> f64 {
 
 impl Sink for Trace {
     fn step(&mut self, step: &Step) -> io::Result<()> {
-        self.narrator.step(step, &mut self.happenings);
-        self.write_happenings()
+        self.stream.step(step, &mut self.events);
+        self.write_events()
     }
 
     fn close(mut self, ending: Option<Ending>) -> io::Result<()> {
-        self.narrator.finish(ending.map_or(self.narrator.now(), |ending| ending.at), &mut self.happenings);
-        self.write_happenings()?;
+        self.stream.finish(ending.map_or(self.stream.now(), |ending| ending.at), &mut self.events);
+        self.write_events()?;
         self.file.write_all(b"\n]}\n")?;
         self.file.finish()?.commit()
     }

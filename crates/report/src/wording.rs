@@ -52,7 +52,7 @@ pub(crate) fn ground(ground: Ground) -> &'static str {
         Ground::Deadline => "for its deadline",
         Ground::Spare => "in spare time",
         Ground::Pace => "in spare time, to keep pace with its floor",
-        Ground::Slack => "for its floor, in the foreground's slack",
+        Ground::Slack => "in the foreground's slack",
         Ground::Floor => "for its floor, whatever it costs",
     }
 }
@@ -67,6 +67,11 @@ pub(crate) fn drop_cause(cause: DropCause) -> &'static str {
         DropCause::Evicted => "by an eviction",
         DropCause::TenantGone => "when the tenant was refused, left or crashed",
     }
+}
+
+/// A time as pages hold it.
+pub(crate) fn micros(time: cotenant_core::Nanos) -> u64 {
+    time.0.saturating_add(500) / 1000
 }
 
 /// A lane by its SMs, on a card that has `all`.

@@ -1,6 +1,6 @@
 // The timeline: a row for each tenant, grouped by partition, above a strip that shows the whole run.
 
-const [RAN, RAN_FOR_FLOOR, JOB, MISSED_JOB] = [0, 1, 2, 3];
+const [RAN, RAN_AHEAD, JOB, MISSED_JOB] = [0, 1, 2, 3];
 const [ROW_HEIGHT, GROUP_HEIGHT, LABEL_WIDTH, STRIP_ROW] = [44, 22, 130, 9];
 const NARROWEST_VIEW = 20;
 
@@ -94,11 +94,11 @@ class TimelineView {
     const [row, top] = [this.timeline.rows[mark.row], origin + this.layout.tops[mark.row]];
     const [left, right] = [Math.max(-10, x(mark.from)), Math.min(this.chart.width + 10, x(mark.until))];
     const width = Math.max(0.4, right - left - (right - left > 4 ? 1 : 0));
-    if (mark.shape === RAN || mark.shape === RAN_FOR_FLOOR) {
+    if (mark.shape === RAN || mark.shape === RAN_AHEAD) {
       ctx.fillStyle = colourOf(row.name);
       ctx.fillRect(left, top + 9, width, 22);
       ctx.fillStyle = COLOURS.ink;
-      if (mark.shape === RAN_FOR_FLOOR) ctx.fillRect(left, top + 27, width, 4);
+      if (mark.shape === RAN_AHEAD) ctx.fillRect(left, top + 27, width, 4);
       return;
     }
     ctx.fillStyle = mark.shape === JOB ? COLOURS.muted : COLOURS.bad;
@@ -268,7 +268,7 @@ function drawTimeline(figure, { timeline: index, worst }) {
     const { min, max } = view.chart.scales.x;
     view.show(view.strip.posToVal(event.offsetX, "x") - (max - min) / 2, max - min);
   });
-  const key = "Bars: work on the card (underlined: for a floor). Lines: jobs, from arrival to end. Red: missed deadlines. ";
+  const key = "Bars: work on the card (underlined: ahead of the foreground). Lines: jobs, from arrival to end. Red: missed deadlines. ";
   const sampled = view.excerpts[0].until < view.timeline.end ? " Detail is kept for the start and around misses; elsewhere, height shows the share of time." : "";
   figure.append(element("p", "hint", `${key}Drag or Ctrl-scroll to zoom.${sampled}`));
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cotenant_core::{Command, Ending, Event, Header, Nanos, Observer, Step};
 use serde::Deserialize;
 
-use super::{FORMAT, FirstLine, VERSION};
+use super::format::{FORMAT, FirstLine, VERSION, begins};
 use crate::input::{ReadError, Text, open_text};
 use crate::{Results, Tally};
 
@@ -77,7 +77,7 @@ impl LogReader {
             Some(found) if found > VERSION.into() => {
                 return Err(ReadError::TooNew { path: path.to_owned(), found, supported: VERSION });
             }
-            None if !super::begins(&lines.line) => {
+            None if !begins(&lines.line) => {
                 return Err(lines.error(&format!("no log header; {NOT_A_LOG}")));
             }
             _ => {}

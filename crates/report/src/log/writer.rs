@@ -7,7 +7,7 @@ use std::path::Path;
 use cotenant_core::{Ending, Header, Observer, Step};
 use serde::Serialize;
 
-use super::{FORMAT, FirstLine, LastLine, VERSION};
+use super::format::{FORMAT, FirstLine, LastLine, VERSION};
 use crate::AtomicFile;
 use crate::output::Output;
 use crate::spool::{Sink, Spool};

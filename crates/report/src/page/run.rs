@@ -1,9 +1,9 @@
-//! The sections of a page that show one run.
+//! The sections of a page that show runs.
 
 use serde_json::{Value, json};
 
-use super::Page;
-use crate::{Decision, Delay, Results, TenantResults, Timeline};
+use super::document::{Page, Point};
+use crate::{Comparison, Decision, Delay, Results, TenantResults, Timeline};
 
 /// Tenants that get a chart of their own, and remarks that are listed.
 const MOST: usize = 12;
@@ -11,7 +11,55 @@ const MOST: usize = 12;
 const MOST_DRAWN: usize = 64;
 
 impl<'a> Page<'a> {
-    pub(super) fn run_body(mut self, results: &Results, timeline: Option<&'a Timeline>) -> Self {
+    /// The page of one run.
+    pub fn of_run(results: &Results, timeline: &'a Timeline) -> Self {
+        Self::new(results.caption(), results.verdict()).run_body(results, Some(timeline))
+    }
+
+    /// The page of a comparison of `a` with `b`.
+    pub fn of_comparison(comparison: &Comparison, a: &Results, b: &Results) -> Self {
+        let (heading, rows) = comparison.table();
+        let names = [("A", a), ("B", b)].map(|(side, results)| format!("{side}: {}", results.caption()));
+        // A simulated result goes on the vertical axis, whichever side it is.
+        let flipped = a.backend == "sim" && b.backend != "sim";
+        let chart = |title: &str, unit: &str, wanted: fn(&str) -> bool| {
+            let point = |it: &crate::Metric| {
+                let (measured, simulated) = if flipped { it.b.zip(it.a) } else { it.a.zip(it.b) }?;
+                Some(Point { label: it.metric.to_owned(), group: it.tenant.clone()?, measured, simulated })
+            };
+            let points: Vec<Point> =
+                comparison.metrics.iter().filter(|it| wanted(it.metric)).filter_map(point).collect();
+            let axes = match (a.backend == "sim") == (b.backend == "sim") {
+                true => ["A", "B"],
+                false => ["measured", "simulated"],
+            };
+            json!({"kind": "scatter", "title": title, "unit": unit, "axes": axes, "points": points, "tolerance": comparison.tolerance_pct})
+        };
+        let mut page =
+            Self::new("Two results compared", comparison.verdict()).text(&names[0]).text(&names[1]);
+        page.body.heading(2, "One against the other");
+        page.chart_grid(vec![
+            chart("Latency", "ms", |metric| metric.starts_with("latency_ms")),
+            chart("Progress", "%", |metric| metric.ends_with("progress_pct")),
+        ]);
+        page.latencies(&[("A", a), ("B", b)]).table("Metric by metric", &heading, rows)
+    }
+
+    /// Adds a run: its verdict, table and explanations, and its charts if there is a timeline.
+    pub fn run(mut self, title: &str, results: &Results, timeline: Option<&'a Timeline>) -> Self {
+        self.body.heading(1, title);
+        self.body.paragraph("caption", &results.caption());
+        self.body.verdict("minor", &results.verdict());
+        self.run_body(results, timeline)
+    }
+
+    /// Adds each tenant's latencies in several named runs, against its deadline.
+    pub fn latencies(mut self, runs: &[(&str, &Results)]) -> Self {
+        self.latency_charts(runs, None);
+        self
+    }
+
+    fn run_body(mut self, results: &Results, timeline: Option<&'a Timeline>) -> Self {
         let (heading, rows) = results.table();
         self.body.table(&heading, &rows);
         for (class, lines) in [
@@ -65,7 +113,7 @@ impl<'a> Page<'a> {
     }
 
     /// One chart for each tenant of the first run, foreground first, with a curve for each run.
-    pub(super) fn latency_charts(&mut self, runs: &[(&str, &Results)], timeline: Option<usize>) {
+    fn latency_charts(&mut self, runs: &[(&str, &Results)], timeline: Option<usize>) {
         let chart = |tenant: &TenantResults| {
             let curve = |(label, results): &(&str, &Results)| {
                 let found = results.tenant(&tenant.name).filter(|it| it.latency_ms.max.is_some())?;
@@ -108,4 +156,53 @@ fn worst_miss(results: &Results) -> Option<[f64; 2]> {
         Some((job.latency_ms - tenant.deadline_ms?, [job.arrived_s * 1e6, job.latency_ms * 1e3]))
     };
     results.tenants.iter().filter_map(worst).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, job)| job)
+}
+
+#[cfg(test)]
+mod tests {
+    use cotenant_core::Ground;
+
+    use super::*;
+    use crate::Recorder;
+    use crate::script::{Script, foreground};
+
+    /// A job every second; every third is late, and the one at `worst` seconds the latest.
+    fn run(name: &str, seconds: u64, worst: u64) -> (Results, Timeline) {
+        let mut script = Script::resident([foreground(name)]);
+        for job in 0..seconds {
+            let latency = if job == worst {
+                90
+            } else if job % 3 == 0 {
+                20
+            } else {
+                10
+            };
+            script.at(job * 1000).arrive(0).grant(0, job, 0..10, Ground::Deadline);
+            script.at(job * 1000 + latency).finish(0).complete(0, job);
+        }
+        let mut recorder = Recorder::new(&script.header);
+        let ending = script.play(&mut recorder);
+        (script.results(), recorder.finish(&ending))
+    }
+
+    #[test]
+    fn names_stay_text() {
+        let (results, timeline) = run("</script><!--<b id=x>", 3, 0);
+        let html = Page::of_run(&results, &timeline).to_html();
+        assert!(!html.contains("<b id=x>") && !html.contains("<!--"));
+        assert_eq!(html.matches("</script>").count(), 3);
+    }
+
+    #[test]
+    fn a_long_run_makes_a_small_page_that_keeps_its_worst_miss() {
+        let (results, timeline) = run("a", 90_000, 77_777);
+        let json = timeline.to_json(1);
+        let misses = json["rows"][0]["misses"].as_array().unwrap().iter().filter_map(Value::as_u64);
+        assert_eq!(misses.sum::<u64>(), results.deadline_misses());
+        let covers = |it: &Value| {
+            it["from"].as_u64() <= Some(77_777_000_000) && it["until"].as_u64() > Some(77_777_000_000)
+        };
+        assert!(json["excerpts"].as_array().unwrap().iter().any(covers));
+        assert!(Page::of_run(&results, &timeline).to_html().len() < 3 << 20);
+    }
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub struct Explanation {
     /// Jobs that completed after their deadline, or were under way past it when the run ended.
     pub late_jobs: u64,
-    /// Jobs that were dropped after a wait: replaced, shed, or overdue when their tenant came back.
+    /// Jobs that were dropped because of a delay: at a full queue, replaced, shed, or overdue when their tenant came back.
     pub dropped_jobs: u64,
     /// The delays of both kinds together.
     pub delay_ms: f64,
@@ -93,6 +93,7 @@ impl fmt::Display for Delay {
             Cause::OwnBacklog => f.write_str("queueing behind its own earlier jobs"),
             Cause::Bandwidth => f.write_str("shared memory bandwidth"),
             Cause::Power => f.write_str("the power cap"),
+            Cause::ProcessSwitch if self.behind.is_some() => write!(f, "switches to the process of {other}"),
             Cause::ProcessSwitch => f.write_str("switches to other processes"),
             Cause::Reload => f.write_str("waiting for its memory"),
             Cause::Partition => f.write_str("running on only part of the card"),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use cotenant_core::{DropCause, Nanos};
 
-use super::{Decision, Results, TenantResults, VramAction, VramResults};
+use super::fields::{Decision, Results, TenantResults, VramAction, VramResults};
 use crate::wording::{columns, count, drop_cause, figure, list, percent, printable};
 
 /// The most lines of one kind under the table; the JSON has the others.
@@ -34,7 +34,7 @@ impl fmt::Display for Verdict {
 }
 
 impl Results {
-    /// Whether every deadline, floor and expectation was met and every tenant got its memory; if not, what failed.
+    /// Whether every deadline, floor and expectation was met and every tenant got its memory and some of the card; if not, what failed.
     pub fn verdict(&self) -> Verdict {
         let broken = (!self.broken_promises.is_empty()).then(|| "the scheduler broke a promise".to_owned());
         let unmet = match self.unmet_expectations.len() {
@@ -168,6 +168,12 @@ impl TenantResults {
         }
         if self.crashed {
             failures.push(format!("{name} crashed"));
+        }
+        if self.starved && failures.is_empty() {
+            failures.push(format!(
+                "{name} {}",
+                if self.completed == 0 { "completed nothing" } else { "was starved" }
+            ));
         }
         failures
     }

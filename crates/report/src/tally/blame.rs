@@ -39,8 +39,8 @@ impl Split {
         self.0.values().copied().sum()
     }
 
-    /// Adds exactly `time`, in the proportions of `weights` unless there are none.
-    fn share(&mut self, mut time: Nanos, weights: &Self) {
+    /// Adds exactly `time`, in the proportions of `weights`, or `otherwise` if there are none.
+    fn share(&mut self, mut time: Nanos, weights: &Self, otherwise: Cause) {
         let mut weight_left = weights.total();
         for (culprit, &weight) in &weights.0 {
             let part = u128::from(time.0) * u128::from(weight.0) / u128::from(weight_left.max(weight).0);
@@ -48,7 +48,7 @@ impl Split {
             time -= Nanos(part as u64);
             weight_left -= weight;
         }
-        self.add((Cause::OwnBacklog, None), time);
+        self.add((otherwise, None), time);
     }
 
     pub(super) fn delays(&self) -> Vec<Delay> {
@@ -74,35 +74,30 @@ pub(super) struct Turn {
     pub(super) until: Nanos,
     /// What a job that waits for it is said to wait for.
     pub(super) cause: Cause,
+    pub(super) on_sms: bool,
 }
 
 /// The recent past of one lane.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Lane {
+pub(super) struct LaneHistory {
     /// In order of their ends.
     turns: VecDeque<Turn>,
     /// Grants in flight whose ground is a floor, whatever it costs.
     pub(super) floors_in_flight: u32,
     /// When the last such grant ended.
     pub(super) floor_ended: Nanos,
-    /// The highest priorities that have been on it.
+    /// Whose it was.
+    pub(super) last_floor: Option<Arc<str>>,
+    /// The highest priority with a deadline that has been on it.
     pub(super) top_foreground: Option<i32>,
-    pub(super) top_background: Option<i32>,
-    /// The names of the first two tenants with floors that have been on it.
-    floors: Vec<Arc<str>>,
 }
 
-impl Lane {
-    pub(super) fn add_floor(&mut self, name: &str) {
-        if self.floors.len() < 2 {
-            self.floors.push(name.into());
-        }
-    }
-
+impl LaneHistory {
     #[inline]
     pub(super) fn record(&mut self, turn: Turn) {
         if let Some(last) = self.turns.back_mut()
-            && (last.who, last.until, last.cause) == (turn.who, turn.from, turn.cause)
+            && (last.who, last.until, last.cause, last.on_sms)
+                == (turn.who, turn.from, turn.cause, turn.on_sms)
         {
             last.until = turn.until;
             return;
@@ -160,11 +155,17 @@ pub(super) struct Case {
     pub(super) waited: (Nanos, Cause),
     /// How long since `first` each other tenant had work on the lane.
     pub(super) rivals: Split,
+    /// The same for those in other processes, as what the driver switched to.
+    pub(super) processes: Split,
 }
 
 impl Case {
-    pub(super) fn add_rival(&mut self, turn: Turn, name: Option<Arc<str>>) {
-        self.rivals.add((turn.cause, name), turn.until.min(self.ended) - turn.from.max(self.first));
+    pub(super) fn add_rival(&mut self, turn: Turn, name: Option<Arc<str>>, in_another_process: bool) {
+        let time = turn.until.min(self.ended) - turn.from.max(self.first);
+        if in_another_process {
+            self.processes.add((Cause::ProcessSwitch, name.clone()), time);
+        }
+        self.rivals.add((turn.cause, name), time);
     }
 
     /// Takes the rivals, which are known only `from` that instant on, to have had the same shares before it.
@@ -187,16 +188,16 @@ impl Case {
         let mut split = Split::default();
         split.add((Cause::Reload, None), take(self.absent));
         take(worth.min(self.deadline));
+        split.add((Cause::OwnLength, None), take(worth - self.deadline));
+        split.share(take(losses.processes), &self.processes, Cause::ProcessSwitch);
         for (cause, time) in [
-            (Cause::OwnLength, worth - self.deadline),
-            (Cause::ProcessSwitch, losses.processes),
             (Cause::Bandwidth, losses.bandwidth),
             (Cause::Power, losses.power),
             (Cause::Partition, estimate - worth),
         ] {
             split.add((cause, None), take(time));
         }
-        split.share(take(self.rivals.total()), &self.rivals);
+        split.share(take(self.rivals.total()), &self.rivals, Cause::Queued);
         split.add((Cause::Queued, None), take(losses.blocks - self.rivals.total()));
         split.add((self.waited.1, None), take(self.waited.0 - self.absent - self.rivals.total()));
         split.add((Cause::OwnLength, None), worth + take(self.under_way) - worth.max(self.deadline));
@@ -226,7 +227,7 @@ impl Blame {
         }
         let front = case.at_the_front();
         let mut split = front.clone();
-        split.share(case.first - case.arrived, &self.backlog);
+        split.share(case.first - case.arrived, &self.backlog, Cause::OwnBacklog);
         front.0.into_iter().for_each(|(culprit, time)| self.backlog.add(culprit, time));
         // Work that takes longer than the gaps between arrivals builds a backlog with no help from others.
         self.backlog.add((Cause::OwnBacklog, None), case.service.worth.min(case.deadline) - case.gap);
@@ -241,17 +242,23 @@ impl Blame {
     pub(super) fn add_dropped(&mut self, case: &Case, front_arrived: Option<Nanos>) {
         self.dropped_jobs += 1;
         match front_arrived.filter(|&arrived| arrived < self.backlog_until && case.absent.is_zero()) {
-            Some(_) => self.total.share(case.ended - case.arrived, &self.backlog),
+            Some(_) => self.total.share(case.ended - case.arrived, &self.backlog, Cause::OwnBacklog),
             None => {
                 case.at_the_front().0.into_iter().for_each(|(culprit, time)| self.total.add(culprit, time))
             }
         }
     }
 
-    /// A job that is shed before its deadline gives the rest of its time to the floors of `lane`.
-    pub(super) fn add_forgone(&mut self, case: &Case, lane: &Lane) {
-        let whose = lane.floors.first().filter(|_| lane.floors.len() == 1).cloned();
-        self.total.add((Cause::Floor, whose), case.arrived + case.deadline - case.ended);
+    /// Takes in a job that found the queue full. It loses its whole deadline to what delays the `front` of the queue.
+    pub(super) fn add_turned_away(&mut self, front: &Case) {
+        self.dropped_jobs += 1;
+        let weights = if front.arrived < self.backlog_until { &self.backlog } else { &front.at_the_front() };
+        self.total.share(front.deadline, weights, Cause::OwnBacklog);
+    }
+
+    /// A job that is shed before its deadline gives the rest of its time to the floor that last took `lane`.
+    pub(super) fn add_forgone(&mut self, case: &Case, lane: &LaneHistory) {
+        self.total.add((Cause::Floor, lane.last_floor.clone()), case.arrived + case.deadline - case.ended);
     }
 
     fn rank(&mut self, case: &Case, split: &Split) {

@@ -4,32 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use cotenant_core::{Bytes, Nanos, Note, Refusal, ReleaseCause, TenantId, VramConfig, VramTerms, WaitCause};
 
-use super::story::{Happening, Story};
-use super::tenant::Account;
+use super::events::{EventSink, RunEvent};
+use super::tenant::{Account, Holding};
 use crate::wording::count;
 use crate::{Decision, VramAction, VramResults};
 
 /// Decisions kept from the start of a run, and as many from its end.
 const KEPT_DECISIONS: usize = 100;
-
-/// What one tenant holds and has asked for.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Holding {
-    reserved: Bytes,
-    observed: Bytes,
-    /// Whether those count against the budget now.
-    charged: bool,
-    /// Whether its last release was an eviction.
-    evicted: bool,
-    /// Whether its present request has been counted as a refusal.
-    refused: bool,
-}
-
-impl Holding {
-    pub(super) fn charge(&self) -> Bytes {
-        if self.charged { self.reserved.max(self.observed) } else { self.observed }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(super) struct Ledger {
@@ -42,7 +23,7 @@ pub(super) struct Ledger {
     omitted: u64,
     /// Evictions that may yet fail: each one's number among the decisions, and what it becomes if it does not.
     evictions: BTreeMap<TenantId, (u64, Decision)>,
-    pub(super) story: Story,
+    pub(super) sink: EventSink,
 }
 
 impl Ledger {
@@ -57,7 +38,7 @@ impl Ledger {
             decisions,
             omitted: 0,
             evictions: BTreeMap::new(),
-            story: Story::default(),
+            sink: EventSink::default(),
         }
     }
 
@@ -66,7 +47,7 @@ impl Ledger {
         change(&mut account.holding);
         let (tenant, bytes) = (account.id, account.holding.charge());
         if bytes != before {
-            self.story.tell(|| Happening::Holds { tenant, bytes });
+            self.sink.emit(|| RunEvent::Holds { tenant, bytes });
         }
         self.used = self.used - before + bytes;
         self.peak = self.peak.max(self.used);
@@ -78,7 +59,7 @@ impl Ledger {
             self.omitted += 1;
         }
         let decision = decision(account, now, action, reason);
-        self.story.tell(|| Happening::Decided { tenant: account.id, decision: decision.clone() });
+        self.sink.emit(|| RunEvent::Decided { tenant: account.id, decision: decision.clone() });
         self.decisions.push_back(decision);
     }
 
@@ -128,7 +109,7 @@ impl Ledger {
     pub(super) fn freed(&mut self, account: &mut Account) {
         self.update(account, |it| it.charged = false);
         let Some((number, decision)) = self.evictions.remove(&account.id) else { return };
-        self.story.tell(|| Happening::Decided { tenant: account.id, decision: decision.clone() });
+        self.sink.emit(|| RunEvent::Decided { tenant: account.id, decision: decision.clone() });
         let kept = KEPT_DECISIONS as u64;
         let place = if number < kept {
             Some(number)

@@ -1,8 +1,8 @@
 //! What the scheduler gave up for a tenant, in words.
 
-use cotenant_core::Policy;
+use cotenant_core::{Nanos, Policy};
 
-use super::blame::Lane;
+use super::blame::LaneHistory;
 use super::tenant::Account;
 use crate::TenantResults;
 use crate::wording::{count, list};
@@ -11,22 +11,24 @@ use crate::wording::{count, list};
 pub(super) fn about(
     account: &Account,
     results: &TenantResults,
-    lane: &Lane,
+    lane: &LaneHistory,
     policy: Policy,
+    now: Nanos,
 ) -> Option<String> {
     let (name, window) = (&results.name, account.terms.window);
-    // A piece about as long as the window leaves windows with no progress, however well it is served.
-    let stalled = results.min_window_progress_pct == Some(0.0) && account.pieces.longest() * 2 < window;
-    let unprotected = results.deadline_ms.is_none() && results.floor_pct.is_none();
-    if unprotected && policy == Policy::Sliced && (stalled || account.never_ran()) {
-        let how_long =
-            if account.work_done().is_zero() { String::new() } else { format!(" for at least {window}") };
-        let why = match (lane.top_foreground.is_some(), lane.top_background > Some(results.priority)) {
-            (true, false) => "to keep deadlines. Give it a floor, or cut its work finer",
-            (true, true) => "to keep deadlines or by higher priorities. Give it a floor",
-            (false, _) => "by other background work. Give it a floor",
+    if let Some(time) = account.starved_for(now).filter(|_| results.drops.failed == 0 && !results.crashed) {
+        let why = match policy {
+            _ if !account.was_resident || results.evictions > 0 && results.completed == 0 => {
+                ", with no room for it in VRAM"
+            }
+            _ if results.deadline_ms.is_some() || results.floor_pct.is_some() => "",
+            Policy::Sliced if lane.top_foreground.is_some() => {
+                " to keep deadlines. Cut its work finer, or give it a floor"
+            }
+            Policy::Sliced => " by other background work. Give it a floor",
+            _ => " by the other tenants. Give it a floor under the policy `Sliced`",
         };
-        return Some(format!("{name} was starved{how_long} {why}."));
+        return Some(format!("{name} was starved for {:.1} s{why}.", time.as_seconds()));
     }
     (results.floor_pct.is_some() && results.floor_held.is_none()).then(|| {
         format!(

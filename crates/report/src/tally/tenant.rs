@@ -3,18 +3,45 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use cotenant_core::{DropCause, GrantId, Ground, JobId, Losses, Nanos, PieceRun, Ratio, TenantId, Terms};
+use cotenant_core::{
+    Bytes, DropCause, Grant, GrantId, Ground, JobId, Losses, Nanos, PieceRun, Ratio, SmCount, TenantId, Terms,
+};
 
-use super::blame::{Blame, Case, Lane, Service, Split, Turn};
+use super::blame::{Blame, Case, LaneHistory, Service, Split, Turn};
+use super::events::{EventSink, RunEvent, Stretch};
 use super::latency::Latencies;
-use super::memory::Holding;
-use super::story::{Happening, Stint, Story};
 use super::window::Windows;
 use crate::worth::PieceTable;
 use crate::{Cause, TenantResults};
 
 /// Deadlines of dropped jobs kept one by one; further ones that lie close together count as the earliest of them.
 const EXACT_DEADLINES: usize = 1 << 14;
+
+/// A tenant with work that makes no progress for this long, beyond its windows and pieces, is starved.
+const LONGEST_STALL: Nanos = Nanos::seconds(2);
+/// So is one that completes nothing, unless it has had work for less than this or half of the run, or else its
+/// job is too long for that time and has had this share of it.
+const SHORTEST_TRIAL: Nanos = Nanos::seconds(1);
+const LEAST_PROGRESS: Ratio = Ratio::percent(1);
+
+/// What one tenant holds and has asked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Holding {
+    pub(super) reserved: Bytes,
+    pub(super) observed: Bytes,
+    /// Whether those count against the budget now.
+    pub(super) charged: bool,
+    /// Whether its last release was an eviction.
+    pub(super) evicted: bool,
+    /// Whether its present request has been counted as a refusal.
+    pub(super) refused: bool,
+}
+
+impl Holding {
+    pub(super) fn charge(&self) -> Bytes {
+        if self.charged { self.reserved.max(self.observed) } else { self.observed }
+    }
+}
 
 /// A grant in flight.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +51,7 @@ pub(super) struct Flight {
     pub(super) granted: Nanos,
     pub(super) sum: PieceRun,
     pub(super) cause: Cause,
+    pub(super) on_sms: bool,
     pub(super) ground: Ground,
 }
 
@@ -38,7 +66,7 @@ pub(super) struct Job {
 
 /// Dropped jobs whose deadlines have yet to pass, since the run may end before they do.
 #[derive(Clone, Debug)]
-struct Doomed {
+struct DroppedJobs {
     due: Nanos,
     jobs: u64,
     for_floors: u64,
@@ -52,7 +80,15 @@ pub(super) struct Account {
     pub(super) name: Arc<str>,
     pub(super) terms: Terms,
     pub(super) lane: usize,
-    pub(super) pieces: PieceTable,
+    pieces: PieceTable,
+    /// What it has said of its next launch, if it lists no pieces.
+    pub(super) next_launch: Nanos,
+    /// The size of its first job.
+    first_size: Option<Ratio>,
+    /// What its longest grant should have taken.
+    longest_grant: Nanos,
+    /// How long it has had work, until when it last got or ran out of some.
+    worked: (Nanos, Nanos),
     pub(super) counts: TenantResults,
     pub(super) holding: Holding,
     pub(super) latencies: Latencies,
@@ -60,7 +96,7 @@ pub(super) struct Account {
     pub(super) flights: VecDeque<Flight>,
     /// In order.
     pub(super) jobs: VecDeque<Job>,
-    doomed: VecDeque<Doomed>,
+    not_yet_due: VecDeque<DroppedJobs>,
     windows: Windows,
     service: Service,
     /// When its last grant ended.
@@ -68,6 +104,7 @@ pub(super) struct Account {
     /// When its last job that had run ended.
     served_at: Nanos,
     resident: bool,
+    pub(super) was_resident: bool,
     /// Its last stretch without memory; the end is the largest time while that lasts.
     absence: (Nanos, Nanos),
 }
@@ -90,18 +127,23 @@ impl Account {
             terms: Terms { pieces: Vec::new(), ..terms.clone() },
             lane,
             pieces: PieceTable::new(&terms.pieces),
+            next_launch: Nanos::ZERO,
+            first_size: None,
+            longest_grant: Nanos::ZERO,
+            worked: (Nanos::ZERO, now),
             counts,
             holding: Holding::default(),
             latencies: Latencies::default(),
             blame: Blame::default(),
             flights: VecDeque::new(),
             jobs: VecDeque::new(),
-            doomed: VecDeque::new(),
+            not_yet_due: VecDeque::new(),
             windows: Windows::new(terms.window.max(Nanos(1))),
             service: Service::default(),
             free_at: now,
             served_at: now,
             resident: false,
+            was_resident: false,
             absence: (now, Nanos::MAX),
         }
     }
@@ -111,16 +153,40 @@ impl Account {
         if std::mem::replace(&mut self.resident, resident) == resident {
             return;
         }
+        self.was_resident = true;
         self.absence = if resident { (self.absence.0, now) } else { (now, Nanos::MAX) };
         if resident && !self.jobs.is_empty() { self.windows.resume(now) } else { self.windows.pause(now) }
     }
 
-    /// Whether it has had its memory and has work, but has finished none of it.
-    pub(super) fn never_ran(&self) -> bool {
-        self.resident && self.windows.done().is_zero() && self.flights.is_empty() && !self.jobs.is_empty()
+    /// For how long it was starved, if it was.
+    pub(super) fn starved_for(&self, now: Nanos) -> Option<Nanos> {
+        let job = self.pieces.whole_job();
+        if job.count > 0 && self.terms.sms == SmCount::ZERO {
+            // A daemon's lease: its work is not seen.
+            return None;
+        }
+        let size = self.first_size?;
+        let stall = self.windows.longest_stall(now);
+        if stall > LONGEST_STALL.max(self.terms.window * 2) + self.longest_grant * 4 {
+            return Some(stall);
+        }
+        let with_work = self.worked.0 + if self.jobs.is_empty() { Nanos::ZERO } else { now - self.worked.1 };
+        let had = with_work - self.terms.vram.load_time;
+        // A grant that has not outlasted its length by much is taken to be under way.
+        let running = self.flights.front().map(|it| (now - self.turn(it, now).from, it.sum.estimate));
+        let under_way = running.filter(|&(time, length)| time <= length * 4).map_or(Nanos::ZERO, |it| it.0);
+        let is_long = (job.count == 0 || job.estimate * size * 2 > had)
+            && self.windows.done() + under_way >= had * LEAST_PROGRESS;
+        let had_a_chance = had >= SHORTEST_TRIAL.min(now / 2).max(Nanos(1));
+        (self.counts.completed == 0 && (self.counts.drops.failed > 0 || had_a_chance && !is_long))
+            .then_some(with_work)
     }
 
-    pub(super) fn arrive(&mut self, at: Nanos, now: Nanos) {
+    pub(super) fn arrive(&mut self, at: Nanos, size: Ratio, now: Nanos) {
+        self.first_size.get_or_insert(size);
+        if self.jobs.is_empty() {
+            self.worked.1 = at;
+        }
         self.jobs.push_back(Job { id: JobId(self.counts.arrived), arrived: at, heard: now });
         self.counts.arrived += 1;
         if self.resident {
@@ -132,7 +198,48 @@ impl Account {
     #[inline]
     pub(super) fn turn(&self, flight: &Flight, now: Nanos) -> Turn {
         let (who, tenant, from) = (self.serial, self.id, flight.granted.max(self.free_at));
-        Turn { who, tenant, first_grant: flight.id, from, until: now, cause: flight.cause }
+        Turn {
+            who,
+            tenant,
+            first_grant: flight.id,
+            from,
+            until: now,
+            cause: flight.cause,
+            on_sms: flight.on_sms,
+        }
+    }
+
+    /// The same for pictures, with no work done yet.
+    pub(super) fn stretch(&self, flight: &Flight, now: Nanos) -> Stretch {
+        let (tenant, job, ground, from) = (self.id, flight.job, flight.ground, self.turn(flight, now).from);
+        Stretch {
+            tenant,
+            job,
+            ground,
+            from,
+            until: now,
+            work: Nanos::ZERO,
+            traffic: Bytes::ZERO,
+            least_window: None,
+        }
+    }
+
+    /// What a grant holds, and the length of its pieces.
+    #[inline]
+    pub(super) fn contents(&mut self, grant: &Grant) -> (PieceRun, Nanos) {
+        let is_listed = self.pieces.whole_job().count > 0;
+        let sum = if is_listed { self.pieces.sum(grant) } else { PieceTable::span_of(grant) };
+        self.longest_grant = self.longest_grant.max(sum.estimate);
+        (sum, if is_listed { sum.estimate / sum.count.max(1) } else { std::mem::take(&mut self.next_launch) })
+    }
+
+    /// Whether a `turn` of this tenant can have delayed the `other`.
+    pub(super) fn is_in_way_of(&self, other: &Self, turn: &Turn) -> bool {
+        let (a, b) = (&self.terms, &other.terms);
+        let are_apart = a.partition != b.partition && a.partition.min(b.partition) > 0;
+        let both_fit = self.pieces.width.0.saturating_add(other.pieces.width.0) <= Ratio::ONE.0;
+        turn.on_sms && (a.process != b.process || !are_apart && !both_fit)
+            || self.pieces.has_copies && other.pieces.has_copies
     }
 
     /// Takes a grant off the card, finished with `losses` or else failed.
@@ -141,8 +248,8 @@ impl Account {
         &mut self,
         flight: &Flight,
         losses: Option<&Losses>,
-        lane: &mut Lane,
-        story: &mut Story,
+        lane: &mut LaneHistory,
+        sink: &mut EventSink,
         now: Nanos,
     ) {
         lane.record(self.turn(flight, now));
@@ -153,14 +260,14 @@ impl Account {
         if let Some(losses) = losses {
             self.credit(flight, losses, now);
         }
-        story.tell(|| {
+        sink.emit(|| {
             let PieceRun { worth: work, traffic, .. } =
                 losses.map_or(PieceRun::timed(0, Nanos::ZERO), |_| flight.sum);
-            Happening::Ran(Stint {
+            RunEvent::Ran(Stretch {
                 work,
                 traffic,
                 least_window: self.windows.take_recent(),
-                ..Stint::of(self, flight, now)
+                ..self.stretch(flight, now)
             })
         });
         self.free_at = now;
@@ -214,6 +321,7 @@ impl Account {
             waited,
             absent: self.absence.1.min(now) - self.absence.0.max(first),
             rivals: Split::default(),
+            processes: Split::default(),
         }
     }
 
@@ -223,7 +331,14 @@ impl Account {
         self.end(job, now);
     }
 
-    pub(super) fn drop_job(&mut self, job: JobId, arrived: Nanos, cause: DropCause, lane: &Lane, now: Nanos) {
+    pub(super) fn drop_job(
+        &mut self,
+        job: JobId,
+        arrived: Nanos,
+        cause: DropCause,
+        lane: &LaneHistory,
+        now: Nanos,
+    ) {
         let drops = &mut self.counts.drops;
         *match cause {
             DropCause::QueueFull => &mut drops.queue_full,
@@ -237,8 +352,8 @@ impl Account {
         if let Some(deadline) = self.terms.deadline {
             let crowded_out = matches!(cause, DropCause::QueueFull | DropCause::Replaced);
             let for_floor = cause == DropCause::Shed || (crowded_out && lane.floor_ran_after(arrived));
-            self.doom(
-                Doomed { due: arrived + deadline, jobs: 1, for_floors: for_floor.into() },
+            self.await_deadline(
+                DroppedJobs { due: arrived + deadline, jobs: 1, for_floors: for_floor.into() },
                 deadline,
                 now,
             );
@@ -246,19 +361,19 @@ impl Account {
         self.end(job, now);
     }
 
-    fn doom(&mut self, job: Doomed, deadline: Nanos, now: Nanos) {
-        let crowded = self.doomed.len() >= EXACT_DEADLINES;
-        match self.doomed.back_mut() {
+    fn await_deadline(&mut self, job: DroppedJobs, deadline: Nanos, now: Nanos) {
+        let crowded = self.not_yet_due.len() >= EXACT_DEADLINES;
+        match self.not_yet_due.back_mut() {
             Some(last) if crowded && job.due - last.due <= deadline / EXACT_DEADLINES as u64 => {
                 last.jobs += job.jobs;
                 last.for_floors += job.for_floors;
             }
-            _ => self.doomed.push_back(job),
+            _ => self.not_yet_due.push_back(job),
         }
-        while let Some(passed) = self.doomed.front().filter(|it| it.due <= now) {
+        while let Some(passed) = self.not_yet_due.front().filter(|it| it.due <= now) {
             self.counts.deadline_misses += passed.jobs;
             self.counts.misses_for_floors += passed.for_floors;
-            self.doomed.pop_front();
+            self.not_yet_due.pop_front();
         }
     }
 
@@ -269,7 +384,7 @@ impl Account {
 
     /// Whether its results could still change after `now`, though it has left.
     pub(super) fn awaits_deadlines(&self, now: Nanos) -> bool {
-        self.doomed.iter().any(|it| it.due > now)
+        self.not_yet_due.iter().any(|it| it.due > now)
     }
 
     fn end(&mut self, job: JobId, now: Nanos) {
@@ -280,13 +395,14 @@ impl Account {
         }
         if self.jobs.is_empty() {
             self.windows.pause(now);
+            self.worked = (self.worked.0 + (now - self.worked.1), now);
         }
     }
 
     /// Its results, if the run ends at `now`.
-    pub(super) fn results(&self, lane: &Lane, now: Nanos) -> TenantResults {
+    pub(super) fn results(&self, lane: &LaneHistory, now: Nanos) -> TenantResults {
         let mut results = self.counts.clone();
-        for passed in self.doomed.iter().filter(|it| it.due <= now) {
+        for passed in self.not_yet_due.iter().filter(|it| it.due <= now) {
             results.deadline_misses += passed.jobs;
             results.misses_for_floors += passed.for_floors;
         }
@@ -301,6 +417,7 @@ impl Account {
         results.progress_pct = progress(self.windows.done(), now);
         results.min_window_progress_pct = least.map(as_percent);
         results.floor_held = least.zip(self.terms.floor).map(|(least, floor)| least >= floor);
+        results.starved = self.starved_for(now).is_some();
         results.explanation = self.blame.explanation();
         results
     }

@@ -1,4 +1,4 @@
-use cotenant_core::Ground::{Deadline, Floor, Spare};
+use cotenant_core::Ground::{Deadline, Floor, Slack, Spare};
 use cotenant_core::*;
 
 use crate::script::*;
@@ -85,7 +85,8 @@ fn a_daemon_reuses_identifiers_and_forgets_the_oldest_tenants() {
 
 /// A job of 10 ms arrives 1 ms into a block of 20 ms.
 fn blocked(ground: Ground, losses: Losses, ends: u64) -> Script {
-    let block = Terms { pieces: vec![PieceRun::timed(1, ms(20))], ..background("big") };
+    let floor = (ground == Floor).then_some(Ratio::percent(5));
+    let block = Terms { pieces: vec![PieceRun::timed(1, ms(20))], floor, process: 1, ..background("big") };
     let mut script = Script::resident([foreground("a"), block]);
     script.arrive(1).grant(1, 0, 0..1, ground).at(1).arrive(0).at(20).finish(1).complete(1, 0);
     script.grant(0, 0, 0..10, Deadline).at(ends).finish_with(0, losses).complete(0, 0);
@@ -99,7 +100,7 @@ fn a_delay_is_split_whole_among_its_causes() {
             .results();
     let expected = [
         (Cause::UncutBlock, Some("big"), 19.0),
-        (Cause::ProcessSwitch, None, 4.0),
+        (Cause::ProcessSwitch, Some("big"), 4.0),
         (Cause::Bandwidth, None, 3.0),
         (Cause::Power, None, 2.0),
         (Cause::Unexplained, None, 1.0),
@@ -170,12 +171,19 @@ fn starvation_is_noted_and_names_stay_harmless() {
     let results =
         Script::resident([periodic("camera", 0), background("\x1b[2J")]).arrive(1).at(500).results();
     let text = results.to_string();
-    assert!(text.contains("\\u{1b}[2J was starved to keep deadlines") && !text.contains('\x1b'), "{text}");
+    assert!(
+        text.contains("\\u{1b}[2J was starved for 0.5 s to keep deadlines") && !text.contains('\x1b'),
+        "{text}"
+    );
 }
 
 #[test]
 fn a_wait_through_more_turns_than_are_remembered_is_explained_whole() {
-    let rival = |name| Terms { pieces: vec![PieceRun::timed(100_000, ms(1))], ..background(name) };
+    let rival = |name| Terms {
+        pieces: vec![PieceRun::timed(100_000, ms(1))],
+        floor: Some(Ratio::percent(5)),
+        ..background(name)
+    };
     let mut script = Script::resident([foreground("a"), rival("b"), rival("c")]);
     script.arrive(0).arrive(1).arrive(2);
     for turn in 0..20_000 {
@@ -195,4 +203,66 @@ fn a_job_that_is_too_long_is_blamed_on_its_length_even_if_the_run_ends_first() {
     script.arrive(0).grant(0, 0, 0..1, Deadline).at(60);
     // Its deadline is 15 ms.
     assert_eq!(causes(&script.results(), 0), [(Cause::OwnLength, None, 45.0)]);
+}
+
+#[test]
+fn a_tenant_with_work_that_completes_nothing_is_not_ok() {
+    // Ten seconds, in which a job of so many milliseconds comes and gets one in every so many.
+    let verdict = |length: u64, arrives: u64, every: u64| {
+        let mut script =
+            Script::resident([Terms { pieces: vec![PieceRun::timed(length, ms(1))], ..background("a") }]);
+        script.at(arrives).arrive(0);
+        for piece in 0..(10_000 - arrives) / every {
+            script.grant(0, 0, piece..piece + 1, Spare).at(arrives + (piece + 1) * every).finish(0);
+        }
+        script.at(10_000).results().verdict().to_string()
+    };
+    for (length, arrives, every) in [(10, 0, 20_000), (2_000, 0, 10), (60_000, 0, 500), (10, 8_000, 20_000)] {
+        assert_eq!(verdict(length, arrives, every), "NOT OK: a completed nothing.");
+    }
+    for (length, arrives, every) in [(60_000, 0, 10), (10, 9_500, 20_000)] {
+        assert!(verdict(length, arrives, every).starts_with("OK"));
+    }
+}
+
+#[test]
+fn a_kernel_longer_than_the_run_is_progress_and_a_long_stall_is_not() {
+    let mut long =
+        Script::resident([Terms { pieces: vec![PieceRun::timed(1, ms(60_000))], ..background("a") }]);
+    long.arrive(0).grant(0, 0, 0..1, Spare).at(10_000);
+    assert!(long.results().verdict().ok && long.unlisted().results().verdict().ok);
+    let mut stalls = Script::resident([background("a")]);
+    stalls.arrive(0).grant(0, 0, 0..10, Spare).at(10).finish(0).complete(0, 0).arrive(0);
+    assert!(stalls.clone().at(1_500).results().verdict().ok);
+    assert_eq!(stalls.at(3_000).unlisted().results().verdict().to_string(), "NOT OK: a was starved.");
+}
+
+#[test]
+fn a_tenant_without_its_memory_is_not_told_to_get_a_floor() {
+    let mut script = Script::resident([holding("a", 0, 8)]);
+    script.arrive(0).at(300).join(holding("b", 1, 1)).drain(0, 1).evict(0, 1).at(5_000);
+    assert_eq!(script.results().notes, ["a was starved for 5.0 s, with no room for it in VRAM."]);
+}
+
+#[test]
+fn background_without_a_floor_is_not_said_to_run_for_one() {
+    assert_eq!(
+        causes(&blocked(Slack, Losses::default(), 30).results(), 0),
+        [(Cause::UncutBlock, Some("big"), 19.0)]
+    );
+    let unlisted = blocked(Slack, Losses::default(), 30).unlisted().results();
+    assert_eq!(causes(&unlisted, 0), [(Cause::Queued, Some("big"), 19.0)]);
+    assert_eq!(unlisted.tenants[0].progress_pct, Some(33.3333));
+}
+
+#[test]
+fn a_full_queue_is_blamed_on_what_holds_it_up_and_not_on_work_beside_it() {
+    let host = Terms {
+        pieces: vec![PieceRun { uses: Uses::Host, ..PieceRun::timed(10, ms(1)) }],
+        ..background("host")
+    };
+    let mut script = Script::resident([foreground("a"), background("b"), host]);
+    script.arrive(1).grant(1, 0, 0..10, Spare).arrive(2).grant(2, 0, 0..10, Spare).arrive(0).arrive(0);
+    script.at(5).arrive(0).drop_job(0, 2, DropCause::QueueFull);
+    assert_eq!(causes(&script.results(), 0), [(Cause::Queued, Some("b"), 15.0)]);
 }

@@ -25,6 +25,9 @@ pub(super) struct Windows {
     least: Option<Nanos>,
     /// The least since it was last taken.
     recent: Option<Nanos>,
+    /// When work last began to wait or was credited, and the longest that it has gone uncredited before.
+    stalled_since: Nanos,
+    longest_stall: Nanos,
 }
 
 impl Windows {
@@ -36,6 +39,8 @@ impl Windows {
             paused: Some(Nanos::ZERO),
             least: None,
             recent: None,
+            stalled_since: Nanos::ZERO,
+            longest_stall: Nanos::ZERO,
         }
     }
 
@@ -49,6 +54,7 @@ impl Windows {
         let Some(paused) = self.paused.take() else { return };
         if from > paused || self.starts.is_empty() {
             self.starts.clear();
+            self.stalled_since = from.max(paused);
             self.starts.push_back((from.max(paused), self.done));
         }
     }
@@ -57,7 +63,7 @@ impl Windows {
     pub(super) fn pause(&mut self, now: Nanos) {
         if self.paused.is_none() {
             self.close_before(now + Nanos(1));
-            self.paused = Some(now);
+            (self.longest_stall, self.paused) = (self.longest_stall(now), Some(now));
         }
     }
 
@@ -69,6 +75,9 @@ impl Windows {
         }
         self.close_before(now);
         self.done += work;
+        if !work.is_zero() {
+            (self.longest_stall, self.stalled_since) = (self.longest_stall(now), now);
+        }
         let crowded = self.starts.len() >= EXACT_STARTS;
         match self.starts.back_mut() {
             Some((at, done)) if *at == now || (crowded && now - *at < self.length / FINENESS) => {
@@ -85,6 +94,12 @@ impl Windows {
             (self.least, self.recent) = (lesser(self.least), lesser(self.recent));
             self.starts.pop_front();
         }
+    }
+
+    /// The longest that the tenant has been resident with work and done none, up to `now`.
+    #[inline]
+    pub(super) fn longest_stall(&self, now: Nanos) -> Nanos {
+        self.longest_stall.max(self.paused.map_or(now - self.stalled_since, |_| Nanos::ZERO))
     }
 
     pub(super) fn take_recent(&mut self) -> Option<Nanos> {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use cotenant_core::Nanos;
 use serde_json::{Value, json};
 
-use super::micros;
+use crate::wording::micros;
 
 /// Marks kept from the start of the run, and as many around sampled misses.
 const MARKS: usize = 40_000;
@@ -17,7 +17,7 @@ const WORST: usize = 12;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Shape {
     Ran = 0,
-    RanForFloor = 1,
+    RanAhead = 1,
     Job = 2,
     MissedJob = 3,
 }
@@ -32,7 +32,7 @@ pub(super) struct Mark {
     pub(super) until: Nanos,
 }
 
-/// Every stint between two instants.
+/// Every stretch between two instants.
 #[derive(Clone, Debug, Default)]
 struct Excerpt {
     from: Nanos,
@@ -90,10 +90,10 @@ impl Excerpts {
         !self.opening_closed && self.opening.marks.len() >= MARKS
     }
 
-    /// Ends what is due. `untold` are the stints that are still going on.
-    pub(super) fn cut(&mut self, now: Nanos, untold: Vec<Mark>) {
+    /// Ends what is due. `pending` are the stretches that are still going on.
+    pub(super) fn cut(&mut self, now: Nanos, pending: Vec<Mark>) {
         if self.is_opening_full() {
-            self.opening.marks.extend(&untold);
+            self.opening.marks.extend(&pending);
             (self.opening.until, self.opening_closed) = (now, true);
         }
         let Some(mut excerpt) = self.pending.take_if(|pending| pending.until <= now) else { return };
@@ -104,7 +104,7 @@ impl Excerpts {
             return;
         }
         (excerpt.from, excerpt.until) = (excerpt.from.max(self.forgotten_until), now);
-        let marks = self.recent.iter().copied().chain(untold.into_iter().take(RECENT_MARKS));
+        let marks = self.recent.iter().copied().chain(pending.into_iter().take(RECENT_MARKS));
         excerpt.marks = marks.filter(|mark| mark.until > excerpt.from).collect();
         self.worst.insert(place, excerpt.clone());
         self.worst.truncate(WORST);

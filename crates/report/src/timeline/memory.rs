@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cotenant_core::{Bytes, Nanos, TenantId, VramConfig};
 use serde_json::{Value, json};
 
-use super::micros;
+use crate::wording::micros;
 
 /// Past this many changes, those close together are told by the fullest of them.
 const MOST_POINTS: usize = 2048;

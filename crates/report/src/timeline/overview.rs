@@ -3,7 +3,7 @@
 use cotenant_core::Nanos;
 use serde_json::{Value, json};
 
-use crate::tally::Stint;
+use crate::tally::Stretch;
 
 const MOST_BUCKETS: usize = 2048;
 /// Buckets over all rows of all runs on a page.
@@ -12,7 +12,7 @@ const PAGE_ALLOWANCE: usize = 40_000;
 #[derive(Clone, Copy, Debug, Default)]
 struct Bucket {
     busy: Nanos,
-    /// Nanoseconds of work, and bytes of traffic, spread evenly over the stints that did them.
+    /// Nanoseconds of work, and bytes of traffic, spread evenly over the stretches that did them.
     work: f64,
     traffic: f64,
     misses: u64,
@@ -75,17 +75,17 @@ impl Overview {
         &mut row[index]
     }
 
-    pub(super) fn add_stint(&mut self, row: usize, stint: &Stint) {
-        self.reach(stint.until);
-        let length = stint.until - stint.from;
-        for index in self.index(stint.from)..=self.index(stint.until) {
+    pub(super) fn add_stretch(&mut self, row: usize, stretch: &Stretch) {
+        self.reach(stretch.until);
+        let length = stretch.until - stretch.from;
+        for index in self.index(stretch.from)..=self.index(stretch.until) {
             let start = self.width * index as u64;
-            let busy = stint.until.min(start + self.width) - stint.from.max(start);
+            let busy = stretch.until.min(start + self.width) - stretch.from.max(start);
             let share = if length.is_zero() { 1.0 } else { busy.0 as f64 / length.0 as f64 };
-            let (work, traffic) = (stint.work.0 as f64 * share, stint.traffic.0 as f64 * share);
+            let (work, traffic) = (stretch.work.0 as f64 * share, stretch.traffic.0 as f64 * share);
             let bucket = self.bucket(row, index);
             *bucket =
-                bucket.merged(&Bucket { busy, work, traffic, misses: 0, least_window: stint.least_window });
+                bucket.merged(&Bucket { busy, work, traffic, misses: 0, least_window: stretch.least_window });
         }
     }
 

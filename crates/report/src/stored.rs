@@ -6,9 +6,9 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Results;
 use crate::input::{ReadError, open_text};
 use crate::log;
+use crate::results::Results;
 
 /// Far above the results of the most tenants that a run may have.
 const MOST_BYTES: u64 = 256 << 20;
