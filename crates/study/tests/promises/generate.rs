@@ -21,7 +21,8 @@ static PROFILES: LazyLock<Vec<(&str, Arc<Profile>)>> = LazyLock::new(|| {
         .into()
 });
 
-/// Anything goes: overload, too little memory, wrong estimates and faults.
+/// Anything goes: overload, too little memory, wrong estimates and faults. With an odd seed every tenant is a program
+/// under `cotenant exec`, whose launches pass a meter and the card.
 pub fn with_faults(seed: u64) -> Spec {
     let mut draw = Draw(ChaCha8Rng::seed_from_u64(seed));
     let load = draw.spread(0.2, 1.6);
@@ -57,6 +58,14 @@ pub fn with_faults(seed: u64) -> Spec {
         tenant.estimate_factor =
             draw.maybe(0.1, |it| Ratio::percent(it.spread(30.0, 300.0) as u64)).unwrap_or(Ratio::ONE);
     }
+    for tenant in &mut spec.tenants {
+        if draw.chance(0.3) {
+            Arc::make_mut(&mut tenant.work).ops.insert(0, draw.leaves_room(&spec.profile));
+        }
+    }
+    if seed % 2 == 1 {
+        as_programs(&mut spec);
+    }
     if spec.policy != Policy::Sliced {
         // Several bandwidth-bound tenants at once are slow to simulate, and try the governor no harder than two.
         spec.tenants
@@ -66,6 +75,22 @@ pub fn with_faults(seed: u64) -> Spec {
     }
     spec.faults = (0..draw.0.random_range(1..5)).map(|_| draw.fault(spec.tenants.len(), budget)).collect();
     spec
+}
+
+fn as_programs(spec: &mut Spec) {
+    spec.policy = Policy::Sliced;
+    if let [only] = &spec.tenants[..] {
+        spec.tenants.push(TenantSpec { name: "twin".into(), ..only.clone() });
+    }
+    if spec.tenants.iter().all(|it| it.deadline.is_none() && it.floor.is_none()) {
+        spec.tenants[0].floor = Some(Ratio::percent(20));
+    }
+    for tenant in &mut spec.tenants {
+        (tenant.process, tenant.sms) = (Some(tenant.name.clone()), Sms::All);
+        tenant.cut = if tenant.cut == Cut::Blocks { Cut::Kernels } else { tenant.cut };
+    }
+    let contexts = *spec.profile.memory.context * (spec.tenants.len() as u64 - 1);
+    spec.vram_budget = spec.vram_budget.map(|budget| budget + contexts);
 }
 
 /// No faults and only bounded arrivals, at loads around what can be scheduled.
@@ -266,6 +291,23 @@ impl Draw {
         let memory = self.maybe(0.25, |it| Ratio::percent(it.0.random_range(1..=100))).unwrap_or(Ratio::ZERO);
         let solo = Nanos::micros((solo / pieces).0 / 1_000).max(Nanos::micros(50));
         Op { action: Action::Wave { solo, memory }, repeat: pieces as u32, host_gap: Nanos::ZERO }
+    }
+
+    /// A host gap, a copy or a small grid, beside which others can run.
+    fn leaves_room(&mut self, profile: &Profile) -> Op {
+        let time = self.time(0.2, 8.0);
+        let action = match self.0.random_range(0..3) {
+            0 => return Op::pause(time, 1),
+            1 => Action::Copy { bytes: Bytes(time.0 * 10), to_host: self.chance(0.5), traced_gb_s: None },
+            _ => {
+                let blocks = profile.sms().0 / self.pick(&[3, 8]);
+                let flops = (time.as_seconds() * f64::from(blocks) * 1e11).round();
+                let demand =
+                    Demand::Counted { flops, math: Math::Fp32, bytes: Bytes::ZERO, working_set: None };
+                Action::Kernel(Kernel::plain(blocks, 256, demand))
+            }
+        };
+        Op { action, repeat: 1, host_gap: Nanos::ZERO }
     }
 
     /// A few kernels that take roughly `solo` together.

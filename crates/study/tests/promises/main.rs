@@ -1,7 +1,7 @@
 //! The scheduler's, the governor's and `check`'s promises, over random scenarios.
 //!
 //! `COTENANT_SEEDS=100000 cargo test --release -p cotenant-study --test promises -- --nocapture` runs a long
-//! batch, and `COTENANT_SEEDS=17..18` one seed. A failure is shrunk and written out as a scenario file.
+//! batch, and `COTENANT_SEEDS=17..18` one seed. A failure is shrunk and written out as a scenario file, with its log.
 //! `COTENANT_WHY=1` lists why `check` rejected the scenarios that then ran clean.
 
 mod cases;
@@ -10,6 +10,7 @@ mod everyday;
 mod floors;
 mod generate;
 mod memory;
+mod revision;
 mod shrink;
 mod slices;
 
@@ -18,7 +19,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use cotenant_core::{Command, Nanos, Observer, Step};
-use cotenant_report::{Checker, Results, Tally, TenantResults, Violation};
+use cotenant_report::{Checker, LogWriter, Results, Tally, TenantResults, Violation};
 use cotenant_scenario::{Spec, to_text};
 use cotenant_study::check::check;
 use cotenant_study::run::Run;
@@ -90,10 +91,18 @@ fn assert_none_fails(
                 shrink::shrink(make(seed), |spec| judge(spec).is_some_and(|failure| failure.0 == *kind));
             let path = scenario_file(name, seed);
             std::fs::write(&path, to_text(&small).unwrap()).unwrap();
+            write_log(&small, &path.with_extension("log"));
             println!("  {}: {}", path.display(), judge(&small).unwrap().1);
         }
     }
     assert!(failures.is_empty(), "{} scenarios failed", failures.len());
+}
+
+fn write_log(spec: &Spec, path: &Path) {
+    let (run, mut gpu) = Run::simulated(spec).unwrap();
+    let mut log = LogWriter::create(path, run.header()).unwrap();
+    let ending = run.drive(&mut gpu, &mut log).unwrap();
+    log.finish(Some(&ending)).unwrap();
 }
 
 /// The card time granted to each tenant in the last part of a run.
