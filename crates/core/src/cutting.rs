@@ -121,7 +121,7 @@ fn uses(op: &Op, blocks: u32, sms: SmCount) -> Uses {
             let threads = u64::from(blocks) * u64::from(kernel.threads).min(BUSY_THREADS);
             let (width, fill) =
                 (share(blocks.into(), sms.0.into()), share(threads, u64::from(sms.0) * BUSY_THREADS));
-            if fill.is_one() { Uses::AllSms } else { Uses::SomeSms { width, fill } }
+            if fill.is_one() { Uses::AllSms } else { Uses::SomeSms { width, fill, threads: kernel.threads } }
         }
         Action::Wave { .. } => Uses::AllSms,
     }

@@ -243,6 +243,8 @@ pub enum Uses {
         width: Ratio,
         /// The share of their throughput that it can take; at most `width`.
         fill: Ratio,
+        /// The threads of a block.
+        threads: u32,
     },
     /// The copy engine towards the card.
     CopyToCard,

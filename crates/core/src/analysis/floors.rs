@@ -178,7 +178,10 @@ impl LanePlan {
         let is_apart = |it: &Admitted| {
             loads.iter().all(|load| load.deadline.is_none() || load.process != loads[it.index].process)
         };
+        // The driver gives a process its turns, however much the others want.
+        let turns = Ratio::of(Nanos::millis(1), Nanos::millis(loads.len() as u64) * SHARING_COST);
         let beside = Ratio(Ratio::ONE.0.saturating_sub((foreground_line(loads).share * SHARING_COST).0));
+        let beside = if foreground_line(loads).left() > Ratio::ZERO { beside.max(turns) } else { beside };
         let bare = admitted
             .iter()
             .map(|it| Ratio::of((it.floor.quota - it.floor.padding) * it.stretch, it.floor.window).0);

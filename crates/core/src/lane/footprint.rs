@@ -1,5 +1,6 @@
 //! What part of the card some work holds, and whether that is in the way of other work.
 
+use crate::analysis::choices::LEAVES_ROOM;
 use crate::{Nanos, Ratio, Terms};
 
 /// A copy up to this long delays another by no more than a slice would.
@@ -18,6 +19,8 @@ pub struct Footprint {
     pub fill: Ratio,
     /// The share of the time in which it runs a kernel.
     pub duty: Ratio,
+    /// The threads of its largest block, if it does not take all the SMs.
+    pub threads: u32,
     /// Its longest copy to the card, and to the host.
     pub copies: [Nanos; 2],
 }
@@ -26,7 +29,7 @@ impl Footprint {
     /// That of a tenant's work on the host.
     pub(crate) fn nothing(terms: &Terms) -> Self {
         let (none, process, partition) = (Ratio::ZERO, terms.process, terms.partition);
-        Self { process, partition, width: none, fill: none, duty: none, copies: [Nanos::ZERO; 2] }
+        Self { process, partition, width: none, fill: none, duty: none, threads: 0, copies: [Nanos::ZERO; 2] }
     }
 
     /// That of kernels which keep all of a tenant's SMs busy.
@@ -37,6 +40,17 @@ impl Footprint {
     /// Whether it runs kernels.
     pub fn uses_sms(&self) -> bool {
         self.width > Ratio::ZERO
+    }
+
+    /// Whether it runs kernels that leave SMs free, so that any other can get on beside them.
+    pub fn is_narrow(&self) -> bool {
+        self.uses_sms() && self.width < LEAVES_ROOM
+    }
+
+    /// How many times as long a later kernel takes on an SM that has one of its blocks. Each of its warps takes half
+    /// the turns that are left on one of the SM's four schedulers.
+    pub fn slowdown(&self) -> u64 {
+        1 << self.threads.div_ceil(128).min(8)
     }
 
     /// Whether it can be in the way of anything.
@@ -84,7 +98,15 @@ mod tests {
 
     fn kernels(process: u32, partition: u32, percent: u64) -> Footprint {
         let width = Ratio::percent(percent);
-        Footprint { process, partition, width, fill: width, duty: Ratio::ONE, copies: [Nanos::ZERO; 2] }
+        Footprint {
+            process,
+            partition,
+            width,
+            fill: width,
+            duty: Ratio::ONE,
+            threads: 0,
+            copies: [Nanos::ZERO; 2],
+        }
     }
 
     #[test]

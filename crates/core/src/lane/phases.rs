@@ -80,7 +80,7 @@ impl Phases {
 fn kind(run: &PieceRun) -> Uses {
     match run.uses {
         Uses::SomeSms { width, .. } if width > NARROW => Uses::AllSms,
-        Uses::SomeSms { .. } => Uses::SomeSms { width: NARROW, fill: NARROW },
+        Uses::SomeSms { .. } => Uses::SomeSms { width: NARROW, fill: NARROW, threads: 0 },
         uses => uses,
     }
 }
@@ -91,7 +91,10 @@ fn footprint(runs: &[PieceRun], terms: &Terms) -> Footprint {
         let busy = run.estimate - run.idle;
         let (width, fill) = match run.uses {
             Uses::AllSms => (Ratio::ONE, Ratio::ONE),
-            Uses::SomeSms { width, fill } => (width.clamp(Ratio(1), Ratio::ONE), fill.min(Ratio::ONE)),
+            Uses::SomeSms { width, fill, threads } => {
+                sum.threads = sum.threads.max(threads);
+                (width.clamp(Ratio(1), Ratio::ONE), fill.min(Ratio::ONE))
+            }
             Uses::CopyToCard | Uses::CopyToHost => {
                 let longest = &mut sum.copies[usize::from(run.uses == Uses::CopyToHost)];
                 *longest = busy.max(*longest);

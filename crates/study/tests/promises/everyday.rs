@@ -144,3 +144,18 @@ fn at_most_one_everyday_scenario_in_a_hundred_is_harmed() {
     println!("{count} of {} everyday scenarios that run clean natively were harmed: {harmed:?}", clean.len());
     assert!(clean.len() * 5 >= seeds(300).count() && count * 100 <= clean.len());
 }
+
+#[test]
+fn a_background_with_no_floor_makes_no_periodic_job_miss() {
+    let misses = |seed: &u64| {
+        let mut spec = cotenant_scenario::parse(&everyday(*seed), "everyday.ron", Path::new(".")).unwrap();
+        spec.tenants.iter_mut().for_each(|tenant| tenant.floor = None);
+        let text = cotenant_scenario::to_text(&spec).unwrap();
+        results(&spec).deadline_misses() > 0 && {
+            spec.tenants.retain(|tenant| tenant.deadline.is_some());
+            std::fs::write(scenario_file("floorless", *seed), text).unwrap();
+            results(&spec).deadline_misses() == 0
+        }
+    };
+    assert_eq!(seeds(100).into_par_iter().filter(misses).collect::<Vec<_>>(), [0; 0]);
+}

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use super::playback::{self, Job, Order};
 use super::round::{Offer, Round};
-use crate::analysis::choices::{LEAVES_ROOM, LOOKAHEAD_JOBS, LOOKAHEAD_MARGIN};
+use crate::analysis::choices::{IN_FLIGHT, LOOKAHEAD_JOBS, LOOKAHEAD_MARGIN};
 use crate::lane::{Footprint, Tenant};
 use crate::{Config, Nanos, Queue, Ratio};
 
@@ -26,7 +26,13 @@ impl Obstacle {
     pub fn of(round: &Round, offer: &Offer, budget: Nanos) -> Self {
         let (footprint, start, is_overtaken) =
             (offer.footprint, offer.start, offer.length > round.queues.plan.near);
-        Self { footprint, start, until: start + offer.length.max(budget), is_overtaken, processes: 1 }
+        Self {
+            footprint,
+            start,
+            until: start + offer.length.max(budget) * LOOKAHEAD_MARGIN,
+            is_overtaken,
+            processes: 1,
+        }
     }
 
     /// The `offer`, launched at once beside the long pieces that other processes have running.
@@ -76,6 +82,9 @@ impl<'a> Lookahead<'a> {
             next.extend(follows.map(|at| Reverse((at, slot, number + 1))));
             jobs.push(job);
         }
+        if let Some(obstacle) = obstacle.filter(|it| it.is_overtaken) {
+            pile_up(&mut jobs, obstacle.until, round.queues.plan.long * IN_FLIGHT as u64);
+        }
         jobs.sort_by_key(|job| job.release);
         let is_interrupted = |it: &Obstacle| {
             it.is_overtaken
@@ -108,6 +117,17 @@ impl<'a> Lookahead<'a> {
             None => playback::in_order(&self.jobs, order, self.config.handover),
         }
     }
+}
+
+/// Jobs that wait on the card `until` an obstacle ends have each launched a `head` already. Those run first, in no
+/// order that we chose.
+fn pile_up(jobs: &mut [Job], until: Nanos, head: Nanos) {
+    let mut end = until;
+    for job in jobs.iter_mut().filter(|job| job.release == until) {
+        let launched = job.cost.min(head.max(job.grain));
+        (job.cost, end) = (job.cost - launched, end + launched);
+    }
+    jobs.iter_mut().filter(|job| (until..end).contains(&job.release)).for_each(|job| job.release = end);
 }
 
 /// When a tenant's job of that `number` came or will come, and its size.
@@ -156,8 +176,8 @@ fn job(
             obstacle.until += on_sms + config.handover * 2;
             // Its host works on while the kernel has its turn.
             (release, off_sms) = (release + lead_in, off_sms - lead_in - config.turn * (phases.entries - 1));
-        } else if is_beside && its.width < LEAVES_ROOM {
-            cost += left.min(on_sms * 2);
+        } else if is_beside && its.is_narrow() {
+            cost += left.min(on_sms * (its.slowdown() - 1));
             obstacle.until += on_sms;
         } else {
             off_sms -= lead_in;
@@ -166,7 +186,7 @@ fn job(
     }
     let grain = match tenant.work.shape.longest * tenant.scale(size) {
         _ if round.queues.is_narrow => Nanos::ZERO,
-        longest if round.queues.is_one_process => longest,
+        longest if round.queues.process.is_some() => longest,
         longest => longest.min(config.turn * 2),
     };
     let (priority, process, burst) =

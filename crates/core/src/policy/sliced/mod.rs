@@ -57,7 +57,7 @@ impl Policy for Sliced {
             let is_short = |span: Nanos| span <= queues.plan.near;
             let mut flights = lane.tenant(other).flights.iter().filter(|it| it.footprint.uses_sms());
             flights.any(|it| match it.ground {
-                Ground::Floor => is_short(it.span) || !queues.plan.interrupts,
+                Ground::Floor => is_short(it.span) || !queues.is_overtaken(&it.footprint),
                 ground => ground == Ground::Slack && is_short(it.span),
             })
         };

@@ -7,7 +7,7 @@ use super::account::Account;
 use crate::analysis::choices::{DROUGHT, HANDOVERS_PER_TURN, LEAVES_ROOM, REPLAN_PAUSE, TRICKLE, TURN};
 use crate::analysis::{FloorPlan, LanePlan, Load};
 use crate::governor::Access;
-use crate::lane::{Lane, Tenant};
+use crate::lane::{Footprint, Lane, Tenant};
 use crate::ranking::Ranking;
 use crate::{Ground, Nanos, Ratio, Rhythm, TenantId};
 
@@ -64,8 +64,8 @@ pub(super) struct Queues {
     /// Every tenant with a deadline.
     pub foreground: Vec<usize>,
     pub longest_period: Nanos,
-    /// Whether the foreground is all in one process, and if so whether its kernels can run side by side.
-    pub is_one_process: bool,
+    /// The foreground's process, if it has only one, and then whether its kernels can run side by side.
+    pub process: Option<u32>,
     pub is_narrow: bool,
     /// How many foregrounds may need the card with no warning.
     pub sudden: usize,
@@ -140,6 +140,11 @@ impl Queues {
         if self.background.len() > self.latest_starts.len() { self.starving.from } else { Nanos::MAX }
     }
 
+    /// Whether the foreground is launched beside a floor's long piece, rather than held until its end.
+    pub fn is_overtaken(&self, piece: &Footprint) -> bool {
+        piece.is_narrow() && self.process == Some(piece.process) || self.plan.interrupts && piece.uses_sms()
+    }
+
     /// Counts a grant of `span`, which takes `fill` of the SMs.
     pub fn granted(
         &mut self,
@@ -188,9 +193,9 @@ impl Queues {
         let periods = foreground().filter_map(|it| Some(it.forecast.as_ref()?.period));
         self.longest_period = periods.max().unwrap_or_default();
         let process = foreground().next().map(|it| it.terms.process);
-        self.is_one_process = foreground().all(|it| Some(it.terms.process) == process);
+        self.process = process.filter(|&first| foreground().all(|it| it.terms.process == first));
         self.is_narrow =
-            self.is_one_process && foreground().all(|it| it.work.phases.whole.width < LEAVES_ROOM);
+            self.process.is_some() && foreground().all(|it| it.work.phases.whole.width < LEAVES_ROOM);
         self.turn = TURN.max(lane.config.handover * HANDOVERS_PER_TURN);
         self.starving.oversized = None;
         (self.roster, self.replan_at) = (lane.roster, now);

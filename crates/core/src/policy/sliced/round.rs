@@ -91,9 +91,9 @@ impl<'a, 'b> Round<'a, 'b> {
     }
 
     fn is_overrun(&self, flight: &Flight) -> bool {
-        let is_interrupted = || self.queues.plan.interrupts && flight.footprint.uses_sms();
         flight.span > self.queues.plan.near
-            && (flight.ground == Ground::Slack || flight.ground == Ground::Floor && is_interrupted())
+            && (flight.ground == Ground::Slack
+                || flight.ground == Ground::Floor && self.queues.is_overtaken(&flight.footprint))
     }
 
     /// Whether the `offer` would have to wait for one of those, so that holding the foreground would gain it little.

@@ -198,7 +198,7 @@ fn the_card_idles_only_when_nothing_fits() {
 #[test]
 fn a_host_gap_and_spare_sms_are_room_too() {
     let using = |uses, terms: Terms| Terms { pieces: vec![PieceRun { uses, ..terms.pieces[0] }], ..terms };
-    let narrow = Uses::SomeSms { width: Ratio::percent(30), fill: Ratio::percent(30) };
+    let narrow = Uses::SomeSms { width: Ratio::percent(30), fill: Ratio::percent(30), threads: 256 };
     let in_turn = [Arrive(0), Run(0, 10), Run(1, 40)];
     for uses in [Uses::Host, narrow] {
         let found = rounds(&[using(uses, camera(15)), using(narrow, batch(None))], &in_turn).violations();

@@ -25,7 +25,7 @@ pub(super) fn in_order(round: &mut Round) {
             let late = jobs.late(Order::Priority);
             match earliest.filter(|_| {
                 jobs.late(Order::Deadline)
-                    < jobs.with_margin(round.queues.is_one_process).late(Order::Priority)
+                    < jobs.with_margin(round.queues.process.is_some()).late(Order::Priority)
             }) {
                 Some((_, slot)) => offer(round, slot, false),
                 // Taking turns is too slow, so jobs that leave room share it, unless that is with a lower priority
@@ -50,7 +50,8 @@ fn has_time_to_spare(round: &Round, slot: usize) -> bool {
 pub(super) fn offer(round: &mut Round, slot: usize, is_crowded: bool) {
     let (tenant, now) = (round.lane.tenant(slot), round.now);
     // Beside another process's long kernel, each change from one foreground to the next would cost a turn of it.
-    if round.overruns().any(|it| it.uses_sms() && it.process != tenant.terms.process) {
+    // Beside a narrow one, a job that it slows would hold up those that it does not.
+    if round.overruns().any(|it| it.is_narrow() || it.uses_sms() && it.process != tenant.terms.process) {
         let offer = round.offer(slot);
         offer
             .into_iter()

@@ -14,7 +14,7 @@ pub(super) fn at_its_latest_start(round: &mut Round) {
         |it| &it.latest_starts,
         |it| it == Ground::Floor,
         |round, offer| {
-            if !round.is_behind_an_overrun(offer) || !round.queues.plan.interrupts {
+            if !round.overruns().any(|it| it.hinders(&offer.footprint) && round.queues.is_overtaken(it)) {
                 force(round, offer);
             }
         },
@@ -56,7 +56,7 @@ pub(super) fn in_slack(round: &mut Round) {
     );
 }
 
-/// A floor does not wait out another process's long kernel, which the driver can interrupt, if the foreground can bear
+/// A floor does not wait out a long kernel that is narrow, or that the driver can interrupt, if the foreground can bear
 /// sharing the card with both.
 pub(super) fn beside_an_overrun(round: &mut Round) {
     if round.overruns().next().is_none() {
@@ -67,7 +67,8 @@ pub(super) fn beside_an_overrun(round: &mut Round) {
         |it| &it.behind_pace,
         |_| false,
         |round, offer| {
-            let is_interruptible = round.overruns().all(|it| it.process != offer.footprint.process);
+            let is_interruptible =
+                round.overruns().all(|it| it.process != offer.footprint.process || it.is_narrow());
             if is_interruptible && round.is_behind_an_overrun(offer) && offer.length <= round.queues.plan.long
             {
                 let jobs = Lookahead::new(round, Some(Obstacle::beside_overruns(round, offer)), |_| true);

@@ -18,8 +18,11 @@ pub(super) fn is_due(round: &Round, tenant: &Tenant, offer: &Offer) -> bool {
         return false;
     }
     let undisturbed = offer.start.min(round.horizon()) + tenant.remaining();
-    let never_runs_out = |slot: &usize| round.lane.tenant(*slot).terms.rhythm == Rhythm::Backlogged;
-    let pressing = queues.latest_starts.due(undisturbed).filter(never_runs_out).filter(|_| !queues.plan.interrupts);
+    let holds_it_for_long = |slot: &usize| {
+        let floor = round.lane.tenant(*slot);
+        floor.terms.rhythm == Rhythm::Backlogged && !queues.is_overtaken(&floor.work.phases.whole)
+    };
+    let pressing = queues.latest_starts.due(undisturbed).filter(holds_it_for_long);
     let account = pressing.and_then(|slot| queues.records[slot].account.as_ref());
     let forced = account.map_or(Nanos::ZERO, |it| it.forced_before(undisturbed));
 
