@@ -28,6 +28,8 @@ pub struct Card {
     /// How many of them have work on the SMs, and until when work of two tenants was there.
     on_sms: usize,
     contended: Nanos,
+    /// The last to have come onto them. The next waits for a change of process.
+    latest: Option<TenantId>,
 }
 
 impl Card {
@@ -132,11 +134,14 @@ impl Card {
             self.contended = self.contended.max(now);
         }
         let (mut has_arrival, mut wake) = (false, Nanos::MAX);
-        for tenant in self.tenants.values_mut() {
+        for (&id, tenant) in &mut self.tenants {
             if tenant.wake <= now {
-                self.on_sms -= usize::from(tenant.is_on_sms);
+                let was_on_sms = tenant.is_on_sms;
                 has_arrival |= tenant.tend(now, events);
-                self.on_sms += usize::from(tenant.is_on_sms);
+                self.on_sms = self.on_sms + usize::from(tenant.is_on_sms) - usize::from(was_on_sms);
+                if tenant.is_on_sms && !was_on_sms && self.latest.replace(id).is_some_and(|it| it != id) {
+                    self.contended = self.contended.max(now + self.handover);
+                }
             }
             wake = wake.min(tenant.wake);
         }

@@ -14,6 +14,7 @@ pub const CREDITED: Ratio = Ratio::percent(99);
 /// A need that has changed by less than this is no news.
 const TOLERANCE: Nanos = Nanos::micros(50);
 /// Work in flight is taken to have ended this long after it should have, unless the meter says otherwise.
+/// It says so less often the longer that work has taken.
 const OVERRUN: Nanos = Nanos::micros(200);
 /// Between looks at a tenant whose time is over and whose work is not.
 const DRAIN_POLL: Nanos = Nanos::micros(100);
@@ -115,7 +116,8 @@ impl Grants {
 
     /// Ends the grants that are over, and returns when the next may be.
     pub fn expire(&mut self, reading: &Reading, now: Nanos, events: &mut Vec<Event>) -> Nanos {
-        let is_drained = self.is_paused || reading.backlog.is_none_or(|end| now > end + OVERRUN);
+        let is_drained =
+            self.is_paused || reading.backlog.is_none_or(|end| now > end + OVERRUN + (now - self.since) / 32);
         while let Some(&Flight { end, ground, .. }) = self.flights.front() {
             if now < end {
                 return end;

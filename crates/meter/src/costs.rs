@@ -15,8 +15,9 @@ const NOISE: u64 = 30 * MICROSECOND;
 /// So it is tried after each of these waits, and believed from then on.
 const DOUBTS: [u64; 3] = [500 * MILLISECOND, 2_000 * MILLISECOND, 8_000 * MILLISECOND];
 const DOUBTFUL: u64 = 2 * MILLISECOND;
-/// Other processes' turns are taken to explain a time up to so many times the usual one.
-const MOST_STRETCH: u64 = 3;
+/// Other processes' turns are taken to explain a time up to so many times the usual one, and a round of turns more.
+const MOST_STRETCH: u64 = 6;
+const ROUND: u64 = 12 * MILLISECOND;
 /// The longest launch is remembered for at least this long, and at most twice as long.
 const MEMORY: u64 = 10_000 * MILLISECOND;
 const MOST_KEYS: usize = 1 << 16;
@@ -152,7 +153,7 @@ impl Costs {
     pub fn learn(&mut self, key: Key, took: u64, is_contended: bool) {
         let history = self.histories.entry(key).or_default();
         let cost = history.cost();
-        if is_contended && history.samples == 3 && (cost..cost * MOST_STRETCH).contains(&took) {
+        if is_contended && history.samples == 3 && (cost..cost * MOST_STRETCH + ROUND).contains(&took) {
             return;
         }
         if took.abs_diff(cost) > NOISE + cost / 4 {

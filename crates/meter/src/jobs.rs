@@ -57,9 +57,9 @@ impl Jobs {
 
     /// Counts kernels that are `busy` for so long in all.
     #[inline]
-    pub fn add(&mut self, launches: u64, busy: u64, follows_pause: bool, is_first: bool) {
+    pub fn add(&mut self, launches: u64, busy: u64, is_copy: bool, is_first: bool) {
         let Some(Open { job: Job { work, .. }, is_cold, .. }) = &mut self.open else { return };
-        work.pauses += u64::from((follows_pause || self.has_waited) && work.launches > 0);
+        work.pauses += u64::from((is_copy || self.has_waited) && work.launches > 0);
         (work.launches, work.busy) = (work.launches + launches, work.busy + busy);
         (*is_cold, self.has_waited) = (*is_cold || is_first, false);
     }

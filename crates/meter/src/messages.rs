@@ -52,7 +52,7 @@ pub struct Work {
     pub busy: u64,
     /// Its kernels, a graph counting as one.
     pub launches: u64,
-    /// How often it leaves the SMs and comes back.
+    /// How often its kernels have to wait for the host or a copy, which in turn waited for kernels.
     pub pauses: u64,
 }
 

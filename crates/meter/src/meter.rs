@@ -62,8 +62,7 @@ impl Meter {
     /// The program asks for a launch.
     pub fn request(&mut self, launch: Launch, now: u64, device: &mut impl Device) -> Request {
         let quiet = if self.calls + self.waits == 0 { now.saturating_sub(self.worked) } else { 0 };
-        let follows_pause = quiet > BRIEF_PAUSE && self.backlog.free() < now;
-        if follows_pause {
+        if quiet > BRIEF_PAUSE && self.backlog.free() < now {
             // The job may have been over before anybody came to look.
             self.poll(now, device);
             self.close_if_over(now);
@@ -86,9 +85,9 @@ impl Meter {
         if !is_copy {
             self.report.resumes = self.report.resumes.and(self.backlog.copying_until(now));
         }
-        let (due, follows_pause) = (self.backlog.end(now).max(self.backlog.free()), follows_pause || is_copy);
+        let due = self.backlog.end(now).max(self.backlog.free());
         let (was_held, wants_mark, timing) = (false, false, None);
-        Request { launch, estimate, began: now, due, ready: now, follows_pause, was_held, wants_mark, timing }
+        Request { launch, estimate, began: now, due, ready: now, was_held, wants_mark, timing }
     }
 
     /// Nothing if the launch is to be made now. Else how long to sleep before asking again, unless the orders change.
@@ -137,7 +136,7 @@ impl Meter {
         });
         request.wants_mark = self.backlog.add(stream, kind, estimate.cost, now) || is_timed;
         let (launches, busy) = if is_copy { (0, 0) } else { (1, estimate.cost) };
-        self.jobs.add(launches, busy, request.follows_pause, is_first);
+        self.jobs.add(launches, busy, is_copy, is_first);
         self.last = key;
     }
 

@@ -25,7 +25,6 @@ pub struct Request {
     /// When it could have run, as that seemed at first and at the last look.
     pub(crate) due: u64,
     pub(crate) ready: u64,
-    pub(crate) follows_pause: bool,
     pub(crate) was_held: bool,
     pub(crate) wants_mark: bool,
     pub(crate) timing: Option<Timing>,

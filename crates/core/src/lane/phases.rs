@@ -55,12 +55,10 @@ impl Phases {
             let list = vec![Phase { end: u64::MAX, ends_after: job, footprint: whole }];
             return Self { list, whole, on_sms: Ratio::ONE, entries: 1 };
         }
-        // Measured pieces are in no order, so any of them may come in mid-job.
-        let is_kernel = |run: &PieceRun| {
-            matches!(run.uses, Uses::AllSms | Uses::SomeSms { .. }) || terms.pieces.is_empty()
-        };
-        let inner = runs.iter().position(is_kernel).unwrap_or(0)
-            ..runs.iter().rposition(is_kernel).map_or(0, |last| last + 1);
+        // Of measured pieces, only host work that is listed first comes before all kernels.
+        let is_kernel = |run: &PieceRun| matches!(run.uses, Uses::AllSms | Uses::SomeSms { .. });
+        let last = runs.iter().rposition(|run| is_kernel(run) || terms.pieces.is_empty());
+        let inner = runs.iter().position(is_kernel).unwrap_or(0)..last.map_or(0, |last| last + 1);
         let breaks = runs[inner].iter().map(|run| match run.uses {
             Uses::Host => run.count,
             uses => u64::from(matches!(uses, Uses::CopyToCard | Uses::CopyToHost)),

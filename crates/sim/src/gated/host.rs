@@ -120,16 +120,15 @@ impl Host {
         if self.is_graph {
             return Work { time, busy: time, launches: 1, pauses: 0 };
         }
-        let (mut work, mut is_off) = (Work { time, ..Work::default() }, false);
-        for ((step, each), &worth) in self.steps.iter().zip(&stream.program.instructions).zip(&stream.worths)
-        {
-            let (count, length) = (u64::from(step.repeat), each.solo + each.gap);
-            if step.kind == Some(Kind::Kernel) {
-                let pauses = if worth > length + PAUSE { count } else { is_off.into() };
-                work.pauses += pauses.saturating_sub((work.launches == 0).into());
-                (work.launches, work.busy) = (work.launches + count, work.busy + length.0 * count);
+        let (mut work, mut follows_copy) = (Work { time, ..Work::default() }, false);
+        for (step, each) in self.steps.iter().zip(&stream.program.instructions).filter(|it| it.0.launches) {
+            let (count, is_kernel) = (u64::from(step.repeat), step.kind == Some(Kind::Kernel));
+            if is_kernel {
+                work.pauses += u64::from(follows_copy && work.launches > 0);
+                (work.launches, work.busy) =
+                    (work.launches + count, work.busy + (each.solo + each.gap).0 * count);
             }
-            is_off = step.kind != Some(Kind::Kernel) && (is_off || worth > PAUSE);
+            follows_copy = !is_kernel;
         }
         work
     }

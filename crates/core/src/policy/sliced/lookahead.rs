@@ -35,12 +35,21 @@ impl Obstacle {
         }
     }
 
-    /// The `offer`, launched at once beside the long pieces that other processes have running.
-    pub fn beside_overruns(round: &Round, offer: &Offer) -> Self {
-        let processes = 1 + round.overruns().count() as u64;
-        let until =
-            round.now + (offer.length.max(round.queues.plan.long) + round.queues.plan.long) * processes * 2;
-        Self { footprint: offer.footprint, start: round.now, until, is_overtaken: true, processes }
+    /// The `offer`, launched at once beside whatever other backgrounds have running.
+    pub fn at_once(round: &Round, offer: &Offer) -> Self {
+        let others = round.lane.busy.iter().map(|(_, slot)| round.lane.tenant(slot));
+        let has_kernels = |it: &&Tenant| it.flights.iter().any(|flight| flight.footprint.uses_sms());
+        let others = others.filter(|it| !it.is_foreground() && it.terms.process != offer.footprint.process);
+        let (processes, long) = (1 + others.filter(has_kernels).count() as u64, round.queues.plan.long);
+        // Those go on after it, while jobs that it has delayed catch up.
+        let length = offer.length.max(long) * LOOKAHEAD_MARGIN * processes + long * 4 * (processes - 1);
+        Self {
+            footprint: offer.footprint,
+            start: round.now,
+            until: round.now + length,
+            is_overtaken: true,
+            processes,
+        }
     }
 }
 

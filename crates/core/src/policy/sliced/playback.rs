@@ -64,35 +64,56 @@ pub(super) fn in_order(jobs: &[Job], order: Order, handover: Nanos) -> Option<i3
 pub(super) fn by_turns(jobs: &[Job], span: Range<Nanos>, others: u64, config: &Config) -> Option<i32> {
     const MOST_ROUNDS: usize = 4_096;
     let mut coming = jobs.iter().peekable();
-    let mut processes: BTreeMap<u32, VecDeque<(&Job, Nanos)>> = BTreeMap::new();
+    let mut processes: BTreeMap<u32, Process> =
+        jobs.iter().map(|it| (it.process, Process::default())).collect();
     let (mut now, mut length, mut late) = (span.start, span.end - span.start, None);
     for _ in 0..MOST_ROUNDS {
-        // At worst, a job comes just as the kernel's turn begins.
-        let next = coming.peek().map_or(Nanos::MAX, |job| job.release);
-        let alone = if processes.is_empty() { next - now } else { Nanos::ZERO };
-        if alone == Nanos::MAX - now {
-            return late;
+        if processes.values().all(|it| it.queue.is_empty()) {
+            let Some(next) = coming.peek() else { return late };
+            (now, length) = (now.max(next.release), length - (next.release - now));
+            processes.values_mut().for_each(|it| it.passed = next.release);
         }
-        let turn = ((config.turn + config.handover) * others - config.handover).min(length - alone);
-        (now, length) = (now + alone + turn, length - alone - turn);
-        while let Some(job) = coming.next_if(|job| job.release <= now) {
-            processes.entry(job.process).or_default().push_back((job, job.cost));
+        let turn = ((config.turn + config.handover) * others).min(length);
+        (now, length) = (now + turn, length - turn);
+        while let Some(job) = coming.next_if(|job| job.release <= now + config.turn) {
+            processes.entry(job.process).or_default().queue.push_back((*job, job.cost));
         }
-        for queue in processes.values_mut() {
-            let mut turn = config.turn;
-            now += config.handover;
-            while let Some((job, left)) = queue.front_mut() {
-                let runs = turn.min(*left).min(job.burst);
-                (now, turn, *left) = (now + runs, turn - runs, *left - runs);
-                if !left.is_zero() {
-                    break;
-                }
-                late = late.max(job.late_at(now));
-                queue.pop_front();
-            }
+        for process in processes.values_mut() {
+            late = late.max(process.take_turn(&mut now, config));
         }
-        processes.retain(|_, queue| !queue.is_empty());
-        now += if length.is_zero() { Nanos::ZERO } else { config.handover };
+        // With the kernel over, nothing else moves the clock on to a job that is about to come.
+        now += if turn.is_zero() { config.handover } else { Nanos::ZERO };
     }
-    processes.values().flatten().map(|(job, _)| job.late_at(now)).fold(late, Option::max)
+    processes.values().flat_map(|it| &it.queue).map(|(job, _)| job.late_at(now)).fold(late, Option::max)
+}
+
+#[derive(Default)]
+struct Process {
+    /// Its jobs, each with the time that it still needs.
+    queue: VecDeque<(Job, Nanos)>,
+    /// When its last turn ended, or would have.
+    passed: Nanos,
+}
+
+impl Process {
+    /// Moves `now` on, and returns the priority of a job that has ended late.
+    fn take_turn(&mut self, now: &mut Nanos, config: &Config) -> Option<i32> {
+        let (mut turn, mut late) = (config.turn, None);
+        while let Some((job, left)) = self.queue.front_mut().filter(|(job, _)| job.release <= *now) {
+            if turn == config.turn {
+                *now += config.handover;
+                // At worst it came just after its process had been passed over.
+                job.due = job.due - (job.release - self.passed);
+            }
+            let runs = turn.min(*left).min(job.burst);
+            (*now, turn, *left) = (*now + runs, turn - runs, *left - runs);
+            if !left.is_zero() {
+                break;
+            }
+            late = late.max(job.late_at(*now));
+            self.queue.pop_front();
+        }
+        self.passed = *now;
+        late
+    }
 }

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::account::Account;
-use crate::analysis::choices::{DROUGHT, HANDOVERS_PER_TURN, LEAVES_ROOM, REPLAN_PAUSE, TRICKLE, TURN};
+use crate::analysis::choices::{
+    DROUGHT, HANDOVERS_PER_TURN, LEAVES_ROOM, REPLAN_PAUSE, SPOILED_FOR, TRICKLE, TURN,
+};
 use crate::analysis::{FloorPlan, LanePlan, Load};
 use crate::governor::Access;
 use crate::lane::{Footprint, Lane, Tenant};
@@ -30,6 +32,8 @@ pub(super) struct Record {
     pub passed_over: Option<Nanos>,
     /// The end of the last gap from which that piece could not run on without a miss.
     pub refused: Option<Nanos>,
+    /// It is not worth looking ahead for it again before then.
+    pub next_try: Nanos,
 }
 
 /// The tenant that last got the card for a promise of its own, and how much it has had in a row.
@@ -47,10 +51,23 @@ pub(super) struct Starving {
     pub from: Nanos,
     /// The shortest piece that has fitted no gap, and when one that long last ran.
     pub oversized: Option<(Nanos, Nanos)>,
-    /// When the last piece that ran on into the foreground's time should have ended.
-    pub overran_until: Nanos,
+    /// When the last piece that ran on into the foreground's time was granted, and should have ended.
+    pub overran: (Nanos, Nanos),
     /// None may do so before then.
     pub cautious_until: Nanos,
+}
+
+impl Starving {
+    /// Whether a piece that fits no gap has run of late.
+    pub fn is_spoiled(&self, now: Nanos) -> bool {
+        self.oversized.is_some_and(|(_, ran)| now < ran + SPOILED_FOR)
+    }
+
+    /// A piece of that `length` runs in the foreground's time, `until` then or later.
+    pub fn overran(&mut self, length: Nanos, until: Nanos, now: Nanos) {
+        self.overran = (now, until);
+        self.oversized.iter_mut().filter(|it| length >= it.0).for_each(|it| it.1 = now);
+    }
 }
 
 #[derive(Debug, Default)]

@@ -270,6 +270,9 @@ impl<'a, 'b> Round<'a, 'b> {
             self.queues.granted(tenant, offer.slot, ground, span, offer.footprint.fill, self.now);
         }
         let frees_the_foreground = tenant.flights.back().is_some_and(|it| self.is_overrun(it));
+        if frees_the_foreground && offer.length > self.queues.longest_period {
+            self.queues.starving.oversized.get_or_insert((offer.length, self.now)).1 = self.now;
+        }
         if frees_the_foreground || tenant.flights.len() < IN_FLIGHT && tenant.next_piece().is_some() {
             self.wake = self.now;
         }

@@ -56,31 +56,6 @@ pub(super) fn in_slack(round: &mut Round) {
     );
 }
 
-/// A floor does not wait out a long kernel that is narrow, or that the driver can interrupt, if the foreground can bear
-/// sharing the card with both.
-pub(super) fn beside_an_overrun(round: &mut Round) {
-    if round.overruns().next().is_none() {
-        return;
-    }
-    each_due(
-        round,
-        |it| &it.behind_pace,
-        |_| false,
-        |round, offer| {
-            let is_interruptible =
-                round.overruns().all(|it| it.process != offer.footprint.process || it.is_narrow());
-            if is_interruptible && round.is_behind_an_overrun(offer) && offer.length <= round.queues.plan.long
-            {
-                let jobs = Lookahead::new(round, Some(Obstacle::beside_overruns(round, offer)), |_| true);
-                let is_urgent = round.queues.latest_starts.key(offer.slot) <= Some(round.now);
-                if is_urgent || jobs.late(Order::Deadline).is_none() {
-                    round.grant(offer, Ground::Pace, Entry::AtOnce, round.queues.plan.long);
-                }
-            }
-        },
-    );
-}
-
 /// A piece that must cost a miss costs the fewest when the foreground has just finished.
 fn is_last_gap(round: &Round, offer: &Offer, gap_end: Nanos) -> bool {
     let Some(account) = &round.queues.records[offer.slot].account else { return false };

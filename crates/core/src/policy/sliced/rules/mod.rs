@@ -1,5 +1,6 @@
 //! The rules of the sliced policy, in the order of its promises.
 
+mod beside;
 mod deadlines;
 mod floor;
 mod shedding;
@@ -12,7 +13,7 @@ use super::round::Round;
 pub(super) fn apply(round: &mut Round) {
     floor::at_its_latest_start(round);
     floor::in_slack(round);
-    floor::beside_an_overrun(round);
+    beside::long_pieces(round);
     starving::in_slack(round);
     deadlines::in_order(round);
     floor::at_its_pace(round);

@@ -1,6 +1,6 @@
 //! No starving: background that gaps do not serve runs beside the foreground or in its slack, if no job is then late.
 
-use crate::analysis::choices::{CAUTION, LONGEST_WAIT_FOR_A_GAP, SPOILED_FOR};
+use crate::analysis::choices::{CAUTION, LONGEST_WAIT_FOR_A_GAP};
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
 use crate::policy::sliced::round::{Entry, Offer, Round};
@@ -17,15 +17,14 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
         return;
     }
     let waited = now - *record.passed_over.get_or_insert(gap_end);
-    let (shortest, last_ran) = queues.starving.oversized.unwrap_or((Nanos::MAX, Nanos::ZERO));
+    let shortest = queues.starving.oversized.map_or(Nanos::MAX, |(length, _)| length);
     let fits_no_gap =
         offer.length >= shortest || waited >= queues.longest_period.clamp(Nanos(1), LONGEST_WAIT_FOR_A_GAP);
-    let is_spoiled =
-        shortest < Nanos::MAX && now < last_ran + SPOILED_FOR && offer.length > queues.plan.short;
+    let is_spoiled = queues.starving.is_spoiled(now) && offer.length > queues.plan.short;
     if !fits_no_gap && !is_spoiled {
         return;
     }
-    if !is_harmless(round, offer, Nanos::ZERO) {
+    if !is_harmless(round, Obstacle::of(round, offer, Nanos::ZERO)) {
         // It would only be worse later in this gap.
         round.queues.records[offer.slot].refused = Some(gap_end);
     } else if overrun(round, offer, Nanos::ZERO) && fits_no_gap {
@@ -50,24 +49,25 @@ pub(super) fn in_slack(round: &mut Round) {
     if !offer.footprint.can_hinder() || offer.start > round.horizon() || round.is_behind_an_overrun(&offer) {
         return;
     }
-    if spares_floors && is_harmless(round, &offer, budget) {
+    if spares_floors && is_harmless(round, Obstacle::of(round, &offer, budget)) {
         overrun(round, &offer, budget);
     } else {
         round.queues.starving.from = round.now + round.queues.plan.long;
     }
 }
 
-fn is_harmless(round: &mut Round, offer: &Offer, budget: Nanos) -> bool {
+pub(super) fn is_harmless(round: &mut Round, obstacle: Obstacle) -> bool {
     let starving = &mut round.queues.starving;
     // How two programs slow each other is only a guess, so a miss is believed over it.
     let misses = round.queues.foreground.iter().filter_map(|&slot| round.lane.tenant(slot).last_miss);
-    for (arrived, ended) in
-        misses.filter(|&(arrived, ended)| (arrived..ended).contains(&starving.overran_until))
-    {
+    let (from, until) = starving.overran;
+    // It ends late, beside the foreground.
+    let is_near = |&(arrived, ended): &(Nanos, Nanos)| from < ended && arrived < until + (until - from) * 2;
+    for (arrived, ended) in misses.filter(is_near) {
         starving.cautious_until = starving.cautious_until.max(ended + (ended - arrived) * CAUTION);
     }
     round.now >= starving.cautious_until && {
-        let jobs = Lookahead::new(round, Some(Obstacle::of(round, offer, budget)), |_| true);
+        let jobs = Lookahead::new(round, Some(obstacle), |_| true);
         !jobs.has_lost_jobs() && jobs.late(Order::Deadline).is_none()
     }
 }
@@ -75,7 +75,7 @@ fn is_harmless(round: &mut Round, offer: &Offer, budget: Nanos) -> bool {
 fn overrun(round: &mut Round, offer: &Offer, budget: Nanos) -> bool {
     let is_granted = round.grant(offer, Ground::Slack, Entry::After, budget);
     if is_granted {
-        round.queues.starving.overran_until = round.lane.tenant(offer.slot).busy_until;
+        round.queues.starving.overran(offer.length, round.lane.tenant(offer.slot).busy_until, round.now);
     }
     is_granted
 }
