@@ -5,7 +5,7 @@ use std::process::Command;
 
 use cotenant_report::Results;
 
-use super::rig::{Rig, eventually};
+use super::rig::{Program, Rig, eventually};
 use crate::support::Outcome;
 
 /// The numbers of the earlier parts of `log`.
@@ -145,6 +145,15 @@ fn a_full_disk_stops_only_the_storing_and_is_told() {
     low.finish();
     assert!(rig.stop_daemon().success());
     ["replay log.1", "replay log"].into_iter().for_each(|command| _ = rig.run(command).exits(0));
+}
+
+#[test]
+fn the_log_can_go_to_standard_output() {
+    let rig = Rig::idle();
+    let mut daemon = Program::start(rig.cotenant("serve --log -"));
+    daemon.await_text("cotenant-log");
+    rig.tenant("a", 1, "").finish();
+    daemon.await_text("departed");
 }
 
 #[test]

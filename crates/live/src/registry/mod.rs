@@ -9,6 +9,7 @@ mod context;
 mod eviction;
 mod leases;
 mod messages;
+mod monitor;
 mod pinning;
 mod release;
 mod report;

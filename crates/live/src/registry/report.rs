@@ -1,6 +1,6 @@
 //! The books in words and figures.
 
-use cotenant_core::{Bytes, WaitCause};
+use cotenant_core::{Bytes, TenantId, WaitCause};
 
 use super::accounts::Accounts;
 use super::context::Context;
@@ -61,7 +61,17 @@ impl Report<'_> {
         }
     }
 
-    pub fn wait_reason(&self, tenant: &Tenant) -> Option<String> {
+    /// Why the tenant waits, unless it has been told.
+    pub fn news_of_wait(&self, id: TenantId) -> Option<String> {
+        let tenant = self.tenants.get(id)?;
+        // An eviction that keeps failing is no news each time that it is tried.
+        let is_retried = |victim: &Tenant| victim.draining == Some(id) && victim.complaint.is_some();
+        let is_retry = tenant.waiting == Some(WaitCause::Releases) && self.tenants.all().any(is_retried);
+        self.wait_reason(tenant)
+            .filter(|reason| tenant.told.as_ref().is_none_or(|told| told != reason && !is_retry))
+    }
+
+    fn wait_reason(&self, tenant: &Tenant) -> Option<String> {
         // The governor makes no note of why an evicted tenant waits.
         let is_evicted = matches!(tenant.phase, Phase::Absent) && tenant.admitted;
         let evicted = if tenant.complaint.is_some() {

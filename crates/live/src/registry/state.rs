@@ -2,40 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use cotenant_core::{
-    Bytes, Command, Event, Nanos, Note, ReleaseCause, TenantId, Terms, VramTerms, WaitCause,
-};
+use cotenant_core::{Command, Event, Nanos, Note, ReleaseCause, TenantId, Terms, VramTerms};
 
-use super::accounts::{self, Accounts, Claims};
 use super::context::{Context, Rules};
 use super::eviction::{self, Surroundings};
-use super::messages::{ClientId, Order, Sample, SuspendError, TenantKey, Watched};
+use super::messages::{ClientId, Order, Sample, SuspendError, TenantKey};
+use super::monitor::{self, Monitor};
 use super::report::Report;
 use super::tenant::{Client, Phase, Tenant};
 use super::tenants::Tenants;
 use super::{admission, pinning};
-use crate::ask::Eviction;
 use crate::books::Record;
 use crate::status::Figures;
 use crate::system::socket::Peer;
 use crate::wire::{Reply, Request};
-
-/// How long the card may stay unreadable.
-const BLINDNESS: Nanos = Nanos::seconds(10);
 
 /// The tenants of one card.
 pub struct Registry {
     /// The host sets its time, and takes its events and orders.
     pub cx: Context,
     tenants: Tenants,
-    accounts: Accounts,
+    monitor: Monitor,
     /// The tenant that each connection joined or attached to.
     members: BTreeMap<ClientId, TenantKey>,
-    /// Since when the card cannot be read.
-    blind: Option<Nanos>,
     /// Tenants that have yet to be told why they wait.
     unexplained: Vec<TenantId>,
-    told_of_totals: bool,
 }
 
 impl Registry {
@@ -48,16 +39,8 @@ impl Registry {
             }
             tenants.add(record, Nanos::ZERO, true);
         }
-        let (accounts, members, blind, unexplained) = Default::default();
-        Self {
-            cx: Context::new(rules),
-            tenants,
-            accounts,
-            members,
-            blind,
-            unexplained,
-            told_of_totals: false,
-        }
+        let (monitor, members, unexplained) = Default::default();
+        Self { cx: Context::new(rules), tenants, monitor, members, unexplained }
     }
 
     pub fn tenants(&self) -> &Tenants {
@@ -65,7 +48,7 @@ impl Registry {
     }
 
     pub fn report(&self) -> Report<'_> {
-        Report { tenants: &self.tenants, accounts: &self.accounts, cx: &self.cx }
+        Report { tenants: &self.tenants, accounts: &self.monitor.accounts, cx: &self.cx }
     }
 
     /// What the books must hold.
@@ -183,7 +166,7 @@ impl Registry {
                     tenant.leases.finish_job(cx);
                 }
             }
-            Command::Load { .. } => tenant.load(self.accounts.figures() == Figures::PerProcess, cx),
+            Command::Load { .. } => tenant.load(self.monitor.accounts.figures() == Figures::PerProcess, cx),
             Command::Release { cause, .. } => self.release_after_leases(id, cause),
             Command::Note { note: Note::Waiting { cause }, .. } => {
                 tenant.waiting = Some(cause);
@@ -233,7 +216,11 @@ impl Registry {
 
     /// Does what is due once a step's commands are carried out, and returns when to be called again.
     pub fn tick(&mut self) -> Nanos {
-        std::mem::take(&mut self.unexplained).into_iter().for_each(|id| _ = self.explain_wait(id));
+        for id in std::mem::take(&mut self.unexplained) {
+            if let Some(reason) = self.report().news_of_wait(id) {
+                self.tenants[id].tell_why_it_waits(reason, &mut self.cx);
+            }
+        }
         let (mut wake, mut due, cx) = (Nanos::MAX, Vec::new(), &mut self.cx);
         for tenant in self.tenants.all_mut() {
             if tenant.is_gated() && tenant.is_running() && tenant.record.frozen.is_none() {
@@ -250,60 +237,18 @@ impl Registry {
         wake
     }
 
-    fn explain_wait(&mut self, id: TenantId) -> Option<()> {
-        let tenant = self.tenants.get(id)?;
-        let reason = self.report().wait_reason(tenant)?;
-        let soon = tenant.waiting == Some(WaitCause::Releases);
-        // An eviction that keeps failing is no news each time that it is tried.
-        let is_retried = |victim: &Tenant| victim.draining == Some(id) && victim.complaint.is_some();
-        if tenant
-            .told
-            .as_ref()
-            .is_some_and(|told| *told == reason || soon && self.tenants.all().any(is_retried))
-        {
-            return None;
-        }
-        let waits = if self.cx.rules.observe { "would wait" } else { "waits" };
-        self.cx.say(format!("{} {waits}: {reason}", tenant.record.name));
-        if !tenant.admitted {
-            tenant.tell(&Reply::Waiting { soon, reason: reason.clone() }, &mut self.cx);
-        }
-        self.tenants[id].told = Some(reason);
-        Some(())
-    }
-
     /// What the host is to look at, if a sample is due.
     pub fn next_sample(&mut self) -> Option<Sample> {
-        let is_wanted = self.cx.sampling.start(self.cx.now)?;
-        let is_asked = self.cx.sampling.has_readers() || self.tenants.all().any(|it| !it.is_declared());
-        let watch = |tenant: &Tenant| Watched {
-            key: tenant.key,
-            tree: tenant.record.tree.clone(),
-            // A tenant's death shows as a closed connection, if it has one.
-            reread: is_wanted || tenant.clients.is_empty(),
-            inspect: is_asked
-                && tenant.is_running()
-                && tenant.pinned.is_none()
-                && tenant.record.eviction == Eviction::Suspend,
-            stopped: Vec::new(),
-            obstacle: None,
-        };
-        // A request that waits has no processes to speak of, and must not draw any away from another tenant.
-        let tenants = self.tenants.all().filter(|tenant| tenant.admitted).map(watch).collect();
-        Some(Sample { begun: self.cx.now, tenants, ..Sample::default() })
+        monitor::next_sample(&self.tenants, &mut self.cx)
     }
 
     /// `may_lock` says whether a tenant's gates are ready for its suspension. Fails once the card has been
     /// unreadable for too long.
     pub fn sampled(&mut self, sample: Sample, may_lock: impl Fn(TenantId) -> bool) -> Result<(), String> {
-        let Sample { begun, tenants, in_doubt, reading } = sample;
-        self.accounts.reading = match reading.transpose() {
-            Ok(reading) => reading,
-            Err(why) => return self.tolerate_blindness(why),
-        };
-        self.blind = None;
-        tenants.into_iter().for_each(|watched| self.update_processes(watched));
-        self.attribute();
+        let Sample { begun, in_doubt, .. } = sample;
+        if !self.monitor.take(sample, &mut self.tenants, &mut self.cx)? {
+            return Ok(());
+        }
         for tenant in self.tenants.all_mut().filter(|tenant| tenant.is_declared()) {
             tenant.check_for_departure(begun, in_doubt, &mut self.cx);
         }
@@ -313,40 +258,15 @@ impl Registry {
         pinning::review(&mut self.tenants, &mut self.cx);
         // Those that come are introduced last, so that the governor meets them with the rest up to date.
         ids.iter().for_each(|&id| self.introduce(id, begun, in_doubt));
-        self.count_outsiders();
+        self.monitor.count_outsiders(&self.tenants, &mut self.cx);
         let is_moving = |it: &Tenant| it.is_releasing() || !it.is_declared() || it.missing.is_some();
         self.cx.sampling.finished(begun, self.cx.now, ids.len(), self.tenants.all().any(is_moving));
         Ok(())
     }
 
-    fn tolerate_blindness(&mut self, why: String) -> Result<(), String> {
-        self.cx.sampling.failed(self.cx.now);
-        if self.blind.is_none() {
-            self.cx.say(format!("cannot read the card, and admits nobody until it can: {why}"));
-        }
-        if self.cx.now - *self.blind.get_or_insert(self.cx.now) > BLINDNESS { Err(why) } else { Ok(()) }
-    }
-
-    fn update_processes(&mut self, watched: Watched) {
-        let Some(tenant) = self.tenants.find(watched.key) else { return };
-        self.cx.unsaved |= tenant.record.tree != watched.tree && !tenant.leaving;
-        (tenant.record.tree, tenant.stopped) = (watched.tree, watched.stopped);
-        tenant.obstacle = watched.obstacle.or(tenant.obstacle.take());
-    }
-
-    fn attribute(&mut self) {
-        let Some(listed) = self.accounts.reading.as_ref().and_then(|reading| reading.listed.as_ref()) else {
-            return self.tenants.all_mut().for_each(|tenant| tenant.tree_bytes = Bytes::ZERO);
-        };
-        for (id, bytes) in accounts::attribute(&mut self.tenants, listed) {
-            let is_pretended = self.cx.rules.observe && !self.tenants[id].record.reserved;
-            self.tenants[id].observe(if is_pretended { Bytes::ZERO } else { bytes }, &mut self.cx);
-        }
-    }
-
     fn move_memory(&mut self, id: TenantId, begun: Nanos, may_lock: impl Fn(TenantId) -> bool) {
         if self.tenants[id].is_releasing() {
-            let card = Surroundings::new(&self.tenants, &self.accounts, may_lock(id), &self.cx);
+            let card = Surroundings::new(&self.tenants, &self.monitor.accounts, may_lock(id), &self.cx);
             eviction::advance(&mut self.tenants[id], begun, &card, &mut self.cx);
         }
         let tenant = &mut self.tenants[id];
@@ -365,18 +285,6 @@ impl Registry {
             None if !is_ready => {}
             None if tenant.record.tree.members.is_empty() && !in_doubt => self.forget(id),
             None => admission::introduce(&mut self.tenants[id], &mut self.cx),
-        }
-    }
-
-    fn count_outsiders(&mut self) {
-        let earlier = self.accounts.outsiders;
-        self.accounts.balance(Claims::of(&self.tenants, self.cx.rules.observe));
-        if self.accounts.outsiders != earlier {
-            self.cx.events.push(Event::Outsiders { bytes: self.accounts.outsiders });
-        }
-        if let Some(warning) = self.accounts.totals_warning().filter(|_| !self.told_of_totals) {
-            self.told_of_totals = true;
-            self.cx.say(warning);
         }
     }
 
@@ -404,7 +312,7 @@ impl Registry {
     /// Tells a new scheduler all that the last one knew, while [at rest](Self::is_at_rest).
     pub fn redeclare(&mut self) {
         let cx = &mut self.cx;
-        cx.events.push(Event::Outsiders { bytes: self.accounts.outsiders });
+        cx.events.push(Event::Outsiders { bytes: self.monitor.accounts.outsiders });
         let mut ids = self.tenants.ids();
         ids.retain(|&id| self.tenants[id].is_declared());
         ids.sort_by_key(|&id| self.tenants[id].is_new);

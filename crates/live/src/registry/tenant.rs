@@ -218,6 +218,15 @@ impl Tenant {
         }
     }
 
+    pub fn tell_why_it_waits(&mut self, reason: String, cx: &mut Context) {
+        let waits = if cx.rules.observe { "would wait" } else { "waits" };
+        cx.say(format!("{} {waits}: {reason}", self.record.name));
+        self.told = Some(reason.clone());
+        if !self.admitted {
+            self.tell(&Reply::Waiting { soon: self.waiting == Some(WaitCause::Releases), reason }, cx);
+        }
+    }
+
     /// Tells the governor that its terms have changed.
     pub fn revise(&self, cx: &mut Context) {
         if self.is_declared() && !self.leaving {

@@ -39,6 +39,7 @@ pub struct Log {
 impl Log {
     /// Touches nothing yet. Refuses a path that leads to one of `taken`, or to any file that is not a log.
     pub fn new(path: &Path, limits: Limits, taken: &[PathBuf]) -> io::Result<Self> {
+        let path = if path == "-" { Path::new("/dev/stdout") } else { path };
         let is_stream = path.starts_with("/dev/fd") || path == "/dev/stdout" || path == "/dev/stderr";
         let is_stream = is_stream || path.exists() && !path.is_file();
         let real = resolve(path);

@@ -89,7 +89,6 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if args.print_unit {
         return output::print(unit()?);
     }
-    output::check_paths(args.scenario.as_deref().as_slice(), &[args.log.as_deref()])?;
     let (settings, path) = (args.settings(spec.as_ref()), args.log.as_deref().unwrap_or("".as_ref()));
     let (limits, taken) =
         (Limits { part: args.log_part_size, total: args.log_total_size }, settings.own_files()?);
