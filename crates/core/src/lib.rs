@@ -4,7 +4,6 @@
 
 pub mod analysis;
 mod cutting;
-mod datasheet;
 mod drive;
 mod governor;
 mod gpu;
@@ -19,7 +18,6 @@ mod units;
 mod work;
 
 pub use cutting::{Launch, PieceMap};
-pub use datasheet::{datasheet, same_card};
 pub use drive::drive;
 pub use governor::{Governor, Holding, Residency};
 pub use gpu::{Card, Findings, Gpu, GpuError, Seat, Setup, Sms, SplitMode, TenantSetup};

@@ -27,4 +27,5 @@ mod workspace;
 
 pub use backend::CudaGpu;
 pub use calibrate::Calibration;
+pub use driver::present_card;
 pub use worker::worker_entry;

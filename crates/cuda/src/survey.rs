@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use cotenant_core::{Bytes, Nanos, SmCount, SplitMode};
 use cotenant_scenario::Profile;
-use cotenant_scenario::profile::{Figure, PORTABLE_CLUSTER, SplitRule};
+use cotenant_scenario::profile::{Figure, PORTABLE_CLUSTER, SplitRule, even_gpcs};
 
 use crate::driver::{Buffer, DriverError, Geometry, Limits, Split, Stream};
 use crate::hardware::Hardware;
@@ -14,10 +14,11 @@ use crate::kernels::{Entry, LEAST_REGISTERS};
 /// The non-portable limit on every card so far.
 const LARGEST_CLUSTER: u32 = 16;
 
-/// The nearest built-in profile, with this card's name, limits, GPCs and splits.
+/// The catalogue's profile, with this card's name, limits, GPCs and splits.
 pub fn survey(hardware: &Hardware) -> Result<Profile, DriverError> {
     let limits = hardware.limits();
-    let mut profile = nearest(limits);
+    let mut profile =
+        Profile::built_in(&limits.device()).or_else(|| Profile::built_in("h100")).expect("it is built in");
     profile.name = limits.name.clone();
     profile.compute_capability = (limits.architecture / 10, limits.architecture % 10);
     profile.limits.threads = Figure::Measured(limits.threads_per_sm);
@@ -27,8 +28,9 @@ pub fn survey(hardware: &Hardware) -> Result<Profile, DriverError> {
     profile.launch.priorities = Figure::Measured(limits.priorities.0.abs_diff(limits.priorities.1) + 1);
     profile.clusters.largest = Figure::Measured(largest_cluster(hardware, &hardware.stream)?);
     profile.gpcs = match *profile.clusters.largest {
+        // Without clusters nothing shows where one GPC ends.
         1 if profile.sms() == limits.sms => profile.gpcs.assumed(),
-        1 => Figure::Assumed(even_gpcs(limits.sms)),
+        1 => Figure::Assumed(even_gpcs(limits.sms, limits.sms.0.div_ceil(12))),
         largest => Figure::Measured(gpcs(hardware, largest)?),
     };
     let splits = &mut profile.splits;
@@ -39,25 +41,6 @@ pub fn survey(hardware: &Hardware) -> Result<Profile, DriverError> {
         *rule = split_rule(hardware, mode).map_or(rule.assumed(), Figure::Measured);
     }
     Ok(profile)
-}
-
-fn nearest(limits: &Limits) -> Profile {
-    let distance = |profile: &Profile| {
-        let architecture = profile.compute_capability.0 * 10 + profile.compute_capability.1;
-        let sms = profile.sms().0.abs_diff(limits.sms.0);
-        // By number alone, sm89 would be nearer to Hopper than to its own family.
-        let other_family = profile.compute_capability.0 != limits.architecture / 10;
-        (profile.name != limits.name, other_family, architecture.abs_diff(limits.architecture), sms)
-    };
-    let built_in = Profile::BUILT_IN.into_iter().filter_map(Profile::built_in);
-    built_in.min_by_key(distance).expect("there are built-in profiles")
-}
-
-/// Without clusters nothing shows where one GPC ends. They hold up to twelve SMs on such cards.
-fn even_gpcs(sms: SmCount) -> Vec<u32> {
-    let (pairs, count) = (sms.0 / 2, sms.0.div_ceil(12));
-    let odd = |gpc| u32::from(gpc == 0) * (sms.0 % 2);
-    (0..count).map(|gpc| 2 * ((pairs + gpc) / count) + odd(gpc)).collect()
 }
 
 /// Clusters whose blocks each take a whole SM.

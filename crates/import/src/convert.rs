@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use cotenant_core::{Bytes, Kernel, Nanos, SmCount, Workload, datasheet};
+use cotenant_core::{Bytes, Kernel, Nanos, SmCount, Workload};
+use cotenant_scenario::profile::datasheet;
 
 use crate::demand::{self, Estimate, Name};
 use crate::job::{self, GpuTime, Step, Timeline, Typical};

@@ -14,7 +14,7 @@ mod warnings;
 use cotenant_scenario::{stored, table, text};
 
 pub use convert::{ImportOptions, Imported, import};
-pub use cotenant_core::same_card;
+pub use cotenant_scenario::profile::same_card;
 pub use error::ImportError;
 pub use job::{FoundBy, GpuTime, LeftOut, Reason};
 pub use recording::import_recording;

@@ -81,7 +81,7 @@ impl Document {
     pub fn set_device(&mut self, device: &str) -> Result<(), ScenarioError> {
         let file = std::path::absolute(device)
             .ok()
-            .filter(|path| !Profile::BUILT_IN.contains(&device) && path.exists());
+            .filter(|path| !Profile::BUILT_IN.contains(&device) && path.exists() && !path.is_dir());
         let device = file.map_or(device.to_owned(), |path| path.display().to_string());
         self.set(&format!("device={}", crate::write::quoted(&device)))
     }

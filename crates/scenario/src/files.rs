@@ -61,10 +61,11 @@ impl Files {
         }
     }
 
-    /// A built-in profile, or one from a file.
+    /// A built-in profile, or one from a file. A file comes before the catalogue, which grows.
     pub fn profile(&self, path: &str) -> Result<Arc<Profile>, FileError> {
-        self.profiles
-            .get(path, || Profile::built_in(path).map_or_else(|| self.read_profile(path), Ok).map(Arc::new))
+        let built_in =
+            || if self.resolve(path).is_file() { Profile::stored(path) } else { Profile::built_in(path) };
+        self.profiles.get(path, || built_in().map_or_else(|| self.read_profile(path), Ok).map(Arc::new))
     }
 
     fn read_profile(&self, path: &str) -> Result<Profile, FileError> {

@@ -1,4 +1,4 @@
-//! Times and sizes as people write them: `33 ms`, `0.5s`, `1.5 GiB`, `8GB`.
+//! Times, rates and sizes as people write them: `33 ms`, `30fps`, `1.5 GiB`, `8GB`.
 
 use cotenant_core::{Bytes, Nanos};
 
@@ -54,7 +54,44 @@ const SIZE: Dimension = Dimension {
 
 /// Reads a time. Only zero needs no unit.
 pub fn parse_nanos(text: &str) -> Result<Nanos, QuantityError> {
-    TIME.parse(text).map(Nanos)
+    TIME.parse(text).map(Nanos).map_err(|error| {
+        match parse_rate(text).and_then(|_| parse_period(text).ok()) {
+            Some(period) => QuantityError {
+                problem: format!("{text:?} is a rate, and a time is needed here"),
+                remedy: format!("one period of it is \"{}\"", exact_nanos(period)),
+            },
+            None => error,
+        }
+    })
+}
+
+/// Reads a time, or a rate as the time from one event to the next.
+pub fn parse_period(text: &str) -> Result<Nanos, QuantityError> {
+    match parse_rate(text) {
+        Some(rate) => rate.map(|per_second| Nanos((1e9 / per_second).round() as u64)),
+        None => TIME.parse(text).map(Nanos),
+    }
+}
+
+/// Reads a rate as so many a second, or gives nothing if `text` has no unit of rate.
+pub fn parse_rate(text: &str) -> Option<Result<f64, QuantityError>> {
+    let text = text.trim();
+    let (number, unit) =
+        text.split_once('/').map_or_else(|| split_unit(text), |(count, _)| text.split_at(count.len()));
+    let per_second = match unit.strip_prefix('/') {
+        Some(time) => 1e9 / TIME.unit(time.trim())? as f64,
+        // Letter case is all that tells a millihertz from a megahertz, so neither is read.
+        None if unit.eq_ignore_ascii_case("kHz") => 1e3,
+        None => {
+            ["Hz", "fps", "rps", "qps"].iter().any(|known| known.eq_ignore_ascii_case(unit)).then_some(1.0)?
+        }
+    };
+    let rate = number.trim().parse::<f64>().ok().map(|count| count * per_second);
+    Some(rate.filter(|rate| (1e-9..=1e9).contains(rate)).ok_or_else(|| QuantityError {
+        problem: format!("{text:?} is not a usable rate"),
+        remedy:
+            "write a number above zero and a unit, such as \"29.97fps\", \"10Hz\" or \"5/min\"".to_owned(),
+    }))
 }
 
 /// Reads a size; `GB` is 10^9 bytes and `GiB` is 2^30. Only zero needs no unit.
@@ -242,6 +279,25 @@ mod tests {
             assert!(error.remedy.contains(remedy), "{text}: {error}");
         }
         assert!(parse_bytes("8G").unwrap_err().remedy.contains("\"8GiB\" or \"8GB\""));
+    }
+
+    #[test]
+    fn a_rate_stands_for_its_period() {
+        for (text, nanos) in [
+            ("30fps", 33_333_333),
+            ("29.97 FPS", 33_366_700),
+            (" 10 hz", 100_000_000),
+            ("1kHz", 1_000_000),
+            ("4/s", 250_000_000),
+            ("6 / min", 10_000_000_000),
+            ("33ms", 33_000_000),
+        ] {
+            assert_eq!(parse_period(text), Ok(Nanos(nanos)), "{text}");
+        }
+        for text in ["0fps", "-1Hz", "fps", "1e30Hz", "29,97fps", "5mHz", "1/2", "3/m"] {
+            assert!(parse_period(text).is_err(), "{text}");
+        }
+        assert!(parse_nanos("10Hz").unwrap_err().remedy.contains("\"100ms\""));
     }
 
     #[test]

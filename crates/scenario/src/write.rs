@@ -95,7 +95,8 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn scenario(&self, spec: &Spec) -> Result<String, Unwritable> {
         let usual = Spec::new("", spec.profile.clone(), spec.duration, Vec::new());
-        let device = if Profile::BUILT_IN.contains(&&*spec.device) {
+        let is_built_in = Profile::built_in(&spec.device).is_some_and(|it| it == *spec.profile);
+        let device = if is_built_in || Profile::BUILT_IN.contains(&&*spec.device) {
             spec.device.clone()
         } else {
             (self.path)(&spec.device)

@@ -104,7 +104,7 @@ impl Grid {
     /// `kernel`'s shape with blocks of that cost, for a tenant on `sms`.
     pub fn new(profile: &Profile, physics: &Physics, kernel: &Kernel, cost: BlockCost, sms: u32) -> Self {
         let occupancy = profile.occupancy(kernel).max(1);
-        let mut footprint = Footprint::of(kernel);
+        let mut footprint = Footprint::of(kernel, profile);
         // Registers come from four parts of the SM, so fewer blocks may fit than their sum suggests.
         if footprint.registers.saturating_mul(occupancy + 1) <= *profile.limits.registers
             && profile.occupancy(&Kernel { registers: 1, ..kernel.clone() }) > occupancy

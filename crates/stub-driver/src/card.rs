@@ -26,6 +26,7 @@ impl Card {
         let setting = |name| std::env::var(name).ok();
         let name = setting("STUB_CARD").unwrap_or("sm90".into());
         let mut card = Self::of(name["sm".len()..].parse().unwrap());
+        card.name = setting("STUB_NAME").unwrap_or(card.name);
         if let Some(gpcs) = setting("STUB_GPCS") {
             card.gpcs = gpcs.split(',').map(|sms| sms.parse().unwrap()).collect();
         }

@@ -11,6 +11,7 @@
 //! | variable | value |
 //! | --- | --- |
 //! | `STUB_CARD` | the architecture, as in `sm86`; `sm90` by default |
+//! | `STUB_NAME` | the card's name |
 //! | `STUB_GPCS` | the SMs in each GPC, as in `10,10,9` |
 //! | `STUB_MIB` | the card's memory |
 //! | `STUB_VERSION` | the CUDA version, as in `12040`, which joins no groups and has no fine splits |

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cotenant_core::SplitMode;
 use cotenant_report::printable;
+use cotenant_scenario::profile::Datasheet;
 use cotenant_scenario::{Profile, load_profile};
 use serde_json::{Value, json};
 
@@ -14,7 +15,7 @@ const MODES: [(SplitMode, &str); 2] = [(SplitMode::Coscheduled, "coscheduled"), 
 /// Show device profiles and the ways in which each card can be split
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A built-in profile or a profile file to show in full; all built-in ones if absent
+    /// A card's name, its figures or a profile file, to show in full; all built-in cards if absent
     device: Option<String>,
     /// Print JSON
     #[arg(long)]
@@ -25,19 +26,41 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let names = args.device.as_deref().map_or(Profile::BUILT_IN.to_vec(), |device| vec![device]);
-    let load = |name| Ok((name, load_profile(name)?));
-    let profiles: Vec<(&str, Arc<Profile>)> = names.into_iter().map(load).collect::<Result<_, Failure>>()?;
+    let profiles: Vec<(&str, Arc<Profile>)> = match &args.device {
+        Some(device) => vec![(device, load_profile(device)?)],
+        None => {
+            let scaled =
+                Datasheet::all().iter().map(|card| &*card.id).filter(|id| !Profile::BUILT_IN.contains(id));
+            let names = Profile::BUILT_IN.into_iter().chain(scaled);
+            names.filter_map(|name| Some((name, Profile::built_in(name)?.into()))).collect()
+        }
+    };
     if args.json {
         let devices: Vec<_> = profiles.iter().map(|(name, profile)| as_json(name, profile)).collect();
         return output::print_json(&json!({ "version": 1, "devices": devices }));
     }
-    let show = |(name, profile): &(&str, Arc<Profile>)| match args.device {
-        Some(_) if args.ron => profile.to_ron(),
-        Some(_) => in_full(name, profile),
-        None => in_brief(name, profile),
-    };
-    output::print(profiles.iter().map(show).collect::<Vec<_>>().join("\n"))
+    output::print(match &profiles[..] {
+        [(_, profile)] if args.ron => profile.to_ron(),
+        [(name, profile)] => in_full(name, profile),
+        all => catalogue(all),
+    })
+}
+
+fn catalogue(profiles: &[(&str, Arc<Profile>)]) -> String {
+    let (whole, scaled) = profiles.split_at(Profile::BUILT_IN.len());
+    let mut text: String = whole.iter().map(|(name, profile)| in_brief(name, profile) + "\n").collect();
+    text += "Estimated from their datasheets; `cotenant devices NAME` shows the splits:\n\n";
+    text += &format!("{:20} {:5} {:>4} {:>6} {:>5}  card\n", "name", "", "SMs", "GiB", "GB/s");
+    for (name, profile) in scaled {
+        let ((major, minor), gib) = (profile.compute_capability, profile.memory.total.as_mib() / 1024.0);
+        let (sms, gb_s) = (profile.sms().0, profile.peak_gb_s());
+        text += &format!(
+            "{name:20} {:5} {sms:4} {gib:6.1} {gb_s:5.0}  {}\n",
+            format!("sm{major}{minor}"),
+            profile.name
+        );
+    }
+    text + "\nGiB and GB/s are what programs get. Give another card by its figures: \"sm89 60SMs 12GiB 504GB/s\".\n"
 }
 
 fn heading(name: &str, profile: &Profile) -> String {

@@ -22,7 +22,7 @@ pub struct Overrides {
     /// Share the card this way instead
     #[arg(long, ignore_case = true, help_heading = HEADING)]
     pub policy: Option<PolicyName>,
-    /// Use this built-in profile or profile file instead
+    /// Use this card instead: its name (see `devices`), its figures or a profile file
     #[arg(long, help_heading = HEADING)]
     pub device: Option<String>,
     /// Use this seed instead

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueHint;
 use cotenant_core::{Nanos, Ratio};
 use cotenant_report::{AtomicFile, printable};
-use cotenant_scenario::quantity::parse_nanos;
+use cotenant_scenario::quantity::parse_period;
 use cotenant_scenario::{Document, Folder, Spec, to_text, to_text_moved};
 use cotenant_study::plan::{Brief, Plan, Sketch, plan};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -57,7 +57,7 @@ struct SketchArgs {
     /// One job of the foreground, as in `13ms`
     #[arg(long, value_name = "TIME", value_parser = time)]
     foreground: Option<Nanos>,
-    /// Its period
+    /// Its period or rate, as in `33ms` or `30fps`
     #[arg(long, value_name = "TIME", value_parser = time)]
     every: Option<Nanos>,
     /// Its deadline [default: the period]
@@ -75,7 +75,7 @@ struct SketchArgs {
 }
 
 fn time(text: &str) -> Result<Nanos, String> {
-    let time = parse_nanos(text).map_err(|error| error.to_string())?;
+    let time = parse_period(text).map_err(|error| error.to_string())?;
     if time.is_zero() { Err("it must be longer than zero".to_owned()) } else { Ok(time) }
 }
 

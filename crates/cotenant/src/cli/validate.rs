@@ -7,6 +7,7 @@ use clap::ValueHint;
 use cotenant_core::{Gpu, GpuError};
 use cotenant_cuda::CudaGpu;
 use cotenant_report::AtomicFile;
+use cotenant_scenario::profile::Datasheet;
 use cotenant_scenario::{Folder, Profile, Spec, load_profile, to_text, to_text_moved};
 use cotenant_study::validate::{Bench, Case, Saved, Tolerance, Validation, Validations, suite};
 
@@ -209,9 +210,7 @@ fn read_saved(path: &Path) -> Result<Saved, Failure> {
 }
 
 fn built_in_for(card: &str) -> Result<Device, Failure> {
-    let mut profiles =
-        Profile::BUILT_IN.iter().filter_map(|&name| Some((name.to_owned(), load_profile(name).ok()?)));
-    profiles.find(|(_, profile)| profile.name == card).ok_or_else(|| {
+    Datasheet::find(card).map(|found| (found.id.clone(), found.profile().into())).map_err(|_| {
         Failure::Input(format!(
             "no profile of the {card} is built in; run `cotenant calibrate -o card.ron`, then add `--device card.ron`"
         ))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use cotenant_core::{Bytes, GpuError, SmCount};
+use cotenant_scenario::profile::Present;
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 
 use super::DriverError;
@@ -38,6 +39,54 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// All but the priorities, which need a context.
+    fn read(api: &Api, ordinal: c_int) -> Result<Self, DriverError> {
+        let (mut name, mut version, mut memory) = ([0u8; 256], 0, 0);
+        // SAFETY: the pointers are to locals, and the name's length is given.
+        unsafe {
+            call!(api, cuDeviceGetName(name.as_mut_ptr().cast(), 255, ordinal))?;
+            call!(api, cuDriverGetVersion(&mut version))?;
+            call!(api, cuDeviceTotalMem_v2(&mut memory, ordinal))?;
+        }
+        let get = |attribute: Attribute| {
+            let mut value = 0;
+            // SAFETY: the pointer is to a local.
+            unsafe { call!(api, cuDeviceGetAttribute(&mut value, attribute as c_int, ordinal)) }
+                .map(|()| value.unsigned_abs())
+        };
+        let bytes = |attribute| get(attribute).map(|value| Bytes(value.into()));
+        let hint = |attribute| get(attribute).map_or(0.0, f64::from);
+        let hertz = |attribute| hint(attribute) * 1e3;
+        let bus_bytes = hint(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8.0;
+        Ok(Self {
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+            architecture: get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
+                + get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            cuda_version: version.unsigned_abs(),
+            sms: SmCount(get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?),
+            threads_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+            blocks_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+            registers_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
+            shared_memory_per_block: bytes(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            shared_memory_per_sm: bytes(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+            l2: bytes(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+            memory: Bytes(memory as u64),
+            clusters: get(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH).is_ok_and(|flag| flag != 0),
+            // These two are only first guesses, so a driver that reports nothing does no harm.
+            clock: hertz(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE).max(1e9),
+            peak_bandwidth: (2.0 * bus_bytes * hertz(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE))
+                .max(1e11),
+            priorities: (0, 0),
+        })
+    }
+
+    /// The `device` that a scenario would name for this card.
+    pub fn device(&self) -> String {
+        let Self { ref name, architecture, sms, memory, .. } = *self;
+        Present { name, architecture, sms, memory, mhz: self.clock / 1e6, gb_s: self.peak_bandwidth / 1e9 }
+            .device()
+    }
+
     /// The first release with green contexts. It joins no groups and has no fine splits.
     pub fn is_cuda_12_4(&self) -> bool {
         self.cuda_version < 12050
@@ -47,6 +96,23 @@ impl Limits {
     pub fn lanes(&self) -> u32 {
         if self.architecture == 80 { 64 } else { 128 }
     }
+}
+
+fn first_card(api: &Api) -> Result<c_int, DriverError> {
+    let mut ordinal = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe {
+        call!(api, cuInit(0))?;
+        call!(api, cuDeviceGet(&mut ordinal, 0))?;
+    }
+    Ok(ordinal)
+}
+
+/// The name of the first visible card, and the `device` for it. This makes no context, so it takes no VRAM.
+pub fn present_card() -> Option<(String, String)> {
+    let api = raw::api()?;
+    let limits = first_card(api).and_then(|ordinal| Limits::read(api, ordinal)).ok()?;
+    Some((limits.name.clone(), limits.device()))
 }
 
 /// Whether the card has stopped answering. Every hold in a process is on the same context.
@@ -95,59 +161,16 @@ impl Device {
 
     fn retain(api: &'static Api) -> Result<Self, DriverError> {
         static OPENED: AtomicU64 = AtomicU64::new(1);
-        let (mut ordinal, mut context) = (0, Handle::default());
-        // SAFETY: the pointers are to locals of the right types.
-        unsafe {
-            call!(api, cuInit(0))?;
-            call!(api, cuDeviceGet(&mut ordinal, 0))?;
-            call!(api, cuDevicePrimaryCtxRetain(&mut context, ordinal))?;
-        }
+        let (ordinal, mut context) = (first_card(api)?, Handle::default());
+        let limits = Limits::read(api, ordinal)?;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(api, cuDevicePrimaryCtxRetain(&mut context, ordinal))? };
         let serial = OPENED.fetch_add(1, Ordering::Relaxed);
-        let mut device =
-            Self { limits: Limits::default(), api, ordinal, context, serial, as_12_4: false.into() };
-        device.limits = device.read_limits()?;
+        let mut device = Self { limits, api, ordinal, context, serial, as_12_4: false.into() };
+        let (api, (lowest, highest)) = (device.enter()?, &mut device.limits.priorities);
+        // SAFETY: the pointers are to fields of a local.
+        unsafe { call!(api, cuCtxGetStreamPriorityRange(lowest, highest))? };
         Ok(device)
-    }
-
-    fn read_limits(&self) -> Result<Limits, DriverError> {
-        let api = self.enter()?;
-        let (mut name, mut version, mut priorities) = ([0u8; 256], 0, (0, 0));
-        // SAFETY: the pointers are to locals, and the name's length is given.
-        unsafe {
-            call!(api, cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.ordinal))?;
-            call!(api, cuDriverGetVersion(&mut version))?;
-            call!(api, cuCtxGetStreamPriorityRange(&mut priorities.0, &mut priorities.1))?;
-        }
-        let get = |attribute: Attribute| {
-            let mut value = 0;
-            // SAFETY: the pointer is to a local.
-            unsafe { call!(api, cuDeviceGetAttribute(&mut value, attribute as c_int, self.ordinal)) }
-                .map(|()| value.unsigned_abs())
-        };
-        let bytes = |attribute| get(attribute).map(|value| Bytes(value.into()));
-        let hint = |attribute| get(attribute).map_or(0.0, f64::from);
-        let hertz = |attribute| hint(attribute) * 1e3;
-        let bus_bytes = hint(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8.0;
-        Ok(Limits {
-            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
-            architecture: get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
-                + get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-            cuda_version: version.unsigned_abs(),
-            sms: SmCount(get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?),
-            threads_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
-            blocks_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
-            registers_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
-            shared_memory_per_block: bytes(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-            shared_memory_per_sm: bytes(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
-            l2: bytes(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
-            memory: self.memory()?.1,
-            clusters: get(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH).is_ok_and(|flag| flag != 0),
-            // These two only seed first guesses, so a driver that reports nothing does no harm.
-            clock: hertz(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE).max(1e9),
-            peak_bandwidth: (2.0 * bus_bytes * hertz(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE))
-                .max(1e11),
-            priorities,
-        })
     }
 
     /// Makes the context current on this thread.

@@ -13,7 +13,7 @@ mod raw;
 mod stream;
 
 pub use checked::DriverError;
-pub use device::{Device, Limits};
+pub use device::{Device, Limits, present_card};
 pub use memory::{Buffer, Holding, HostBuffer};
 pub use meter::Meter;
 pub use module::{Function, Geometry};

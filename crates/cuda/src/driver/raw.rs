@@ -47,6 +47,7 @@ api! {
         cuDriverGetVersion(*mut c_int);
         cuDeviceGet(*mut c_int, c_int);
         cuDeviceGetName(*mut c_char, c_int, c_int);
+        cuDeviceTotalMem_v2(*mut usize, c_int);
         cuDeviceGetAttribute(*mut c_int, c_int, c_int);
         cuDevicePrimaryCtxRetain(*mut Handle, c_int);
         cuDevicePrimaryCtxRelease_v2(c_int);

@@ -37,11 +37,11 @@ struct Flaw {
 impl Profile {
     /// The version of the format that this release writes.
     pub const VERSION: u32 = 1;
-    /// The names of the built-in profiles.
+    /// The cards whose profiles are built in whole. Those of the rest of the catalogue are scaled from them.
     pub const BUILT_IN: [&'static str; 5] = ["rtx3070-laptop", "h100", "h200", "rtx5080", "a6000"];
 
-    /// The built-in profile of that name.
-    pub fn built_in(name: &str) -> Option<Self> {
+    /// The one of [`BUILT_IN`](Self::BUILT_IN) with that name.
+    pub(crate) fn stored(name: &str) -> Option<Self> {
         let index = Self::BUILT_IN.iter().position(|known| known.eq_ignore_ascii_case(name))?;
         Some(Self::from_ron(CARDS[index]).expect("a test reads every built-in profile"))
     }
@@ -60,6 +60,13 @@ impl Profile {
         let style = ron::ser::PrettyConfig::new().depth_limit(2).compact_arrays(true).new_line("\n");
         let fields = ron::ser::to_string_pretty(self, style).expect("a profile is plain data");
         format!("Profile{fields}\n")
+    }
+
+    /// The same figures, for use on another card.
+    pub(super) fn assumed(&self) -> Self {
+        let sources = ["Measured(", "Fitted(", "Published(", "Datasheet("];
+        let text = sources.iter().fold(self.to_ron(), |text, source| text.replace(source, "Assumed("));
+        ron::from_str(&text).expect("only sources have changed")
     }
 
     /// Checks a profile that was not read from a file; the error's place is in [`to_ron`](Self::to_ron).

@@ -14,7 +14,6 @@ pub const PORTABLE_CLUSTER: u32 = 8;
 const REGISTER_UNIT: u32 = 256;
 const SM_PARTS: u32 = 4;
 const SHARED_UNIT: u64 = 128;
-const SHARED_RESERVED: Bytes = Bytes::kib(1);
 
 /// What one block holds of an SM while it is resident.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,17 +24,17 @@ pub struct Footprint {
     pub warps: u32,
     /// Registers, after rounding.
     pub registers: u32,
-    /// Bytes of shared memory, after rounding and with the reserved KiB.
+    /// Bytes of shared memory, after rounding and with what the driver reserves.
     pub shared_memory: u32,
 }
 
 impl Footprint {
     /// That of a block of `kernel`.
-    pub fn of(kernel: &Kernel) -> Self {
+    pub fn of(kernel: &Kernel, profile: &Profile) -> Self {
         let warps = kernel.threads.div_ceil(WARP).max(1);
         let per_warp = (kernel.registers.clamp(1, MAX_REGISTERS + 1) * WARP).next_multiple_of(REGISTER_UNIT);
-        let shared =
-            shared_memory_of(kernel).0.min(1 << 30).next_multiple_of(SHARED_UNIT) + SHARED_RESERVED.0;
+        let shared = shared_memory_of(kernel).0.min(1 << 30).next_multiple_of(SHARED_UNIT)
+            + profile.reserved_shared_memory().0;
         let slots_log2 = if kernel.cluster > 1 { 2 } else { 0 };
         Self { slots_log2, warps, registers: warps.saturating_mul(per_warp), shared_memory: shared as u32 }
     }
@@ -91,9 +90,18 @@ pub enum LaunchError {
 }
 
 impl Profile {
+    /// From sm80 on, the driver keeps 1 KiB of an SM's shared memory for each block.
+    fn reserved_shared_memory(&self) -> Bytes {
+        Bytes::kib((self.compute_capability.0 >= 8).into())
+    }
+
+    pub(super) fn shared_memory_per_block(&self) -> Bytes {
+        *self.limits.shared_memory - self.reserved_shared_memory()
+    }
+
     /// How many blocks of `kernel` fit on an empty SM.
     pub fn occupancy(&self, kernel: &Kernel) -> u32 {
-        let (block, limits) = (Footprint::of(kernel), &self.limits);
+        let (block, limits) = (Footprint::of(kernel, self), &self.limits);
         let warps_by_registers = *limits.registers / SM_PARTS / (block.registers / block.warps) * SM_PARTS;
         let by_shared_memory = (limits.shared_memory.0 / u64::from(block.shared_memory)) as u32;
         ((*limits.threads / WARP).min(warps_by_registers) / block.warps)
@@ -132,12 +140,12 @@ impl Profile {
     }
 
     fn check_block(&self, kernel: &Kernel) -> Result<(), LaunchError> {
-        let most = *self.limits.shared_memory - SHARED_RESERVED;
+        let most = self.shared_memory_per_block();
         if !(1..=MAX_BLOCKS).contains(&kernel.blocks) {
             Err(LaunchError::Blocks(kernel.blocks))
         } else if !(1..=MAX_THREADS).contains(&kernel.threads) {
             Err(LaunchError::Threads(kernel.threads))
-        } else if u64::from(Footprint::of(kernel).shared_memory) > self.limits.shared_memory.0 {
+        } else if u64::from(Footprint::of(kernel, self).shared_memory) > self.limits.shared_memory.0 {
             Err(LaunchError::SharedMemory { asked: shared_memory_of(kernel), most })
         } else if kernel.registers > MAX_REGISTERS || self.occupancy(kernel) == 0 {
             Err(LaunchError::Registers { registers: kernel.registers, threads: kernel.threads })
@@ -216,6 +224,12 @@ mod tests {
         assert_eq!([sm86.occupancy(&kernel(1, 32)), sm90.occupancy(&kernel(1, 32))], [16, 32]);
         assert_eq!(sm90.occupancy(&Kernel { registers: 168, ..kernel(1, 128) }), 3);
         assert_eq!(sm90.occupancy(&Kernel { shared_memory: Bytes::kib(57), ..kernel(1, 128) }), 3);
+        let half = |card| {
+            Profile::built_in(card)
+                .unwrap()
+                .occupancy(&Kernel { shared_memory: Bytes::kib(32), ..kernel(1, 128) })
+        };
+        assert_eq!(["t4", "v100", "a100"].map(half), [2, 3, 4]);
     }
 
     #[test]

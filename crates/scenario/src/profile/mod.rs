@@ -1,5 +1,6 @@
 //! Device profiles: what the simulator knows of a card, and the rules for splitting it and launching on it.
 
+mod catalogue;
 mod constants;
 mod figure;
 mod file;
@@ -10,6 +11,7 @@ mod split;
 use cotenant_core::{Bytes, SmCount};
 use serde::{Deserialize, Serialize};
 
+pub use catalogue::{CardError, Datasheet, FigureError, Present, datasheet, even_gpcs, same_card};
 pub use constants::Constants;
 pub use figure::{Figure, Source};
 pub use file::ProfileError;

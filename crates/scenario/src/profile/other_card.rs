@@ -1,8 +1,8 @@
 //! A rough estimate of traced kernels on a card that they were not traced on.
 
-use cotenant_core::{Bytes, Demand, Kernel, Math, PeakRates, Ratio, TracedCard, datasheet, same_card};
+use cotenant_core::{Bytes, Demand, Kernel, Math, PeakRates, Ratio, TracedCard};
 
-use super::Profile;
+use super::{Profile, same_card};
 
 /// What the best kernels reach of a datasheet's figures.
 const REACHED: f64 = 0.85;
@@ -36,7 +36,7 @@ impl Profile {
             fp32: *self.compute.fp32_gflops_per_sm * f64::from(sms) * 1e9 / REACHED,
             tensor: *self.compute.tensor_gflops_per_sm * f64::from(sms) * 1e9 / REACHED,
         };
-        let rates = datasheet(&self.name, Some(self.sms())).map_or(measured, |(_, rates)| rates);
+        let rates = self.peak_rates().unwrap_or(measured);
         // A card without a datasheet is taken to have SMs like this one's.
         let part = f64::from(traced_sms) / f64::from(sms);
         let alike = PeakRates {
@@ -95,8 +95,7 @@ impl Adapter<'_> {
     }
 
     fn launchable(&self, kernel: &Kernel) -> Kernel {
-        // The driver keeps 1 KiB of an SM's shared memory for each block.
-        let shared_memory = kernel.shared_memory.min(*self.profile.limits.shared_memory - Bytes::kib(1));
+        let shared_memory = kernel.shared_memory.min(self.profile.shared_memory_per_block());
         let plain = Kernel::plain(kernel.blocks.max(1), kernel.threads.clamp(1, 1024), kernel.demand.clone());
         let shaped = Kernel { registers: kernel.registers, shared_memory, ..plain.clone() };
         if self.profile.occupancy(&shaped) > 0 { shaped } else { plain }
@@ -108,6 +107,7 @@ mod tests {
     use cotenant_core::{Nanos, SmCount};
 
     use super::*;
+    use crate::profile::datasheet;
 
     /// A persistent kernel of 1 ms on an H200, as it is on `device`: its blocks and its milliseconds.
     fn adapted(device: &str, flops: f64, bytes: u64) -> (u32, f64) {

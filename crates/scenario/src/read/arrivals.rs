@@ -5,7 +5,7 @@ use cotenant_core::{Nanos, Ratio};
 use super::fields::Fields;
 use super::{Reader, span_of};
 use crate::limits::MAX_QUEUE;
-use crate::quantity::parse_nanos;
+use crate::quantity::{parse_nanos, parse_rate};
 use crate::requests::{LogOptions, LogTimes};
 use crate::syntax::{Node, Shape};
 use crate::{Arrivals, RequestLog, TenantSpec};
@@ -35,7 +35,7 @@ impl Reader<'_> {
 
     fn periodic(&self, node: &Node, fields: &mut Fields<'_, '_>) -> Option<Arrivals> {
         let period =
-            fields.need_leading("period", "\"33ms\"").and_then(|node| self.lasting(node, "the period"));
+            fields.need_leading("period", "\"33ms\"").and_then(|node| self.period(node, "the period"));
         let jitter = fields.get("jitter", |node| self.time(node)).unwrap_or_default();
         let period = period?;
         if jitter >= period {
@@ -46,13 +46,18 @@ impl Reader<'_> {
     }
 
     fn poisson(&self, fields: &mut Fields<'_, '_>) -> Option<Arrivals> {
-        let per_second = self.number(fields.need_leading("per_second", "20.0")?, 1e-9..=1e9)?;
+        let node = fields.need_leading("per_second", "20.0")?;
+        let per_second = match node.spelling().and_then(parse_rate) {
+            Some(Ok(rate)) => self.text(node).map(|_| rate)?,
+            Some(Err(error)) => self.refuse(node.span, error.problem, error.remedy)?,
+            None => self.number(node, 1e-9..=1e9)?,
+        };
         Some(Arrivals::Poisson { per_second })
     }
 
     fn bursts(&self, node: &Node, fields: &mut Fields<'_, '_>) -> Option<Arrivals> {
         let every =
-            fields.need("every", "\"1s\"").and_then(|node| self.lasting(node, "the time between bursts"));
+            fields.need("every", "\"1s\"").and_then(|node| self.period(node, "the time between bursts"));
         let size = fields.need("size", "5").and_then(|node| self.whole(node, 1..=MAX_QUEUE));
         let gap = fields.get("gap", |node| self.time(node)).unwrap_or_default();
         let random = fields.get("random", |node| self.flag(node)).unwrap_or_default();

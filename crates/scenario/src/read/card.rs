@@ -5,25 +5,23 @@ use std::sync::Arc;
 use cotenant_core::{Action, Demand, Sms, SplitMode};
 
 use super::{Reader, span_of};
-use crate::error::suggest;
-use crate::profile::Partition;
+use crate::profile::{CardError, Datasheet, Partition};
 use crate::syntax::{Node, Shape};
 use crate::{Profile, TenantSpec};
 
 impl Reader<'_> {
     pub(super) fn device(&self, node: &Node) -> Option<(String, Arc<Profile>)> {
         let name = self.text(node)?;
-        match self.files.profile(name) {
-            Ok(profile) => Some((name.to_owned(), profile)),
-            Err(error) if name.contains(['/', '.']) || self.files.resolve(name).is_file() => {
-                self.refuse(node.span, error.message, error.remedy)
+        let unreadable = match self.files.profile(name) {
+            Ok(profile) => return Some((name.to_owned(), profile)),
+            Err(error) => error,
+        };
+        let is_path = name.contains(['/', '.']) || self.files.resolve(name).is_file();
+        match Datasheet::find(name) {
+            Err(error) if !is_path || matches!(error, CardError::Figures(_)) => {
+                self.refuse(node.span, error.to_string(), error.remedy())
             }
-            Err(_) => {
-                let nearest = suggest(name, &Profile::BUILT_IN);
-                let remedy =
-                    format!("{nearest}\nfor another card, name a profile file from `cotenant calibrate`");
-                self.refuse(node.span, format!("unknown device {name:?}"), remedy)
-            }
+            _ => self.refuse(node.span, unreadable.message, unreadable.remedy),
         }
     }
 

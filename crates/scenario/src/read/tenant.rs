@@ -18,7 +18,7 @@ impl Reader<'_> {
         let arrivals = fields.need("arrivals", "Every(\"33ms\")").and_then(|node| self.arrivals(node));
         let work = fields.need("work", "Timed(solo: \"13ms\")").and_then(|node| self.work(node));
         let priority = fields.get("priority", |node| self.whole(node, i32::MIN..=i32::MAX));
-        let deadline = fields.get("deadline", |node| self.lasting(node, "the deadline"));
+        let deadline = fields.get("deadline", |node| self.period(node, "the deadline"));
         let floor = fields.get(FLOOR, |node| self.percent(node)).filter(|&floor| floor > Ratio::ZERO);
         let window = fields.get("progress_window", |node| self.lasting(node, "the progress window"));
         let cut = fields.get("cut", |node| self.choice(node, CUTS));

@@ -8,7 +8,7 @@ use cotenant_core::{Bytes, Nanos, Ratio};
 use super::Reader;
 use crate::error::suggest;
 use crate::limits::MAX_NAME;
-use crate::quantity::{QuantityError, parse_bytes, parse_nanos};
+use crate::quantity::{QuantityError, parse_bytes, parse_nanos, parse_period};
 use crate::syntax::{Node, Shape};
 
 impl Reader<'_> {
@@ -54,7 +54,17 @@ impl Reader<'_> {
 
     /// A time above zero; `what` names it in the message.
     pub fn lasting(&self, node: &Node, what: &str) -> Option<Nanos> {
-        match self.time(node)? {
+        self.above_zero(node, self.time(node)?, what)
+    }
+
+    /// The same, which may also be written as a rate.
+    pub fn period(&self, node: &Node, what: &str) -> Option<Nanos> {
+        let period = self.quantity(node, parse_period, "a time or a rate, such as \"33ms\" or \"30fps\"")?;
+        self.above_zero(node, period, what)
+    }
+
+    fn above_zero(&self, node: &Node, time: Nanos, what: &str) -> Option<Nanos> {
+        match time {
             Nanos::ZERO => {
                 self.refuse(node.span, format!("{what} is zero"), "give a time above zero, such as \"33ms\"")
             }

@@ -1,10 +1,9 @@
 //! A workload file's values, checked and turned into core's types.
 
-use cotenant_core::{
-    Action, Bytes, Demand, Kernel, Math, Nanos, Op, Ratio, SmCount, TracedCard, Workload, datasheet,
-};
+use cotenant_core::{Action, Bytes, Demand, Kernel, Math, Nanos, Op, Ratio, SmCount, TracedCard, Workload};
 
 use super::{Stored, StoredKernel, StoredMath, StoredOp, WorkloadError};
+use crate::profile::datasheet;
 use crate::text;
 
 /// No time in a workload is longer than a day.

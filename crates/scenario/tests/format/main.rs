@@ -1,6 +1,7 @@
 //! The scenario format, from text to a spec and back.
 
 mod arrivals;
+mod cards;
 mod errors;
 mod files;
 mod forms;

@@ -5,9 +5,9 @@
 
 mod blocks;
 
-use cotenant_core::{Action, Demand, Kernel, Math, Nanos, Ratio, SmCount, Workload, datasheet, same_card};
+use cotenant_core::{Action, Demand, Kernel, Math, Nanos, Ratio, SmCount, Workload};
 use cotenant_scenario::Profile;
-use cotenant_scenario::profile::{Adapter, Constants};
+use cotenant_scenario::profile::{Adapter, Constants, same_card};
 
 use self::blocks::{Blocks, Traced};
 use crate::engine::Work;
@@ -34,8 +34,7 @@ impl<'a> Reading<'a> {
         // Libraries use wider tensor instructions than the profile's probe does.
         let probed = (*profile.compute.fp32_gflops_per_sm, *profile.compute.tensor_gflops_per_sm);
         let per_sm = |rate: f64| rate / 1e9 / f64::from(watch.physics.sms);
-        let peaks = datasheet(&profile.name, Some(profile.sms()))
-            .map_or(probed, |(_, rates)| (per_sm(rates.fp32), per_sm(rates.tensor)));
+        let peaks = profile.peak_rates().map_or(probed, |rates| (per_sm(rates.fp32), per_sm(rates.tensor)));
         let mut reading = Self {
             adapter: profile.adapter(card),
             constants: &profile.constants,

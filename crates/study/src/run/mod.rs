@@ -8,10 +8,10 @@ mod waits;
 
 use cotenant_core::{
     Card, Config, Ending, Gpu, GpuError, Header, Observer, REVISION, Scheduler, Terms, VramConfig, drive,
-    same_card,
 };
 use cotenant_report::wording::list;
 use cotenant_scenario::Spec;
+use cotenant_scenario::profile::same_card;
 use cotenant_sim::Simulator;
 
 pub(crate) use setup::is_one_lane;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::ValueHint;
 use cotenant_core::{Bytes, Nanos, Ratio};
 use cotenant_live::{Ask, Eviction, Exec, Timing};
-use cotenant_scenario::quantity::{parse_bytes, parse_nanos};
+use cotenant_scenario::quantity::{parse_bytes, parse_nanos, parse_period};
 
 use self::recording::Recording;
 use super::status::SocketArg;
@@ -53,10 +53,10 @@ pub struct Args {
     #[arg(long, group = "method", help_heading = EVICTION)]
     suspend: bool,
     /// It is foreground, and starts a job this often, as in `33ms`
-    #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
+    #[arg(long, value_name = "TIME", value_parser = parse_period, help_heading = TIME)]
     period: Option<Nanos>,
     /// It is foreground, and each job must end within this time [default: the period]
-    #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
+    #[arg(long, value_name = "TIME", value_parser = parse_period, help_heading = TIME)]
     deadline: Option<Nanos>,
     /// With --period, clear the card this long before each job; more lets a card at its power cap regain its clock [default: 1ms]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
