@@ -24,5 +24,5 @@ fn a_printed_profile_reads_back() {
 
 #[test]
 fn an_unknown_card_gets_the_nearest() {
-    Sandbox::new().run(&["devices", "rtx3070"]).exits(2).complains("did you mean `rtx3070-laptop`?");
+    Sandbox::new().run(&["devices", "rtx4099"]).exits(2).complains("did you mean `rtx4090`?");
 }

@@ -31,3 +31,20 @@ fn every_scenario_is_built_in_and_can_be_written_out() {
 fn completions_know_the_commands() {
     Sandbox::new().run(&["completions", "bash"]).exits(0).prints("--example");
 }
+
+#[test]
+fn the_example_is_written_for_the_card_that_is_named_or_present() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&["init", "--device", "Tesla T4"]).exits(0);
+    sandbox
+        .run(&["run", "scenario.ron", "--duration", "1s"])
+        .exits(0)
+        .prints("Tesla T4")
+        .complains("not calibrated");
+    sandbox.run(&["init", "-", "--device", "RTX 6000"]).exits(2).complains("`rtx6000-ada`");
+    crate::stub_driver::Stubbed::new()
+        .run(&["init", "-"])
+        .exits(0)
+        .complains("this machine's card")
+        .prints("SMs");
+}

@@ -234,3 +234,43 @@ fn a_partition_is_found_in_a_layout_that_did_not_start_best() {
     plan(&sandbox, &["three.ron", "-o", "best.ron"]).exits(0).prints("Use a partition");
     follow(&sandbox, "best.ron");
 }
+
+#[test]
+fn every_tenant_is_served_and_named_in_the_advice() {
+    let sandbox = Sandbox::new();
+    let scenario = r#"Scenario(device: "h200", duration: "4s", tenants: [
+        (name: "cam", process: "a", arrivals: Every("30fps"), deadline: "30fps", work: Timed(solo: "3ms", pieces: 50)),
+        (name: "mic", process: "a", arrivals: Every("10Hz"), deadline: "100ms", work: Timed(solo: "8ms", pieces: 120)),
+        (name: "train", process: "b", arrivals: Backlogged, work: Timed(solo: "90ms", pieces: 20)),
+        (name: "batch", process: "c", arrivals: Every("1s"), work: Kernels([CopyToDevice("6MiB"), Timed(solo: "300ms", pieces: 4)])),
+        (name: "cache", arrivals: At([]), vram: "1GiB", work: Timed(solo: "10ms", pieces: 3, host_gap: "1ms")),
+    ])"#;
+    sandbox.write("five.ron", scenario);
+    let args = ["five.ron", "--json", "-o", "best.ron"];
+    let plan = plan(&sandbox, &args).exits(0).json();
+    for name in ["cam", "mic", "train", "batch", "cache"] {
+        assert!(plan["advice"].as_str().unwrap().contains(&format!("{name:?} ")), "{}", plan["advice"]);
+    }
+    assert!(follow(&sandbox, "best.ron")["tenants"][3]["completed"].as_u64() >= Some(3));
+    for round in [
+        r#"Every("30Hz")"#,
+        r#"solo: "8ms", pieces: 120"#,
+        r#"Timed(solo: "10ms", pieces: 3, host_gap: "1ms")"#,
+    ] {
+        assert!(sandbox.read("best.ron").contains(round), "{}", sandbox.read("best.ron"));
+    }
+}
+
+#[test]
+fn a_finer_cut_pays_a_host_gap_once() {
+    let gap = r#"vlm.work=Timed(solo: "90ms", host_gap: "1ms")"#;
+    let plan = plan(&Sandbox::new(), &["detector-uncut", SHORT[0], SHORT[1], "--set", gap, "--json"])
+        .exits(0)
+        .json();
+    let settings = &plan["finer_cut"]["change"]["settings"];
+    assert_eq!(settings[1], r#"vlm.work=Timed(solo: "90ms", pieces: 180, host_gap: "1ms")"#);
+    assert!(
+        plan["finer_cut"]["option"]["tenants"][1]["progress_pct"]["value"].as_f64() > Some(55.0),
+        "{plan}"
+    );
+}

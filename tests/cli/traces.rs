@@ -29,9 +29,13 @@ fn left_out(summary: &Value) -> Vec<(&str, f64)> {
 fn alone(contents: impl AsRef<[u8]>, device: &str, sms: &str) -> f64 {
     let (outcome, sandbox) = import(contents, &[]);
     outcome.exits(0);
+    simulated(&sandbox, device, sms)
+}
+
+fn simulated(sandbox: &Sandbox, device: &str, sms: &str) -> f64 {
     let tenant = format!(r#"(name: "a", arrivals: At(["0ms"]), sms: {sms}, work: File("out.ron"))"#);
     let scenario =
-        format!(r#"Scenario(device: "{device}", policy: Native, duration: "1s", tenants: [{tenant}])"#);
+        format!(r#"Scenario(device: "{device}", policy: Native, duration: "100s", tenants: [{tenant}])"#);
     sandbox.write("scenario.ron", scenario);
     let results = Scenario::load(sandbox.path("scenario.ron")).unwrap().run(Backend::Sim).unwrap();
     results.tenants[0].latency_ms.p50.unwrap()
@@ -307,6 +311,20 @@ fn other_formats_are_refused_as_what_they_are() {
     }
 }
 
+/// The public traces, and the GPU to take from each.
+const PUBLIC: [(&str, &str); 10] = [
+    ("a100_alexnet_2023.json.gz", "0"),
+    ("a100_multistream_events.json.gz", "0"),
+    ("a100_5streams.json.gz", "0"),
+    ("h100_bert_small.json.gz", "0"),
+    ("h100_qwen05b.json.gz", "0"),
+    ("resnet50_2021-02.json.gz", "0"),
+    ("mfu_2gpu_before.sqlite", "0"),
+    ("mfu_2gpu_before.sqlite", "1"),
+    ("v100_trixi.sqlite", "0"),
+    ("v100_trixi_cuda_gpu_trace.csv", "0"),
+];
+
 /// The microseconds of everything that a trace's GPUs did, read without the importer.
 fn gpu_time_in(path: &str) -> f64 {
     if path.ends_with(".sqlite") {
@@ -333,18 +351,7 @@ fn gpu_time_in(path: &str) -> f64 {
 #[ignore = "needs the public traces in ../shared/data/public"]
 fn public_traces_account_for_their_gpu_time() {
     let sandbox = Sandbox::new();
-    for (name, gpu) in [
-        ("a100_alexnet_2023.json.gz", "0"),
-        ("a100_multistream_events.json.gz", "0"),
-        ("a100_5streams.json.gz", "0"),
-        ("h100_bert_small.json.gz", "0"),
-        ("h100_qwen05b.json.gz", "0"),
-        ("resnet50_2021-02.json.gz", "0"),
-        ("mfu_2gpu_before.sqlite", "0"),
-        ("mfu_2gpu_before.sqlite", "1"),
-        ("v100_trixi.sqlite", "0"),
-        ("v100_trixi_cuda_gpu_trace.csv", "0"),
-    ] {
+    for (name, gpu) in PUBLIC {
         let found =
             sandbox.run(&["import", &public(name), "--gpu", gpu, "-o", "out.ron", "--json"]).exits(0).json();
         let time = |rest: &str| rest.split([',', ')']).next().unwrap().parse::<f64>().unwrap();
@@ -354,5 +361,24 @@ fn public_traces_account_for_their_gpu_time() {
         let traced = gpu_time_in(&public(name));
         println!("{name:32} GPU {gpu}: {kept:9.1} us kept, {named:9.1} named, of {traced:9.1}");
         assert_near(kept + named, traced, 0.01);
+    }
+}
+
+#[test]
+fn a_trace_from_a_card_of_the_catalogue_runs_on_it() {
+    assert_near(alone(case("rtx4090.json"), "rtx4090", "All"), 1.0, 5.0);
+}
+
+#[test]
+#[ignore = "needs the public traces in ../shared/data/public"]
+fn public_traces_take_their_traced_time_on_their_own_cards() {
+    for (name, gpu) in PUBLIC {
+        let (outcome, sandbox) = import(std::fs::read(public(name)).unwrap(), &["--gpu", gpu]);
+        let found = outcome.exits(0).json();
+        let Some(card) = found["card"].as_str().filter(|card| !card.is_empty()) else { continue };
+        let (simulated, traced) =
+            (simulated(&sandbox, card, "All"), found["job"]["elapsed_us"].as_f64().unwrap() / 1e3);
+        println!("{name:32} {card:28} {simulated:9.3} ms, traced {traced:9.3}");
+        assert_near(simulated, traced, 10.0);
     }
 }

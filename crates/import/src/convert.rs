@@ -89,7 +89,7 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, ImportEr
     let mut ops: Vec<_> = ops.collect();
     find_tile_counters(&mut ops);
     let works = || typical.steps.iter().map(|step| timeline.trace.launch(&step.activity).work);
-    let job = JobSummary::of(works().zip(&ops));
+    let job = JobSummary { elapsed_us: typical.elapsed.0 as f64 / 1e3, ..JobSummary::of(works().zip(&ops)) };
     let ops = works().zip(ops).flat_map(|(work, op)| in_parts(work, op)).collect();
     let stored = Stored {
         version: stored::VERSION,

@@ -54,6 +54,8 @@ pub struct JobSummary {
     pub copy_time_us: f64,
     /// The time that the host takes to issue it.
     pub host_time_us: f64,
+    /// The time from its first start to its last end in the trace, idle moments included.
+    pub elapsed_us: f64,
     /// Its estimated floating-point operations.
     pub flops: f64,
     /// Its estimated memory traffic.

@@ -16,6 +16,7 @@ pub mod stored;
 mod syntax;
 pub mod table;
 pub mod text;
+mod timed;
 mod write;
 
 pub use arrivals::{arrivals, stream};
@@ -25,4 +26,5 @@ pub use files::Folder;
 pub use profile::Profile;
 pub use requests::{LogError, LogOptions, LogTimes, Place, Requests, parse_requests, read_requests};
 pub use spec::{Arrivals, Expectations, Fault, FaultKind, RequestLog, Spec, TenantSpec};
+pub use timed::Timed;
 pub use write::{Unwritable, to_text, to_text_moved};

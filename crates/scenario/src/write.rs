@@ -7,8 +7,8 @@ use cotenant_core::{Action, Bytes, Demand, Kernel, Math, Nanos, Op, Ratio};
 
 use crate::files::rebase;
 use crate::limits::VERSION;
-use crate::quantity::{exact_bytes, exact_nanos};
-use crate::{Arrivals, Expectations, Fault, FaultKind, Profile, RequestLog, Spec, TenantSpec};
+use crate::quantity::{exact_bytes, exact_nanos, parse_period};
+use crate::{Arrivals, Expectations, Fault, FaultKind, Profile, RequestLog, Spec, TenantSpec, Timed};
 
 /// Why a scenario cannot be written as text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +32,13 @@ pub(crate) fn quoted(text: &str) -> String {
 
 fn time(time: Nanos) -> String {
     quoted(&exact_nanos(time))
+}
+
+/// A period that came from a rate is written as that rate.
+fn period(period: Nanos) -> String {
+    let rate = format!("{}Hz", (1e12 / period.0 as f64).round() / 1e3);
+    let is_rate = rate.len() < exact_nanos(period).len() - 2 && parse_period(&rate) == Ok(period);
+    if is_rate { quoted(&rate) } else { time(period) }
 }
 
 fn size(size: Bytes) -> String {
@@ -134,7 +141,7 @@ impl Writer<'_> {
             .unless("priority", tenant.priority, usual.priority, plain)
             .unless("vram", vram.bytes, usual_vram.bytes, size)
             .put("arrivals", arrivals)
-            .maybe("deadline", tenant.deadline.map(time))
+            .maybe("deadline", tenant.deadline.map(period))
             .maybe("minimum_background_progress_pct", tenant.floor.map(percent))
             .unless("progress_window", tenant.progress_window, usual.progress_window, time)
             .put("work", self.work(tenant)?)
@@ -155,13 +162,20 @@ impl Writer<'_> {
     }
 
     fn work(&self, tenant: &TenantSpec) -> Result<String, Unwritable> {
-        match (&tenant.work_file, &tenant.work.ops[..]) {
-            (Some(path), _) => Ok(format!("File({})", quoted(&(self.path)(path)))),
-            (None, [timed @ Op { action: Action::Wave { .. }, .. }]) => op(timed),
-            (None, ops) => {
-                Ok(format!("Kernels([{}])", indented(ops.iter().map(op).collect::<Result<Vec<_>, _>>()?)))
-            }
+        let mut ops = &tenant.work.ops[..];
+        match (&tenant.work_file, Timed::of(ops)) {
+            (Some(path), _) => return Ok(format!("File({})", quoted(&(self.path)(path)))),
+            (None, Some(timed)) => return Ok(timed.to_string()),
+            (None, None) => {}
         }
+        let mut lines = Vec::new();
+        while let Some(first) = ops.first() {
+            // Pieces after a host gap are two operations.
+            let pair = ops.get(..2).and_then(Timed::of).filter(|it| it.repeat == 1);
+            lines.push(pair.map_or_else(|| op(first), |it| Ok(it.to_string()))?);
+            ops = &ops[1 + usize::from(pair.is_some())..];
+        }
+        Ok(format!("Kernels([{}])", indented(lines)))
     }
 
     fn log(&self, RequestLog { path, options, .. }: &RequestLog) -> String {
@@ -181,13 +195,13 @@ impl Writer<'_> {
 fn arrivals(arrivals: &Arrivals) -> String {
     let record = Record::default();
     match *arrivals {
-        Arrivals::Every { period, jitter: Nanos::ZERO } => format!("Every({})", time(period)),
-        Arrivals::Every { period, jitter } => {
-            record.put("period", time(period)).put("jitter", time(jitter)).line("Every")
+        Arrivals::Every { period: every, jitter: Nanos::ZERO } => format!("Every({})", period(every)),
+        Arrivals::Every { period: every, jitter } => {
+            record.put("period", period(every)).put("jitter", time(jitter)).line("Every")
         }
         Arrivals::Poisson { per_second } => record.put("per_second", plain(per_second)).line("Poisson"),
         Arrivals::Bursts { every, random, size, gap } => {
-            let record = record.put("every", time(every)).put("size", size);
+            let record = record.put("every", period(every)).put("size", size);
             record.unless("gap", gap, Nanos::ZERO, time).unless("random", random, false, plain).line("Bursts")
         }
         Arrivals::At(ref jobs) => {
@@ -202,21 +216,15 @@ fn arrivals(arrivals: &Arrivals) -> String {
 }
 
 fn op(op: &Op) -> Result<String, Unwritable> {
-    let (name, record, count) = match op.action {
-        Action::Kernel(ref launch) => ("", kernel(launch)?, "repeat"),
-        Action::Wave { solo, memory } => {
-            let (pieces, count) = if op.host_gap.is_zero() { (op.repeat, "pieces") } else { (1, "repeat") };
-            let record = Record::default().put("solo", time(solo * u64::from(pieces)));
-            ("Timed", record.unless("memory_pct", memory, Ratio::ZERO, percent), count)
+    let (name, record) = match op.action {
+        Action::Kernel(ref launch) => ("", kernel(launch)?),
+        Action::Wave { .. } => return Ok(Timed::of(std::slice::from_ref(op)).ok_or(Unwritable)?.to_string()),
+        Action::Copy { bytes, to_host, .. } => {
+            (if to_host { "CopyToHost" } else { "CopyToDevice" }, Record::default().put("bytes", size(bytes)))
         }
-        Action::Copy { bytes, to_host, .. } => (
-            if to_host { "CopyToHost" } else { "CopyToDevice" },
-            Record::default().put("bytes", size(bytes)),
-            "repeat",
-        ),
     };
     Ok(record
-        .unless(count, op.repeat, 1, plain)
+        .unless("repeat", op.repeat, 1, plain)
         .unless("host_gap", op.host_gap, Nanos::ZERO, time)
         .line(name))
 }

@@ -52,7 +52,8 @@ fn catalogue(profiles: &[(&str, Arc<Profile>)]) -> String {
     text += "Estimated from their datasheets; `cotenant devices NAME` shows the splits:\n\n";
     text += &format!("{:20} {:5} {:>4} {:>6} {:>5}  card\n", "name", "", "SMs", "GiB", "GB/s");
     for (name, profile) in scaled {
-        let ((major, minor), gib) = (profile.compute_capability, profile.memory.total.as_mib() / 1024.0);
+        let ((major, minor), gib) =
+            (profile.compute_capability, profile.memory.total.as_mib() as f64 / 1024.0);
         let (sms, gb_s) = (profile.sms().0, profile.peak_gb_s());
         text += &format!(
             "{name:20} {:5} {sms:4} {gib:6.1} {gb_s:5.0}  {}\n",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueHint;
 use cotenant_core::{Nanos, Ratio};
 use cotenant_report::{AtomicFile, printable};
-use cotenant_scenario::quantity::parse_period;
+use cotenant_scenario::quantity::{parse_nanos, parse_period};
 use cotenant_scenario::{Document, Folder, Spec, to_text, to_text_moved};
 use cotenant_study::plan::{Brief, Plan, Sketch, plan};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -58,10 +58,10 @@ struct SketchArgs {
     #[arg(long, value_name = "TIME", value_parser = time)]
     foreground: Option<Nanos>,
     /// Its period or rate, as in `33ms` or `30fps`
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = period)]
     every: Option<Nanos>,
     /// Its deadline [default: the period]
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = period)]
     deadline: Option<Nanos>,
     /// One job of the background, which always has another waiting
     #[arg(long, value_name = "TIME", value_parser = time)]
@@ -75,8 +75,12 @@ struct SketchArgs {
 }
 
 fn time(text: &str) -> Result<Nanos, String> {
-    let time = parse_period(text).map_err(|error| error.to_string())?;
+    let time = parse_nanos(text).map_err(|error| error.to_string())?;
     if time.is_zero() { Err("it must be longer than zero".to_owned()) } else { Ok(time) }
+}
+
+fn period(text: &str) -> Result<Nanos, String> {
+    parse_period(text).map_err(|error| error.to_string()).and_then(|period| time(&format!("{}ns", period.0)))
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

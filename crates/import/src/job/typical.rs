@@ -27,6 +27,8 @@ pub struct Typical {
     pub steps: Vec<Step>,
     /// The part of a job's time, up to the next one's start, for which the card had nothing to do.
     pub idle: f64,
+    /// From the first start to the last end, in the job whose host gaps are taken.
+    pub elapsed: Nanos,
 }
 
 impl Typical {
@@ -39,9 +41,9 @@ impl Typical {
         order.sort_by_key(|&step| timeline.activity(shown.start + step).span.start);
         let activities: Vec<_> = order.iter().map(|&step| *timeline.activity(shown.start + step)).collect();
         // A host is only ever slowed, as in a first step, so one middling job gives the gaps: the quicker of two.
-        let mut gaps: Vec<_> = samples.iter().map(|job| host_gaps(timeline, job, &order)).collect();
-        gaps.sort_by_cached_key(|gaps| gaps.iter().sum::<i64>());
-        let gaps = &gaps[(gaps.len() - 1) / 2];
+        let mut gaps: Vec<_> = samples.iter().map(|job| (host_gaps(timeline, job, &order), job)).collect();
+        gaps.sort_by_cached_key(|(gaps, _)| gaps.iter().sum::<i64>());
+        let (gaps, middling) = &gaps[(gaps.len() - 1) / 2];
         let shares = own_shares(timeline, &activities, sms);
         let steps = activities.into_iter().enumerate().map(|(index, activity)| {
             let solo =
@@ -50,19 +52,23 @@ impl Typical {
             Step { activity, solo, overlap, host_gap: Nanos(gaps[index] as u64) }
         });
         let steps: Vec<_> = steps.collect();
-        let start = |job: &Job| timeline.activity(job.start + order[0]).span.start;
-        let length = |job: &&Job| timeline.activity(job.start + order[order.len() - 1]).span.end - start(job);
         let first_start = |job: &Job| timeline.activity(job.start).span.start;
         let period = match jobs {
-            [_] => median(samples.iter().map(length)),
+            [_] => elapsed(timeline, &jobs[0]),
             _ => median(
                 jobs.windows(2).take(MOST_SAMPLES).map(|pair| first_start(&pair[1]) - first_start(&pair[0])),
             ),
         };
         let busy: Nanos = steps.iter().map(|step| step.solo - step.overlap).sum();
         let idle = (period - busy).as_seconds() / period.max(Nanos(1)).as_seconds();
-        Self { steps, idle }
+        Self { steps, idle, elapsed: elapsed(timeline, middling) }
     }
+}
+
+fn elapsed(timeline: &Timeline, job: &Job) -> Nanos {
+    let spans = || job.clone().map(|at| timeline.activity(at).span);
+    let (start, end) = (spans().map(|it| it.start).min(), spans().map(|it| it.end).max());
+    Nanos(start.zip(end).map_or(0, |(start, end)| end.abs_diff(start)))
 }
 
 fn median(values: impl Iterator<Item = i64>) -> Nanos {
@@ -86,14 +92,10 @@ fn commonest(timeline: &Timeline, jobs: &[Job]) -> Vec<Job> {
     }
     let most = groups.values().map(Vec::len).max();
     let mut groups: Vec<_> = groups.into_values().filter(|group| Some(group.len()) == most).collect();
-    let elapsed = |job: &Job| {
-        let end = job.clone().map(|at| timeline.activity(at).span.end).max();
-        end.map(|end| end - timeline.activity(job.start).span.start)
-    };
     let busy = |job: Job| job.map(|at| i128::from(timeline.activity(at).span.length())).sum::<i128>();
     groups.sort_by_cached_key(|group| busy(jobs[group[0] as usize].clone()));
     let [lower, upper] = [groups.len() - 1, groups.len()].map(|twice| &groups[twice / 2]);
-    let chosen = std::cmp::min_by_key(lower, upper, |group| elapsed(&jobs[group[0] as usize]));
+    let chosen = std::cmp::min_by_key(lower, upper, |group| elapsed(timeline, &jobs[group[0] as usize]));
     chosen.iter().map(|&index| jobs[index as usize].clone()).collect()
 }
 

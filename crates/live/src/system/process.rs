@@ -1,7 +1,7 @@
 //! A process, named so that a later one with the same pid is never taken for it.
 #![allow(unsafe_code, reason = "nix wraps neither pidfds nor the reading of a signal's action")]
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -132,8 +132,8 @@ impl Process {
     }
 
     /// What it started with. For a moment while it starts another program, that reads as empty.
-    pub fn environment(self) -> Option<HashMap<OsString, OsString>> {
-        self.in_proc()?.environ().ok()
+    pub fn environment(self) -> Option<BTreeMap<OsString, OsString>> {
+        Some(self.in_proc()?.environ().ok()?.into_iter().collect())
     }
 }
 

@@ -431,6 +431,7 @@ pub(super) fn progress(work: Nanos, passed: Nanos) -> Option<f64> {
     (!passed.is_zero()).then(|| as_percent(Ratio::of(work, passed)))
 }
 
+/// Work counts when it ends, so a span can seem to hold more than all of its time.
 fn as_percent(ratio: Ratio) -> f64 {
-    ratio.0 as f64 / 1e4
+    ratio.min(Ratio::ONE).0 as f64 / 1e4
 }

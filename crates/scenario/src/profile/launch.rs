@@ -103,7 +103,7 @@ impl Profile {
     pub fn occupancy(&self, kernel: &Kernel) -> u32 {
         let (block, limits) = (Footprint::of(kernel, self), &self.limits);
         let warps_by_registers = *limits.registers / SM_PARTS / (block.registers / block.warps) * SM_PARTS;
-        let by_shared_memory = (limits.shared_memory.0 / u64::from(block.shared_memory)) as u32;
+        let by_shared_memory = (limits.shared_memory.0 / u64::from(block.shared_memory.max(1))) as u32;
         ((*limits.threads / WARP).min(warps_by_registers) / block.warps)
             .min(by_shared_memory)
             .min(*limits.blocks >> block.slots_log2)

@@ -9,6 +9,7 @@ use super::{Reader, span_of};
 use crate::limits::MAX_DURATION;
 use crate::profile::PORTABLE_CLUSTER;
 use crate::syntax::{Node, Shape};
+use crate::timed::Timed;
 
 const MATHS: &[(&str, Math)] = &[("Fp32", Math::Fp32), ("Tensor", Math::Tensor)];
 const SHARINGS: &[(&str, TileSharing)] =
@@ -21,8 +22,6 @@ const MAX_REGISTERS: u32 = 255;
 const MAX_CLUSTER: u32 = 16;
 /// Some years of the fastest card's tensor cores.
 const MAX_FLOPS: f64 = 1e23;
-/// Each repeat of `Timed` work in several pieces is written out.
-const MAX_REPEATS_IN_PIECES: u32 = 1_000;
 
 impl Reader<'_> {
     /// A job, and the file that it came from.
@@ -51,7 +50,7 @@ impl Reader<'_> {
         let solo =
             fields.need_leading("solo", "\"13ms\"").and_then(|node| self.lasting(node, "the solo time"));
         let count = fields.get("pieces", |node| self.whole(node, 1..=u32::MAX)).unwrap_or(1);
-        let most_repeats = if count == 1 { u32::MAX } else { MAX_REPEATS_IN_PIECES };
+        let most_repeats = if count == 1 { u32::MAX } else { Timed::MOST_REPEATS_IN_PIECES };
         let repeat = fields.get("repeat", |node| self.whole(node, 1..=most_repeats)).unwrap_or(1);
         let memory = fields.get("memory_pct", |node| self.percent(node)).unwrap_or(Ratio::ZERO);
         let host_gap = self.host_gap(fields);
@@ -71,15 +70,7 @@ impl Reader<'_> {
                 "use fewer pieces: a kernel takes microseconds",
             );
         }
-        let each = (solo + Nanos(pieces / 2)) / pieces;
-        let wave = |repeat, host_gap| Op { action: Action::Wave { solo: each, memory }, repeat, host_gap };
-        // An `Op` pays its gap at every repeat, so only the first piece may carry it.
-        let once = match count {
-            1 => return Some(vec![wave(repeat, host_gap)]),
-            _ if host_gap.is_zero() => vec![wave(count, host_gap)],
-            _ => vec![wave(1, host_gap), wave(count - 1, Nanos::ZERO)],
-        };
-        Some((0..repeat).flat_map(|_| once.clone()).collect())
+        Some(Timed { solo, pieces: count, memory, host_gap, repeat }.ops())
     }
 
     fn ops(&self, fields: &mut Fields<'_, '_>) -> Option<Vec<Op>> {

@@ -49,7 +49,7 @@ fn names_are_found_as_people_and_drivers_write_them() {
         ("l40s", &["L40S"]),
         ("a4000", &["NVIDIA RTX A4000", "rtxa4000"]),
         ("rtx6000-ada", &["NVIDIA RTX 6000 Ada Generation", "rtx6000ada"]),
-        ("rtx-pro6000", &["RTX PRO 6000", "RTX PRO 6000 Blackwell"]),
+        ("rtx-pro6000", &["RTX PRO 6000", "RTX PRO 6000 Blackwell Workstation Edition"]),
         ("agx-orin-64gb", &["Jetson AGX Orin", "jetson-agx-orin"]),
         ("orin-nano-8gb", &["Jetson Orin Nano"]),
     ] {
@@ -61,6 +61,7 @@ fn names_are_found_as_people_and_drivers_write_them() {
 fn an_ambiguous_name_lists_the_choices() {
     for (name, choices) in [
         ("RTX 6000", ["`quadro-rtx6000`", "`rtx6000-ada`"]),
+        ("RTX PRO 6000 Blackwell", ["`rtx-pro6000`", "`rtx-pro6000-server`"]),
         ("Orin (nvgpu)", ["`agx-orin-64gb`", "`orin-nano-super`"]),
         ("GeForce RTX 40 series", ["`rtx4060`", "`rtx4090`"]),
     ] {

@@ -44,7 +44,7 @@ fn bad_values_are_refused_at_their_place() {
     refused("(name: \"vlm\", ", "^(", "`name` is missing");
     refused("pieces: 100", "pieces: ^0", "from 1 to");
     refused("pieces: 100", "pieces: ^1.5", "whole number");
-    refused("\"rtx3070-laptop\"", "^\"rtx3070\"", "did you mean `rtx3070-laptop`?");
+    refused("\"rtx3070-laptop\"", "^\"rtx3070-lapto\"", "did you mean `rtx3070-laptop`?");
     refused("\"30s\"", "\"30s\", faults: [(kind: Crash, tenant: ^\"vml\")]", "did you mean `vlm`?");
 }
 

@@ -6,7 +6,16 @@ use cotenant_core::{Header, Nanos};
 use cotenant_scenario::{Spec, TenantSpec};
 use serde::Serialize;
 
-use super::lane::Verdict;
+use super::member::Member;
+
+/// What is found of one lane.
+#[derive(Debug, Default)]
+pub(super) struct Verdict {
+    pub conflicts: Vec<Conflict>,
+    /// A tenant, its slack, and what it can count on.
+    pub outlooks: Vec<(usize, Option<Nanos>, String)>,
+    pub notes: Vec<String>,
+}
 
 /// Whether a scenario's promises can all hold. `Display` puts it in words.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -55,6 +64,8 @@ pub enum ConflictKind {
     Floor,
     /// A tenant will be refused, kept waiting or evicted.
     Vram,
+    /// A tenant with no floor will get no time, because any would cost a deadline.
+    Starvation,
 }
 
 /// What one tenant can count on.
@@ -70,7 +81,7 @@ pub struct Outlook {
 }
 
 impl Conflict {
-    pub(super) fn new(kind: ConflictKind, member: &super::Member, problem: String) -> Self {
+    pub(super) fn new(kind: ConflictKind, member: &Member, problem: String) -> Self {
         let (tenant, index) = (member.name().to_owned(), member.index);
         Self { kind, tenant, problem, remedies: Vec::new(), longest_safe_piece_ms: None, index }
     }

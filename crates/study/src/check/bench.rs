@@ -8,7 +8,7 @@ use cotenant_core::{
 };
 use cotenant_sim::Simulator;
 
-use super::Member;
+use super::member::Member;
 
 /// The part of long host gaps that is allowed for beyond what they are timed to cost.
 const BARE_GAPS: Ratio = Ratio::percent(30);

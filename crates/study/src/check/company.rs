@@ -1,12 +1,9 @@
 //! Who is in a lane together, and how its floors are kept meanwhile.
-//!
-//! The scheduler steers a floor by those who are yet to join too, and a window
-//! can span one tenant's leaving and another's joining. So those who are absent can still count.
 
 use cotenant_core::analysis::{FloorPlan, Keeping, LanePlan, Load};
-use cotenant_core::{Config, Nanos, Policy};
+use cotenant_core::{Config, Nanos, Policy, Ratio};
 
-use super::{Member, is_unbounded};
+use super::member::Member;
 
 /// A lane with floors and more companies than this, or with more pairs of tenants in all its companies, is
 /// judged as if all came at once, which is quicker.
@@ -15,15 +12,31 @@ const MOST_PAIRS: usize = 1 << 24;
 /// Work that piles up behind a load, up to this part of the shortest window, fits in a floor's margin.
 const HARMLESS_WAIT: u64 = 400;
 
+/// Tenants that run at once lose time to each other, by process switches above all.
+pub(super) const OVERLAP_COST: Ratio = Ratio::percent(120);
+
 /// Tenants that are present together.
 pub(super) struct Company<'a> {
     pub members: Vec<&'a Member>,
     pub loads: Vec<Load>,
     /// Its floors are in the order of `members`.
     pub plan: LanePlan,
-    /// Those who come earlier or later, and whom the plan allows for all the same.
-    pub absent: Vec<&'a Member>,
     pub config: &'a Config,
+}
+
+impl<'a> Company<'a> {
+    pub fn all(&self) -> impl Iterator<Item = (usize, &'a Member, &Load)> {
+        self.members.iter().zip(&self.loads).enumerate().map(|(at, (member, load))| (at, *member, load))
+    }
+
+    /// The longest that a tenant can keep the lane from one that turns up more urgent.
+    pub fn hold(&self, load: &Load) -> Nanos {
+        load.longest.max(self.plan.short) + self.plan.short + self.config.handover * 2
+    }
+
+    pub fn can_delay(&self, load: &Load, at: usize) -> bool {
+        load.deadline.is_some() && load.priority >= self.loads[at].priority
+    }
 }
 
 /// The largest sets of `members` that are present together.
@@ -36,11 +49,8 @@ pub(super) fn companies<'a>(members: &'a [Member], config: &'a Config) -> Vec<Co
         sets = vec![(0..members.len()).collect()];
     }
     let company = |set: &Vec<usize>| {
-        let absent = roster.planned_beside(set);
-        let mut plan = roster.plan(&[&set[..], &absent].concat());
-        plan.floors.truncate(set.len());
-        let named = |set: &[usize]| set.iter().map(|&it| &members[it]).collect();
-        Company { members: named(set), loads: roster.loads_of(set), plan, absent: named(&absent), config }
+        let members = set.iter().map(|&it| &members[it]).collect();
+        Company { members, loads: roster.loads_of(set), plan: roster.plan(set), config }
     };
     sets.iter().map(company).collect()
 }
@@ -95,13 +105,6 @@ impl Roster<'_> {
         self.members.iter().zip(floors).map(start).collect()
     }
 
-    /// The others who are there, or still to come, when a floor of `set` joins.
-    fn planned_beside(&self, set: &[usize]) -> Vec<usize> {
-        let floors = set.iter().filter(|&&it| self.loads[it].has_floor());
-        let Some(from) = floors.map(|&it| self.members[it].joins).min() else { return Vec::new() };
-        self.those(|position, it| it.gone > from && set.binary_search(&position).is_err())
-    }
-
     fn plan(&self, set: &[usize]) -> LanePlan {
         let mut plan = LanePlan::new(&self.loads_of(set), self.config);
         if self.surges(set) {
@@ -116,7 +119,7 @@ impl Roster<'_> {
         let windows = all().filter(|(_, load)| load.has_floor()).map(|(it, _)| it.terms.window);
         windows.min().is_some_and(|window| {
             let piles_up = |it: &Member, load: &Load| it.late * load.stream.share() > window / HARMLESS_WAIT;
-            all().any(|(it, load)| load.deadline.is_some() && (piles_up(it, load) || is_unbounded(&it.terms)))
+            all().any(|(it, load)| load.deadline.is_some() && (piles_up(it, load) || it.is_unbounded()))
         })
     }
 }

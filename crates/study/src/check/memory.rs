@@ -1,10 +1,12 @@
 //! Whether every tenant gets its memory when it joins and keeps it, and how long it waits for it.
 
 use cotenant_core::analysis::Load;
-use cotenant_core::{Bytes, Config, GpuError, Nanos, PieceRun, Policy, Ratio, Rhythm};
+use cotenant_core::{Bytes, Config, GpuError, Nanos, PieceRun, Policy};
 use cotenant_scenario::Spec;
 
-use super::{Assessment, Bench, Conflict, ConflictKind, Member, listed};
+use super::assessment::{Assessment, Conflict, ConflictKind};
+use super::bench::Bench;
+use super::member::{Member, listed};
 
 /// The driver rounds allocations up to this.
 const PAGE: Bytes = Bytes::mib(2);
@@ -84,9 +86,8 @@ fn drain_time(member: &Member, late: Nanos, members: &[Member], loads: &[Load], 
     let timed_out = config.vram.timeouts.drain + longest * 2;
     // If its floor does not hold, that is a conflict of its own.
     let by_floor = member.terms.floor.filter(|_| config.policy == Policy::Sliced).map(|floor| {
-        let size =
-            if let Rhythm::Bounded { largest, .. } = member.terms.rhythm { largest } else { Ratio::ONE };
-        let (job, window) = (PieceRun::joined(&member.terms.pieces).worth * size, member.terms.window);
+        let (job, window) =
+            (PieceRun::joined(&member.terms.pieces).worth * member.size(), member.terms.window);
         window * job.0.div_ceil((window * floor).0.max(1))
     });
     by_floor.unwrap_or(Nanos::MAX).min(timed_out)

@@ -5,67 +5,27 @@
 mod assessment;
 mod bench;
 mod company;
+mod deadlines;
 mod lane;
+mod member;
 mod memory;
 mod reasons;
 mod remedies;
+mod starvation;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use cotenant_core::analysis::{Load, Shape};
-use cotenant_core::{Config, Cut, GpuError, Nanos, Policy, Ratio, Rhythm, TenantId, Terms};
-use cotenant_scenario::{Spec, TenantSpec};
+use cotenant_core::{Cut, GpuError, Nanos, PieceRun, Policy, Ratio, TenantId, Terms, Uses};
+use cotenant_scenario::Spec;
 
 pub use self::assessment::{Assessment, Conflict, ConflictKind, Outlook};
 use self::bench::Bench;
-use crate::run::{Run, is_one_lane, rhythm};
+use self::member::Member;
+use crate::run::{Run, is_one_lane};
 
-/// Work is taken to last this much longer than it is timed, to cover what the scheduler adds to its own estimates.
-const MARGIN: Ratio = Ratio(1_015_000);
-
-/// One tenant, with what its surroundings can do to it.
-#[derive(Clone, Debug)]
-struct Member {
-    index: usize,
-    terms: Terms,
-    /// As the scenario has it, and the scenario's duration.
-    written: Rc<TenantSpec>,
-    duration: Nanos,
-    /// The most that other tenants, or being cut, can slow it, and which of those in words.
-    slowdown: Ratio,
-    hindrance: &'static str,
-    /// When it joins, when it leaves, and when it has certainly finished its last work and gone.
-    joins: Nanos,
-    leaves: Nanos,
-    gone: Nanos,
-    /// How long its first job may wait for its memory, and whether that is for another tenant to leave.
-    late: Nanos,
-    waits_for_room: bool,
-}
-
-impl Member {
-    fn load(&self, config: &Config) -> Load {
-        Load::new(&self.terms, &Shape::of(&self.terms.pieces), self.slowdown * MARGIN, config)
-    }
-
-    fn name(&self) -> &str {
-        &self.terms.name
-    }
-
-    /// The bound on its arrivals, and how long it stays after it leaves, follow from its deadline.
-    fn postpone_deadline(&mut self, deadline: Nanos) {
-        let later = deadline - self.terms.deadline.replace(deadline).unwrap_or_default();
-        self.terms.rhythm = rhythm(&self.written, deadline, self.duration);
-        if self.gone > self.leaves {
-            self.gone += later;
-        }
-    }
-
-    fn set_window(&mut self, window: Nanos) {
-        (self.terms.window, self.terms.rhythm) = (window, rhythm(&self.written, window, self.duration));
-    }
-}
+/// A process's streams have this many hardware queues, so no more kernels run side by side.
+const MOST_SIDE_BY_SIDE: u64 = 8;
 
 /// Judges `spec` on its device profile. Faults and wrong estimates are left out.
 pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
@@ -90,6 +50,7 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
             (true, false) => "at the clock that the power cap may leave",
             (true, true) => "when cut into slices",
         },
+        width: terms.pieces.iter().map(|run| width(run, spec)).max().unwrap_or(Ratio::ONE),
         joins: spec.tenants[index].joins,
         leaves: spec.tenants[index].leaves.unwrap_or(Nanos::MAX),
         gone: Nanos::MAX,
@@ -125,27 +86,13 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     Ok(assessment.concluded())
 }
 
-/// Whether nothing limits how closely its jobs follow each other.
-fn is_unbounded(terms: &Terms) -> bool {
-    matches!(terms.rhythm, Rhythm::Random { .. })
-}
-
-/// Names in quotes, as in `"a", "b" and "c"`; a long list is cut short.
-fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    const SHOWN: usize = 6;
-    let mut names: Vec<_> = names.into_iter().map(|name| format!("{name:?}")).collect();
-    if names.len() > SHOWN {
-        let more = names.len() - (SHOWN - 1);
-        names.truncate(SHOWN - 1);
-        names.push(format!("{more} others"));
-    }
-    match names.split_last() {
-        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
-        _ => names.concat(),
-    }
-}
-
-/// A share as a percentage with at most one decimal.
-fn percent(share: Ratio) -> String {
-    format!("{}%", (share.as_f64() * 1e3).round() / 10.0)
+/// A whole number of kernels fit side by side, and their traffic slows each other well before the bandwidth runs out.
+fn width(run: &PieceRun, spec: &Spec) -> Ratio {
+    let width = match run.uses {
+        Uses::Host => return Ratio::ZERO,
+        Uses::SomeSms { width, .. } => width.clamp(Ratio(Ratio::ONE.0 / MOST_SIDE_BY_SIDE), Ratio::ONE),
+        _ => Ratio::ONE,
+    };
+    let bandwidth = run.traffic.0 as f64 / run.estimate.0.max(1) as f64 / spec.profile.peak_gb_s();
+    Ratio::from_f64((1.0 / (Ratio::ONE.0 / width.0) as f64 + 2.0 * bandwidth).min(1.0))
 }

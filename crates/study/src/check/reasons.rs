@@ -1,18 +1,17 @@
 //! Why a company's deadline or floor may not hold, in words.
 
-use cotenant_core::analysis::{Shape, tolerances};
+use cotenant_core::analysis::tolerances;
 use cotenant_core::{Nanos, PieceRun, Ratio};
 
 use super::company::Company;
-use super::{is_unbounded, listed, percent};
+use super::member::{listed, percent};
 
 impl Company<'_> {
     pub(super) fn lack_of_room(&self, at: usize) -> String {
-        let floors = self.members.iter().chain(&self.absent).filter(|it| it.terms.floor.is_some());
+        let floors = self.members.iter().filter(|it| it.terms.floor.is_some());
         let floors: Vec<_> = floors.map(|it| it.name()).collect();
         if floors.len() > 1 {
-            let (floors, absent) = (listed(floors), self.absentees());
-            return format!("the floors of {floors} together need more time than their SMs have{absent}");
+            return format!("the floors of {} together need more time than their SMs have", listed(floors));
         }
         let member = self.members[at];
         let job = PieceRun::joined(&member.terms.pieces);
@@ -22,15 +21,14 @@ impl Company<'_> {
             member.terms.sms,
             if member.slowdown.is_one() { String::new() } else { format!(", slowed {},", member.hindrance) },
             percent(at_best),
-            Shape::of(&member.terms.pieces).longest,
+            member.longest(),
             if Some(at_best) >= member.terms.floor { ", which leaves too little to spare" } else { "" },
         )
     }
 
     pub(super) fn overload(&self, at: usize) -> String {
         let member = self.members[at];
-        let (job, deadline) =
-            (Shape::of(&member.terms.pieces).job, member.terms.deadline.unwrap_or_default());
+        let (job, deadline) = (member.job(), member.terms.deadline.unwrap_or_default());
         let ahead: Vec<_> = self.all().filter(|(_, _, load)| self.can_delay(load, at)).collect();
         let share = Ratio(ahead.iter().fold(0, |sum, it| it.2.stream.share().0.saturating_add(sum)));
         let names = listed(ahead.iter().map(|it| it.1.name()));
@@ -41,7 +39,8 @@ impl Company<'_> {
         };
         if self.loads[at].stream.cost > deadline {
             format!(
-                "one job takes {job} on its {} SMs{slowed}, and needs a little time to spare",
+                "{} takes {job} on its {} SMs{slowed}, and needs a little time to spare",
+                if member.size().is_one() { "one job" } else { "its largest job" },
                 member.terms.sms
             )
         } else if share > Ratio::ONE {
@@ -67,7 +66,7 @@ impl Company<'_> {
 
     pub(super) fn blocked_by(&self, blocker: usize, blocking: Nanos, slack: Nanos) -> String {
         let member = self.members[blocker];
-        let (name, piece) = (member.name(), Shape::of(&member.terms.pieces).longest);
+        let (name, piece) = (member.name(), member.longest());
         let reason = if self.loads[blocker].has_floor() { ", whose floor makes it run," } else { "" };
         let in_all = match piece > slack {
             true => String::new(),
@@ -87,32 +86,21 @@ impl Company<'_> {
         if names.is_empty() {
             return "it always has work, and others go before it".to_owned();
         }
-        let random = self.all().find(|it| it.2.deadline.is_some() && is_unbounded(&it.1.terms));
+        let random = self.all().find(|it| it.2.deadline.is_some() && it.1.is_unbounded());
         let background = self.all().filter(|it| it.2.deadline.is_none());
         let coarse = background.max_by_key(|it| it.2.longest).filter(|it| it.2.longest > self.plan.long);
         let besides = match (random, coarse) {
             (Some((_, it, _)), _) => format!(", with the random arrivals of {:?},", it.name()),
             (_, Some((_, it, _))) => {
-                format!(", with the {} pieces of {:?},", Shape::of(&it.terms.pieces).longest, it.name())
+                format!(", with the {} pieces of {:?},", it.longest(), it.name())
             }
             _ => String::new(),
         };
         format!(
-            "the floor of {} needs {} of the time, which the gaps in the foreground's {}{besides} may not give in every window, and the floor wins{}",
+            "the floor of {} needs {} of the time, which the gaps in the foreground's {}{besides} may not give in every window, and the floor wins",
             listed(names),
             percent(Ratio(owed)),
             percent(Ratio(taken)),
-            self.absentees(),
         )
-    }
-
-    fn absentees(&self) -> String {
-        match &self.absent[..] {
-            [] => String::new(),
-            absent => format!(
-                " (a floor also allows for {}, present at other times)",
-                listed(absent.iter().map(|it| it.name()))
-            ),
-        }
     }
 }

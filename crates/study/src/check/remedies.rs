@@ -1,11 +1,12 @@
 //! Finds changes that would end a lane's conflicts, by judging the lane again with each.
 
-use cotenant_core::analysis::Shape;
 use cotenant_core::{Config, Nanos, PieceRun, Policy, Queue, Ratio};
 use cotenant_report::wording::list;
 use cotenant_scenario::quantity::exact_nanos;
 
-use super::{Conflict, ConflictKind, Member, is_unbounded, lane, listed, percent};
+use super::assessment::{Conflict, ConflictKind, Verdict};
+use super::lane;
+use super::member::{Member, listed, percent};
 
 /// Pieces shorter than this cost more to launch than a cut gains.
 const FINEST_PIECE: Nanos = Nanos::micros(100);
@@ -47,11 +48,8 @@ pub(super) fn suggest(
     };
     for (position, conflict) in conflicts.iter_mut().enumerate() {
         if !under_slices.contains(&conflict.index) {
-            let price = if verdict.notes.is_empty() {
-                ""
-            } else {
-                ", under which background that fits no gap starves"
-            };
+            let starves = verdict.conflicts.iter().any(|it| it.kind == ConflictKind::Starvation);
+            let price = if starves { ", under which background with long pieces starves" } else { "" };
             conflict.remedies.push(format!("set `policy: Sliced`{price}"));
             let remedy = "see with `run` whether the driver's turns between processes are enough; they promise nothing";
             conflict.remedies.extend(several_processes.then(|| remedy.to_owned()));
@@ -63,22 +61,21 @@ pub(super) fn suggest(
         if let Some(member) = member.filter(|_| position * members.len() < MEMBERS_JUDGED) {
             conflict.remedies.extend(trial.for_tenant(member, conflict.kind, &under_slices));
         }
-        if conflict.remedies.is_empty() {
+        if conflict.remedies.is_empty() && conflict.kind != ConflictKind::Starvation {
             conflict.remedies.push(last_resort(members).to_owned());
-            let remedy = "see with `plan` whether partitions or plain streams work; on those, small kernels run side by side";
+            let remedy = "see with `plan` whether some way of sharing works in simulation";
             conflict.remedies.extend((members.len() > 1).then(|| remedy.to_owned()));
         } else if config.policy != Policy::Sliced {
             conflict.remedies.iter_mut().for_each(|remedy| remedy.insert_str(0, "set `policy: Sliced` and "));
         }
-        if several_processes && piece.is_some() && config.policy == Policy::Sliced {
-            let remedy = "try `policy: Native` with `run`: the driver pauses long kernels between processes, with no promise";
-            conflict.remedies.push(remedy.to_owned());
+        if conflict.kind == ConflictKind::Starvation {
+            conflict.remedies.push("see with `plan` whether a partition serves both".to_owned());
         }
     }
 }
 
 fn last_resort(members: &[Member]) -> &'static str {
-    if members.iter().any(|member| member.terms.deadline.is_some() && is_unbounded(&member.terms)) {
+    if members.iter().any(|member| member.terms.deadline.is_some() && member.is_unbounded()) {
         "bound the arrivals with `Every`, `Bursts` or a file, or use `run` to see how often it misses"
     } else {
         "give these tenants more SMs or less work; no single finer cut, lower floor or later deadline is enough"
@@ -91,21 +88,27 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    fn conflicts(&self, change: impl Fn(&mut Member)) -> Vec<Conflict> {
+    fn judged(&self, change: impl Fn(&mut Member)) -> Verdict {
         let mut members = self.members.to_vec();
         members.iter_mut().for_each(change);
-        lane::judge(&members, self.config).conflicts
+        lane::judge(&members, self.config)
     }
 
     fn holds(&self, change: impl Fn(&mut Member)) -> bool {
-        self.conflicts(change).is_empty()
+        self.judged(change).conflicts.is_empty()
+    }
+
+    /// The same, with no doubt that background runs.
+    fn is_safe(&self, change: impl Fn(&mut Member)) -> bool {
+        let verdict = self.judged(change);
+        verdict.conflicts.is_empty() && verdict.notes.is_empty()
     }
 
     /// Safety does not fall steadily with length, as pieces may happen to fill a gap, so this climbs
     /// from the finest piece and stops at the first length that fails.
     fn longest_safe_piece(&self) -> Option<Nanos> {
-        let longest = self.members.iter().map(|member| Shape::of(&member.terms.pieces).longest).max()?;
-        let safe = |piece: &Nanos| self.holds(|member| cut(member, *piece));
+        let longest = self.members.iter().map(|member| member.longest()).max()?;
+        let safe = |piece: &Nanos| self.is_safe(|member| cut(member, *piece));
         let lengths =
             std::iter::successors(Some(FINEST_PIECE), |&piece| Some(rounded_up(piece * Ratio::percent(104))));
         let mut lengths = lengths
@@ -116,7 +119,7 @@ impl Trial<'_> {
 
     /// Names only the tenants whose pieces have to be that short.
     fn cut_finer(&self, piece: Nanos) -> String {
-        let is_coarse = |member: &&Member| Shape::of(&member.terms.pieces).longest > piece;
+        let is_coarse = |member: &&Member| member.longest() > piece;
         let mut coarse: Vec<_> = self.members.iter().filter(is_coarse).collect();
         for spared in coarse.clone().into_iter().take(MEMBERS_JUDGED / self.members.len()) {
             let others: Vec<_> = coarse.iter().copied().filter(|it| it.index != spared.index).collect();
@@ -125,12 +128,13 @@ impl Trial<'_> {
                     cut(member, piece);
                 }
             };
-            if self.holds(cut_others) {
+            if self.is_safe(cut_others) {
                 coarse = others;
             }
         }
+        let sized = if coarse.iter().all(|it| it.size().is_one()) { "" } else { " in the largest job" };
         let names = listed(coarse.into_iter().map(Member::name));
-        format!("cut the work of {names} into pieces of at most {piece}, the longest that is safe")
+        format!("cut the work of {names} into pieces of at most {piece}{sized}, the longest that is safe")
     }
 
     fn shorter_slices(&self) -> Option<String> {
@@ -166,12 +170,14 @@ impl Trial<'_> {
                 let names = floors.iter().filter(|&&(_, floor)| floor > cap).map(|&(name, _)| name);
                 Some(format!("lower the floor of {} to {}", listed(names), percent(cap)))
             }
-            None => self.holds(|member| member.terms.floor = None).then(|| {
-                format!(
-                    "drop the floor of {}, and accept starvation",
-                    listed(floors.iter().map(|&(name, _)| name))
-                )
-            }),
+            None => {
+                let left = self.judged(|member| member.terms.floor = None).conflicts;
+                let price = if left.is_empty() { "" } else { ", and accept starvation" };
+                let names = listed(floors.iter().map(|&(name, _)| name));
+                left.iter()
+                    .all(|it| it.kind == ConflictKind::Starvation)
+                    .then(|| format!("drop the floor of {names}{price}"))
+            }
         }
     }
 
@@ -192,15 +198,25 @@ impl Trial<'_> {
     /// Changes to the tenant itself that end its own conflict and start no other.
     fn for_tenant(&self, member: &Member, kind: ConflictKind, before: &[usize]) -> Vec<String> {
         let cures = |change: &dyn Fn(&mut Member)| {
-            let after = self.conflicts(|other| {
+            let after = self.judged(|other| {
                 if other.index == member.index {
                     change(other)
                 }
             });
-            after.iter().all(|conflict| conflict.index != member.index && before.contains(&conflict.index))
+            after
+                .conflicts
+                .iter()
+                .all(|conflict| conflict.index != member.index && before.contains(&conflict.index))
         };
         let (name, terms) = (member.name(), &member.terms);
         let mut remedies = Vec::new();
+        if kind == ConflictKind::Starvation {
+            let apart = |it: &mut Member| {
+                it.terms.process = if it.index == member.index { u32::MAX } else { it.terms.process }
+            };
+            let remedy = format!("run {name:?} in a `process` of its own, which the driver can interrupt");
+            return Vec::from_iter(self.is_safe(apart).then_some(remedy));
+        }
         if kind == ConflictKind::Floor {
             let window = shortest(terms.window, |window| cures(&|it| it.set_window(window)));
             remedies.extend(
@@ -221,17 +237,27 @@ impl Trial<'_> {
     }
 }
 
-/// Cuts a member's pieces to at most `piece` on its own SMs. Analysis then sees pieces of just that length.
-fn cut(member: &mut Member, piece: Nanos) {
-    if Shape::of(&member.terms.pieces).longest > piece {
-        let job = PieceRun::joined(&member.terms.pieces);
-        let worth = piece * Ratio::of(job.worth, job.estimate);
-        let (whole, rest) = (job.estimate.0 / piece.0, Nanos(job.estimate.0 % piece.0));
-        member.terms.pieces = vec![PieceRun { count: whole, estimate: piece, worth, ..job }];
-        if !rest.is_zero() {
-            member.terms.pieces.push(PieceRun { estimate: rest, worth: job.worth - worth * whole, ..job });
+/// Cuts a member's pieces to at most `limit` in its largest job. Analysis then sees pieces of just that length.
+fn cut(member: &mut Member, limit: Nanos) {
+    let piece = (limit / member.size()).max(Nanos(1));
+    let parts = |run: &PieceRun| {
+        if run.estimate <= piece {
+            return vec![*run];
         }
-    }
+        let (time, efficiency) = (run.estimate * run.count, Ratio::of(run.worth, run.estimate));
+        let sized = |count, estimate| PieceRun {
+            count,
+            estimate,
+            worth: estimate * efficiency,
+            idle: Nanos::ZERO,
+            ..*run
+        };
+        let mut parts = vec![sized(time.0 / piece.0, piece), sized(1, Nanos(time.0 % piece.0))];
+        // Less than this is left over from rounding.
+        parts.retain(|it| it.estimate > piece / 100);
+        parts
+    };
+    member.terms.pieces = member.terms.pieces.iter().flat_map(parts).collect();
 }
 
 /// The shortest time above `from`, to two digits, that `works`.

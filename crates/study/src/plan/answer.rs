@@ -6,12 +6,14 @@ use cotenant_report::wording::{count, list, percent};
 use cotenant_scenario::Spec;
 use serde::Serialize;
 
-use super::Brief;
-use super::judge::{pieces, unknown_bandwidth};
+use super::judge::{Brief, pieces, unknown_bandwidth};
 use super::outcome::{Grade, Outcome, best, is_random};
 use super::search::Search;
 use super::trial::{MARGIN, Trial};
 use super::way::{Kind, Way};
+
+/// The most tenants in the advice and the table; the JSON has them all.
+pub(super) const MOST_TENANTS: usize = 16;
 
 /// The ways to share a card side by side, and what to do. `Display` gives the advice and a table.
 #[derive(Clone, Debug, Serialize)]
@@ -169,9 +171,8 @@ fn recommendation(spec: &Spec, choice: &Outcome) -> String {
             Some(format!("only {} late", count(misses, "job") + if misses == 1 { " is" } else { " are" }))
         }
     };
-    let facts: Vec<_> =
-        misses.into_iter().chain(candidate.tenants.iter().filter_map(Share::headline).take(3)).collect();
-    format!("{action}{memory}{}{}.", if facts.is_empty() { "" } else { ": " }, list(&facts, 4))
+    let facts: Vec<_> = misses.into_iter().chain(candidate.tenants.iter().map(Share::headline)).collect();
+    format!("{action}{memory}: {}.", list(&facts, MOST_TENANTS + 1))
 }
 
 fn refusal(search: &Search, changes: &[Change]) -> String {
@@ -313,26 +314,18 @@ impl Share {
         }
     }
 
-    fn headline(&self) -> Option<String> {
-        let (name, figure) = (&self.name, self.figure()?);
-        Some(match self.deadline_ms {
-            Some(_) => format!("{name:?} has a p99 of {figure}"),
-            None => format!("{name:?} makes {figure} progress"),
-        })
+    fn headline(&self) -> String {
+        let name = &self.name;
+        match (self.figure(), self.deadline_ms) {
+            (None, _) => format!("{name:?} runs no job"),
+            (Some(figure), Some(_)) => format!("{name:?} has a p99 of {figure}"),
+            (Some(figure), None) => format!("{name:?} makes {figure} progress"),
+        }
     }
 }
 
 pub(super) fn millis(time: f64) -> String {
-    format!(
-        "{time:.*}",
-        if time < 1.0 {
-            3
-        } else if time < 10.0 {
-            2
-        } else {
-            usize::from(time < 1000.0)
-        }
-    )
+    format!("{time:.*}", [1.0, 10.0, 1000.0].iter().filter(|&&limit| time < limit).count())
 }
 
 impl<T: Copy> Span<T> {
@@ -365,13 +358,13 @@ impl FinerCut {
     pub fn new(spec: &Spec, change: Change, outcome: &Outcome, choice: &Outcome, better: bool) -> Self {
         let (option, now) = (Candidate::new(spec, outcome), Candidate::new(spec, choice));
         let compared =
-            |(new, old): (&Share, &Share)| Some(format!("{} (now {})", new.headline()?, old.figure()?));
+            |(new, old): (&Share, &Share)| Some(format!("{} (now {})", new.headline(), old.figure()?));
         let gains: Vec<_> = option.tenants.iter().zip(&now.tenants).filter_map(compared).collect();
         let gain = match better {
             true => format!(
                 "A finer cut would do better. If you {} and use time slices, {}.",
                 change.what,
-                list(&gains, 4)
+                list(&gains, MOST_TENANTS)
             ),
             false => "A finer cut would gain nothing.".to_owned(),
         };

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use cotenant_core::{Action, Cut, Nanos, Op, PieceRun};
 use cotenant_report::wording::list;
-use cotenant_scenario::quantity::exact_nanos;
-use cotenant_scenario::{Spec, TenantSpec};
+use cotenant_scenario::{Spec, TenantSpec, Timed};
 
 use super::answer::{Change, ChangeKind, FinerCut};
 use super::judge::{self, Depth, Judge};
@@ -60,12 +59,10 @@ impl Recut {
         if *cut != was.cut {
             self.settings.push(format!("{name}.cut={cut:?}"));
         }
-        let how = match work.ops[..] {
-            [Op { action: Action::Wave { solo, memory }, repeat, .. }] => {
-                let (total, memory) = (exact_nanos(solo * u64::from(repeat)), memory.0 as f64 / 1e4);
-                let memory = if memory > 0.0 { format!(", memory_pct: {memory}") } else { String::new() };
-                self.settings.push(format!("{name}.work=Timed(solo: \"{total}\", pieces: {repeat}{memory})"));
-                format!("into {repeat} pieces of {longest}")
+        let how = match Timed::of(&work.ops) {
+            Some(timed) => {
+                self.settings.push(format!("{name}.work={timed}"));
+                format!("into {} pieces of {longest}", timed.pieces)
             }
             _ if *cut == Cut::Blocks => format!("between blocks, into pieces of at most {longest}"),
             _ => format!("between kernels, into pieces of at most {longest}"),
@@ -100,13 +97,13 @@ fn cut_between_kernels(tenant: &mut TenantSpec, limit: Nanos) {
     if tenant.cut == Cut::Never {
         tenant.cut = Cut::Kernels;
     }
-    for op in &mut Arc::make_mut(&mut tenant.work).ops {
-        if let Action::Wave { solo, .. } = &mut op.action {
-            let total = *solo * u64::from(op.repeat);
-            op.repeat = total.0.div_ceil(limit.0.max(1)).clamp(1, u32::MAX.into()) as u32;
-            *solo = total / u64::from(op.repeat);
-        }
-    }
+    let finer = |timed: Timed| {
+        let pieces = timed.solo.0.div_ceil(limit.0.max(1)).clamp(1, u32::MAX.into()) as u32;
+        Timed { pieces: if timed.repeat > Timed::MOST_REPEATS_IN_PIECES { 1 } else { pieces }, ..timed }.ops()
+    };
+    let each = |op: &Op| Timed::of(std::slice::from_ref(op)).map_or_else(|| vec![op.clone()], finer);
+    let ops = &mut Arc::make_mut(&mut tenant.work).ops;
+    *ops = Timed::of(ops).map_or_else(|| ops.iter().flat_map(each).collect(), finer);
 }
 
 fn longest_pieces(spec: &Spec) -> Option<Vec<Nanos>> {

@@ -7,7 +7,6 @@ use cotenant_core::{Action, GpuError, Nanos, PieceRun, Ratio};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 use rayon::prelude::*;
 
-use super::Brief;
 use super::outcome::{Outcome, is_random};
 use super::trial::Trial;
 use super::way::{Kind, Way};
@@ -20,6 +19,17 @@ const RANDOM_ARRIVALS: f64 = 100.0;
 const LONGEST_JOBS: u64 = 20;
 /// A full run ends after this many screening runs' time or a minute, whichever is longer.
 const SCREENINGS: u64 = 30;
+
+/// What a plan is asked for, beyond the scenario.
+#[derive(Clone, Debug)]
+pub struct Brief {
+    /// How many seeds to try, from the scenario's own on, if anything in it is random.
+    pub seeds: u32,
+    /// The share of a tenant's jobs that may be late, unless its `expect` gives a number.
+    pub allowed_misses: Ratio,
+    /// For each tenant, whether it says how much of its `Timed` work is bound by bandwidth.
+    pub states_bandwidth: Vec<bool>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Depth {

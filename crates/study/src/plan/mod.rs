@@ -12,24 +12,14 @@ mod summary;
 mod trial;
 mod way;
 
-use cotenant_core::{GpuError, Ratio};
+use cotenant_core::GpuError;
 use cotenant_scenario::Spec;
 
 pub use answer::Plan;
+pub use judge::Brief;
 use judge::Judge;
 use search::Search;
 pub use sketch::Sketch;
-
-/// What a plan is asked for, beyond the scenario.
-#[derive(Clone, Debug)]
-pub struct Brief {
-    /// How many seeds to try, from the scenario's own on, if anything in it is random.
-    pub seeds: u32,
-    /// The share of a tenant's jobs that may be late, unless its `expect` gives a number.
-    pub allowed_misses: Ratio,
-    /// For each tenant, whether it says how much of its `Timed` work is bound by bandwidth.
-    pub states_bandwidth: Vec<bool>,
-}
 
 /// Searches the ways to share the card among the tenants of `spec`, on the current thread pool.
 /// `on_run` is called after each simulation.

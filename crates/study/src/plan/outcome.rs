@@ -7,6 +7,8 @@ use super::way::{Kind, Way};
 
 /// Progress or latency within this share of the best counts as equal.
 const TIE: f64 = 0.05;
+/// A way all but starves a tenant if it gives it less than this share of what another way does.
+const STARVING: f64 = 0.1;
 
 /// How surely a way works, worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +59,10 @@ impl Outcome {
         -self.most(|trial| -trial.background_progress())
     }
 
+    fn progress_of(&self, tenant: usize) -> f64 {
+        -self.most(|trial| -trial.results.tenants[tenant].progress_pct.unwrap_or(0.0))
+    }
+
     pub fn tightness(&self) -> f64 {
         self.most(|trial| trial.tightness(|it| it.latency_ms.p99))
     }
@@ -69,10 +75,19 @@ impl Outcome {
     }
 }
 
-/// The surest; of those the one with the most background progress, then the lowest latency, then the simplest.
+/// Of those that work and starve the fewest, the surest; of those the one with the most background progress, then the lowest latency, then the simplest.
 /// If all fail, the one that comes closest.
 pub(super) fn best<'a>(spec: &Spec, outcomes: impl IntoIterator<Item = &'a Outcome>) -> Option<&'a Outcome> {
     let mut field: Vec<&Outcome> = outcomes.into_iter().collect();
+    if field.iter().any(|it| it.works()) {
+        field.retain(|it| it.works());
+        let most = |tenant| field.iter().map(|it| it.progress_of(tenant)).fold(0.0, f64::max);
+        let most: Vec<f64> = (0..spec.tenants.len()).map(most).collect();
+        let starved =
+            |it: &Outcome| (0..most.len()).filter(|&at| it.progress_of(at) < most[at] * STARVING).count();
+        let fewest = field.iter().map(|it| starved(it)).min();
+        field.retain(|it| Some(starved(it)) == fewest);
+    }
     let grade = field.iter().map(|it| it.grade()).max()?;
     field.retain(|it| it.grade() == grade);
     let mut keep_lowest = |cost: &dyn Fn(&Outcome) -> f64, tie: f64| {

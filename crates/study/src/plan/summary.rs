@@ -8,12 +8,8 @@ use cotenant_report::{Page, Recorder, Results, Tally, Timeline, Verdict, printab
 use cotenant_scenario::Spec;
 use rayon::prelude::*;
 
-use super::Plan;
-use super::answer::{Candidate, Share, Span, millis};
+use super::answer::{Candidate, MOST_TENANTS, Plan, Share, Span, millis};
 use crate::run::Run;
-
-/// The most tenants in the table; the JSON has them all.
-const MOST_TENANTS: usize = 16;
 
 impl Plan {
     /// One page with the advice, the table and a run of each way. `scenario` is the recommended one's text.

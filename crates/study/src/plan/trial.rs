@@ -44,7 +44,7 @@ impl Trial {
 
         let tenants = || spec.tenants.iter().zip(&results.tenants);
         let late = tenants().filter_map(|(tenant, got)| lateness(tenant, got, allowed_misses));
-        let mut others: Vec<_> = tenants().filter_map(|(tenant, got)| shortage(tenant, got)).collect();
+        let mut others: Vec<_> = results.tenants.iter().filter_map(shortage).collect();
         let floors_missed = tenants().filter(|(_, got)| got.floor_held == Some(false)).count();
         let behind = tenants().zip(overloaded).filter(|&((tenant, got), overloaded)| {
             queues_without_end(tenant) && (overloaded && !keeps_up_by_shedding(got) || has_backlog(got))
@@ -148,7 +148,7 @@ fn waiting(got: &TenantResults) -> u64 {
     got.arrived.saturating_sub(got.completed + got.dropped)
 }
 
-fn shortage(tenant: &TenantSpec, got: &TenantResults) -> Option<String> {
+fn shortage(got: &TenantResults) -> Option<String> {
     let idle = got.progress_pct.is_none_or(|progress| progress == 0.0);
     let problem = if got.out_of_memory > 0 {
         "runs out of memory".to_owned()
@@ -156,7 +156,7 @@ fn shortage(tenant: &TenantSpec, got: &TenantResults) -> Option<String> {
         "never gets its memory".to_owned()
     } else if got.floor_held == Some(false) {
         format!("gets {} in its worst window, under its floor", percent(got.min_window_progress_pct))
-    } else if idle && got.arrived > 0 && tenant.deadline.is_none() && got.evictions == 0 && !got.crashed {
+    } else if got.starved && got.evictions + got.refusals == 0 && !got.crashed {
         "is starved".to_owned()
     } else {
         return None;

@@ -67,18 +67,61 @@ fn long_deadlines_and_spaced_bursts_are_no_conflict() {
     assert!(checked(RUN, &[&bursts]).holds);
 }
 
+/// Asserts that `check` says that the last of `tenants` will starve, and that it then does.
+#[track_caller]
+fn starved(tenants: &[&str]) -> Assessment {
+    let (assessment, results) = (checked(RUN, tenants), run(RUN, tenants));
+    assert_eq!(kinds(&assessment), [ConflictKind::Starvation], "{assessment}");
+    assert!(results.tenants.last().unwrap().completed <= 1, "{results}");
+    assessment
+}
+
 #[test]
-fn starvation_without_a_floor_is_a_note() {
-    let assessment = checked(RUN, &[DETECTOR, &background("vlm", 90.0, "")]);
-    assert!(assessment.holds && assessment.notes[0].contains("will starve"), "{assessment}");
+fn background_starves_only_if_its_piece_must_cost_a_deadline() {
+    let uncut = starved(&[DETECTOR, &background("vlm", 90.0, "")]);
+    assert!(uncut.conflicts[0].remedies[1].contains("`process` of its own"), "{uncut}");
+    accepted(&[DETECTOR, &background("vlm", 90.0, r#"process: "other""#)]);
+    accepted(&[DETECTOR, &background("vlm", uncut.conflicts[0].longest_safe_piece_ms.unwrap(), "")]);
+    // It fits no gap of 20 ms, and takes the next frame's slack.
+    let in_slack = [DETECTOR, &background("vlm", 30.0, "")];
+    accepted(&in_slack);
+    assert!(checked(RUN, &in_slack).tenants[0].slack_ms < Some(10.0));
+    // Half of the card is not enough for these frames.
+    starved(&[&DETECTOR.replace("13ms", "20ms"), &background("vlm", 90.0, r#"process: "other""#)]);
+}
+
+#[test]
+fn the_largest_request_counts() {
+    let sized = |size: u32| {
+        format!(
+            r#"name: "llm", arrivals: At(["0s", ("1s", {size}), "2s"]), work: Timed(solo: "60ms", pieces: 10)"#
+        )
+    };
+    accepted(&[DETECTOR, &sized(4)]);
+    let large = starved(&[DETECTOR, &sized(10)]);
+    assert!(large.conflicts[0].problem.contains("its largest job takes 60 ms"), "{large}");
+    let late = checked(RUN, &[&format!(r#"{}, deadline: "100ms""#, sized(2))]);
+    assert!(late.conflicts[0].problem.contains("its largest job takes 120 ms"), "{late}");
+}
+
+#[test]
+fn what_the_scheduler_overlaps_or_reorders_is_no_conflict() {
+    let cases = "audio copy one-long-kernel one-big-job idle-card plan-starves two-processes two-processes-floor \
+        small-kernels host-gaps prio-slack background-only";
+    for name in cases.split_whitespace() {
+        let path = format!("{}/tests/promises/cases/{name}.ron", env!("CARGO_MANIFEST_DIR"));
+        let assessment = check(&cotenant_scenario::load(path).unwrap()).unwrap();
+        assert!(assessment.holds && assessment.notes.is_empty(), "{name}: {assessment}");
+    }
 }
 
 /// Asserts that `check` accepts the tenants, and that they then run clean.
 #[track_caller]
 fn accepted(tenants: &[&str]) {
     let assessment = checked(RUN, tenants);
-    assert!(assessment.holds, "{assessment}");
-    assert!(run(RUN, tenants).verdict().ok);
+    assert!(assessment.holds && assessment.notes.is_empty(), "{assessment}");
+    let results = run(RUN, tenants);
+    assert!(results.verdict().ok && results.tenants.iter().all(|it| it.completed > 0), "{results}");
 }
 
 #[test]
@@ -181,15 +224,16 @@ fn jobs_that_pile_up_behind_a_load_are_blamed_on_it() {
 }
 
 #[test]
-fn tenants_that_cannot_take_turns_are_sent_to_plan() {
-    let small = |name: &str| {
-        let work = "Kernels([(blocks: 2, threads: 256, flops: 1e8, repeat: 20)])";
-        format!(r#"name: "{name}", arrivals: Every("10ms"), deadline: "10ms", work: {work}"#)
+fn small_kernels_count_for_the_sms_that_they_take() {
+    let with_blocks = |blocks: u32| {
+        let work = format!("Kernels([(blocks: {blocks}, threads: 256, flops: {blocks}e7, repeat: 100)])");
+        ["a", "b", "c", "d", "e"]
+            .map(|name| format!(r#"name: "{name}", arrivals: Every("10ms"), deadline: "10ms", work: {work}"#))
     };
-    let tenants = ["a", "b", "c", "d", "e"].map(small);
-    let tenants = tenants.each_ref().map(String::as_str);
-    suggested(&checked(RUN, &tenants), "see with `plan`");
-    assert_eq!(run(&format!("{RUN}, policy: Native"), &tenants).deadline_misses(), 0);
+    accepted(&with_blocks(2).each_ref().map(String::as_str));
+    let wide = with_blocks(40);
+    let wide = wide.each_ref().map(String::as_str);
+    assert!(!checked(RUN, &wide).holds && run(RUN, &wide).deadline_misses() > 0);
 }
 
 #[test]

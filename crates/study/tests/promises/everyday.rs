@@ -60,7 +60,7 @@ impl Draw {
 }
 
 /// One to four periodic foregrounds at light load, and one or two backgrounds, in one process or each in its own.
-fn everyday(seed: u64) -> String {
+pub fn everyday(seed: u64) -> String {
     let mut draw = Draw(ChaCha8Rng::seed_from_u64(seed ^ 0xE7E7));
     let (foregrounds, backgrounds) = (draw.0.random_range(1..=4), draw.0.random_range(1..=2));
     let (load, apart) = (draw.0.random_range(0.05..0.45) / f64::from(foregrounds), draw.0.random_bool(0.5));

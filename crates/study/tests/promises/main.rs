@@ -18,10 +18,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use cotenant_core::{Command, Nanos, Observer, Step};
+use cotenant_core::{Command, Nanos, Observer, Policy, Step};
 use cotenant_report::{Checker, LogWriter, Results, Tally, TenantResults, Violation};
 use cotenant_scenario::{Spec, to_text};
-use cotenant_study::check::check;
+use cotenant_study::check::{ConflictKind, check};
 use cotenant_study::run::Run;
 use rayon::prelude::*;
 
@@ -175,7 +175,10 @@ fn broken_promise(spec: &Spec) -> Option<Failure> {
     let (results, violations) = simulate(spec, ());
     let broken = results.tenants.iter().find_map(|tenant| match tenant {
         _ if tenant.deadline_misses > 0 => Some(("Missed", tenant)),
-        _ if tenant.floor_held == Some(false) => Some(("Starved", tenant)),
+        _ if tenant.floor_held == Some(false) => Some(("BelowFloor", tenant)),
+        _ if tenant.starved && spec.policy == Policy::Sliced && check(spec).unwrap().notes.is_empty() => {
+            Some(("Starved", tenant))
+        }
         _ => (tenant.evictions + tenant.refusals + tenant.out_of_memory > 0).then_some(("Crowded", tenant)),
     });
     let broken = broken.map(|(kind, tenant)| (kind.to_owned(), format!("{kind}: {}", tenant.name)));
@@ -196,10 +199,21 @@ fn what_check_accepts_in_shifts_runs_clean() {
     hold_check_to_its_word("shifts", generate::in_shifts);
 }
 
+#[test]
+fn what_check_accepts_of_everyday_scenarios_runs_clean() {
+    let make =
+        |seed| cotenant_scenario::parse(&everyday::everyday(seed), "everyday.ron", Path::new(".")).unwrap();
+    hold_check_to_its_word("accepted-everyday", make);
+}
+
 fn hold_check_to_its_word(name: &str, make: fn(u64) -> Spec) {
     let judged = |seed| {
         let spec = make(seed);
         let (assessment, failure) = (check(&spec).unwrap(), broken_promise(&spec));
+        let starving = assessment.conflicts.iter().find(|it| it.kind == ConflictKind::Starvation);
+        if let Some(conflict) = starving.filter(|_| failure.is_none()) {
+            println!("{seed} starved nobody, though {}", conflict.problem);
+        }
         if failure.is_none() && std::env::var_os("COTENANT_WHY").is_some() {
             assessment
                 .conflicts

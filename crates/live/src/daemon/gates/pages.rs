@@ -160,5 +160,5 @@ fn presence(tenant: &Tenant) -> Presence {
 }
 
 fn percent(share: Ratio) -> f64 {
-    (share.as_f64() * 1e4).round() / 1e2
+    (share.min(Ratio::ONE).as_f64() * 1e4).round() / 1e2
 }

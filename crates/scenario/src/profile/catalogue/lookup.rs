@@ -32,7 +32,8 @@ impl CardError {
             }
             Self::Unknown { name, nearest } => {
                 let ids: Vec<_> = Datasheet::all().iter().map(|card| &*card.id).collect();
-                let guess = nearest.map_or_else(|| suggest(name, &ids), |id| suggest(id, &[id]));
+                let guess = suggest(name, &ids);
+                let guess = nearest.filter(|_| name.contains(' ')).map_or(guess, |id| suggest(id, &[id]));
                 format!(
                     "{}`cotenant devices` lists the built-in cards\ngive another by its figures, as in {BY_FIGURES}, or name a file from `cotenant calibrate`",
                     if guess.ends_with('?') { guess + " " } else { String::new() }

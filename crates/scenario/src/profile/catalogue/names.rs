@@ -8,8 +8,8 @@ use super::datasheets::Datasheet;
 /// Words that tell no card from another.
 const BRANDS: [&str; 9] =
     ["nvidia", "geforce", "tesla", "jetson", "rtx", "nvgpu", "gpu", "generation", "edition"];
-const SPELLINGS: [(&str, &str); 4] =
-    [("super", " super "), ("pro", " pro "), ("mobile", "laptop"), ("notebook", "laptop")];
+const SPELLINGS: [(&str, &str); 5] =
+    [("ti", " ti "), ("super", " super "), ("pro", " pro "), ("mobile", "laptop"), ("notebook", "laptop")];
 
 /// The words of a name: `RTX4060Ti 16 GB` has the model `4060` and `ti`, and the size `16`.
 #[derive(Debug, Default)]
