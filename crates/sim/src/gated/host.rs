@@ -90,7 +90,7 @@ impl Host {
             is_abandoned: false,
             progress: Progress::new(stream),
             worked: Nanos::ZERO,
-            look: Nanos::MAX,
+            look: Nanos::ZERO,
         };
         host.warm_up(world);
         host

@@ -168,7 +168,8 @@ fn job(
     };
     let due = arrived + allowed(tenant, time);
     let (is_lost, time) = (now.max(arrived) + time > due, time * LOOKAHEAD_MARGIN);
-    let on_sms = time * phases.on_sms;
+    // What is left of a job may be all its kernels.
+    let on_sms = time.min(tenant.job_time(size) * LOOKAHEAD_MARGIN * phases.on_sms);
     let mut cost = if round.queues.is_narrow { on_sms * phases.whole.width } else { on_sms };
     let (mut release, mut off_sms) = (begins.max(arrived), time - cost);
 
