@@ -10,6 +10,9 @@ use super::pieces::Pieces;
 use crate::analysis::Shape;
 use crate::{Nanos, PieceRun, Ratio, SmCount, Terms};
 
+/// A pause whose end is not known, or is overdue, is counted on for this much longer: enough for short slices.
+const UNKNOWN_PAUSE: Nanos = Nanos::millis(3);
+
 /// What a grant holds, in the times of the tenant's estimates.
 pub(super) struct Portion {
     pub pieces: Range<u64>,
@@ -141,7 +144,9 @@ impl Work {
             Source::Listed { phase, .. } => {
                 Some(start + (self.phases.before_hindered(*phase, work)? - self.taken) * scale)
             }
-            Source::Told { resumes, .. } if self.is_paused() => Some(*resumes).filter(|&at| at > now),
+            Source::Told { resumes, .. } if self.is_paused() => {
+                Some(if *resumes > now { *resumes } else { now + UNKNOWN_PAUSE })
+            }
             Source::Told { .. } => Some(now),
         }
     }

@@ -42,7 +42,9 @@ impl Obstacle {
         let others = others.filter(|it| !it.is_foreground() && it.terms.process != offer.footprint.process);
         let (processes, long) = (1 + others.filter(has_kernels).count() as u64, round.queues.plan.long);
         // Those go on after it, while jobs that it has delayed catch up.
-        let length = offer.length.max(long) * LOOKAHEAD_MARGIN * processes + long * 4 * (processes - 1);
+        let own: Nanos = round.lane.tenant(offer.slot).flights.iter().map(|it| it.span).sum();
+        let length =
+            (own + offer.length.max(long)) * LOOKAHEAD_MARGIN * processes + long * 4 * (processes - 1);
         Self {
             footprint: offer.footprint,
             start: round.now,

@@ -63,10 +63,12 @@ impl Starving {
         self.oversized.is_some_and(|(_, ran)| now < ran + SPOILED_FOR)
     }
 
-    /// A piece of that `length` runs in the foreground's time, `until` then or later.
-    pub fn overran(&mut self, length: Nanos, until: Nanos, now: Nanos) {
+    /// A grant runs in the foreground's time, `until` then or later. It may be one piece of a `length` that fits no gap.
+    pub fn overran(&mut self, length: Option<Nanos>, until: Nanos, now: Nanos) {
         self.overran = (now, until);
-        self.oversized.iter_mut().filter(|it| length >= it.0).for_each(|it| it.1 = now);
+        if let Some(length) = length.filter(|&it| self.oversized.is_none_or(|(shortest, _)| it >= shortest)) {
+            self.oversized = Some((self.oversized.map_or(length, |it| it.0), now));
+        }
     }
 }
 
@@ -84,6 +86,8 @@ pub(super) struct Queues {
     /// The foreground's process, if it has only one, and then whether its kernels can run side by side.
     pub process: Option<u32>,
     pub is_narrow: bool,
+    /// Whether some foreground always has work, so that any time for background is time that it loses.
+    pub wants_it_all: bool,
     /// How many foregrounds may need the card with no warning.
     pub sudden: usize,
 
@@ -213,6 +217,7 @@ impl Queues {
         self.process = process.filter(|&first| foreground().all(|it| it.terms.process == first));
         self.is_narrow =
             self.process.is_some() && foreground().all(|it| it.work.phases.whole.width < LEAVES_ROOM);
+        self.wants_it_all = foreground().any(|it| it.terms.rhythm == Rhythm::Backlogged);
         self.turn = TURN.max(lane.config.handover * HANDOVERS_PER_TURN);
         self.starving.oversized = None;
         (self.roster, self.replan_at) = (lane.roster, now);

@@ -242,11 +242,11 @@ impl<'a, 'b> Round<'a, 'b> {
             || is_beside && fill + own_fill < Ratio::ONE.0 + LEAVES_ROOM.0;
         let is_near = tenant.flights.is_empty() && until <= self.now + self.queues.plan.near;
         let opens = match () {
-            _ if until.is_zero() || has_room => self.opens(tenant, offer),
+            _ if until.is_zero() || has_room => self.opens(tenant, offer, entry),
             _ if !is_urgent || are_forced => Nanos::MAX,
             // They end with an event, unless they overrun.
             _ if is_near => until + plan.short,
-            _ => self.opens(tenant, offer),
+            _ => self.opens(tenant, offer, entry),
         };
 
         let changes_phase = tenant.flights.back().is_some_and(|last| last.footprint != offer.footprint);
@@ -270,8 +270,9 @@ impl<'a, 'b> Round<'a, 'b> {
             self.queues.granted(tenant, offer.slot, ground, span, offer.footprint.fill, self.now);
         }
         let frees_the_foreground = tenant.flights.back().is_some_and(|it| self.is_overrun(it));
-        if frees_the_foreground && offer.length > self.queues.longest_period {
-            self.queues.starving.oversized.get_or_insert((offer.length, self.now)).1 = self.now;
+        if frees_the_foreground || ground == Ground::Slack {
+            let is_long = offer.length > self.queues.plan.near;
+            self.queues.starving.overran(is_long.then_some(offer.length), tenant.busy_until, self.now);
         }
         if frees_the_foreground || tenant.flights.len() < IN_FLIGHT && tenant.next_piece().is_some() {
             self.wake = self.now;
@@ -281,10 +282,10 @@ impl<'a, 'b> Round<'a, 'b> {
 
     /// When a tenant may queue the `offer` behind its own grants. What is queued cannot be taken back, so where
     /// anything could change before it starts, that is as late as is safe.
-    fn opens(&self, tenant: &Tenant, offer: &Offer) -> Nanos {
+    fn opens(&self, tenant: &Tenant, offer: &Offer, entry: Entry) -> Nanos {
         let Some(last) = tenant.flights.back() else { return self.now };
         // Nobody knows when a background's long piece ends once a foreground has run beside it.
-        if tenant.flights.len() >= IN_FLIGHT || self.is_overrun(last) {
+        if tenant.flights.len() >= IN_FLIGHT || self.is_overrun(last) && entry != Entry::AtOnce {
             return Nanos::MAX;
         }
         let is_quiet = self.queues.sudden <= usize::from(tenant.is_sudden())

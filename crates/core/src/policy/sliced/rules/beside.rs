@@ -3,53 +3,61 @@
 
 use super::starving;
 use crate::policy::sliced::lookahead::Obstacle;
-use crate::policy::sliced::round::{Entry, Round};
+use crate::policy::sliced::round::{Entry, Offer, Round};
 use crate::{Ground, Nanos};
 
 pub(super) fn long_pieces(round: &mut Round) {
-    if round.overruns().next().is_none() && !round.queues.starving.is_spoiled(round.now) {
+    let now = round.now;
+    if round.overruns().next().is_none() && !round.queues.starving.is_spoiled(now) {
         return;
     }
-    let now = round.now;
-    let behind = move |&(at, _): &(Nanos, usize)| at <= now;
-    round.walk(|queues, position| queues.behind_pace.get(position).filter(behind).map(|it| it.1), offer);
-    round.walk(|queues, position| queues.background.get(position).map(|it| it.1), offer);
+    let is_due = move |&(at, _): &(Nanos, usize)| at <= now;
+    round.walk(|queues, position| queues.behind_pace.get(position).filter(is_due).map(|it| it.1), offer);
+    if !round.queues.wants_it_all {
+        round.walk(|queues, position| queues.background.get(position).map(|it| it.1), offer);
+    }
 }
 
 fn offer(round: &mut Round, slot: usize) {
-    let (now, queues) = (round.now, &*round.queues);
-    let Some(offer) = round.offer(slot).filter(|it| it.footprint.uses_sms()) else { return };
-    let (piece, record) = (&offer.footprint, &queues.records[slot]);
-    let is_behind = round.is_behind_an_overrun(&offer);
-    let can_pass = round.overruns().all(|it| it.process != piece.process || it.is_narrow());
-    if !can_pass || round.lane.tenant(slot).in_flight() > 0 {
-        return;
-    }
-    let is_urgent = is_behind && queues.latest_starts.key(slot).is_some_and(|at| at <= now);
+    let (now, plan) = (round.now, &round.queues.plan);
+    let (near, long) = (plan.near, plan.long);
+    let Some(offer) = round.offer(slot).filter(|it| can_start(round, it)) else { return };
+    // A floor does not wait out another's long piece.
+    let is_urgent = round.is_behind_an_overrun(&offer)
+        && round.queues.latest_starts.key(slot).is_some_and(|at| at <= now);
     if !is_urgent {
-        let is_apart =
-            || queues.foreground.iter().all(|&it| round.lane.tenant(it).terms.process != piece.process);
-        let is_short = offer.length <= queues.plan.short;
-        let is_beside = round.overruns().next().is_some();
-        let fits_the_gap = || offer.start + offer.length <= round.foreground_needs(&offer, |_| true);
-        let holds_a_floor = || {
-            let floor = round.floor_needs(&offer).filter(|_| record.account.is_none());
-            floor.is_some_and(|(at, _)| at < now + offer.length)
-        };
-        let can_share = piece.is_narrow() || is_behind && offer.length <= queues.plan.long || is_apart();
-        if now < record.next_try
-            || !is_beside && (is_short || fits_the_gap())
-            || !can_share
-            || holds_a_floor()
-        {
+        if now < round.queues.records[slot].next_try || !gains_by_it(round, &offer) {
             return;
         }
         if !starving::is_harmless(round, Obstacle::at_once(round, &offer)) {
-            round.queues.records[slot].next_try = now + round.queues.plan.near;
+            round.queues.records[slot].next_try = now + near;
             return;
         }
     }
-    if round.grant(&offer, Ground::Slack, Entry::AtOnce, round.queues.plan.long) {
-        round.queues.starving.overran(offer.length, round.lane.tenant(slot).busy_until, now);
-    }
+    round.grant(&offer, Ground::Slack, Entry::AtOnce, long);
+}
+
+/// Whether the card would take it on beside the long pieces of others. A process that runs dry loses its turn, so
+/// one grant is queued behind another, unless that is so long that nothing can be said of its end.
+fn can_start(round: &Round, offer: &Offer) -> bool {
+    let (piece, tenant) = (&offer.footprint, round.lane.tenant(offer.slot));
+    let is_own = |it| tenant.flights.iter().any(|flight| flight.footprint == it);
+    piece.uses_sms()
+        && tenant.flights.iter().all(|it| it.span <= round.queues.plan.long * 2)
+        && round.overruns().all(|&it| it.process != piece.process || it.is_narrow() || is_own(it))
+}
+
+/// Whether it would otherwise wait, and neither the foreground nor a floor would have to wait for it instead.
+fn gains_by_it(round: &Round, offer: &Offer) -> bool {
+    let (piece, queues) = (&offer.footprint, &*round.queues);
+    let is_apart =
+        || queues.foreground.iter().all(|&it| round.lane.tenant(it).terms.process != piece.process);
+    let is_beside_narrow = || round.overruns().any(|it| it.is_narrow() && it.process == piece.process);
+    let would_wait = round.overruns().next().is_some()
+        || offer.length > queues.plan.short
+            && offer.start + offer.length > round.foreground_needs(offer, |_| true);
+    let is_owed = queues.behind_pace.key(offer.slot).is_some_and(|at| at <= round.now);
+    would_wait
+        && (piece.is_narrow() || offer.length <= queues.plan.long && is_beside_narrow() || is_apart())
+        && (is_owed || round.floor_needs(offer).is_none_or(|(at, _)| round.now + offer.length <= at))
 }

@@ -27,7 +27,7 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
     if !is_harmless(round, Obstacle::of(round, offer, Nanos::ZERO)) {
         // It would only be worse later in this gap.
         round.queues.records[offer.slot].refused = Some(gap_end);
-    } else if overrun(round, offer, Nanos::ZERO) && fits_no_gap {
+    } else if round.grant(offer, Ground::Slack, Entry::After, Nanos::ZERO) && fits_no_gap {
         round.queues.starving.oversized = Some((shortest.min(offer.length), now));
     }
 }
@@ -50,7 +50,7 @@ pub(super) fn in_slack(round: &mut Round) {
         return;
     }
     if spares_floors && is_harmless(round, Obstacle::of(round, &offer, budget)) {
-        overrun(round, &offer, budget);
+        round.grant(&offer, Ground::Slack, Entry::After, budget);
     } else {
         round.queues.starving.from = round.now + round.queues.plan.long;
     }
@@ -70,12 +70,4 @@ pub(super) fn is_harmless(round: &mut Round, obstacle: Obstacle) -> bool {
         let jobs = Lookahead::new(round, Some(obstacle), |_| true);
         !jobs.has_lost_jobs() && jobs.late(Order::Deadline).is_none()
     }
-}
-
-fn overrun(round: &mut Round, offer: &Offer, budget: Nanos) -> bool {
-    let is_granted = round.grant(offer, Ground::Slack, Entry::After, budget);
-    if is_granted {
-        round.queues.starving.overran(offer.length, round.lane.tenant(offer.slot).busy_until, round.now);
-    }
-    is_granted
 }
