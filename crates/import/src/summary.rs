@@ -54,7 +54,7 @@ pub struct JobSummary {
     pub copy_time_us: f64,
     /// The time that the host takes to issue it.
     pub host_time_us: f64,
-    /// The time from its first start to its last end in the trace, idle moments included.
+    /// The time from its first start to its last end in the trace, or to the next job's start if that is sooner.
     pub elapsed_us: f64,
     /// Its estimated floating-point operations.
     pub flops: f64,

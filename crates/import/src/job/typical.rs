@@ -27,7 +27,7 @@ pub struct Typical {
     pub steps: Vec<Step>,
     /// The part of a job's time, up to the next one's start, for which the card had nothing to do.
     pub idle: f64,
-    /// From the first start to the last end, in the job whose host gaps are taken.
+    /// From the first start to the last end, in the job whose host gaps are taken; or to the next start, if jobs overlap.
     pub elapsed: Nanos,
 }
 
@@ -61,7 +61,7 @@ impl Typical {
         };
         let busy: Nanos = steps.iter().map(|step| step.solo - step.overlap).sum();
         let idle = (period - busy).as_seconds() / period.max(Nanos(1)).as_seconds();
-        Self { steps, idle, elapsed: elapsed(timeline, middling) }
+        Self { steps, idle, elapsed: elapsed(timeline, middling).min(period) }
     }
 }
 
