@@ -26,8 +26,8 @@ pub(super) fn judge(company: &Company, verdict: &mut Verdict) {
         }
     }
     // Background that fits no gap may take any slack that there is.
-    let unfit = company.loads.iter().filter(|it| it.deadline.is_none() && it.longest > company.sure_gap());
-    let taken = unfit.map(|it| it.longest).max().unwrap_or_default();
+    let gap = company.sure_gap();
+    let is_taken = company.loads.iter().any(|it| it.deadline.is_none() && it.longest > gap);
     for (at, member, _) in company.all() {
         let Some(deadline) = member.terms.deadline else { continue };
         let random = company.all().find(|(_, it, load)| it.is_unbounded() && company.can_delay(load, at));
@@ -36,7 +36,7 @@ pub(super) fn judge(company: &Company, verdict: &mut Verdict) {
                 format!("the arrivals of {:?} are random, so any number of jobs can come at once", it.name())
             }
             (_, Some(slack)) if company.is_enough(at, slacks[at]) => {
-                let spare = slack - (taken - company.blocking(&loads, at).0);
+                let spare = if is_taken { Nanos::ZERO } else { slack };
                 let outlook = match spare.is_zero() {
                     true => {
                         format!("meets its {deadline} deadline, and others may use its time to spare")

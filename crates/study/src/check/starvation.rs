@@ -5,6 +5,7 @@ use cotenant_core::{Nanos, PieceRun, Ratio, Rhythm, Uses};
 
 use super::assessment::{Conflict, ConflictKind, Verdict};
 use super::company::Company;
+use super::deadlines::queue_shortfall;
 use super::member::{Member, is_kernel};
 
 /// The scheduler starts no piece that would only just end in time.
@@ -18,7 +19,7 @@ pub(super) fn judge(company: &Company, verdict: &mut Verdict) {
         |(at, member, load): (usize, &Member, &Load), tolerances: &[Option<Nanos>]| match member.terms.rhythm
         {
             Rhythm::Backlogged => load.deadline.map(|deadline| deadline - load.stream.cost),
-            _ => tolerances[at],
+            _ => tolerances[at].map(|slack| slack - queue_shortfall(member, company.config)),
         };
     let tolerances = tolerances(&company.loads, &[]);
     let Some(least) = foreseen().map(|it| slack(it, &tolerances)).min() else { return };

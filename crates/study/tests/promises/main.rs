@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 use cotenant_core::{Command, Nanos, Observer, Policy, Step};
 use cotenant_report::{Checker, LogWriter, Results, Tally, TenantResults, Violation};
 use cotenant_scenario::{Spec, to_text};
-use cotenant_study::check::{ConflictKind, check};
+use cotenant_study::check::check;
 use cotenant_study::run::Run;
 use rayon::prelude::*;
 
@@ -200,20 +200,19 @@ fn what_check_accepts_in_shifts_runs_clean() {
 }
 
 #[test]
-fn what_check_accepts_of_everyday_scenarios_runs_clean() {
-    let make =
-        |seed| cotenant_scenario::parse(&everyday::everyday(seed), "everyday.ron", Path::new(".")).unwrap();
-    hold_check_to_its_word("accepted-everyday", make);
+fn what_check_accepts_of_everyday_deadlines_and_floors_runs_clean() {
+    hold_check_to_its_word("accepted-everyday", |seed| {
+        let mut spec = cotenant_scenario::parse(&everyday::everyday(seed), "everyday.ron", Path::new(".")).unwrap();
+        // What background with no floor does to deadlines is the scheduler's promise, which `everyday` tests.
+        spec.tenants.retain(|it| it.deadline.is_some() || it.floor.is_some());
+        spec
+    });
 }
 
 fn hold_check_to_its_word(name: &str, make: fn(u64) -> Spec) {
     let judged = |seed| {
         let spec = make(seed);
         let (assessment, failure) = (check(&spec).unwrap(), broken_promise(&spec));
-        let starving = assessment.conflicts.iter().find(|it| it.kind == ConflictKind::Starvation);
-        if let Some(conflict) = starving.filter(|_| failure.is_none()) {
-            println!("{seed} starved nobody, though {}", conflict.problem);
-        }
         if failure.is_none() && std::env::var_os("COTENANT_WHY").is_some() {
             assessment
                 .conflicts
