@@ -13,6 +13,10 @@ use crate::reading::Reading;
 pub const CREDITED: Ratio = Ratio::percent(99);
 /// A need that has changed by less than this is no news.
 const TOLERANCE: Nanos = Nanos::micros(50);
+/// While it has grants, a need this small is met by the next one anyway.
+const SMALL_NEED: Nanos = Nanos::micros(450);
+/// The card is kept this long past the expected end of a foreground's pause.
+const AWAITED: Nanos = Nanos::millis(1);
 /// Work in flight is taken to have ended this long after it should have, unless the meter says otherwise.
 /// It says so less often the longer that work has taken.
 const OVERRUN: Nanos = Nanos::micros(200);
@@ -132,18 +136,28 @@ impl Grants {
     }
 
     /// Tells the scheduler when the job leaves the SMs or wants them back. Returns when it should next want them.
-    pub fn follow_pause(&mut self, reading: &Reading, now: Nanos, events: &mut Vec<Event>) -> Nanos {
-        // Kernels that wait behind a copy need the card in time for its end.
+    pub fn follow_pause(
+        &mut self,
+        reading: &Reading,
+        is_urgent: bool,
+        now: Nanos,
+        events: &mut Vec<Event>,
+    ) -> Nanos {
+        // Kernels that wait behind a copy need the card in time for its end. An urgent job is expected back likewise.
         let has_kernels = reading.backlog.is_some() || !reading.need.is_zero();
-        let ends = reading.resumes.map(|at| if has_kernels { at - self.handover * 2 } else { Nanos::MAX });
-        let ends = ends.filter(|&at| now < at);
-        if ends.is_some() != self.is_paused {
+        let (is_paused, changes) = match reading.resumes {
+            Some(_) if !has_kernels && !is_urgent => (true, Nanos::MAX),
+            Some(at) if now < at - self.handover * 2 => (true, at - self.handover * 2),
+            Some(at) if !has_kernels && now < at + AWAITED => (false, at + AWAITED),
+            resumes => (resumes.is_some() && !has_kernels, Nanos::MAX),
+        };
+        if is_paused != self.is_paused {
             self.finish_all(now, events);
-            (self.is_paused, self.need) = (ends.is_some(), Nanos::ZERO);
-            let span = ends.and(reading.resumes).map_or(Nanos::ZERO, |at| at - now);
-            events.push(Event::Needs { tenant: self.tenant, span, sms: ends.map(|_| SmCount::ZERO) });
+            (self.is_paused, self.need) = (is_paused, Nanos::ZERO);
+            let span = reading.resumes.filter(|_| is_paused).map_or(Nanos::ZERO, |at| at - now);
+            events.push(Event::Needs { tenant: self.tenant, span, sms: is_paused.then_some(SmCount::ZERO) });
         }
-        ends.unwrap_or(Nanos::MAX)
+        changes
     }
 
     /// Whether the launch that waits is too long for the grants. The meter forgives itself the time that it takes to
@@ -164,6 +178,7 @@ impl Grants {
         let is_waiting = self.is_blocked(reading) || !reading.need.is_zero() && self.flights.is_empty();
         let covered = self.flights.back().map_or(now, |flight| flight.end.max(now));
         let need = if is_waiting { reading.ready.max(now) + reading.need - covered } else { Nanos::ZERO };
+        let need = if need < SMALL_NEED && !self.flights.is_empty() { Nanos::ZERO } else { need };
         // The need falls all the time while work in flight runs on.
         let excess = if reading.is_starved { TOLERANCE } else { TOLERANCE.max(self.need / 4) };
         if !self.is_paused && (need > self.need + TOLERANCE || need + excess < self.need) {

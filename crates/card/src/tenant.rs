@@ -180,7 +180,8 @@ impl Tenant {
         self.follow_jobs(&mut reading, now, events);
         self.wake = Nanos::MAX;
         if self.job.is_some() {
-            self.wake = self.grants.follow_pause(&reading, now, events).min(reading.stalls);
+            self.wake =
+                self.grants.follow_pause(&reading, self.is_foreground(), now, events).min(reading.stalls);
             self.grants.give_back(&reading, now, events);
         }
         self.wake = self.wake.min(self.grants.expire(&reading, now, events));

@@ -52,7 +52,6 @@ macro_rules! calls {
 }
 
 calls! {
-    cuCtxFromGreenCtx(context: &mut Handle, green: Handle);
     cuCtxGetCurrent(context: &mut Handle);
     cuCtxGetDevice(device: &mut i32);
     cuCtxPopCurrent_v2(context: &mut Handle);
@@ -67,13 +66,24 @@ calls! {
     cuFuncGetAttribute(value: &mut i32, which: i32, function: Handle);
     cuFuncGetName(name: &mut *const c_char, function: Handle);
     cuGraphChildGraphNodeGetGraph(node: Handle, graph: &mut Handle);
+    cuGraphClone(clone: &mut Handle, graph: Handle);
+    cuGraphDestroy(graph: Handle);
+    cuGraphDestroyNode(node: Handle);
+    cuGraphExecDestroy(executable: Handle);
+    cuGraphExecGetFlags(executable: Handle, flags: &mut u64);
+    cuGraphGetEdges(graph: Handle, from: *mut Handle, to: *mut Handle, count: &mut usize);
+    cuGraphGetEdges_v2(graph: Handle, from: *mut Handle, to: *mut Handle, data: *mut u64, count: &mut usize);
     cuGraphGetNodes(graph: Handle, nodes: *mut Handle, count: &mut usize);
+    cuGraphInstantiateWithFlags(executable: &mut Handle, graph: Handle, flags: u64);
     cuGraphKernelNodeGetParams_v2(node: Handle, found: &mut NodeParameters);
+    cuGraphLaunch(executable: Handle, stream: Handle);
+    cuGraphNodeFindInClone(found: &mut Handle, node: Handle, clone: Handle);
     cuGraphNodeGetType(node: Handle, kind: &mut i32);
     cuKernelGetAttribute(value: &mut i32, which: i32, kernel: Handle, device: i32);
     cuKernelGetName(name: &mut *const c_char, kernel: Handle);
     cuStreamGetCtx(stream: Handle, context: &mut Handle);
     cuStreamGetCtx_v2(stream: Handle, context: &mut Handle, green: &mut Handle);
     cuStreamIsCapturing(stream: Handle, status: &mut i32);
+    cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
     cuThreadExchangeStreamCaptureMode(mode: &mut i32);
 }

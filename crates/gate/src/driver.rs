@@ -56,7 +56,7 @@ pub fn is_capturing(stream: Handle) -> bool {
 }
 
 /// Runs `queries` so that they break no capture: by default, one query from any thread breaks them all.
-fn beside_captures<T>(queries: impl FnOnce() -> T) -> T {
+pub fn beside_captures<T>(queries: impl FnOnce() -> T) -> T {
     if CAPTURES.load(SeqCst) == 0 {
         return queries();
     }
@@ -76,15 +76,12 @@ pub fn stream_name(stream: Handle) -> StreamName {
 
 /// All that it means by it.
 pub fn stream(stream: Handle) -> Stream {
-    let (mut context, mut green) = (0, 0);
+    let mut context = 0;
     if stream <= PER_THREAD_STREAM {
         context = current_context();
     } else if calls::cuStreamGetCtx(stream, &mut context) != SUCCESS {
         // Drivers of CUDA 12.5 to 12.9 answer for a green context's stream only so.
-        calls::cuStreamGetCtx_v2(stream, &mut context, &mut green);
-        if green != 0 {
-            calls::cuCtxFromGreenCtx(&mut context, green);
-        }
+        calls::cuStreamGetCtx_v2(stream, &mut context, &mut 0);
     }
     Stream { name: stream_name(stream), context }
 }
@@ -127,18 +124,27 @@ pub fn elapsed(start: Handle, end: Handle) -> Option<u64> {
     (code == SUCCESS).then_some((f64::from(millis) * 1e6) as u64)
 }
 
-/// Calls `visit` with each kernel node of `graph`, and of the graphs within it.
-pub fn visit_kernels(graph: Handle, visit: &mut impl FnMut(Handle)) {
-    let list = |nodes, count: &mut usize| calls::cuGraphGetNodes(graph, nodes, count);
+pub fn nodes(graph: Handle) -> Vec<Handle> {
     let mut count = 0;
-    list(std::ptr::null_mut(), &mut count);
+    calls::cuGraphGetNodes(graph, std::ptr::null_mut(), &mut count);
     let mut nodes = vec![0; count];
     if count > 0 {
-        list(nodes.as_mut_ptr(), &mut count);
+        calls::cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count);
     }
-    for node in nodes.into_iter().filter(|&node| node != 0) {
-        let (mut kind, mut child) = (-1, 0);
-        calls::cuGraphNodeGetType(node, &mut kind);
+    nodes
+}
+
+/// A `CUgraphNodeType`, or -1.
+pub fn node_kind(node: Handle) -> i32 {
+    let mut kind = -1;
+    calls::cuGraphNodeGetType(node, &mut kind);
+    kind
+}
+
+/// Calls `visit` with each kernel node of `graph`, and of the graphs within it.
+pub fn visit_kernels(graph: Handle, visit: &mut impl FnMut(Handle)) {
+    for node in nodes(graph) {
+        let (kind, mut child) = (node_kind(node), 0);
         if kind == KERNEL_NODE {
             visit(node);
         } else if kind == GRAPH_NODE && calls::cuGraphChildGraphNodeGetGraph(node, &mut child) == SUCCESS {

@@ -25,7 +25,7 @@ pub struct Gate {
     pub dialled: AtomicU32,
     pub sums: Sums,
     pub state: Mutex<State>,
-    records: bool,
+    pub records: bool,
 }
 
 impl Gate {
@@ -54,7 +54,7 @@ impl Gate {
     }
 
     /// The state with its meter up to date, and the time.
-    fn enter(&self, page: &Page) -> (MutexGuard<'_, State>, u64) {
+    pub fn enter(&self, page: &Page) -> (MutexGuard<'_, State>, u64) {
         let (mut state, now) = (self.lock(), os::now());
         self.sums.close();
         state.read_orders(page, now);
@@ -87,13 +87,8 @@ impl Gate {
         if let Some(request) = request {
             self.launched(request, code);
         }
-        match &launch.work {
-            Work::Kernel(..) if code == SUCCESS => _ = page.reports.kernels.fetch_add(1, Relaxed),
-            Work::Graph(graph) if code == SUCCESS => {
-                page.reports.graphs.fetch_add(1, Relaxed);
-                page.reports.graph_kernels.fetch_add(graph.kernels, Relaxed);
-            }
-            _ => {}
+        if code == SUCCESS && matches!(launch.work, Work::Kernel(..)) {
+            page.reports.kernels.fetch_add(1, Relaxed);
         }
         code
     }
@@ -151,6 +146,7 @@ impl Gate {
                 (key, Kind::Kernel)
             }
             Work::Graph(graph) => (Key::graph(graph.serial), Kind::Graph),
+            &Work::Part(key) => (key, Kind::Graph),
             &Work::Copy { bytes, to_host } => (Key::copy(bytes, to_host), Kind::Copy),
         };
         // It may be about to be timed anew.
@@ -204,11 +200,6 @@ impl Gate {
         meter.end_wait(waited_for.map(driver::stream_name), began, now, events);
         self.leave(guard, page, now);
         code
-    }
-
-    pub fn instantiated(&self, executable: Handle, source: Handle) {
-        calls::look_up();
-        self.graphs.add(executable, source, self.records);
     }
 
     /// Under the lock, so that no query is under way that does not know of the capture.

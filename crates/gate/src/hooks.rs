@@ -3,102 +3,17 @@
 //! A hook passes its arguments on untouched. Where versions of a call differ in their arguments it takes six
 //! words: those travel in registers, so spare ones do no harm.
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::{Code, Handle, LaunchConfig, NOT_FOUND, SUCCESS, Shape};
+use crate::abi::{Code, Handle, LaunchConfig, SUCCESS, Shape};
+use crate::family::{Family, family};
 use crate::instance::gate;
 use crate::launch::{Launch, Work};
 use crate::markers::{self, IpcHandle};
-use crate::slots::{Entry, SLOTS, Slots, is_per_thread};
-use crate::{driver, loader};
+use crate::slots::{Entry, is_per_thread};
+use crate::{cutting, driver};
 
 const PER_THREAD_FLAG: u64 = 2;
-
-/// Calls that one hook serves.
-pub struct Family {
-    /// Without the suffixes for versions and streams.
-    pub names: &'static [&'static str],
-    pub exports: &'static [&'static str],
-    pub slots: Slots,
-    pub hook: fn(usize) -> *mut c_void,
-}
-
-thread_local! {
-    static INSIDE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Defines a family from its `body`, in which `call()` makes the driver's call, and exports its names.
-macro_rules! family {
-    ($module:ident, $names:expr, [$($export:ident),*], $arguments:tt, |$entry:pat_param, $call:ident| $body:expr) => {
-        mod $module {
-            use super::*;
-
-            pub static FAMILY: Family =
-                Family { names: &$names, exports: &[$(stringify!($export)),*], slots: Slots::new(), hook };
-
-            family!(@hooks $arguments, |$entry, $call| $body);
-            $(family!(@export $export, $arguments);)*
-        }
-    };
-    (@hooks ($($argument:ident: $type:ty),*), |$entry:pat_param, $call:ident| $body:expr) => {
-        #[allow(clippy::too_many_arguments, reason = "they are the driver's")]
-        #[inline(always)]
-        unsafe fn run(entry: Entry, $($argument: $type),*) -> Code {
-            // SAFETY: the address is the driver's for a call of this family, and the arguments are its caller's.
-            let $call = || unsafe {
-                std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> Code>(entry.address)($($argument),*)
-            };
-            // Another interposer can lead one call through two hooks.
-            if INSIDE.replace(true) {
-                return $call();
-            }
-            let $entry = entry;
-            let code = $body;
-            INSIDE.set(false);
-            code
-        }
-
-        unsafe extern "C" fn slotted<const SLOT: usize>($($argument: $type),*) -> Code {
-            // SAFETY: a slot's hook is handed out only once the slot is filled.
-            unsafe { run(FAMILY.slots.get(SLOT), $($argument),*) }
-        }
-
-        fn hook(slot: usize) -> *mut c_void {
-            let hooks: [unsafe extern "C" fn($($type),*) -> Code; SLOTS] = [
-                slotted::<0>, slotted::<1>, slotted::<2>, slotted::<3>, slotted::<4>, slotted::<5>,
-                slotted::<6>, slotted::<7>, slotted::<8>, slotted::<9>, slotted::<10>, slotted::<11>,
-            ];
-            hooks[slot] as *mut c_void
-        }
-    };
-    (@export $export:ident, ($($argument:ident: $type:ty),*)) => {
-        #[cfg_attr(preloaded, unsafe(no_mangle))]
-        #[allow(non_snake_case, reason = "it is the driver's name")]
-        unsafe extern "C" fn $export($($argument: $type),*) -> Code {
-            static ADDRESS: AtomicUsize = AtomicUsize::new(0);
-            match linked(&ADDRESS, concat!(stringify!($export), "\0")) {
-                // SAFETY: the entry point is the one that the caller meant.
-                Some(entry) => unsafe { run(entry, $($argument),*) },
-                None => NOT_FOUND,
-            }
-        }
-    };
-}
-
-/// The entry point that a program would have been linked to, were it not for the gate.
-#[inline]
-fn linked(known: &AtomicUsize, name: &'static str) -> Option<Entry> {
-    if known.load(Relaxed) == 0 {
-        known.store(loader::next(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)?, Relaxed);
-    }
-    Some(Entry {
-        address: known.load(Relaxed),
-        per_thread: is_per_thread(&name.as_bytes()[..name.len() - 1]),
-    })
-}
 
 #[inline(always)]
 fn launch(entry: Entry, stream: Handle, work: Work, call: impl FnOnce() -> Code) -> Code {
@@ -127,7 +42,7 @@ pub fn family(name: &CStr) -> Option<&'static Family> {
     FAMILIES.iter().copied().find(|family| family.names.contains(&stem))
 }
 
-static FAMILIES: [&Family; 19] = [
+static FAMILIES: [&Family; 21] = [
     &kernel::FAMILY,
     &extended::FAMILY,
     &cooperative::FAMILY,
@@ -135,8 +50,10 @@ static FAMILIES: [&Family; 19] = [
     &address::FAMILY,
     &init::FAMILY,
     &instantiate::FAMILY,
+    &update::FAMILY,
+    &set_node::FAMILY,
+    &destroy::FAMILY,
     &begin_capture::FAMILY,
-    &begin_other_capture::FAMILY,
     &end_capture::FAMILY,
     &wait_for_all::FAMILY,
     &wait_for_one::FAMILY,
@@ -188,7 +105,7 @@ family!(
     ["cuGraphLaunch"],
     [cuGraphLaunch, cuGraphLaunch_ptsz],
     (executable: Handle, stream: Handle),
-    |entry, call| launch(entry, stream, Work::Graph(gate().graphs.get(executable)), call)
+    |entry, call| cutting::launch(gate(), executable, driver::explicit(stream, entry.per_thread), call)
 );
 
 family!(
@@ -217,31 +134,58 @@ family!(
     ],
     (executable: *mut Handle, graph: Handle, c: usize, d: usize, e: usize, f: usize),
     // SAFETY: the driver has just written it.
-    |_, call| on_success(call(), || gate().instantiated(unsafe { *executable }, graph))
+    |_, call| on_success(call(), || cutting::instantiated(gate(), unsafe { *executable }, graph))
 );
 
 family!(
+    update,
+    ["cuGraphExecUpdate"],
+    [cuGraphExecUpdate, cuGraphExecUpdate_v2],
+    (executable: Handle, graph: Handle, c: usize, d: usize),
+    |_, call| cutting::updated(gate(), executable, graph, call())
+);
+
+// Graphs with other kinds of node are never cut.
+family!(
+    set_node,
+    [
+        "cuGraphExecKernelNodeSetParams",
+        "cuGraphExecMemcpyNodeSetParams",
+        "cuGraphExecMemsetNodeSetParams",
+        "cuGraphExecNodeSetParams",
+        "cuGraphNodeSetEnabled"
+    ],
+    [
+        cuGraphExecKernelNodeSetParams,
+        cuGraphExecKernelNodeSetParams_v2,
+        cuGraphExecMemcpyNodeSetParams,
+        cuGraphExecMemsetNodeSetParams,
+        cuGraphExecNodeSetParams,
+        cuGraphNodeSetEnabled
+    ],
+    (executable: Handle, node: Handle, c: usize, d: usize),
+    |entry, call| on_success(call(), || {
+        type Set = extern "C" fn(Handle, Handle, usize, usize) -> Code;
+        // SAFETY: it is the call that has just been made.
+        let set = unsafe { std::mem::transmute::<usize, Set>(entry.address) };
+        cutting::node_set(gate(), executable, node, |part, node| set(part, node, c, d))
+    })
+);
+
+family!(destroy, ["cuGraphExecDestroy"], [cuGraphExecDestroy], (executable: Handle), |_, call| {
+    cutting::destroy(gate(), executable, call)
+});
+
+family!(
     begin_capture,
-    ["cuStreamBeginCapture", "cuStreamBeginCaptureToGraph"],
+    ["cuStreamBeginCapture", "cuStreamBeginCaptureToGraph", "cuStreamBeginRecaptureToGraph", "cuStreamBeginCaptureToCig"],
     [
         cuStreamBeginCapture,
         cuStreamBeginCapture_ptsz,
         cuStreamBeginCapture_v2,
         cuStreamBeginCapture_v2_ptsz,
         cuStreamBeginCaptureToGraph,
-        cuStreamBeginCaptureToGraph_ptsz
-    ],
-    (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize),
-    |_, call| {
-        gate().begin_capture();
-        call()
-    }
-);
-
-family!(
-    begin_other_capture,
-    ["cuStreamBeginRecaptureToGraph", "cuStreamBeginCaptureToCig"],
-    [
+        cuStreamBeginCaptureToGraph_ptsz,
         cuStreamBeginRecaptureToGraph,
         cuStreamBeginRecaptureToGraph_ptsz,
         cuStreamBeginCaptureToCig,

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use cotenant_meter::Key;
+
 use crate::abi::{Handle, Shape};
 use crate::graphs::Graph;
 
 pub enum Work {
     Kernel(Handle, Shape),
     Graph(Arc<Graph>),
+    Part(Key),
     Copy { bytes: u64, to_host: bool },
 }
 

@@ -11,10 +11,12 @@
 
 mod abi;
 mod calls;
+mod cutting;
 mod dlsym;
 mod driver;
 mod environment;
 mod events;
+mod family;
 mod gate;
 mod graphs;
 mod hooks;
@@ -25,6 +27,7 @@ mod loader;
 mod markers;
 mod os;
 mod page;
+mod parts;
 mod recorder;
 mod slots;
 mod state;

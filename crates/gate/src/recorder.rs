@@ -84,7 +84,7 @@ impl Recorder {
                 Launched::Kernel(compiled.clone(), shape)
             }
             Work::Graph(graph) => Launched::Graph(graph.clone()),
-            Work::Copy { .. } => return None,
+            Work::Part(_) | Work::Copy { .. } => return None,
         };
         Some(Call { at: os::now(), stream: launch.stream, launched })
     }

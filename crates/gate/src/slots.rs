@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 /// One call has several entry points: by version, and by which stream is the default.
-pub const SLOTS: usize = 12;
+pub const SLOTS: usize = 16;
 
 /// One of the driver's entry points.
 #[derive(Clone, Copy)]

@@ -181,14 +181,14 @@ impl Backlog {
         }
     }
 
-    /// Asks the card how far it has got. `timed` is given each timed launch that has ended, its length, and whether
-    /// it was in flight before the time until which the card was `contended`.
+    /// Asks the card how far it has got. `timed` is given each timed launch that has ended, its length, whether
+    /// it was in flight before the time until which the card was `contended`, and whether its estimate was a guess.
     pub fn poll(
         &mut self,
         now: u64,
         contended: u64,
         device: &mut impl Device,
-        mut timed: impl FnMut(Key, u64, bool),
+        mut timed: impl FnMut(Key, u64, bool, bool),
     ) -> Sighting {
         let mut seen = Sighting::default();
         for track in &mut self.tracks {
@@ -203,10 +203,10 @@ impl Backlog {
                     }
                 }
                 let Some(mark) = (!is_pending).then(|| track.marks.pop_front()).flatten() else { break };
-                if let Some(Timing { start, key, is_first, free, .. }) = mark.timing {
+                if let Some(Timing { start, key, kind, is_first, free }) = mark.timing {
                     if let Some(took) = device.length(&start, &mark.event, mark.recorded.saturating_sub(free))
                     {
-                        timed(key, took, is_contended);
+                        timed(key, took, is_contended, is_first && kind != Kind::Copy);
                     }
                     self.guesses -= u32::from(is_first);
                     device.release(start);

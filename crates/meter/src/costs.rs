@@ -12,8 +12,9 @@ const MOST_UNTIMED: u64 = 512;
 /// Two times agree if they differ by less than this and a quarter.
 const NOISE: u64 = 30 * MICROSECOND;
 /// A launch that seems too long for any gap is never timed again, though other processes may have slowed it.
-/// So it is tried after each of these waits, and believed from then on.
-const DOUBTS: [u64; 3] = [500 * MILLISECOND, 2_000 * MILLISECOND, 8_000 * MILLISECOND];
+/// So it is offered again after each of these waits: first at half its time, which is what one other process explains,
+/// and then as if it were new. Each such try can cost a deadline.
+const DOUBTS: [u64; 3] = [500 * MILLISECOND, 8_000 * MILLISECOND, 32_000 * MILLISECOND];
 const DOUBTFUL: u64 = 2 * MILLISECOND;
 /// Other processes' turns are taken to explain a time up to so many times the usual one, and a round of turns more.
 const MOST_STRETCH: u64 = 6;
@@ -38,6 +39,11 @@ impl Key {
     /// A graph, by a number that no other has had.
     pub fn graph(serial: u64) -> Self {
         Self::of([serial, 0, 1])
+    }
+
+    /// One part of such a graph.
+    pub fn part(serial: u64, number: usize) -> Self {
+        Self::of([serial, number as u64 + 1, 1])
     }
 
     /// A copy of so many bytes.
@@ -93,6 +99,8 @@ struct History {
     untimed: u64,
     /// How often its cost has been doubted in a row, and what it was.
     doubts: (usize, u64),
+    /// What it is taken to cost with no samples, if more than the usual guess.
+    guess: u64,
     /// Its cost alone, if that was given; else zero.
     known: u64,
     /// The host's last two pauses after it.
@@ -108,7 +116,7 @@ impl History {
     fn cost(&self) -> u64 {
         let [a, b, c] = self.times;
         match self.samples {
-            0 => GUESS,
+            0 => GUESS.max(self.guess),
             1 => a,
             2 => a.min(b),
             _ => a.min(b).max(a.max(b).min(c)),
@@ -121,7 +129,7 @@ pub struct Costs {
     #[allow(clippy::disallowed_types, reason = "it is never iterated")]
     histories: std::collections::HashMap<Key, History, BuildHasherDefault<Verbatim>>,
     /// The longest launch in the present span of `MEMORY` and in the one before, and when the present one ends.
-    longest: ([u64; 2], u64),
+    longest: ([(u64, Key); 2], u64),
 }
 
 impl Costs {
@@ -153,9 +161,13 @@ impl Costs {
     pub fn learn(&mut self, key: Key, took: u64, is_contended: bool) {
         let history = self.histories.entry(key).or_default();
         let cost = history.cost();
-        if is_contended && history.samples == 3 && (cost..cost * MOST_STRETCH + ROUND).contains(&took) {
-            return;
-        }
+        let is_stretched =
+            is_contended && history.samples > 0 && (cost..cost * MOST_STRETCH + ROUND).contains(&took);
+        let took = match is_stretched {
+            true if history.samples == 3 => return,
+            true => cost,
+            false => took,
+        };
         if took.abs_diff(cost) > NOISE + cost / 4 {
             history.untimed = 0;
         }
@@ -180,10 +192,15 @@ impl Costs {
         let is_doubtful = cost > DOUBTFUL.max(history.known / 3 * 4);
         let is_due = is_doubtful && DOUBTS.get(count).is_some_and(|&wait| waited > wait);
         if is_due {
-            history.doubts = (count + 1, cost);
+            (history.doubts, history.guess) = ((count + 1, cost), if count == 0 { cost / 2 } else { 0 });
             history.start_over();
         }
         is_due
+    }
+
+    /// Its cost, if it has been timed.
+    pub fn known(&self, key: Key) -> Option<u64> {
+        self.histories.get(&key).filter(|history| history.samples > 0).map(History::cost)
     }
 
     pub fn learn_pause(&mut self, key: Key, pause: u64) {
@@ -196,16 +213,26 @@ impl Costs {
         self.histories.get(&key).map_or(0, |history| history.pauses[0].min(history.pauses[1]))
     }
 
-    pub fn note_length(&mut self, cost: u64, now: u64) {
+    pub fn note_length(&mut self, key: Key, cost: u64, now: u64) {
         let ([present, before], ends) = &mut self.longest;
         if now >= *ends {
             (*before, *ends) = (std::mem::take(present), now + MEMORY);
         }
-        *present = cost.max(*present);
+        // Its earlier times may have held another process's turns.
+        if before.1 == key {
+            before.0 = cost;
+        }
+        if present.1 == key || present.0 < cost {
+            *present = (cost, key);
+        }
+    }
+
+    pub fn forget_length(&mut self, key: Key) {
+        self.longest.0.iter_mut().filter(|it| it.1 == key).for_each(|it| it.0 = 0);
     }
 
     pub fn longest(&self) -> u64 {
-        self.longest.0[0].max(self.longest.0[1])
+        self.longest.0[0].0.max(self.longest.0[1].0)
     }
 }
 
@@ -246,6 +273,14 @@ mod tests {
             is_tried
         });
         assert_eq!(tries, [true, true, true, true, true, true, false]);
+    }
+
+    #[test]
+    fn the_first_try_is_no_blind_one() {
+        let mut costs = after(&[40_000]);
+        let tries = [1, 9]
+            .map(|seconds| (costs.doubt(KEY, seconds * 1_000 * MILLISECOND), costs.launching(KEY).cost));
+        assert_eq!(tries, [(true, 20 * MILLISECOND), (true, GUESS)]);
     }
 
     #[test]

@@ -64,6 +64,10 @@ impl Jobs {
         (*is_cold, self.has_waited) = (*is_cold || is_first, false);
     }
 
+    pub fn add_busy(&mut self, busy: u64) {
+        self.open.iter_mut().for_each(|open| open.job.work.busy += busy);
+    }
+
     /// The program has waited for the card; says whether it had launched anything since it last did.
     pub fn waited(&mut self) -> bool {
         !std::mem::replace(&mut self.has_waited, true)
@@ -74,14 +78,22 @@ impl Jobs {
     #[inline]
     pub fn is_overtaken(&self, orders: &Orders, now: u64) -> bool {
         let Some(open) = self.open.as_ref().filter(|_| self.has_waited) else { return false };
+        let (age, launches) = (now.saturating_sub(self.due), open.job.work.launches);
         let next = if orders.period > 0 { orders.period / 16 * 15 } else { orders.deadline / 4 * 3 };
-        let usual = || {
-            let mut sizes = self.sizes;
-            sizes.sort_unstable();
-            // Sizes that have not been seen yet are zeros.
-            sizes[(sizes.len() + sizes.iter().filter(|&&it| it == 0).count() - 1) / 2]
-        };
-        self.declared == 0 && next > 0 && now >= self.due + next && open.job.work.launches >= usual()
+        if self.declared > 0 || next == 0 || age < next {
+            return false;
+        }
+        let mut sizes = self.sizes;
+        sizes.sort_unstable();
+        // Sizes that have not been seen yet are zeros.
+        let usual = sizes[(sizes.len() + sizes.iter().filter(|&&it| it == 0).count() - 1) / 2];
+        // Parting a job that has given no sign of its end must not hide that it is late.
+        match (orders.period, usual) {
+            (0, 0) => true,
+            (0, _) if launches == usual || launches == usual * (open.job.work.pauses + 1) => true,
+            (0, _) | (_, 0) => age > orders.deadline + BRIEF_PAUSE,
+            _ => launches >= usual,
+        }
     }
 
     /// For how long the card must be left alone for the job to be over; nothing while the program says it is not.
@@ -89,10 +101,13 @@ impl Jobs {
     pub fn linger(&self, orders: &Orders, last: Key, worked: u64, pause: u64) -> Option<u64> {
         let open = self.open.as_ref().filter(|_| self.declared == 0)?;
         let is_within_job = pause < orders.period / 2 && worked + pause < self.due + orders.period / 4 * 3;
+        // Requests for so many tokens are alike until one asks for more.
+        let may_go_on = orders.period == 0 && open.job.work.pauses > 0;
+        let is_complete = self.pattern.0 == (last, open.job.work.launches) && self.pattern.1 >= ALIKE;
         let linger = match () {
             () if open.is_declared => 0,
             () if is_within_job && pause > 0 => open.patience(orders, worked).max(pause + pause / 2),
-            () if self.pattern.0 == (last, open.job.work.launches) && self.pattern.1 >= ALIKE => BRIEF_PAUSE,
+            () if is_complete && !may_go_on => BRIEF_PAUSE,
             () => open.patience(orders, worked),
         };
         Some(linger.max(orders.linger))

@@ -7,6 +7,7 @@
 
 mod backlog;
 mod costs;
+mod cuts;
 mod device;
 mod jobs;
 mod losses;
@@ -17,6 +18,7 @@ mod sampling;
 mod time;
 
 pub use costs::Key;
+pub use cuts::{Edge, cut};
 pub use device::{Device, Event, Kind, Launch, Stream, StreamName};
 pub use messages::{Job, Metering, Orders, Report, Work};
 pub use meter::Meter;

@@ -20,6 +20,10 @@ const SHORTEST_SLEEP: u64 = 50 * MICROSECOND;
 const LONGEST_SLEEP: u64 = 2 * MILLISECOND;
 /// How late a look may come. Waking the thread that looks takes a system call.
 const LATE_LOOK: u64 = 100 * MICROSECOND;
+/// A longer graph is cut into parts of about a slice, but into no more than take a fraction of a second to build.
+const LONGEST_WHOLE: u64 = 2 * MILLISECOND;
+const PART: u64 = 600 * MICROSECOND;
+const MOST_PARTS: u64 = 512;
 
 /// One process's launches.
 ///
@@ -55,8 +59,28 @@ impl Meter {
     pub fn assume(&mut self, launch: Launch, cost: u64, now: u64) {
         self.costs.assume(launch.key, cost);
         if launch.kind != Kind::Copy {
-            self.costs.note_length(cost, now);
+            self.costs.note_length(launch.key, cost, now);
         }
+    }
+
+    /// Whether its graphs may come to be cut. A foreground's never are.
+    pub fn may_cut(&self) -> bool {
+        self.orders.deadline == 0
+    }
+
+    /// In how many parts a graph should be launched now. It runs whole until it has been timed.
+    pub fn parts(&mut self, graph: Key, now: u64, device: &mut impl Device) -> usize {
+        if !self.may_cut() || self.orders.until == NEVER {
+            return 1;
+        }
+        self.poll(now, device);
+        let cost = self.costs.known(graph).filter(|&cost| cost > LONGEST_WHOLE);
+        cost.map_or(1, |cost| (cost / PART).min(MOST_PARTS) as usize)
+    }
+
+    /// A graph is launched in parts, so its length is no longer that of a launch.
+    pub fn note_cut(&mut self, graph: Key) {
+        self.costs.forget_length(graph);
     }
 
     /// The program asks for a launch.
@@ -78,7 +102,7 @@ impl Meter {
         }
         let (estimate, is_copy) = (self.costs.launching(launch.key), launch.kind == Kind::Copy);
         if estimate.samples > 1 && !is_copy {
-            self.costs.note_length(estimate.cost, now);
+            self.costs.note_length(launch.key, estimate.cost, now);
         }
         // A copy from pageable memory keeps its caller until it has ended.
         *(if is_copy { &mut self.waits } else { &mut self.calls }) += 1;
@@ -135,8 +159,9 @@ impl Meter {
             Timing { start, key, kind, is_first, free: if starts_early { NEVER } else { free } }
         });
         request.wants_mark = self.backlog.add(stream, kind, estimate.cost, now) || is_timed;
-        let (launches, busy) = if is_copy { (0, 0) } else { (1, estimate.cost) };
-        self.jobs.add(launches, busy, is_copy, is_first);
+        // A launch that has never been timed counts once it has been.
+        let busy = if is_copy || is_first { 0 } else { estimate.cost };
+        self.jobs.add((!is_copy).into(), busy, is_copy, is_first);
         self.last = key;
     }
 
@@ -346,7 +371,10 @@ impl Meter {
 
     /// Catches up with the card.
     pub fn poll(&mut self, now: u64, device: &mut impl Device) {
-        let learn = |key, took, is_contended| self.costs.learn(key, took, is_contended);
+        let learn = |key, took, is_contended, was_guessed| {
+            self.costs.learn(key, took, is_contended);
+            self.jobs.add_busy(if was_guessed { took } else { 0 });
+        };
         let seen = self.backlog.poll(now, self.orders.contended, device, learn);
         self.losses.early(seen.early);
         self.losses.late(seen.late);

@@ -6,8 +6,9 @@ use crate::device::Launch;
 use crate::messages::Orders;
 use crate::time::{MICROSECOND, MILLISECOND, NEVER};
 
-/// Launches in flight whose length is unknown.
+/// Launches in flight whose length is unknown, unless the time that is left is ample.
 const MOST_GUESSES: u32 = 2;
+const AMPLE: u64 = 100 * MILLISECOND;
 /// Work that has not moved for this long may be waiting for the very launch that is held behind it.
 const STUCK: u64 = 50 * MILLISECOND;
 const SHORTEST_SLEEP: u64 = 20 * MICROSECOND;
@@ -56,7 +57,7 @@ impl Request {
     /// Whether it may go by the projection alone.
     pub(crate) fn is_clear(&self, orders: &Orders, backlog: &Backlog, now: u64) -> bool {
         let start = self.start(backlog, now);
-        start + self.estimate.cost <= orders.until && has_room(orders, backlog, start - now)
+        start + self.estimate.cost <= orders.until && has_room(orders, backlog, start, now)
     }
 
     /// Nothing if it fits both the grant and the bound on work in flight. The `backlog` is up to date.
@@ -70,7 +71,7 @@ impl Request {
         // A grant made to measure must not be lost to the time that it takes to wake.
         let granted_from = if now < orders.until { behind.max(orders.granted) } else { start };
         let fits = granted_from + self.estimate.cost <= orders.until;
-        if fits && (has_room(orders, backlog, start - now) || waited > STUCK) {
+        if fits && (has_room(orders, backlog, start, now) || waited > STUCK) {
             return None;
         }
         let sleep = match drained {
@@ -83,6 +84,7 @@ impl Request {
     }
 }
 
-fn has_room(orders: &Orders, backlog: &Backlog, ahead: u64) -> bool {
-    orders.depth == NEVER || ahead <= orders.depth && backlog.guesses < MOST_GUESSES
+fn has_room(orders: &Orders, backlog: &Backlog, start: u64, now: u64) -> bool {
+    let may_guess = backlog.guesses < MOST_GUESSES || orders.until > now + AMPLE;
+    orders.depth == NEVER || start - now <= orders.depth && may_guess
 }

@@ -6,6 +6,7 @@
 //! | `kernel=US`, `kernels=N` | a job |
 //! | `steps=N` | so many kernels of 1 us, each with a wait, begin each job |
 //! | `period=MS` | between jobs; none by default |
+//! | `cue=N` | it begins after so many lines of input |
 //! | `hold=MIB` | of the shared card, so that it can be suspended |
 //! | `threads=N` | each works by itself, on a stream of its own |
 //! | `pause=MS` | it declares its jobs, and idles for so long in the middle of each |
@@ -67,6 +68,16 @@ unsafe extern "C" {
     safe fn cuStreamEndCapture(stream: usize, graph: &mut usize) -> i32;
     safe fn cuGraphInstantiateWithFlags(executable: &mut usize, graph: usize, flags: u64) -> i32;
     safe fn cuGraphLaunch(executable: usize, stream: usize) -> i32;
+    safe fn cuStreamBeginRecaptureToGraph(stream: usize) -> i32;
+    safe fn cuGraphGetNodes(graph: usize, nodes: &mut usize, count: &mut usize) -> i32;
+    safe fn cuGraphDestroy(graph: usize) -> i32;
+    safe fn cuGraphExecDestroy(executable: usize) -> i32;
+    safe fn cuGraphExecUpdate_v2(executable: usize, graph: usize, result: usize) -> i32;
+    safe fn cuGraphExecKernelNodeSetParams_v2(executable: usize, node: usize, to: &[usize; 8]) -> i32;
+    safe fn cuDeviceGetDevResource(device: i32, resource: &mut [u32; 36], kind: u32) -> i32;
+    safe fn cuDevResourceGenerateDesc(description: &mut usize, resource: &[u32; 36], count: u32) -> i32;
+    safe fn cuGreenCtxCreate(context: &mut usize, description: usize, device: i32, flags: u32) -> i32;
+    safe fn cuGreenCtxStreamCreate(stream: &mut usize, context: usize, flags: u32, priority: i32) -> i32;
     safe fn cuMemAllocManaged(address: &mut usize, bytes: usize, flags: u32) -> i32;
     safe fn cuIpcGetMemHandle(handle: &mut IpcHandle, address: usize) -> i32;
     safe fn cuIpcOpenMemHandle_v2(address: &mut usize, handle: IpcHandle, flags: u32) -> i32;
@@ -117,6 +128,50 @@ fn new_stream() -> usize {
     stream
 }
 
+fn green_stream() -> usize {
+    let (mut resource, mut description, mut context, mut stream) = ([0; 36], 0, 0, 0);
+    cuDeviceGetDevResource(0, &mut resource, 1);
+    cuDevResourceGenerateDesc(&mut description, &resource, 1);
+    cuGreenCtxCreate(&mut context, description, 0, 1);
+    assert_eq!(cuGreenCtxStreamCreate(&mut stream, context, 1, 0), 0);
+    stream
+}
+
+/// A graph of so many kernels of `micros`.
+fn capture(kernels: usize, micros: usize) -> usize {
+    let (mut graph, stream) = (0, new_stream());
+    match word("route").as_str() {
+        "recapture" => cuStreamBeginRecaptureToGraph(stream),
+        _ => cuStreamBeginCapture_v2(stream, 0),
+    };
+    (0..kernels).for_each(|_| assert_eq!(launch(cuLaunchKernel, micros, stream), 0));
+    // The gate's own thread looks at the work in flight meanwhile.
+    sleep(Duration::from_millis(20));
+    cuStreamEndCapture(stream, &mut graph);
+    graph
+}
+
+/// Launches a graph of 20 kernels of `micros` three times, changes it, and launches it three times more.
+fn change_a_graph(how: &str, micros: usize) -> i32 {
+    let (graph, mut executable, mut node) = (capture(20, micros), 0, 0);
+    cuGraphInstantiateWithFlags(&mut executable, graph, 0);
+    cuGraphGetNodes(graph, &mut node, &mut 1);
+    let run = || (0..3).for_each(|_| assert_eq!([cuGraphLaunch(executable, 0), cuCtxSynchronize()], [0, 0]));
+    let set = || assert_eq!(cuGraphExecKernelNodeSetParams_v2(executable, node, &[stubKernel(1); 8]), 0);
+    match how {
+        "set-first" => set(),
+        "update" => _ = cuGraphDestroy(graph),
+        _ => {}
+    }
+    run();
+    match how {
+        "update" => assert_eq!(cuGraphExecUpdate_v2(executable, capture(20, micros * 2), 0), 0),
+        _ => set(),
+    }
+    run();
+    cuGraphExecDestroy(executable)
+}
+
 /// Launches one kernel, or one graph of three.
 fn launcher(stream: usize) -> Box<dyn Fn() -> i32> {
     let (micros, driver) = (number("kernel", 1000), dlopen(c"libcuda.so.1".as_ptr(), 1));
@@ -141,15 +196,18 @@ fn launcher(stream: usize) -> Box<dyn Fn() -> i32> {
             let ([gx, gy, gz, bx, by, bz, shared], f) = (SHAPE, stubKernel(micros));
             return Box::new(move || cuLaunchCooperativeKernel(f, gx, gy, gz, bx, by, bz, shared, stream, parameters()));
         }
-        "graph" => {
-            let (mut graph, mut executable, captured) = (0, 0, new_stream());
+        how @ ("update" | "set" | "set-first") => {
+            let how = how.to_owned();
+            return Box::new(move || change_a_graph(&how, micros));
+        }
+        "green" => {
+            let stream = green_stream();
+            return Box::new(move || launch(cuLaunchKernel, micros, stream));
+        }
+        "graph" | "recapture" => {
+            let mut executable = 0;
             (0..9).for_each(|_| assert_eq!(launch(cuLaunchKernel, micros, stream), 0));
-            cuStreamBeginCapture_v2(captured, 0);
-            (0..3).for_each(|_| assert_eq!(launch(cuLaunchKernel, micros, captured), 0));
-            // The gate's own thread looks at the work in flight meanwhile.
-            sleep(Duration::from_millis(20));
-            cuStreamEndCapture(captured, &mut graph);
-            cuGraphInstantiateWithFlags(&mut executable, graph, 0);
+            cuGraphInstantiateWithFlags(&mut executable, capture(3, micros), 0);
             return Box::new(move || cuGraphLaunch(executable, stream));
         }
         "dlsym" => dlsym(driver, c"cuLaunchKernel".as_ptr()),
@@ -229,6 +287,7 @@ fn main() {
     assert!(word("hold").is_empty() || stubHold(number("hold", 0)) == 0);
     assert_eq!([cuInit(0), cuDevicePrimaryCtxRetain(&mut context, 0), cuCtxSetCurrent(context)], [0; 3]);
     println!("started {}", std::process::id());
+    std::io::stdin().lines().take(number("cue", 0)).for_each(drop);
     assert_eq!(cuLaunchKernel(0, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0), 400, "the driver's errors come through");
     std::thread::scope(|scope| {
         for thread in 0..number("threads", 1) {

@@ -97,13 +97,17 @@ pub struct Function {
 
 pub enum Object {
     Stream(Stream),
-    Event { context: usize, reached: u64 },
+    Event {
+        context: usize,
+        reached: u64,
+    },
     Module(String),
     Function(Function),
     Description(Place),
     Green(Place),
     Graph(Vec<usize>),
-    Node(Node),
+    /// With its graph, if it can be deleted from one, and the node that it is a copy of.
+    Node(Node, usize, usize),
     Host(#[allow(dead_code, reason = "the caller uses it through a pointer")] Vec<u64>),
 }
 

@@ -37,3 +37,12 @@ fn observe(programs: impl Into<Vec<Program>>) -> Daemon {
 fn assert_within<T: PartialOrd + std::fmt::Debug>(value: T, range: std::ops::RangeInclusive<T>) {
     assert!(range.contains(&value), "{value:?} is not within {range:?}");
 }
+
+#[test]
+fn the_log_shows_a_floor_that_meters_do_not_let_run() {
+    let background = Program::background(program::kernels(200, 400)).with(|it| it.floor = Some(20));
+    let mut daemon = Daemon::new([Program::periodic(33, program::kernels(60, 300)), background]);
+    daemon.garble = |orders| orders.until = if orders.deadline == 0 { 0 } else { orders.until };
+    daemon.run_until(END as u64);
+    assert_ne!(daemon.violations(), []);
+}

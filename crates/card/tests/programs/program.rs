@@ -1,7 +1,7 @@
 //! A program that knows nothing of cotenant, with the meter that its gate would have.
 
 use cotenant_core::{Nanos, Queue as Waiting, Ratio, Rhythm, SmCount, Terms, VramTerms};
-use cotenant_meter::{Key, Kind, Launch, Meter, Metering, NEVER, Request, Stream};
+use cotenant_meter::{Edge, Key, Kind, Launch, Meter, Metering, NEVER, Request, Stream, cut};
 
 use crate::device::{Item, MS, Queue, US};
 
@@ -10,6 +10,8 @@ use crate::device::{Item, MS, Queue, US};
 pub enum Op {
     Kernel(u64),
     Copy(u64),
+    /// A chain of so many kernels.
+    Graph(usize, u64),
     Host(u64),
     Wait,
 }
@@ -55,6 +57,8 @@ pub struct Program {
     job: usize,
     began: Option<u64>,
     op: usize,
+    /// The lengths of the launches that are left of a graph.
+    parts: Vec<(Key, u64)>,
     state: State,
     wake: u64,
     look: u64,
@@ -132,7 +136,11 @@ impl Program {
     fn step(&mut self, queue: &mut Queue) {
         let (now, is_metered) = (queue.now, self.meter.orders.metering != Metering::Off);
         let op = self.jobs[self.job % self.jobs.len()].get(self.op).copied();
-        match (std::mem::take(&mut self.state), op) {
+        if let Some(Op::Graph(nodes, micros)) = op.filter(|_| self.parts.is_empty() && self.began.is_some()) {
+            self.parts = self.cut(nodes, micros, queue);
+        }
+        let part = self.parts.last().copied();
+        match (std::mem::take(&mut self.state), part.map(|it| Op::Kernel(it.1)).or(op)) {
             _ if self.began.is_none() => return self.begin(queue),
             (State::Held(mut request), Some(op)) => {
                 if let Some(sleep) = self.meter.ask(&mut request, now, queue) {
@@ -151,6 +159,7 @@ impl Program {
             (_, Some(op @ (Op::Kernel(micros) | Op::Copy(micros)))) if is_metered => {
                 let kind = if matches!(op, Op::Copy(_)) { Kind::Copy } else { Kind::Kernel };
                 let key = Key::kernel(micros as usize, 1, self.op % 64 * 4 + kind as usize);
+                let (key, kind) = part.map_or((key, kind), |it| (it.0, Kind::Graph));
                 let launch = Launch { stream: Stream::default(), key, kind };
                 return self.state = State::Held(self.meter.request(launch, now, queue));
             }
@@ -163,7 +172,19 @@ impl Program {
                 }
             }
         }
-        self.op += 1;
+        self.parts.pop();
+        self.op += usize::from(self.parts.is_empty());
+    }
+
+    fn cut(&mut self, nodes: usize, micros: u64, queue: &mut Queue) -> Vec<(Key, u64)> {
+        let (whole, count) = (Key::graph(1), self.meter.parts(Key::graph(1), queue.now, queue));
+        if count == 1 {
+            return vec![(whole, micros * nodes as u64)];
+        }
+        self.meter.note_cut(whole);
+        let chain: Vec<_> = (1..nodes).map(|to| Edge { from: to - 1, to, is_plain: true }).collect();
+        let parts = cut(nodes, &chain, count).into_iter().enumerate();
+        parts.map(|(number, part)| (Key::part(1, number), micros * part.len() as u64)).collect()
     }
 
     fn enqueue(&mut self, op: Op, queue: &mut Queue) {

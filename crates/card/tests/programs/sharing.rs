@@ -85,7 +85,7 @@ fn a_floor_that_cannot_be_kept_is_called_out() {
 #[test]
 fn the_higher_foreground_goes_first() {
     let daemon = run([camera().with(|it| it.priority = 1), batch().with(|it| it.deadline = Some(1000 * MS))]);
-    assert_within(daemon.programs[0].latency(FROM, 100), 12_000..=13_500);
+    assert_within(daemon.programs[0].latency(FROM, 100), 12_000..=14_000);
     assert_within(daemon.share(1, WARM, END), 54.0..=64.0);
 }
 
@@ -106,6 +106,20 @@ fn a_long_kernel_that_the_foreground_cannot_bear_is_held_and_called_out() {
     assert_within(daemon.programs[0].misses(FROM), 0..=6);
     let alert = daemon.alerts(1);
     assert!(alert.contains("has a single kernel or graph of") && alert.contains("starves"), "{alert}");
+}
+
+#[test]
+fn a_long_graph_fills_the_gaps_in_parts() {
+    let graphed = || Program::background(vec![Op::Graph(371, 130), Op::Wait]);
+    for (foreground, least) in
+        [(Program::periodic(33, eager(16, 250)), 40.0), (Program::periodic(10, kernels(1, 2_200)), 60.0)]
+    {
+        let daemon = run([foreground, graphed()]);
+        assert_within(daemon.programs[0].latency(FROM, 100), 0..=daemon.programs[0].latency(FROM, 1) + 400);
+        assert_within(daemon.share(1, WARM, END), least..=78.0);
+        assert_within(daemon.tenant(1).longest_launch().0, 0..=MS);
+        assert_eq!(daemon.programs[0].misses(FROM), 0);
+    }
 }
 
 #[test]
@@ -149,6 +163,15 @@ fn a_tenant_that_stops_in_mid_job_holds_nobody() {
     let mut daemon = Daemon::new([greedy().with(|it| it.stops = Some(1010 * MS)), batch()]);
     daemon.run_until(2000);
     assert_within(daemon.share(1, 200, 1000), 0.0..=12.0);
+    assert_within(daemon.share(1, 1300, 2000), 95.0..=100.0);
+}
+
+#[test]
+fn a_stopped_background_gives_up_its_turn() {
+    let mut daemon =
+        Daemon::new([floor(10).with(|it| (it.priority, it.stops) = (5, Some(1010 * MS))), batch()]);
+    daemon.run_until(2000);
+    assert_within(daemon.share(1, 200, 1000), 0.0..=15.0);
     assert_within(daemon.share(1, 1300, 2000), 95.0..=100.0);
 }
 

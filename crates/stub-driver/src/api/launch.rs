@@ -83,7 +83,7 @@ unsafe fn launch(state: &mut State, config: &Config, function: usize, parameters
     if state.capture.as_ref().is_none_or(|capture| capture.stream != config.stream) {
         return timed::run(state, length, config.stream);
     }
-    let node = state.add(Object::Node(Node { function, shape: config.shape }));
+    let node = state.add(Object::Node(Node { function, shape: config.shape }, 0, 0));
     state.capture.as_mut().unwrap().nodes.push(node);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Streams and events.
 
+use crate::card::version;
 use crate::folder::now;
 use crate::state::{INVALID_HANDLE, Object, current, ready};
 
@@ -11,7 +12,15 @@ export! {
     cuStreamDestroy_v2(state, stream: usize) { state.remove(stream)? }
     cuStreamQuery(state, stream: usize) { ready(state.stream(stream)?.busy_until)? }
     cuStreamSynchronize(state, stream: usize) { state.returns_at = state.stream(stream)?.busy_until }
-    cuStreamGetCtx(state, stream: usize, context: *mut usize) { *context = state.stream(stream)?.context }
+    cuStreamGetCtx(state, stream: usize, context: *mut usize) {
+        const NOT_SUPPORTED: i32 = 801;
+        let is_green = state.stream(stream)?.place.largest_cluster < 16;
+        if is_green && (12050..13000).contains(&version()) {
+            return Err(NOT_SUPPORTED);
+        }
+        *context = state.stream(stream)?.context;
+    }
+    cuStreamGetCtx_v2(state, stream: usize, context: *mut usize, _: usize) { *context = state.stream(stream)?.context }
 
     cuEventCreate(state, event: *mut usize, _: u32) {
         *event = state.add(Object::Event { context: current().unwrap(), reached: 0 });

@@ -1,6 +1,7 @@
-//! One suite of checks for every [`Gpu`]: the simulator, a real card, and the CUDA backend over a stub driver.
+//! One suite of checks for every [`Gpu`]: the simulator, a real card, and the CUDA backend and the daemon over a stub driver.
 
 mod conformance;
+mod programs;
 mod rig;
 mod sharing;
 mod timing;
@@ -25,6 +26,11 @@ pub trait Subject {
 
     /// The card, ready to be prepared.
     fn fresh(&mut self) -> &mut dyn Gpu;
+
+    /// Whether tenants of separate processes can be programs behind gates.
+    fn runs_programs(&self) -> bool {
+        false
+    }
 
     /// Switches to CUDA 12.4's way of making partitions, or back. Says whether there is such a choice.
     fn act_as_cuda_12_4(&mut self, _on: bool) -> bool {
@@ -57,6 +63,10 @@ impl Subject for Simulated {
     fn fresh(&mut self) -> &mut dyn Gpu {
         self.simulator.insert(Simulator::new(self.profile.clone(), 1, &[]))
     }
+
+    fn runs_programs(&self) -> bool {
+        true
+    }
 }
 
 /// Why a check did not pass.
@@ -85,9 +95,9 @@ pub struct Check {
     run: fn(&mut Rig) -> Seen,
 }
 
-/// Every check. Those in `conformance` set no upper limit on any time, so a slow host cannot fail them.
+/// Every check. Those in `conformance` and `programs` set no upper limit on any time, so a slow host cannot fail them.
 pub fn checks() -> impl Iterator<Item = Check> {
-    [conformance::CHECKS, timing::CHECKS, sharing::CHECKS]
+    [conformance::CHECKS, programs::CHECKS, timing::CHECKS, sharing::CHECKS]
         .into_iter()
         .flatten()
         .map(|&(name, run)| Check { name, run })

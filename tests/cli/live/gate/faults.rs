@@ -97,15 +97,6 @@ fn a_job_that_never_ends_holds_nobody() {
     }
 }
 
-#[test]
-fn a_stopped_background_gives_up_its_turn() {
-    let mut rig = Rig::new("");
-    let (_first, pid) = rig.launcher("first", "--priority 5 --minimum-background-progress-pct 10", "");
-    let _second = rig.launcher("batch", "", "");
-    await_starving(&rig);
-    opens_after(&mut rig, |_| signal(pid, Signal::SIGSTOP));
-}
-
 fn greet(rig: &Rig, name: &str, layout: u32) -> UnixStream {
     let mut stream = UnixStream::connect(rig.socket()).unwrap();
     writeln!(stream, r#"{{"op":"gate","version":1,"layout":{layout},"name":"{name}"}}"#).unwrap();

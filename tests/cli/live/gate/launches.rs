@@ -13,7 +13,7 @@ fn contended() -> (Rig, super::Program) {
 #[test]
 fn every_route_is_counted_and_bounded_by_time() {
     let (rig, _idle) = contended();
-    let plain = ["linked", "extended", "cooperative", "default", "next"];
+    let plain = ["linked", "extended", "cooperative", "default", "next", "green"];
     for route in plain.into_iter().chain(["dlsym", "dlsym-per-thread", "address", "address-per-thread"]) {
         let (mut program, _) =
             rig.launcher(route, "", &format!("route={route} jobs=1 kernels=40 kernel=2000"));
@@ -39,11 +39,32 @@ fn short_kernels_queue_many_deep() {
 #[test]
 fn a_capture_is_left_alone_and_its_graph_counts_its_kernels() {
     let (rig, _idle) = contended();
-    let (mut program, _) = rig.launcher("graph", "", "route=graph jobs=2 kernels=5");
-    program.await_text("finished");
-    let gate = rig.gate("graph");
-    assert_eq!((gate.launches, gate.kernels), (9 + 10, 9 + 10 * 3));
-    program.finish();
+    for route in ["graph", "recapture"] {
+        let (mut program, _) = rig.launcher(route, "", &format!("route={route} jobs=2 kernels=5"));
+        program.await_text("finished");
+        let gate = rig.gate(route);
+        assert_eq!((gate.launches, gate.kernels), (9 + 10, 9 + 10 * 3));
+        program.finish();
+    }
+}
+
+#[test]
+fn a_backgrounds_long_graph_runs_in_parts_that_follow_its_changes() {
+    let (rig, _idle) = contended();
+    let micros = |route: &str, name: &str, options| {
+        let (mut program, _) =
+            rig.launcher(name, options, &format!("route={route} jobs=1 kernels=1 kernel=2000"));
+        program.await_text("finished");
+        assert_eq!(rig.gate(name).launches, 6);
+        program.finish();
+        rig.launches(name).iter().map(|it| (it.end - it.start) / 1000).collect::<Vec<_>>()
+    };
+    // It runs whole until it has been timed.
+    let set = [vec![1], vec![2_000; 19]].concat();
+    assert_eq!(micros("update", "a", ""), [vec![40_000], vec![2_000; 40], vec![4_000; 60]].concat());
+    assert_eq!(micros("set", "b", ""), [vec![40_000], vec![2_000; 40], set.repeat(3)].concat());
+    assert_eq!(micros("set-first", "c", ""), [vec![38_001], set.repeat(5)].concat());
+    assert_eq!(micros("update", "d", "--deadline 1s"), [[40_000; 3], [80_000; 3]].concat());
 }
 
 #[test]

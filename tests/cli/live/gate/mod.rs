@@ -3,6 +3,7 @@
 //! These test the wiring. The rules are tested on a simulated clock, in `crates/card/tests`.
 
 mod alone;
+mod conformance;
 mod faults;
 mod launches;
 mod recording;
@@ -21,8 +22,10 @@ const ENDLESS: &str = "kernels=1000000 kernel=5000 pause=1";
 
 /// The words that run one of the stub's programs, with its launches noted under `name`.
 fn stubbed(name: &str, program: &str) -> String {
-    // As many SMs as an H200 has.
-    format!("env STUB_GPCS=66,66 STUB_LAUNCHES={name}.launches {program}")
+    // As many SMs as an H200 has, and a driver that answers for a green context's stream only in the newer way.
+    format!(
+        "env COTENANT_CUT_GRAPHS=1 STUB_VERSION=12080 STUB_GPCS=66,66 STUB_LAUNCHES={name}.launches {program}"
+    )
 }
 
 /// A launch, on the gates' clock.
@@ -30,6 +33,7 @@ fn stubbed(name: &str, program: &str) -> String {
 struct Launch {
     called: u64,
     start: u64,
+    end: u64,
 }
 
 /// Lets `millis` pass, and returns when they began and ended.
@@ -78,7 +82,7 @@ impl Rig {
             std::fs::read_to_string(self.sandbox.path(&format!("{name}.launches"))).unwrap_or_default();
         let parse = |line: &str| {
             let mut times = line.split_whitespace().map(|time| time.parse().unwrap());
-            Launch { called: times.next().unwrap(), start: times.next().unwrap() }
+            Launch { called: times.next().unwrap(), start: times.next().unwrap(), end: times.next().unwrap() }
         };
         text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(parse).collect()
     }

@@ -1,0 +1,100 @@
+//! The code that every hook has around its body: exports, and a copy for each of the driver's entry points.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::loader;
+use crate::slots::{Entry, Slots, is_per_thread};
+
+/// Calls that one hook serves.
+pub struct Family {
+    /// Without the suffixes for versions and streams.
+    pub names: &'static [&'static str],
+    pub exports: &'static [&'static str],
+    pub slots: Slots,
+    pub hook: fn(usize) -> *mut c_void,
+}
+
+thread_local! {
+    pub static INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Defines a family from its `body`, in which `call()` makes the driver's call, and exports its names.
+macro_rules! family {
+    ($module:ident, $names:expr, [$($export:ident),*], $arguments:tt, |$entry:pat_param, $call:ident| $body:expr) => {
+        mod $module {
+            use std::sync::atomic::AtomicUsize;
+
+            use super::*;
+            use crate::abi::NOT_FOUND;
+            use crate::family::{INSIDE, linked};
+            use crate::slots::{SLOTS, Slots};
+
+            pub static FAMILY: Family =
+                Family { names: &$names, exports: &[$(stringify!($export)),*], slots: Slots::new(), hook };
+
+            family!(@hooks $arguments, |$entry, $call| $body);
+            $(family!(@export $export, $arguments);)*
+        }
+    };
+    (@hooks ($($argument:ident: $type:ty),*), |$entry:pat_param, $call:ident| $body:expr) => {
+        #[allow(clippy::too_many_arguments, reason = "they are the driver's")]
+        #[inline(always)]
+        unsafe fn run(entry: Entry, $($argument: $type),*) -> Code {
+            // SAFETY: the address is the driver's for a call of this family, and the arguments are its caller's.
+            let $call = || unsafe {
+                std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> Code>(entry.address)($($argument),*)
+            };
+            // Another interposer can lead one call through two hooks.
+            if INSIDE.replace(true) {
+                return $call();
+            }
+            let $entry = entry;
+            let code = $body;
+            INSIDE.set(false);
+            code
+        }
+
+        unsafe extern "C" fn slotted<const SLOT: usize>($($argument: $type),*) -> Code {
+            // SAFETY: a slot's hook is handed out only once the slot is filled.
+            unsafe { run(FAMILY.slots.get(SLOT), $($argument),*) }
+        }
+
+        fn hook(slot: usize) -> *mut c_void {
+            let hooks: [unsafe extern "C" fn($($type),*) -> Code; SLOTS] = [
+                slotted::<0>, slotted::<1>, slotted::<2>, slotted::<3>, slotted::<4>, slotted::<5>,
+                slotted::<6>, slotted::<7>, slotted::<8>, slotted::<9>, slotted::<10>, slotted::<11>,
+                slotted::<12>, slotted::<13>, slotted::<14>, slotted::<15>,
+            ];
+            hooks[slot] as *mut c_void
+        }
+    };
+    (@export $export:ident, ($($argument:ident: $type:ty),*)) => {
+        #[cfg_attr(preloaded, unsafe(no_mangle))]
+        #[allow(non_snake_case, reason = "it is the driver's name")]
+        unsafe extern "C" fn $export($($argument: $type),*) -> Code {
+            static ADDRESS: AtomicUsize = AtomicUsize::new(0);
+            match linked(&ADDRESS, concat!(stringify!($export), "\0")) {
+                // SAFETY: the entry point is the one that the caller meant.
+                Some(entry) => unsafe { run(entry, $($argument),*) },
+                None => NOT_FOUND,
+            }
+        }
+    };
+}
+
+pub(crate) use family;
+
+/// The entry point that a program would have been linked to, were it not for the gate.
+#[inline]
+pub fn linked(known: &AtomicUsize, name: &'static str) -> Option<Entry> {
+    if known.load(Relaxed) == 0 {
+        known.store(loader::next(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)?, Relaxed);
+    }
+    Some(Entry {
+        address: known.load(Relaxed),
+        per_thread: is_per_thread(&name.as_bytes()[..name.len() - 1]),
+    })
+}
