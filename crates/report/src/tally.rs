@@ -311,6 +311,10 @@ impl Tally {
         let Grant { id, job, ground, .. } = *grant;
         if ground == Ground::Floor {
             self.lanes[account.lane].floors_in_flight += 1;
+        }
+        if account.terms.floor.is_some()
+            && self.lanes[account.lane].last_floor.as_ref() != Some(&account.name)
+        {
             self.lanes[account.lane].last_floor = Some(account.name.clone());
         }
         account.set_resident(true, self.now);

@@ -86,7 +86,7 @@ pub(super) struct LaneHistory {
     pub(super) floors_in_flight: u32,
     /// When the last such grant ended.
     pub(super) floor_ended: Nanos,
-    /// Whose it was.
+    /// The last tenant with a floor that ran.
     pub(super) last_floor: Option<Arc<str>>,
     /// The highest priority with a deadline that has been on it.
     pub(super) top_foreground: Option<i32>,

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::Nanos;
 use crate::analysis::choices::MARKS_PER_WINDOW;
 use crate::analysis::{FloorPlan, Service};
+use crate::{Nanos, Ratio};
 
 /// A window that starts at `at`, when `done` had been completed, needs a further quota before it ends.
 #[derive(Clone, Copy, Debug)]
@@ -18,10 +18,12 @@ struct Mark {
 pub(super) struct Account {
     pub plan: FloorPlan,
     /// The windows still short of their quota that no later one outdoes, so that the most pressing is first:
-    /// at the unaided rate, and at the forced one.
-    windows: [VecDeque<Mark>; 2],
+    /// at the unaided rate, the forced one, and the undisturbed one.
+    windows: [VecDeque<Mark>; 3],
     last: Mark,
     in_flight: Nanos,
+    /// What others have been granted beside those.
+    pub overtaken_by: Nanos,
     /// Work moves this on, and the tenant is behind its pace when time passes it.
     pace: Nanos,
 }
@@ -29,30 +31,44 @@ pub(super) struct Account {
 impl Account {
     pub fn open(plan: FloorPlan, done: Nanos, now: Nanos) -> Self {
         let last = Mark { at: now, done };
-        Self { plan, windows: [[last].into(), [last].into()], last, in_flight: Nanos::ZERO, pace: now }
+        let (in_flight, overtaken_by) = Default::default();
+        Self { plan, windows: [[last]; 3].map(Into::into), last, in_flight, overtaken_by, pace: now }
+    }
+
+    /// At a faster rate, windows that others outdid can be the most pressing again.
+    pub fn set_plan(&mut self, plan: FloorPlan) {
+        if plan.by_force.rate != self.plan.by_force.rate {
+            self.windows[2] = self.windows[self.services() - 1].clone();
+            let [_, forced, undisturbed] = &mut self.windows;
+            forced.clear();
+            undisturbed.iter().for_each(|&mark| push(forced, mark, plan.by_force.rate));
+        }
+        self.plan = plan;
     }
 
     /// The tenant has completed `done` in all, and has grants worth `in_flight`.
     pub fn follow(&mut self, done: Nanos, in_flight: Nanos, now: Nanos) {
         let (plan, gained) = (self.plan, done - self.last.done);
         self.in_flight = in_flight;
+        if in_flight.is_zero() || !gained.is_zero() {
+            self.overtaken_by = Nanos::ZERO;
+        }
         if gained.is_zero() {
             return;
         }
         self.pace = (self.pace + gained * plan.pace).clamp(now - plan.window, now + plan.rest);
         let merges = now - self.last.at < plan.window / MARKS_PER_WINDOW;
         self.last = Mark { at: if merges { self.last.at } else { now }, done };
-        for (marks, service) in self.windows.iter_mut().zip([plan.unaided, plan.by_force]) {
-            while marks.back().is_some_and(|old| old.at + (done - old.done) * service.rate >= self.last.at) {
-                marks.pop_back();
-            }
+        let rates =
+            [plan.unaided.rate, plan.by_force.rate, plan.undisturbed].into_iter().take(self.services());
+        for (marks, rate) in self.windows.iter_mut().zip(rates) {
             while marks
                 .front()
                 .is_some_and(|old| old.done + plan.enough <= done || old.at + plan.window < now)
             {
                 marks.pop_front();
             }
-            marks.push_back(self.last);
+            push(marks, self.last, rate);
         }
     }
 
@@ -71,6 +87,29 @@ impl Account {
         self.latest(&self.windows[1], self.plan.by_force)
     }
 
+    /// The last moment at which its pieces in flight can end, if it then runs without a break, and loses what `shared`
+    /// gives for the time that it needs.
+    pub fn must_land_by(&self, shared: impl Fn(Nanos) -> Nanos) -> Nanos {
+        let marks = &self.windows[self.services() - 1];
+        let by = |mark: &Mark| {
+            let is_met = mark.done + self.plan.enough <= self.last.done + self.in_flight;
+            let needs = if is_met { Nanos::ZERO } else { self.owed(mark) * self.plan.undisturbed };
+            mark.at + self.plan.by_force.within - needs - shared(needs)
+        };
+        marks
+            .front()
+            .into_iter()
+            .chain([self.pressing(marks), &self.last])
+            .map(by)
+            .min()
+            .unwrap_or(Nanos::MAX)
+    }
+
+    /// How many of the `windows` differ.
+    fn services(&self) -> usize {
+        2 + usize::from(self.plan.undisturbed != self.plan.by_force.rate)
+    }
+
     /// The card time that it will have taken by force, if other work wants the card until `until`.
     pub fn forced_before(&self, until: Nanos) -> Nanos {
         let (marks, service) = (&self.windows[1], self.plan.by_force);
@@ -87,8 +126,20 @@ impl Account {
     }
 
     fn latest(&self, marks: &VecDeque<Mark>, service: Service) -> Nanos {
-        let granted = self.last.done + self.in_flight;
-        let pressing = marks.iter().find(|mark| mark.done + self.plan.enough > granted).unwrap_or(&self.last);
-        self.latest_for(pressing, service)
+        self.latest_for(self.pressing(marks), service)
     }
+
+    fn pressing<'a>(&'a self, marks: &'a VecDeque<Mark>) -> &'a Mark {
+        let granted = self.last.done + self.in_flight;
+        marks.iter().find(|mark| mark.done + self.plan.enough > granted).unwrap_or(&self.last)
+    }
+}
+
+/// Adds a `mark` in place of those that are less pressing at that `rate`.
+#[inline]
+fn push(marks: &mut VecDeque<Mark>, mark: Mark, rate: Ratio) {
+    while marks.back().is_some_and(|old| old.at + (mark.done - old.done) * rate >= mark.at) {
+        marks.pop_back();
+    }
+    marks.push_back(mark);
 }

@@ -54,11 +54,11 @@ impl Policy for Sliced {
             return Nanos::MAX;
         }
         let holds_it = |(_, other): ((), usize)| {
-            let is_short = |span: Nanos| span <= queues.plan.near;
+            let has_floor = queues.records[other].account.is_some();
             let mut flights = lane.tenant(other).flights.iter().filter(|it| it.footprint.uses_sms());
-            flights.any(|it| match it.ground {
-                Ground::Floor => is_short(it.span) || !queues.is_overtaken(&it.footprint),
-                ground => ground == Ground::Slack && is_short(it.span),
+            flights.any(|it| {
+                it.ground == Ground::Floor
+                    || it.ground == Ground::Slack && (has_floor || it.span <= queues.plan.near)
             })
         };
         if !tenant.is_foreground() || tenant.access != Access::Resident || lane.busy.iter().any(holds_it) {

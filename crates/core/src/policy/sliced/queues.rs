@@ -310,7 +310,7 @@ impl Queues {
         record.account = record.floor.filter(|_| is_owed).map(|plan| {
             let mut account =
                 record.account.take().unwrap_or_else(|| Account::open(plan, tenant.progress, now));
-            account.plan = plan;
+            account.set_plan(plan);
             account.follow(tenant.progress, tenant.flights.iter().map(|it| it.worth).sum(), now);
             account
         });

@@ -90,7 +90,7 @@ impl<'a, 'b> Round<'a, 'b> {
         flights.filter(|it| self.is_overrun(it)).map(|it| &it.footprint)
     }
 
-    fn is_overrun(&self, flight: &Flight) -> bool {
+    pub fn is_overrun(&self, flight: &Flight) -> bool {
         flight.span > self.queues.plan.near
             && (flight.ground == Ground::Slack
                 || flight.ground == Ground::Floor && self.queues.is_overtaken(&flight.footprint))
@@ -266,6 +266,12 @@ impl<'a, 'b> Round<'a, 'b> {
 
         let span = self.lane.grant(offer.slot, ground, budget, self.decision);
         let tenant = self.lane.tenant(offer.slot);
+        if entry != Entry::After && !until.is_zero() {
+            for (_, other) in self.lane.busy.iter().filter(|&(_, other)| other != offer.slot) {
+                let length = span.min(tenant.job_time(Ratio::ONE).max(offer.length));
+                self.queues.records[other].account.iter_mut().for_each(|it| it.overtaken_by += length);
+            }
+        }
         if offer.footprint.can_hinder() {
             self.queues.granted(tenant, offer.slot, ground, span, offer.footprint.fill, self.now);
         }

@@ -1,7 +1,7 @@
 //! No waste: once a long piece has spoiled the foreground's worst latencies, holding background gains little. Work that
 //! the foreground can get on beside then runs at once, as long as no job would be late.
 
-use super::starving;
+use super::{floor, starving};
 use crate::policy::sliced::lookahead::Obstacle;
 use crate::policy::sliced::round::{Entry, Offer, Round};
 use crate::{Ground, Nanos};
@@ -24,9 +24,13 @@ fn offer(round: &mut Round, slot: usize) {
     let Some(offer) = round.offer(slot).filter(|it| can_start(round, it)) else { return };
     // A floor does not wait out another's long piece.
     let is_urgent = round.is_behind_an_overrun(&offer)
-        && round.queues.latest_starts.key(slot).is_some_and(|at| at <= now);
+        && (round.queues.latest_starts.key(slot).is_some_and(|at| at <= now)
+            || floor::time_to_spare(round, slot, 1) < long * 2);
     if !is_urgent {
-        if now < round.queues.records[slot].next_try || !gains_by_it(round, &offer) {
+        if now < round.queues.records[slot].next_try
+            || !gains_by_it(round, &offer)
+            || floor::cannot_bear(round, &offer)
+        {
             return;
         }
         if !starving::is_harmless(round, Obstacle::at_once(round, &offer)) {

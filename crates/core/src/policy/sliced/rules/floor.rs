@@ -1,5 +1,6 @@
 //! The floor, in every window, at the least cost to the foreground: in gaps, then in slack, and last by force.
 
+use crate::analysis::choices::SHARING_COST;
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
 use crate::policy::sliced::queues::{Queues, Stint};
@@ -21,8 +22,11 @@ pub(super) fn at_its_latest_start(round: &mut Round) {
     );
 }
 
+/// Where the foreground does not wait out a floor's long piece, the floor does not wait out one of the foreground's.
 pub(super) fn force(round: &mut Round, offer: &Offer) {
-    round.grant(offer, Ground::Floor, Entry::After, round.queues.plan.short);
+    let plan = &round.queues.plan;
+    let passes = plan.interrupts && offer.length > plan.near && offer.rivals.until > round.now + plan.near;
+    round.grant(offer, Ground::Floor, if passes { Entry::AtOnce } else { Entry::After }, plan.short);
 }
 
 /// A floor that gaps alone could not keep goes ahead of the foreground, if that makes no job late but those of
@@ -54,6 +58,33 @@ pub(super) fn in_slack(round: &mut Round) {
             }
         },
     );
+}
+
+/// Whether a floor would fall short if the `offer` were launched beside a long piece, its own or another's.
+pub(super) fn cannot_bear(round: &Round, offer: &Offer) -> bool {
+    let busy = round.lane.busy.iter().map(|(_, slot)| slot);
+    let is_pressed = |slot: usize| {
+        let whole = &round.lane.tenant(slot).work.phases.whole;
+        let turn =
+            if whole.process == offer.footprint.process { Nanos::ZERO } else { round.lane.config.turn };
+        slot != offer.slot
+            && offer.footprint.hinders(whole)
+            && time_to_spare(round, slot, 0) < offer.length + turn
+    };
+    round.is_behind_an_overrun(offer)
+        && busy.chain(round.queues.latest_starts.first().map(|it| it.1)).any(is_pressed)
+}
+
+/// How much longer a floor can be held up, if it shares the card with others' long pieces and with so many `more`.
+pub(super) fn time_to_spare(round: &Round, slot: usize, more: u64) -> Nanos {
+    let (Some(account), floor) = (&round.queues.records[slot].account, round.lane.tenant(slot)) else {
+        return Nanos::MAX;
+    };
+    let others = round.lane.busy.iter().filter(|it| it.1 != slot).map(|(_, it)| round.lane.tenant(it));
+    let long = others.filter_map(|it| it.flights.iter().find(|it| round.is_overrun(it)));
+    let (count, spans) = long.fold((0, Nanos::ZERO), |(count, spans), it| (count + 1, spans + it.span));
+    let shared = |owed: Nanos| (owed * (count + more)).min(spans * (1 + more)) * SHARING_COST;
+    account.must_land_by(shared) - (floor.busy_until + account.overtaken_by).max(round.now)
 }
 
 /// A piece that must cost a miss costs the fewest when the foreground has just finished.
