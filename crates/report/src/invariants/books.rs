@@ -17,6 +17,8 @@ use crate::worth::PieceTable;
 const REST: Nanos = Nanos::millis(1);
 /// A grant that takes no more than this much of its estimate is on time.
 const ON_TIME: Ratio = Ratio::percent(102);
+/// So is a program that has the card to itself for no more than this much of the work that it gets done.
+const METERED: Ratio = Ratio::percent(110);
 
 /// Tenants that compete for the same SMs.
 #[derive(Debug, Default)]
@@ -86,7 +88,7 @@ impl Books {
             Event::Outsiders { bytes } => self.outsiders = bytes,
             Event::Arrived { tenant, at, size } => arrive(tenants.touch(tenant)?, at.min(now), size, now),
             Event::Finished { tenant, grant, worth, ref losses } => {
-                let (tenant, flight) = self.end_grant(tenant, grant, losses, violations)?;
+                let (tenant, flight) = self.end_grant(tenant, grant, worth, losses, violations)?;
                 tenant.done += worth.unwrap_or(flight.work.worth);
                 let (pieces, position) = (tenant.pieces, tenant.position(flight.job)?);
                 let job = &mut tenant.jobs[position];
@@ -97,7 +99,7 @@ impl Books {
                 }
             }
             Event::GrantFailed { tenant, grant } => {
-                let (tenant, flight) = self.end_grant(tenant, grant, &Losses::default(), violations)?;
+                let (tenant, flight) = self.end_grant(tenant, grant, None, &Losses::default(), violations)?;
                 let (lane, position) = (tenant.lane, tenant.position(flight.job));
                 tenant.rests_until = now + REST;
                 position.into_iter().for_each(|position| tenant.jobs[position].failed = true);
@@ -162,6 +164,7 @@ impl Books {
         &mut self,
         id: TenantId,
         grant: GrantId,
+        worth: Option<Nanos>,
         losses: &Losses,
         violations: &mut Violations,
     ) -> Option<(&mut Tenant, Flight)> {
@@ -179,7 +182,14 @@ impl Books {
         let shared = if losses.is_none() { tenant.crowded / 2 } else { losses.blocks + losses.processes };
         let handover = if flight.granted >= tenant.began { self.config.handover } else { Nanos::ZERO };
         let (took, expected) = (self.now - tenant.began - shared - handover, flight.work.estimate);
+        let alone = self.now - tenant.began - shared.max(tenant.crowded) - handover;
         (tenant.began, tenant.crowded) = (self.now, Nanos::ZERO);
+        if let Some(worth) = worth {
+            // Its work is measured in lumps, so one grant may be credited with the last one's.
+            let (slow, ahead) = (alone.min(expected), tenant.ahead + worth * METERED);
+            self.lanes[tenant.lane].lost += slow - ahead;
+            tenant.ahead = (ahead - slow).min(tenant.lengths.piece.max(self.config.slice) * 2);
+        }
         if took > expected {
             self.lanes[tenant.lane].lost += took - expected * ON_TIME;
             if tenant.is_listed() && took > expected * tenant.slowdown {

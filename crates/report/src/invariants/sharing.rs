@@ -108,7 +108,8 @@ impl Sharing {
                     .iter()
                     .map(|id| &books.tenants[id])
                     .any(Tenant::runs_for_floor);
-                let is_founded = floors_run || period.floor_ran > Some(arrived - scene.blocking(scene.slice));
+                let is_founded = floors_run
+                    || period.floor_ran > Some(arrived.min(period.anyone_ran) - scene.blocking(scene.slice));
                 require!(
                     violations,
                     Deadlines,

@@ -83,6 +83,8 @@ pub(super) struct Tenant {
     /// When the first of those began, and for how long since then another tenant has had kernels on the card too.
     pub(super) began: Nanos,
     pub(super) crowded: Nanos,
+    /// How much more it has been credited with lately than its time on the card accounts for.
+    pub(super) ahead: Nanos,
     /// The worth of its grants that have ended.
     pub(super) done: Nanos,
     pub(super) jobs: VecDeque<Job>,
@@ -133,6 +135,7 @@ impl Tenant {
             flights: VecDeque::new(),
             began: zero,
             crowded: zero,
+            ahead: zero,
             done: zero,
             jobs: VecDeque::new(),
             next_job: JobId(0),
