@@ -43,6 +43,9 @@ pub(super) struct Account {
     owed_from: Option<Nanos>,
     starts: VecDeque<Mark>,
     shortfall: Option<Shortfall>,
+    /// Another floor makes up for lost time throughout its window, at this one's cost. These two marks are a window of
+    /// the others' apart, and the first is at least that old.
+    earlier: [Mark; 2],
     /// How long it has run since that mark on grants that were made while a foreground waited.
     taken: (Mark, Nanos),
 }
@@ -58,6 +61,11 @@ impl Account {
         let mark = Mark { at: scene.time.start, done: tenant.done, lost: scene.lost };
         if self.shortfall.is_some_and(|it| it.after < scene.oldest_grant) {
             self.judge_shortfall(tenant, scene.lost, violations);
+        }
+        match scene.windows.besides(tenant.id) {
+            Nanos::ZERO => self.earlier = [mark; 2],
+            window if self.earlier[1].at + window <= mark.at => self.earlier = [self.earlier[1], mark],
+            _ => {}
         }
         let fits = scene.window * scene.floors + scene.floor_pieces * 2 <= scene.window * FULL;
         if !fits || tenant.rests_until > mark.at {
@@ -87,7 +95,7 @@ impl Account {
         let owed_from = *self.owed_from.get_or_insert(mark.at);
         let is_next = |last: &Mark| last.done < mark.done && last.at + window / FINENESS <= mark.at;
         if self.starts.back().map_or(scene.oldest_grant >= owed_from, is_next) {
-            self.starts.push_back(mark);
+            self.starts.push_back(Mark { lost: self.earlier[0].lost, ..mark });
         }
         while let Some(start) =
             self.starts.front().copied().filter(|start| start.at + window < scene.time.end)

@@ -90,10 +90,11 @@ pub(super) struct Scene {
     /// The longest piece of any background, and a turn of each.
     pub(super) background_piece: Nanos,
     pub(super) background_turns: Nanos,
-    /// The floors: the share of the card that they need, one piece of each, and the shortest window.
+    /// The floors: the share of the card that they need, one piece of each, their shortest window and their longest.
     pub(super) floors: Ratio,
     pub(super) floor_pieces: Nanos,
     pub(super) window: Nanos,
+    pub(super) windows: Best<Nanos>,
 }
 
 impl Scene {
@@ -138,6 +139,7 @@ impl Scene {
             self.floors.0 = self.floors.0.saturating_add(lengths.share.0);
             self.floor_pieces += lengths.piece + self.handover * 2;
             self.window = self.window.min(terms.window);
+            self.windows.add(tenant.id, terms.window);
         }
         let Some(mut deadline) = terms.deadline else {
             self.background_piece = self.background_piece.max(lengths.piece);
