@@ -5,17 +5,8 @@
 
 use cotenant_core::Nanos;
 
-use crate::stream::{Order, State};
+use crate::stream::{Coast, Order, State};
 use crate::world::World;
-
-/// Equal launches, one each `period` from `start`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Coast {
-    start: Nanos,
-    solo: Nanos,
-    period: Nanos,
-    count: u32,
-}
 
 impl World {
     /// Lets a stream coast through the launches of `order` if nothing can disturb them yet.

@@ -5,8 +5,8 @@ use cotenant_scenario::Profile;
 use cotenant_scenario::profile::Footprint;
 
 use crate::cost::{BlockCost, Rank};
-use crate::engine::{Offer, stretch_under};
 use crate::physics::{Physics, Reach};
+use crate::stretch::{Offer, stretch_under};
 
 /// Below this, a wave is too short for the order in which its blocks end to matter.
 const SHORTEST_STAGGERED_WAVE: f64 = 20_000.0;

@@ -3,19 +3,8 @@
 use cotenant_core::Nanos;
 
 use crate::physics::{Reach, float, nanos};
+use crate::stream::Readings;
 use crate::world::World;
-
-/// The running totals that causes are measured by, as they stood when a launch began.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Readings {
-    pub at: Nanos,
-    /// Its process's time on the card.
-    ran: Nanos,
-    stretch_time: f64,
-    clock_loss: f64,
-    /// The launches begun so far, unless another was on the card.
-    launches: Option<u64>,
-}
 
 impl World {
     #[inline(always)]

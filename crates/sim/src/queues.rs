@@ -6,16 +6,7 @@
 use std::collections::VecDeque;
 
 use crate::stream::State;
-use crate::world::World;
-
-/// Those of one process.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Queues {
-    /// The streams with a launch in each, in the order in which those begin. None, if every stream has its own.
-    lines: Vec<VecDeque<usize>>,
-    /// The one that is shared next.
-    turn: usize,
-}
+use crate::world::{Queues, World};
 
 impl Queues {
     pub fn new(queues: usize, streams: usize) -> Self {

@@ -17,12 +17,10 @@ use crate::faults::{Hazards, Stalls, happening};
 use crate::physics::{Physics, micros};
 use crate::power::Regulator;
 use crate::program::Program;
-use crate::queues::Queues;
 use crate::stopwatch::{Lane, Stopwatch};
-use crate::stream::{State, Stream};
-use crate::turns::{Turns, switch_time};
-use crate::vram::{Holding, Vram};
-use crate::world::{Chore, Delays, Process, World};
+use crate::stream::{Holding, State, Stream};
+use crate::turns::switch_time;
+use crate::world::{Chore, Delays, Process, Queues, Turns, Vram, World};
 
 /// What a run is prepared from.
 pub(crate) struct Seating<'a> {

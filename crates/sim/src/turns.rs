@@ -5,30 +5,11 @@ use cotenant_core::Nanos;
 use cotenant_scenario::Profile;
 
 use crate::physics::micros;
-use crate::world::World;
+use crate::world::{Turns, World};
 
 /// The time that a switch loses, to a process with blocks on that share of the SMs.
 pub(crate) fn switch_time(profile: &Profile, filled: f64) -> Nanos {
     micros(*profile.processes.switch_us * (1.0 + *profile.constants.full_card_switch * filled))
-}
-
-/// Whose turn it is.
-#[derive(Clone, Debug)]
-pub(crate) struct Turns {
-    /// The process that has the card, or is about to.
-    pub owner: usize,
-    /// Whether the card is being handed to it.
-    pub switching: bool,
-    /// When that ends, or its turn does while another process waits.
-    pub next: Nanos,
-    /// When its first turn in a row began.
-    since: Nanos,
-}
-
-impl Default for Turns {
-    fn default() -> Self {
-        Self { owner: 0, switching: false, next: Nanos::MAX, since: Nanos::ZERO }
-    }
 }
 
 impl World {

@@ -5,30 +5,6 @@ use cotenant_core::{Bytes, Event, Nanos, TenantId};
 use crate::physics::micros;
 use crate::world::{Chore, World};
 
-/// One tenant's memory.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Holding {
-    pub load_time: Nanos,
-    bytes: Bytes,
-    /// When its last load or release is answered; the next waits for that.
-    settled: Nanos,
-    /// Releases that wait for its grants to end.
-    releases: u32,
-}
-
-impl Holding {
-    pub fn new(load_time: Nanos) -> Self {
-        Self { load_time, ..Self::default() }
-    }
-}
-
-/// What is free, and what outsiders hold.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Vram {
-    pub free: Bytes,
-    pub outsiders: Bytes,
-}
-
 fn time_for((fixed, per_gib): (f64, f64), bytes: Bytes) -> Nanos {
     if bytes.is_zero() {
         Nanos::ZERO

@@ -11,11 +11,8 @@ use crate::engine::{Engine, Work};
 use crate::faults::Stalls;
 use crate::physics::micros;
 use crate::power::Regulator;
-use crate::queues::Queues;
 use crate::stopwatch::Stopwatch;
 use crate::stream::Stream;
-use crate::turns::Turns;
-use crate::vram::Vram;
 
 /// The delays between the host and the card.
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +88,41 @@ pub(crate) struct World {
     pub next_chore: Nanos,
     /// Events, in the order in which the host sees them.
     pub outbox: VecDeque<(Nanos, Event)>,
+}
+
+/// Whose turn it is.
+#[derive(Clone, Debug)]
+pub(crate) struct Turns {
+    /// The process that has the card, or is about to.
+    pub owner: usize,
+    /// Whether the card is being handed to it.
+    pub switching: bool,
+    /// When that ends, or its turn does while another process waits.
+    pub next: Nanos,
+    /// When its first turn in a row began.
+    pub since: Nanos,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { owner: 0, switching: false, next: Nanos::MAX, since: Nanos::ZERO }
+    }
+}
+
+/// Those of one process.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Queues {
+    /// The streams with a launch in each, in the order in which those begin. None, if every stream has its own.
+    pub lines: Vec<VecDeque<usize>>,
+    /// The one that is shared next.
+    pub turn: usize,
+}
+
+/// What is free, and what outsiders hold.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Vram {
+    pub free: Bytes,
+    pub outsiders: Bytes,
 }
 
 impl World {

@@ -4,9 +4,8 @@ use cotenant_core::Nanos;
 use cotenant_scenario::Profile;
 use cotenant_scenario::profile::Footprint;
 
-use super::sharing::Needs;
-use super::{Engine, Launch};
-use crate::physics::float;
+use crate::cost::{Pace, Rank};
+use crate::physics::{float, nanos};
 
 /// What is free on an SM.
 #[derive(Clone, Copy, Debug, Default)]
@@ -96,7 +95,13 @@ impl Cohort {
         (self.head_start, self.batch) = (f64::from(self.batch) - left, 0);
     }
 
-    fn is_like(&self, other: &Self) -> bool {
+    /// The whole nanoseconds from one batch's end to the next one's, while nothing changes.
+    #[inline]
+    pub fn period(&self) -> Nanos {
+        nanos(self.span)
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
         let state = |c: &Self| (c.end, c.stream, c.blocks, c.batch, c.in_sequel, c.work, c.padding);
         state(self) == state(other)
     }
@@ -120,72 +125,31 @@ pub(super) struct Bank {
     pub end: Nanos,
 }
 
-impl Engine {
-    /// Kernels that contend without pause would in time leave every SM in a state of its own, and each
-    /// event would cost a hundred times as much. So past a few banks in a zone, odd blocks are spread over a whole one.
-    #[inline]
-    pub(super) fn may_split(&self, first: usize) -> bool {
-        let runs_here =
-            |launch: &&Launch| launch.unplaced + launch.resident > 0 && launch.lane.contains(first);
-        self.splits[self.banks[first].zone as usize] < self.spare_banks + self.active as i32
-            || self.launches.iter().filter(runs_here).nth(1).is_none()
-    }
+/// What a cohort would do alone on its SM.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Needs {
+    /// The blocks and the stage that this was worked out for.
+    pub blocks: u32,
+    pub in_sequel: bool,
+    pub rank: Rank,
+    /// The share of the turns that it keeps beside younger arithmetic, if it has traffic.
+    pub keeps: f64,
+    pub warps: u32,
+    pub uses: Uses,
+    pub pace: Pace,
+    /// Its time on the execution units, the share of them that it would use, and the share that it leaves to younger warps.
+    pub work: f64,
+    pub appetite: f64,
+    pub leaves: f64,
+    /// Its time alone, if it uses them at all.
+    pub busy: f64,
+    /// The share of the port that it would use.
+    pub port: f64,
+}
 
-    /// Makes the SMs of a bank past its first `keep` a bank of their own.
-    pub(super) fn split(&mut self, first: usize, keep: u32) {
-        let second = first + keep as usize;
-        let [old, new] = self.banks.get_disjoint_mut([first, second]).expect("a split leaves two banks");
-        (new.sms, new.previous, new.room, new.end) = (old.sms - keep, first as u32, old.room, old.end);
-        (new.zone, new.port_delay, new.slowdown) = (old.zone, old.port_delay, old.slowdown);
-        new.cohorts.clone_from(&old.cohorts);
-        old.sms = keep;
-        self.splits[old.zone as usize] += 1;
-        let (after, end) = (second + new.sms as usize, new.end);
-        if let Some(bank) = self.banks.get_mut(after) {
-            bank.previous = second as u32;
-        }
-        for set in [&mut self.open, &mut self.busy, &mut self.loaded, &mut self.tensor] {
-            set.set(second, set.contains(first));
-        }
-        if self.touched.contains(first) {
-            self.touched.insert(second);
-        }
-        self.ends.set(second, end);
-    }
-
-    /// Joins a bank to those on either side that have come to be like it.
-    #[inline(always)]
-    pub(super) fn merge_around(&mut self, first: usize) {
-        let bank = &self.banks[first];
-        if bank.sms > 0 {
-            let previous = bank.previous as usize;
-            let (end, next) = (bank.end, first + bank.sms as usize);
-            if self.banks.get(next).is_some_and(|next| next.end == end) {
-                self.merge(first, next);
-            }
-            if self.banks[previous].end == end {
-                self.merge(previous, first);
-            }
-        }
-    }
-
-    fn merge(&mut self, first: usize, second: usize) {
-        let (Some(a), Some(b)) = (self.banks.get(first), self.banks.get(second)) else { return };
-        if self.borders.contains(second) || a.cohorts.len() != b.cohorts.len() {
-            return;
-        }
-        if !a.cohorts.iter().zip(&b.cohorts).all(|(a, b)| a.is_like(b)) {
-            return;
-        }
-        let sms = std::mem::take(&mut self.banks[second].sms);
-        self.banks[first].sms += sms;
-        self.splits[self.banks[first].zone as usize] -= 1;
-        if let Some(bank) = self.banks.get_mut(second + sms as usize) {
-            bank.previous = first as u32;
-        }
-        for set in [&mut self.open, &mut self.busy, &mut self.loaded, &mut self.tensor] {
-            set.set(second, false);
-        }
-        self.ends.set(second, Nanos::MAX);
-    }
+/// What blocks use beside the SM's ordinary units.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Uses {
+    pub memory: bool,
+    pub tensor: bool,
 }

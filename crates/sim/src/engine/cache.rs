@@ -1,6 +1,6 @@
 //! L2 keeps what was used last, so a neighbour that streams through DRAM pushes a working set out of it.
 
-use super::Engine;
+use super::state::Engine;
 
 impl Engine {
     /// Sends the traffic of a launch that is about to start to DRAM, as far as its working set will not last.

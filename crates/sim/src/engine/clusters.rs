@@ -3,7 +3,8 @@
 use cotenant_scenario::Profile;
 
 use super::placement::water_level;
-use super::{Engine, SmSet};
+use super::sm_set::SmSet;
+use super::state::Engine;
 
 /// A count for each SM, or for each GPC.
 type Counts = [u32; Profile::MAX_SMS as usize];

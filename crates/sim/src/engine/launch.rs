@@ -2,8 +2,8 @@
 
 use cotenant_core::Nanos;
 
-use super::SmSet;
 use super::bank::Cohort;
+use super::sm_set::SmSet;
 use crate::cost::BlockCost;
 use crate::grid::Grid;
 

@@ -1,13 +1,6 @@
 //! How much work the engine has done, for the power cap.
 
-use super::Engine;
-
-/// Work, in the units of a block's cost.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Work {
-    pub energy: f64,
-    pub load: f64,
-}
+use super::state::{Engine, Work};
 
 impl Engine {
     /// The work done since the last call.

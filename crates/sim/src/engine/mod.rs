@@ -6,6 +6,7 @@ mod bank;
 mod cache;
 mod clusters;
 mod launch;
+mod layout;
 mod memory;
 mod meter;
 mod overtaking;
@@ -14,6 +15,9 @@ mod rates;
 mod sharing;
 mod skipping;
 mod sm_set;
+mod splitting;
+mod state;
+mod traffic;
 
 use std::hint::select_unpredictable;
 use std::sync::Arc;
@@ -21,73 +25,16 @@ use std::sync::Arc;
 use cotenant_core::Nanos;
 use cotenant_scenario::Profile;
 
-use self::bank::{Bank, Cohort, Room};
+use self::bank::{Bank, Room};
 use self::launch::Launch;
+pub(crate) use self::layout::Layout;
 use self::memory::Memory;
-pub(crate) use self::memory::{Offer, stretch_under};
-pub(crate) use self::meter::Work;
 pub(crate) use self::sm_set::SmSet;
 use self::sm_set::Touched;
+pub(crate) use self::state::{Engine, Work};
 use crate::agenda::Agenda;
 use crate::grid::Grid;
-use crate::physics::{Physics, float, nanos};
-
-/// How the SMs are arranged for a run.
-#[derive(Clone, Debug)]
-pub(crate) struct Layout {
-    /// The first SM of each partition, and of what follows it.
-    pub borders: SmSet,
-    /// The SMs of each GPC.
-    pub gpcs: Arc<[SmSet]>,
-    /// Whether like SMs move as one and steady waves are skipped. It changes the cost, not the result.
-    pub shortcuts: bool,
-    /// How many banks a partition may have while kernels contend in it, beyond one and one for each running launch.
-    pub spare_banks: i32,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Engine {
-    physics: Arc<Physics>,
-    gpcs: Arc<[SmSet]>,
-    shortcuts: bool,
-    now: Nanos,
-    /// The share of the full clock that the power cap allows, and the one that the SMs have.
-    allowed_clock: f64,
-    clock: f64,
-    memory: Memory,
-    /// Sums over time: of memory's stretch, and of what the clock is short of the full one.
-    stretch_time: f64,
-    clock_loss: f64,
-
-    banks: Vec<Bank>,
-    spare_banks: i32,
-    /// The banks of each zone beyond its first.
-    splits: Vec<i32>,
-    ends: Agenda<u64>,
-    borders: SmSet,
-    /// Banks that may have room, have blocks, use memory, use tensor cores, and whose rates are out of date.
-    open: SmSet,
-    busy: SmSet,
-    loaded: SmSet,
-    tensor: SmSet,
-    touched: Touched,
-
-    launches: Vec<Launch>,
-    active: u32,
-    started: u64,
-    /// Streams with blocks to place, by priority and then by arrival.
-    queue: Vec<u32>,
-    /// Streams whose kernels have just ended.
-    finished: Vec<u32>,
-    /// A stream whose blocks have just left the SMs, in truth one SM after another.
-    drifter: Option<u32>,
-    /// Work that has been launched and not yet metered.
-    unmetered: Work,
-    /// Whether anyone reads the meter.
-    pub metered: bool,
-    /// Scratch for placement: banks and their room, or SMs and theirs.
-    rooms: Vec<(u32, u32)>,
-}
+use crate::physics::{Physics, float};
 
 impl Engine {
     pub fn new(profile: &Profile, physics: Arc<Physics>, layout: &Layout) -> Self {
@@ -342,7 +289,7 @@ impl Engine {
             && launch.unplaced > ended * bank.sms
         {
             launch.unplaced -= ended * bank.sms;
-            cohort.end += period(cohort);
+            cohort.end += cohort.period();
             return;
         }
         (cohort.blocks, cohort.batch) = (cohort.blocks - ended, 0);
@@ -369,10 +316,4 @@ impl Engine {
             }
         }
     }
-}
-
-/// The whole nanoseconds from one batch's end to the next one's, while nothing changes.
-#[inline]
-fn period(cohort: &Cohort) -> Nanos {
-    nanos(cohort.span)
 }

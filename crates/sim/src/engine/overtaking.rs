@@ -5,7 +5,7 @@
 
 use cotenant_core::Nanos;
 
-use super::Engine;
+use super::state::Engine;
 use crate::cost::Rank;
 use crate::physics::nanos;
 

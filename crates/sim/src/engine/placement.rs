@@ -1,7 +1,8 @@
 //! The hardware scheduler: which launch places blocks, and on which SMs.
 
 use super::bank::Cohort;
-use super::{Engine, SmSet};
+use super::sm_set::SmSet;
+use super::state::Engine;
 
 impl Engine {
     /// Lets each launch in the queue place what it can. One that is left with blocks holds up all

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use cotenant_core::Nanos;
 
-use super::Engine;
+use super::state::Engine;
 use crate::cost::{larger, smaller};
 use crate::physics::{float, nanos};
 

@@ -2,44 +2,15 @@
 
 use cotenant_scenario::profile::Constants;
 
-use super::Launch;
-use super::bank::{Bank, Cohort};
-use crate::cost::{Pace, Rank, larger, smaller};
+use super::bank::{Bank, Cohort, Needs, Uses};
+use super::launch::Launch;
+use crate::cost::{Rank, larger, smaller};
 use crate::physics::{Physics, Reach};
 
 /// The least share of what it could use that a cohort gets, whatever is ahead of it.
 const LEAST_SHARE: f64 = 1e-4;
 /// An SM has this many schedulers. Each older warp on one takes half of the turns that are left.
 const SCHEDULERS: u32 = 4;
-
-/// What a cohort would do alone on its SM.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Needs {
-    /// The blocks and the stage that this was worked out for.
-    blocks: u32,
-    in_sequel: bool,
-    rank: Rank,
-    /// The share of the turns that it keeps beside younger arithmetic, if it has traffic.
-    keeps: f64,
-    warps: u32,
-    pub uses: Uses,
-    pub pace: Pace,
-    /// Its time on the execution units, the share of them that it would use, and the share that it leaves to younger warps.
-    work: f64,
-    appetite: f64,
-    leaves: f64,
-    /// Its time alone, if it uses them at all.
-    busy: f64,
-    /// The share of the port that it would use.
-    port: f64,
-}
-
-/// What blocks use beside the SM's ordinary units.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Uses {
-    pub memory: bool,
-    pub tensor: bool,
-}
 
 impl Needs {
     #[inline(always)]

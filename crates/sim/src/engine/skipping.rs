@@ -6,7 +6,8 @@
 use cotenant_core::Nanos;
 
 use super::bank::Cohort;
-use super::{Engine, Launch, period};
+use super::launch::Launch;
+use super::state::Engine;
 
 impl Launch {
     /// Whether a cohort would be as it is now after a batch of it was replaced.
@@ -37,8 +38,8 @@ impl Engine {
             }
             // Only steady cohorts end before the horizon, and only the youngest on an SM is steady.
             let Some((cohort, older)) = bank.cohorts.split_last_mut() else { continue };
-            let waves = (horizon - cohort.end).0.div_ceil(period(cohort).0);
-            cohort.end += period(cohort) * waves;
+            let waves = (horizon - cohort.end).0.div_ceil(cohort.period().0);
+            cohort.end += cohort.period() * waves;
             self.launches[cohort.stream as usize].unplaced -= waves as u32 * cohort.batch * bank.sms;
             bank.end = older.iter().fold(cohort.end, |end, cohort| end.min(cohort.end));
             self.ends.set(first, bank.end);
@@ -58,7 +59,7 @@ impl Engine {
             let launch = &mut self.launches[cohort.stream as usize];
             if launch.keeps_up(first, cohort) {
                 launch.batches += cohort.batch * bank.sms;
-                launch.flow += f64::from(cohort.batch * bank.sms) / period(cohort).0 as f64;
+                launch.flow += f64::from(cohort.batch * bank.sms) / cohort.period().0 as f64;
             } else {
                 horizon = horizon.min(cohort.end);
             }

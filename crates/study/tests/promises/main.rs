@@ -10,6 +10,7 @@ mod everyday;
 mod floors;
 mod generate;
 mod memory;
+mod programs;
 mod revision;
 mod shrink;
 mod slices;
@@ -202,7 +203,8 @@ fn what_check_accepts_in_shifts_runs_clean() {
 #[test]
 fn what_check_accepts_of_everyday_deadlines_and_floors_runs_clean() {
     hold_check_to_its_word("accepted-everyday", |seed| {
-        let mut spec = cotenant_scenario::parse(&everyday::everyday(seed), "everyday.ron", Path::new(".")).unwrap();
+        let mut spec =
+            cotenant_scenario::parse(&everyday::everyday(seed), "everyday.ron", Path::new(".")).unwrap();
         // What background with no floor does to deadlines is the scheduler's promise, which `everyday` tests.
         spec.tenants.retain(|it| it.deadline.is_some() || it.floor.is_some());
         spec
