@@ -2,7 +2,7 @@
 
 use cotenant_core::{Event, Grant, GrantId, Nanos, TenantId};
 
-use crate::physics::{float, nanos};
+use crate::physics::{float, micros, nanos};
 use crate::program::Task;
 use crate::stream::{Order, State};
 use crate::world::World;
@@ -127,8 +127,14 @@ impl World {
         if let Task::Copy { to_host } = instruction.task {
             let link = &mut self.links[usize::from(to_host)];
             stream.losses.bandwidth += *link - self.now;
-            *link = self.now.max(*link) + nanos(instruction.solo.0 as f64 * order.factor);
-            stream.state = State::Ending;
+            if stream.copy_left.is_zero() {
+                stream.copy_left = nanos(instruction.solo.0 as f64 * order.factor);
+            }
+            // Processes take turns on a copy engine too.
+            let turn = micros(*self.profile.processes.turn_us / 2.0);
+            let part = if self.processes.len() > 1 { stream.copy_left.min(turn) } else { stream.copy_left };
+            (*link, stream.copy_left) = (self.now.max(*link) + part, stream.copy_left - part);
+            stream.state = if stream.copy_left.is_zero() { State::Ending } else { State::Waiting { in_gap: false } };
             self.timers.set(index, *link);
         } else if let Task::Pause = instruction.task {
             let end = self.now + instruction.solo;

@@ -127,6 +127,7 @@ impl Seating<'_> {
             state: State::Idle,
             issued: Nanos::ZERO,
             free_at: Nanos::ZERO,
+            copy_left: Nanos::ZERO,
             last_report: Nanos::ZERO,
             losses: Losses::default(),
             visited: SmSet::EMPTY,

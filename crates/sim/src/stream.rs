@@ -91,6 +91,8 @@ pub(crate) struct Stream {
     pub issued: Nanos,
     /// When the card can start its next one.
     pub free_at: Nanos,
+    /// What a copy under way still needs of its engine.
+    pub copy_left: Nanos,
     /// When the host sees its latest grant end.
     pub last_report: Nanos,
     /// Those of the grant under way.

@@ -44,6 +44,11 @@ pub(crate) const LEAVES_ROOM: Ratio = Ratio::percent(75);
 pub(crate) const SHARING_COST: Ratio = Ratio::percent(125);
 /// Looking ahead, jobs are taken to need this much of their expected time.
 pub(crate) const LOOKAHEAD_MARGIN: Ratio = Ratio::percent(102);
+/// Background with no floor leaves this part of a job's spare time alone, with one foreground and with several,
+/// whose delays to each other are harder to foresee.
+pub(crate) const KEPT_IN_HAND: [Ratio; 2] = [Ratio::percent(3), Ratio::percent(15)];
+/// A more urgent job gives way to one that would otherwise be left with less than this part of its spare time.
+pub(crate) const GIVES_WAY_WITHIN: Ratio = Ratio::percent(33);
 /// The most jobs that a look ahead follows. By then their pattern has repeated.
 pub(crate) const LOOKAHEAD_JOBS: usize = 256;
 /// The most tenants that one rule passes over in a decision, which bounds its cost.

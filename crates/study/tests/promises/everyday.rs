@@ -148,9 +148,8 @@ fn at_most_one_everyday_scenario_in_a_hundred_is_harmed() {
 #[test]
 fn a_background_with_no_floor_makes_no_periodic_job_miss() {
     let misses = |seed: &u64| {
-        let mut spec = cotenant_scenario::parse(&everyday(*seed), "everyday.ron", Path::new(".")).unwrap();
-        spec.tenants.iter_mut().for_each(|tenant| tenant.floor = None);
-        let text = cotenant_scenario::to_text(&spec).unwrap();
+        let text = everyday(*seed).replace("minimum_background_progress_pct: ", "priority: -");
+        let mut spec = cotenant_scenario::parse(&text, "everyday.ron", Path::new(".")).unwrap();
         results(&spec).deadline_misses() > 0 && {
             spec.tenants.retain(|tenant| tenant.deadline.is_some());
             std::fs::write(scenario_file("floorless", *seed), text).unwrap();

@@ -17,8 +17,8 @@ pub(super) struct Obstacle {
     until: Nanos,
     /// Whether jobs would be launched beside it, rather than wait for its end.
     is_overtaken: bool,
-    /// How many processes it is.
-    processes: u64,
+    /// Whether the kernels that other backgrounds have running go on beside it.
+    has_company: bool,
 }
 
 impl Obstacle {
@@ -31,27 +31,30 @@ impl Obstacle {
             start,
             until: start + offer.length.max(budget) * LOOKAHEAD_MARGIN,
             is_overtaken,
-            processes: 1,
+            has_company: false,
         }
     }
 
     /// The `offer`, launched at once beside whatever other backgrounds have running.
     pub fn at_once(round: &Round, offer: &Offer) -> Self {
-        let others = round.lane.busy.iter().map(|(_, slot)| round.lane.tenant(slot));
-        let has_kernels = |it: &&Tenant| it.flights.iter().any(|flight| flight.footprint.uses_sms());
-        let others = others.filter(|it| !it.is_foreground() && it.terms.process != offer.footprint.process);
-        let (processes, long) = (1 + others.filter(has_kernels).count() as u64, round.queues.plan.long);
-        // Those go on after it, while jobs that it has delayed catch up.
         let own: Nanos = round.lane.tenant(offer.slot).flights.iter().map(|it| it.span).sum();
-        let length =
-            (own + offer.length.max(long)) * LOOKAHEAD_MARGIN * processes + long * 4 * (processes - 1);
-        Self {
-            footprint: offer.footprint,
-            start: round.now,
-            until: round.now + length,
-            is_overtaken: true,
-            processes,
-        }
+        let until = round.now + (own + offer.length.max(round.queues.plan.long)) * LOOKAHEAD_MARGIN;
+        Self { footprint: offer.footprint, start: round.now, until, is_overtaken: true, has_company: true }
+    }
+
+    /// What is left of its own kernels, and of those that go on beside it in other processes.
+    fn kernels(&self, round: &Round) -> Vec<Nanos> {
+        let others = round.lane.busy.iter().map(|(_, slot)| round.lane.tenant(slot));
+        let others = others.filter(|it| {
+            self.has_company && !it.is_foreground() && it.terms.process != self.footprint.process
+        });
+        // They have had at least their share of the turns.
+        let sharers = round.lane.busy.len().max(round.queues.foreground.len() + 2) as u64;
+        let left = |tenant: &Tenant| -> Nanos {
+            let flights = tenant.flights.iter().filter(|it| it.footprint.uses_sms());
+            flights.map(|it| (it.span - (round.now - it.issued) / sharers).max(round.queues.plan.long)).sum()
+        };
+        others.map(left).chain([self.until - self.start]).collect()
     }
 }
 
@@ -60,14 +63,16 @@ impl Obstacle {
 pub(super) struct Lookahead<'a> {
     jobs: Vec<Job>,
     config: &'a Config,
-    /// The obstacle, if the driver would interrupt it for them.
-    interrupted: Option<Obstacle>,
+    /// When the obstacle starts and its kernels' lengths, if the driver would interrupt those for them.
+    interrupted: Option<(Nanos, Vec<Nanos>)>,
 }
 
 impl<'a> Lookahead<'a> {
     /// The jobs of the tenants that `counts`, behind an `obstacle` if there is one.
     pub fn new(round: &'a Round, mut obstacle: Option<Obstacle>, counts: impl Fn(&Tenant) -> bool) -> Self {
         let (lane, now, given) = (&*round.lane, round.now, obstacle);
+        let kernels = given.map(|it| it.kernels(round)).unwrap_or_default();
+        obstacle.iter_mut().for_each(|it| it.until = it.start + kernels.iter().copied().sum());
         // Each entry is a tenant's next job: when it can begin, and its number among those that the tenant has.
         let pending = round.queues.pending.iter().take(LOOKAHEAD_JOBS).map(|(_, slot)| slot);
         let mut next: BinaryHeap<_> =
@@ -102,16 +107,16 @@ impl<'a> Lookahead<'a> {
                 && it.footprint.uses_sms()
                 && jobs.iter().any(|job| job.process != it.footprint.process)
         };
-        Self { interrupted: given.filter(is_interrupted), jobs, config: &lane.config }
+        Self {
+            interrupted: given.filter(is_interrupted).map(|it| (it.start, kernels)),
+            jobs,
+            config: &lane.config,
+        }
     }
 
-    /// The same jobs, each due a third of its spare time early; earlier still if it may have to share the card
-    /// with another process in order to get in.
-    pub fn with_margin(&self, is_one_process: bool) -> Self {
-        let sharing = |job: &Job| if is_one_process { Nanos::ZERO } else { job.cost + self.config.turn };
-        let early =
-            |job: &Job| Job { due: job.due - (job.due - job.release - job.cost) / 3 - sharing(job), ..*job };
-        Self { jobs: self.jobs.iter().map(early).collect(), ..*self }
+    /// Makes each job due earlier, by what `margin` gives for it.
+    pub fn hurry(&mut self, margin: impl Fn(&Job) -> Nanos) {
+        self.jobs.iter_mut().for_each(|job| job.due = job.due - margin(job));
     }
 
     /// Whether some job is late whatever is done.
@@ -121,10 +126,8 @@ impl<'a> Lookahead<'a> {
 
     /// The highest priority with a job that could be on time and is not, if jobs run in that `order`.
     pub fn late(&self, order: Order) -> Option<i32> {
-        match self.interrupted {
-            Some(Obstacle { start, until, processes, .. }) => {
-                playback::by_turns(&self.jobs, start..until, processes, self.config)
-            }
+        match &self.interrupted {
+            Some((start, kernels)) => playback::by_turns(&self.jobs, *start, kernels.clone(), self.config),
             None => playback::in_order(&self.jobs, order, self.config.handover),
         }
     }
@@ -161,20 +164,26 @@ fn job(
     let (now, config, phases) = (round.now, &round.lane.config, &tenant.work.phases);
     let (arrived, size) = arrival(tenant, number).unwrap_or((begins, Ratio::ONE));
     let is_under_way = number == 0 && tenant.current().is_some();
-    let time = match is_under_way {
+    let whole = tenant.job_time(size);
+    let mut time = whole;
+    if is_under_way {
         // What is in flight of a job that lists no pieces need not be all used.
-        true => {
-            tenant.remaining() + (tenant.busy_until - now).min(tenant.job_time(size) - tenant.remaining())
+        time = whole.min(tenant.remaining() + (tenant.busy_until - now));
+        // Nor is it known at once what others' turns have cost it.
+        let sharers = 1 + round.overruns().filter(|it| it.process != tenant.terms.process).count() as u64;
+        if sharers > 1 && obstacle.is_some() {
+            time = time.max(whole - (now - arrived) / sharers);
         }
-        false => tenant.job_time(size),
-    };
+    }
     let due = arrived + allowed(tenant, time);
+    let spare = due - arrived - whole;
     let (is_lost, time) = (now.max(arrived) + time > due, time * LOOKAHEAD_MARGIN);
     // What is left of a job may be all its kernels.
-    let on_sms = time.min(tenant.job_time(size) * LOOKAHEAD_MARGIN * phases.on_sms);
+    let on_sms = time.min(whole * LOOKAHEAD_MARGIN * phases.on_sms);
     let mut cost = if round.queues.is_narrow { on_sms * phases.whole.width } else { on_sms };
     let (mut release, mut off_sms) = (begins.max(arrived), time - cost);
 
+    let mut is_unordered = false;
     let hindered = |obstacle: &Obstacle| match is_under_way {
         true => Some(tenant.hindered_at(&obstacle.footprint, now) - now),
         false => tenant.lead_in(&obstacle.footprint),
@@ -189,8 +198,8 @@ fn job(
             // Its host works on while the kernel has its turn.
             (release, off_sms) = (release + lead_in, off_sms - lead_in - config.turn * (phases.entries - 1));
         } else if is_beside && its.is_narrow() {
-            cost += left.min(on_sms * (its.slowdown() - 1));
-            obstacle.until += on_sms;
+            cost += left.min(on_sms * (its.slowdown() + 1));
+            (obstacle.until, is_unordered) = (obstacle.until + on_sms, true);
         } else {
             off_sms -= lead_in;
             release = obstacle.until;
@@ -198,12 +207,13 @@ fn job(
     }
     let grain = match tenant.work.shape.longest * tenant.scale(size) {
         _ if round.queues.is_narrow => Nanos::ZERO,
+        _ if is_unordered => cost,
         longest if round.queues.process.is_some() => longest,
         longest => longest.min(config.turn * 2),
     };
     let (priority, process, burst) =
         (tenant.terms.priority, tenant.terms.process, cost / phases.entries + Nanos(1));
-    (Job { release, cost, due: due - off_sms, priority, process, grain, burst, is_lost }, off_sms)
+    (Job { release, cost, due: due - off_sms, spare, priority, process, grain, burst, is_lost }, off_sms)
 }
 
 /// How long a job that takes `time` has: it must also start before later ones push it out of its queue.

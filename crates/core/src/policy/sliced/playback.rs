@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
-use std::ops::Range;
 
 use crate::{Config, Nanos};
 
@@ -18,6 +17,8 @@ pub(super) struct Job {
     pub release: Nanos,
     pub cost: Nanos,
     pub due: Nanos,
+    /// By how much it would be early with the card to itself.
+    pub spare: Nanos,
     pub priority: i32,
     pub process: u32,
     /// How long it may go on after a more urgent job has come, and how long it runs before it has to wait for its host.
@@ -59,30 +60,35 @@ pub(super) fn in_order(jobs: &[Job], order: Order, handover: Nanos) -> Option<i3
     }
 }
 
-/// The same if all are launched beside the kernels of so many `others` processes, which alone would take `span`. The driver
-/// gives each process a turn, and moves on early from one that has nothing to run.
-pub(super) fn by_turns(jobs: &[Job], span: Range<Nanos>, others: u64, config: &Config) -> Option<i32> {
+/// The same if all are launched beside other processes' `kernels` of those lengths, from `start` on. The driver gives
+/// each process a turn, and moves on early from one that has nothing to run.
+pub(super) fn by_turns(jobs: &[Job], start: Nanos, mut kernels: Vec<Nanos>, config: &Config) -> Option<i32> {
     const MOST_ROUNDS: usize = 4_096;
     let mut coming = jobs.iter().peekable();
     let mut processes: BTreeMap<u32, Process> =
         jobs.iter().map(|it| (it.process, Process::default())).collect();
-    let (mut now, mut length, mut late) = (span.start, span.end - span.start, None);
+    let (mut now, mut late) = (start, None);
     for _ in 0..MOST_ROUNDS {
         if processes.values().all(|it| it.queue.is_empty()) {
             let Some(next) = coming.peek() else { return late };
-            (now, length) = (now.max(next.release), length - (next.release - now));
+            let alone = (next.release - now) / kernels.len().max(1) as u64;
+            kernels.iter_mut().for_each(|left| *left = *left - alone);
+            now = now.max(next.release);
             processes.values_mut().for_each(|it| it.passed = next.release);
         }
-        let turn = ((config.turn + config.handover) * others).min(length);
-        (now, length) = (now + turn, length - turn);
+        kernels.retain(|left| !left.is_zero());
+        for left in &mut kernels {
+            let runs = config.turn.min(*left);
+            (now, *left) = (now + config.handover + runs, *left - runs);
+        }
         while let Some(job) = coming.next_if(|job| job.release <= now + config.turn) {
             processes.entry(job.process).or_default().queue.push_back((*job, job.cost));
         }
         for process in processes.values_mut() {
             late = late.max(process.take_turn(&mut now, config));
         }
-        // With the kernel over, nothing else moves the clock on to a job that is about to come.
-        now += if turn.is_zero() { config.handover } else { Nanos::ZERO };
+        // With the kernels over, nothing else moves the clock on to a job that is about to come.
+        now += if kernels.is_empty() { config.handover } else { Nanos::ZERO };
     }
     processes.values().flat_map(|it| &it.queue).map(|(job, _)| job.late_at(now)).fold(late, Option::max)
 }
@@ -96,24 +102,17 @@ struct Process {
 }
 
 impl Process {
-    /// Moves `now` on, and returns the priority of a job that has ended late.
+    /// Moves `now` on, and returns the priority of a job that has ended late. The next job waits for the host, so
+    /// the turn ends there.
     fn take_turn(&mut self, now: &mut Nanos, config: &Config) -> Option<i32> {
-        let (mut turn, mut late) = (config.turn, None);
-        while let Some((job, left)) = self.queue.front_mut().filter(|(job, _)| job.release <= *now) {
-            if turn == config.turn {
-                *now += config.handover;
-                // At worst it came just after its process had been passed over.
-                job.due = job.due - (job.release - self.passed);
-            }
-            let runs = turn.min(*left).min(job.burst);
-            (*now, turn, *left) = (*now + runs, turn - runs, *left - runs);
-            if !left.is_zero() {
-                break;
-            }
-            late = late.max(job.late_at(*now));
-            self.queue.pop_front();
+        if let Some((job, left)) = self.queue.front_mut().filter(|(job, _)| job.release <= *now) {
+            // At worst it came just after its process had been passed over.
+            job.due = job.due - (job.release - self.passed);
+            let runs = config.turn.min(*left).min(job.burst);
+            (*now, *left) = (*now + config.handover + runs, *left - runs);
         }
         self.passed = *now;
-        late
+        self.queue.front().filter(|(_, left)| left.is_zero())?;
+        self.queue.pop_front()?.0.late_at(*now)
     }
 }

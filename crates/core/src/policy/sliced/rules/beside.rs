@@ -33,7 +33,7 @@ fn offer(round: &mut Round, slot: usize) {
         {
             return;
         }
-        if !starving::is_harmless(round, Obstacle::at_once(round, &offer)) {
+        if !starving::is_harmless(round, slot, Obstacle::at_once(round, &offer)) {
             round.queues.records[slot].next_try = now + near;
             return;
         }
@@ -62,6 +62,8 @@ fn gains_by_it(round: &Round, offer: &Offer) -> bool {
             && offer.start + offer.length > round.foreground_needs(offer, |_| true);
     let is_owed = queues.behind_pace.key(offer.slot).is_some_and(|at| at <= round.now);
     would_wait
-        && (piece.is_narrow() || offer.length <= queues.plan.long && is_beside_narrow() || is_apart())
+        && (piece.is_narrow()
+            || is_owed && offer.length <= queues.plan.long && is_beside_narrow()
+            || is_apart())
         && (is_owed || round.floor_needs(offer).is_none_or(|(at, _)| round.now + offer.length <= at))
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{floor, shedding};
-use crate::analysis::choices::{LEAVES_ROOM, MOST_PASSED_OVER};
+use crate::analysis::choices::{GIVES_WAY_WITHIN, LEAVES_ROOM, MOST_PASSED_OVER};
 use crate::governor::Access;
 use crate::lane::Tenant;
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
@@ -21,12 +21,14 @@ pub(super) fn in_order(round: &mut Round) {
         let leaves_room =
             round.lane.tenant(top).next_piece().is_some_and(|it| it.footprint.fill < LEAVES_ROOM);
         if (earliest.is_some() || leaves_room) && !round.is_full() {
-            let jobs = Lookahead::new(round, None, |_| true);
-            let late = jobs.late(Order::Priority);
-            match earliest.filter(|_| {
-                jobs.late(Order::Deadline)
-                    < jobs.with_margin(round.queues.process.is_some()).late(Order::Priority)
-            }) {
+            let mut jobs = Lookahead::new(round, None, |_| true);
+            let (late, late_by_deadline) = (jobs.late(Order::Priority), jobs.late(Order::Deadline));
+            // To get in, it may have to share the card with another process.
+            let (turn, is_apart) = (round.lane.config.turn, u64::from(round.queues.process.is_none()));
+            jobs.hurry(|job| {
+                (job.due - job.release - job.cost) * GIVES_WAY_WITHIN + (job.cost + turn) * is_apart
+            });
+            match earliest.filter(|_| late_by_deadline < jobs.late(Order::Priority)) {
                 Some((_, slot)) => offer(round, slot, false),
                 // Taking turns is too slow, so jobs that leave room share it, unless that is with a lower priority
                 // and they cannot afford to be slowed.

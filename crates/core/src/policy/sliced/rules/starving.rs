@@ -1,10 +1,10 @@
 //! No starving: background that gaps do not serve runs beside the foreground or in its slack, if no job is then late.
 
-use crate::analysis::choices::{CAUTION, LONGEST_WAIT_FOR_A_GAP};
+use crate::analysis::choices::{CAUTION, KEPT_IN_HAND, LONGEST_WAIT_FOR_A_GAP};
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
 use crate::policy::sliced::round::{Entry, Offer, Round};
-use crate::{Ground, Nanos};
+use crate::{Ground, Nanos, Ratio};
 
 /// A piece that fits no gap runs on past the end of one.
 pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
@@ -24,7 +24,7 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
     if !fits_no_gap && !is_spoiled {
         return;
     }
-    if !is_harmless(round, Obstacle::of(round, offer, Nanos::ZERO)) {
+    if !is_harmless(round, offer.slot, Obstacle::of(round, offer, Nanos::ZERO)) {
         // It would only be worse later in this gap.
         round.queues.records[offer.slot].refused = Some(gap_end);
     } else if round.grant(offer, Ground::Slack, Entry::After, Nanos::ZERO) && fits_no_gap {
@@ -49,14 +49,14 @@ pub(super) fn in_slack(round: &mut Round) {
     if !offer.footprint.can_hinder() || offer.start > round.horizon() || round.is_behind_an_overrun(&offer) {
         return;
     }
-    if spares_floors && is_harmless(round, Obstacle::of(round, &offer, budget)) {
+    if spares_floors && is_harmless(round, offer.slot, Obstacle::of(round, &offer, budget)) {
         round.grant(&offer, Ground::Slack, Entry::After, budget);
     } else {
         round.queues.starving.from = round.now + round.queues.plan.long;
     }
 }
 
-pub(super) fn is_harmless(round: &mut Round, obstacle: Obstacle) -> bool {
+pub(super) fn is_harmless(round: &mut Round, slot: usize, obstacle: Obstacle) -> bool {
     let starving = &mut round.queues.starving;
     // How two programs slow each other is only a guess, so a miss is believed over it.
     let misses = round.queues.foreground.iter().filter_map(|&slot| round.lane.tenant(slot).last_miss);
@@ -66,8 +66,14 @@ pub(super) fn is_harmless(round: &mut Round, obstacle: Obstacle) -> bool {
     for (arrived, ended) in misses.filter(is_near) {
         starving.cautious_until = starving.cautious_until.max(ended + (ended - arrived) * CAUTION);
     }
-    round.now >= starving.cautious_until && {
-        let jobs = Lookahead::new(round, Some(obstacle), |_| true);
-        !jobs.has_lost_jobs() && jobs.late(Order::Deadline).is_none()
+    let (queues, has_floor) = (&*round.queues, round.queues.records[slot].account.is_some());
+    // One delay on top of another is hard to foresee.
+    let is_behind = || queues.pending.iter().any(|(_, slot)| round.lane.tenant(slot).jobs.len() > 1);
+    if round.now < queues.starving.cautious_until || !has_floor && is_behind() {
+        return false;
     }
+    let mut jobs = Lookahead::new(round, Some(obstacle), |_| true);
+    let kept = if has_floor { Ratio::ZERO } else { KEPT_IN_HAND[usize::from(queues.foreground.len() > 1)] };
+    jobs.hurry(|job| job.spare * kept);
+    !jobs.has_lost_jobs() && jobs.late(Order::Deadline).is_none()
 }
