@@ -134,7 +134,8 @@ impl World {
             let turn = micros(*self.profile.processes.turn_us / 2.0);
             let part = if self.processes.len() > 1 { stream.copy_left.min(turn) } else { stream.copy_left };
             (*link, stream.copy_left) = (self.now.max(*link) + part, stream.copy_left - part);
-            stream.state = if stream.copy_left.is_zero() { State::Ending } else { State::Waiting { in_gap: false } };
+            stream.state =
+                if stream.copy_left.is_zero() { State::Ending } else { State::Waiting { in_gap: false } };
             self.timers.set(index, *link);
         } else if let Task::Pause = instruction.task {
             let end = self.now + instruction.solo;

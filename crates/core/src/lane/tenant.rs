@@ -289,6 +289,9 @@ impl Tenant {
         let job = self.new_job(at, size);
         let started = usize::from(self.work.has_begun());
         let waiting = self.jobs.len() - started;
+        if let (Queue::Latest, Some(replaced)) = (self.terms.queue, self.jobs.get(started)) {
+            self.last_miss = Some((replaced.arrived, at));
+        }
         match (self.access, self.terms.queue) {
             (Access::Leaving | Access::Closed, _) => return self.note_drop(job, DropCause::TenantGone, out),
             (_, Queue::Fifo(limit)) if waiting >= limit.max(1) as usize => {
@@ -324,7 +327,8 @@ impl Tenant {
         let Some(job) = self.jobs.pop_front() else { return };
         self.work.start_over(&self.terms);
         self.failed = false;
-        if cause.is_none() && self.terms.deadline.is_some_and(|deadline| now > job.arrived + deadline) {
+        let is_late = self.terms.deadline.is_some_and(|deadline| now > job.arrived + deadline);
+        if cause.map_or(is_late, |cause| cause == DropCause::Shed) {
             self.last_miss = Some((job.arrived, now));
         }
         match cause {

@@ -74,7 +74,7 @@ impl Policy for Sliced {
                 _ => rival.expected().map_or(Nanos::MAX, |(at, _)| at),
             }
         });
-        let owed = claims.fold(queues.needs_slack.time().min(queues.starving_from()), Nanos::min);
+        let owed = claims.fold(queues.needs_slack.time(), Nanos::min);
         if owed == Nanos::MAX { owed } else { owed - lane.config.handover * 2 }
     }
 

@@ -34,6 +34,8 @@ pub(super) struct Record {
     pub refused: Option<Nanos>,
     /// It is not worth looking ahead for it again before then.
     pub next_try: Nanos,
+    /// How much of its floor's long pieces the foreground has been made to bear.
+    pub borne: Nanos,
 }
 
 /// The tenant that last got the card for a promise of its own, and how much it has had in a row.
@@ -83,6 +85,8 @@ pub(super) struct Queues {
     /// Every tenant with a deadline.
     pub foreground: Vec<usize>,
     pub longest_period: Nanos,
+    /// No gap between their jobs is longer.
+    pub widest_gap: Nanos,
     /// The foreground's process, if it has only one, and then whether its kernels can run side by side.
     pub process: Option<u32>,
     pub is_narrow: bool,
@@ -188,11 +192,15 @@ impl Queues {
         if tenant.is_foreground() {
             return;
         }
+        let is_overtaken = span > self.plan.near && self.is_overtaken(&tenant.work.phases.whole);
         let record = &mut self.records[slot];
         (record.passed_over, record.refused) = (None, None);
+        record.borne += if ground == Ground::Floor && is_overtaken { span } else { Nanos::ZERO };
         if ground == Ground::Spare || record.account.is_none() {
+            // A program gives a grant back when it turns to copies or the host.
+            let used = if tenant.work.is_listed() { span } else { span * tenant.work.phases.on_sms };
             self.starving.from =
-                (self.starving.from.max(now - DROUGHT / TRICKLE) + span * TRICKLE).min(now + DROUGHT);
+                (self.starving.from.max(now - DROUGHT / TRICKLE) + used * TRICKLE).min(now + DROUGHT);
         }
         let is_outranked = self.working.last_key_value().is_some_and(|(&top, _)| top > tenant.terms.priority);
         if !is_outranked && (ground == Ground::Spare || record.account.is_none()) {
@@ -212,7 +220,8 @@ impl Queues {
         self.foreground = all().filter(|(_, it)| it.is_foreground()).map(|(slot, _)| slot).collect();
         let foreground = || self.foreground.iter().map(|&slot| lane.tenant(slot));
         let periods = foreground().filter_map(|it| Some(it.forecast.as_ref()?.period));
-        self.longest_period = periods.max().unwrap_or_default();
+        self.longest_period = periods.clone().max().unwrap_or_default();
+        self.widest_gap = periods.min().unwrap_or(Nanos::MAX);
         let process = foreground().next().map(|it| it.terms.process);
         self.process = process.filter(|&first| foreground().all(|it| it.terms.process == first));
         self.is_narrow =

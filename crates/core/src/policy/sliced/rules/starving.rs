@@ -18,8 +18,8 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
     }
     let waited = now - *record.passed_over.get_or_insert(gap_end);
     let shortest = queues.starving.oversized.map_or(Nanos::MAX, |(length, _)| length);
-    let fits_no_gap =
-        offer.length >= shortest || waited >= queues.longest_period.clamp(Nanos(1), LONGEST_WAIT_FOR_A_GAP);
+    let fits_no_gap = offer.length >= shortest.min(queues.widest_gap)
+        || waited >= queues.longest_period.clamp(Nanos(1), LONGEST_WAIT_FOR_A_GAP);
     let is_spoiled = queues.starving.is_spoiled(now) && offer.length > queues.plan.short;
     if !fits_no_gap && !is_spoiled {
         return;
@@ -71,6 +71,11 @@ pub(super) fn is_harmless(round: &mut Round, slot: usize, obstacle: Obstacle) ->
     let is_behind = || queues.pending.iter().any(|(_, slot)| round.lane.tenant(slot).jobs.len() > 1);
     if round.now < queues.starving.cautious_until || !has_floor && is_behind() {
         return false;
+    }
+    // And so are jobs that were on time beside what a floor had to take by force.
+    let has_never_missed = || queues.foreground.iter().all(|&it| round.lane.tenant(it).last_miss.is_none());
+    if has_floor && queues.records[slot].borne > queues.longest_period && has_never_missed() {
+        return true;
     }
     let mut jobs = Lookahead::new(round, Some(obstacle), |_| true);
     let kept = if has_floor { Ratio::ZERO } else { KEPT_IN_HAND[usize::from(queues.foreground.len() > 1)] };
