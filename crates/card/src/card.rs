@@ -62,6 +62,11 @@ impl Card {
         self.tenants.values().any(|tenant| tenant.mode == Mode::Scheduled)
     }
 
+    /// Whether any launches are more than counted.
+    pub fn is_metering(&self) -> bool {
+        self.tenants.values().any(|tenant| tenant.mode != Mode::Counted)
+    }
+
     /// Takes the latest report of one of a tenant's processes, and the jobs that have `ended` there since its last.
     pub fn report(&mut self, id: TenantId, process: usize, report: Report, ended: impl Iterator<Item = Job>) {
         self.tenants.entry(id).and_modify(|tenant| tenant.take_report(process, report, ended));

@@ -144,7 +144,7 @@ impl Gates {
         let wake = self.card.tend(now, events);
         self.connections.iter().for_each(|it| it.write(&self.card, now));
         self.alerts.review(all, &self.card, &self.connections, now);
-        if self.connections.is_empty() { wake } else { wake.min(now + BEAT) }
+        if self.card.is_metering() { wake.min(now + BEAT) } else { wake }
     }
 }
 
