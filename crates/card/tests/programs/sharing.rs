@@ -1,6 +1,8 @@
 //! Deadlines and floors, judged by when kernels ran and by the programs' own accounts.
 
-use cotenant_card::{Mode, Presence};
+use cotenant_card::{Arrivals, Card, Mode, Presence};
+use cotenant_core::{Command, Event, Grant, GrantId, Ground, JobId, Nanos, Ratio, TenantId};
+use cotenant_meter::Report;
 
 use crate::daemon::Daemon;
 use crate::device::MS;
@@ -44,6 +46,30 @@ fn a_job_with_no_period_waits_only_for_the_work_in_flight() {
     let daemon = run([Program::serving(50, (1..50).map(|it| it * 77), kernels(40, 300)), batch()]);
     assert_within(daemon.programs[0].latency(FROM, 100), 12_000..=14_500);
     assert_within(daemon.share(1, WARM, END), 78.0..=85.0);
+}
+
+#[test]
+fn a_job_that_comes_early_takes_back_the_time_that_was_thought_free() {
+    let early = Program::periodic(100, kernels(40, 300)).with(|it| it.due[30] -= 50 * MS);
+    let daemon = run([early, batch()]);
+    assert_within(daemon.programs[0].done[30].1, 12 * MS..=14 * MS + MS / 2);
+}
+
+#[test]
+fn a_grant_in_which_nothing_fits_is_given_back_at_once() {
+    let (id, now, mut card, mut events) = (TenantId(0), Nanos::millis(1), Card::default(), Vec::new());
+    card.add(id, batch().terms(0), Nanos::ZERO, Arrivals::Scripted, now);
+    let (span, size, ground) = (Nanos::millis(4), Ratio::ONE, Ground::Spare);
+    let grant =
+        Grant { id: GrantId(0), tenant: id, job: JobId(0), pieces: 0..0, span, sms: None, size, ground };
+    card.command(&Command::Run(grant), now);
+    let waiting = Report { job: Some(MS), need: 9 * MS, ready: MS, starved: Some(MS), ..Report::default() };
+    card.report(id, 0, waiting, std::iter::empty());
+    card.tend(now, &mut events);
+    assert!(
+        matches!(events[..], [.., Event::Finished { .. }, Event::Needs { span: Nanos(9_000_000), .. }]),
+        "{events:?}"
+    );
 }
 
 #[test]
