@@ -66,7 +66,7 @@ pub struct FloorPlan {
     pub unaided: Service,
     /// What it can count on once floors have the card.
     pub by_force: Service,
-    /// That rate if no foreground runs beside its pieces.
+    /// Its rate with the card to itself.
     pub undisturbed: Ratio,
     /// Its share of the lane.
     pub share: Ratio,
@@ -219,7 +219,7 @@ impl LanePlan {
                 rest: rest + (floor.piece_worth * per_worth(span) - floor.piece_worth * stretch),
                 unaided,
                 by_force: Service { rate: forced, within: horizon },
-                undisturbed: forced * available,
+                undisturbed: stretch.min(forced),
                 share,
             });
         }

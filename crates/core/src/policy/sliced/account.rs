@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::analysis::choices::MARKS_PER_WINDOW;
+use crate::analysis::choices::{MARKS_PER_WINDOW, WINDOW_MARGIN};
 use crate::analysis::{FloorPlan, Service};
 use crate::{Nanos, Ratio};
 
@@ -22,8 +22,8 @@ pub(super) struct Account {
     windows: [VecDeque<Mark>; 3],
     last: Mark,
     in_flight: Nanos,
-    /// What others have been granted beside those.
-    pub overtaken_by: Nanos,
+    /// What the foreground had run in all when the first of those began.
+    pub foreground_before: Nanos,
     /// Work moves this on, and the tenant is behind its pace when time passes it.
     pace: Nanos,
 }
@@ -31,8 +31,8 @@ pub(super) struct Account {
 impl Account {
     pub fn open(plan: FloorPlan, done: Nanos, now: Nanos) -> Self {
         let last = Mark { at: now, done };
-        let (in_flight, overtaken_by) = Default::default();
-        Self { plan, windows: [[last]; 3].map(Into::into), last, in_flight, overtaken_by, pace: now }
+        let (in_flight, foreground_before) = Default::default();
+        Self { plan, windows: [[last]; 3].map(Into::into), last, in_flight, foreground_before, pace: now }
     }
 
     /// At a faster rate, windows that others outdid can be the most pressing again.
@@ -46,12 +46,11 @@ impl Account {
         self.plan = plan;
     }
 
-    /// The tenant has completed `done` in all, and has grants worth `in_flight`.
-    pub fn follow(&mut self, done: Nanos, in_flight: Nanos, now: Nanos) {
+    /// The tenant has completed `done` in all, and has grants worth `in_flight`. The `foreground` has run so long.
+    pub fn follow(&mut self, done: Nanos, in_flight: Nanos, foreground: Nanos, now: Nanos) {
         let (plan, gained) = (self.plan, done - self.last.done);
-        self.in_flight = in_flight;
-        if in_flight.is_zero() || !gained.is_zero() {
-            self.overtaken_by = Nanos::ZERO;
+        if std::mem::replace(&mut self.in_flight, in_flight).is_zero() || !gained.is_zero() {
+            self.foreground_before = foreground;
         }
         if gained.is_zero() {
             return;
@@ -94,7 +93,7 @@ impl Account {
         let by = |mark: &Mark| {
             let is_met = mark.done + self.plan.enough <= self.last.done + self.in_flight;
             let needs = if is_met { Nanos::ZERO } else { self.owed(mark) * self.plan.undisturbed };
-            mark.at + self.plan.by_force.within - needs - shared(needs)
+            mark.at + (self.plan.window - self.plan.window / WINDOW_MARGIN) - needs - shared(needs)
         };
         marks
             .front()

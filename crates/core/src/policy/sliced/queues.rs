@@ -23,7 +23,7 @@ pub(super) struct Record {
     counts_until: Nanos,
     /// The job and the longest piece that the plan was made with.
     planned: [Nanos; 2],
-    /// Card time received; backgrounds take turns by it.
+    /// Card time received; backgrounds take turns by it. For a foreground, its progress.
     served: Nanos,
     /// The priority under which it is counted as background with work.
     working_as: Option<i32>,
@@ -112,6 +112,8 @@ pub(super) struct Queues {
     /// When a floor last had the card by force.
     pub last_forced: Nanos,
     pub starving: Starving,
+    /// For how long the foreground's kernels have run in all.
+    pub foreground_ran: Nanos,
     /// How many backgrounds of each priority have work.
     working: BTreeMap<i32, usize>,
     /// The most that any background had been served when it got a grant.
@@ -284,6 +286,8 @@ impl Queues {
                 tenant.due().map(|due| (Reverse(priority), if due < now { caught_up() } else { due })),
             );
             self.expected.set_time(slot, tenant.expected().map_or(Nanos::MAX, |(at, _)| at));
+            let gained = tenant.progress - std::mem::replace(&mut record.served, tenant.progress);
+            self.foreground_ran += gained * tenant.work.phases.on_sms;
             self.sudden -= usize::from(record.is_sudden);
             record.is_sudden = tenant.is_sudden();
             self.sudden += usize::from(record.is_sudden);
@@ -320,7 +324,12 @@ impl Queues {
             let mut account =
                 record.account.take().unwrap_or_else(|| Account::open(plan, tenant.progress, now));
             account.set_plan(plan);
-            account.follow(tenant.progress, tenant.flights.iter().map(|it| it.worth).sum(), now);
+            account.follow(
+                tenant.progress,
+                tenant.flights.iter().map(|it| it.worth).sum(),
+                self.foreground_ran,
+                now,
+            );
             account
         });
         let account = record.account.as_ref().filter(|_| tenant.current().is_some());

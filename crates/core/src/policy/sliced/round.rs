@@ -266,12 +266,6 @@ impl<'a, 'b> Round<'a, 'b> {
 
         let span = self.lane.grant(offer.slot, ground, budget, self.decision);
         let tenant = self.lane.tenant(offer.slot);
-        if entry != Entry::After && !until.is_zero() {
-            for (_, other) in self.lane.busy.iter().filter(|&(_, other)| other != offer.slot) {
-                let length = span.min(tenant.job_time(Ratio::ONE).max(offer.length));
-                self.queues.records[other].account.iter_mut().for_each(|it| it.overtaken_by += length);
-            }
-        }
         if offer.footprint.can_hinder() {
             self.queues.granted(tenant, offer.slot, ground, span, offer.footprint.fill, self.now);
         }

@@ -1,6 +1,6 @@
 //! The floor, in every window, at the least cost to the foreground: in gaps, then in slack, and last by force.
 
-use crate::analysis::choices::SHARING_COST;
+use crate::analysis::choices::{IN_FLIGHT, SHARING_COST};
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
 use crate::policy::sliced::queues::{Queues, Stint};
@@ -84,7 +84,9 @@ pub(super) fn time_to_spare(round: &Round, slot: usize, more: u64) -> Nanos {
     let long = others.filter_map(|it| it.flights.iter().find(|it| round.is_overrun(it)));
     let (count, spans) = long.fold((0, Nanos::ZERO), |(count, spans), it| (count + 1, spans + it.span));
     let shared = |owed: Nanos| (owed * (count + more)).min(spans * (1 + more)) * SHARING_COST;
-    account.must_land_by(shared) - (floor.busy_until + account.overtaken_by).max(round.now)
+    let overtaken_by = (round.queues.foreground_ran - account.foreground_before) * SHARING_COST;
+    let lands = floor.busy_until + overtaken_by + round.queues.plan.long * IN_FLIGHT as u64;
+    account.must_land_by(shared) - if floor.flights.is_empty() { round.now } else { lands.max(round.now) }
 }
 
 /// A piece that must cost a miss costs the fewest when the foreground has just finished.

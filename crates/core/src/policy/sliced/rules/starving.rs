@@ -1,5 +1,6 @@
 //! No starving: background that gaps do not serve runs beside the foreground or in its slack, if no job is then late.
 
+use super::floor;
 use crate::analysis::choices::{CAUTION, KEPT_IN_HAND, LONGEST_WAIT_FOR_A_GAP};
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
@@ -27,6 +28,13 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
     if !is_harmless(round, offer.slot, Obstacle::of(round, offer, Nanos::ZERO)) {
         // It would only be worse later in this gap.
         round.queues.records[offer.slot].refused = Some(gap_end);
+        let (queues, record) = (&*round.queues, &round.queues.records[offer.slot]);
+        // A floor that finds no slack will take the card anyway. The sooner it does, the sooner we know the cost.
+        let is_untried =
+            record.account.is_some() && record.borne.is_zero() && queues.is_overtaken(&offer.footprint);
+        if is_untried && waited >= LONGEST_WAIT_FOR_A_GAP {
+            floor::force(round, offer);
+        }
     } else if round.grant(offer, Ground::Slack, Entry::After, Nanos::ZERO) && fits_no_gap {
         round.queues.starving.oversized = Some((shortest.min(offer.length), now));
     }
