@@ -26,3 +26,22 @@ fn a_printed_profile_reads_back() {
 fn an_unknown_card_gets_the_nearest() {
     Sandbox::new().run(&["devices", "rtx4099"]).exits(2).complains("did you mean `rtx4090`?");
 }
+
+#[test]
+fn timed_work_takes_its_time_and_keeps_its_promises_on_every_card() {
+    for card in cotenant_scenario::profile::Datasheet::all() {
+        let text = format!(
+            r#"Scenario(device: {:?}, duration: "100ms", tenants: [
+                (name: "a", arrivals: Every("30fps"), deadline: "30fps", work: Timed(solo: "10ms", pieces: 10, memory_pct: 50)),
+                (name: "b", arrivals: Backlogged, work: Kernels([(blocks: 64, threads: 256, flops: 1e8, bytes: "1MiB")])),
+            ])"#,
+            card.id
+        );
+        let sandbox = Sandbox::new();
+        sandbox.write("s.ron", text);
+        let results =
+            cotenant::Scenario::load(sandbox.path("s.ron")).unwrap().run(cotenant::Backend::Sim).unwrap();
+        let latency = results.tenants[0].latency_ms.p50.unwrap();
+        assert!(results.verdict().ok && (9.99..10.5).contains(&latency), "{results}");
+    }
+}

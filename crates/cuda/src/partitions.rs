@@ -49,7 +49,7 @@ impl Partitions {
     }
 
     fn context(&mut self, tenant: TenantId) -> Result<Option<Arc<GreenContext>>, DriverError> {
-        let (Some(index), Some(cut)) = (self.layout.seats[tenant.index()], self.layout.split) else {
+        let (Some(index), Some(cut)) = (self.layout.placement[tenant.index()], self.layout.split) else {
             return Ok(None);
         };
         let device = &self.hardware.device;

@@ -12,7 +12,7 @@ use crate::stored::{self, Stored, StoredCopy, StoredKernel, StoredMath, StoredMe
 use crate::summary::JobSummary;
 use crate::text::excerpt;
 use crate::trace::{Shape, Trace, UNPACKED_LIMIT, Work, short_name};
-use crate::{FoundBy, ImportError, Summary, Timing, WorkloadError, warnings};
+use crate::{FoundBy, ImportError, ImportOptions, Summary, WorkloadError, warnings};
 
 /// A job is cut off after so many operations, which bounds memory.
 const LONGEST_JOB: usize = 200_000;
@@ -22,25 +22,6 @@ const SMALL_MEMSET: Bytes = Bytes::kib(64);
 const GRAPH_PART: Nanos = Nanos::micros(500);
 /// A longer graph gets longer parts.
 const MOST_GRAPH_PARTS: u64 = 1000;
-
-/// How to import a trace.
-#[derive(Clone, Debug, Default)]
-pub struct ImportOptions {
-    /// The GPU whose kernels are taken; needed if several have some.
-    pub gpu: Option<u32>,
-    /// Whether to drop the host's gaps, as a CUDA graph would.
-    pub graph: bool,
-    /// The name, or a part of it, of the range that marks a job.
-    pub range: Option<String>,
-    /// The number of equal jobs that the whole trace holds.
-    pub jobs: Option<usize>,
-    /// The card's name, for a trace that lacks it.
-    pub card: Option<String>,
-    /// Times measured alone on parts of the card.
-    pub timings: Vec<Timing>,
-    /// The most that the trace may unpack to, in place of [`UNPACKED_LIMIT`].
-    pub max_unpacked: Option<Bytes>,
-}
 
 /// A workload made from a trace.
 #[derive(Debug)]

@@ -6,6 +6,7 @@ mod convert;
 mod demand;
 mod error;
 mod job;
+mod options;
 mod recording;
 mod summary;
 mod trace;
@@ -13,10 +14,11 @@ mod warnings;
 
 use cotenant_scenario::{stored, table, text};
 
-pub use convert::{ImportOptions, Imported, import};
+pub use convert::{Imported, import};
 pub use cotenant_scenario::profile::same_card;
 pub use error::ImportError;
 pub use job::{FoundBy, GpuTime, LeftOut, Reason};
+pub use options::ImportOptions;
 pub use recording::import_recording;
 pub use stored::{Timing, WorkloadError};
 pub use summary::{JobSummary, Summary};

@@ -1,9 +1,8 @@
 //! `cotenant completions`.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, Failure, output};
+use super::{Failure, output};
 
 /// Print a script that completes commands in a shell
 #[derive(Debug, clap::Args)]
@@ -12,8 +11,8 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub fn run(args: Args, mut commands: clap::Command) -> Result<(), Failure> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "cotenant", &mut script);
+    clap_complete::generate(args.shell, &mut commands, "cotenant", &mut script);
     output::print(String::from_utf8_lossy(&script))
 }

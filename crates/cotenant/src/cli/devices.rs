@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cotenant_core::SplitMode;
-use cotenant_report::printable;
+use cotenant_report::wording::{columns, printable};
 use cotenant_scenario::profile::Datasheet;
 use cotenant_scenario::{Profile, load_profile};
 use serde_json::{Value, json};
@@ -50,18 +50,18 @@ fn catalogue(profiles: &[(&str, Arc<Profile>)]) -> String {
     let (whole, scaled) = profiles.split_at(Profile::BUILT_IN.len());
     let mut text: String = whole.iter().map(|(name, profile)| in_brief(name, profile) + "\n").collect();
     text += "Estimated from their datasheets; `cotenant devices NAME` shows the splits:\n\n";
-    text += &format!("{:20} {:5} {:>4} {:>6} {:>5}  card\n", "name", "", "SMs", "GiB", "GB/s");
-    for (name, profile) in scaled {
-        let ((major, minor), gib) =
-            (profile.compute_capability, profile.memory.total.as_mib() as f64 / 1024.0);
-        let (sms, gb_s) = (profile.sms().0, profile.peak_gb_s());
-        text += &format!(
-            "{name:20} {:5} {sms:4} {gib:6.1} {gb_s:5.0}  {}\n",
+    let row = |(name, it): &(&str, Arc<Profile>)| {
+        let ((major, minor), gib) = (it.compute_capability, it.memory.total.as_mib() as f64 / 1024.0);
+        let figures = [
             format!("sm{major}{minor}"),
-            profile.name
-        );
-    }
-    text + "\nGiB and GB/s are what programs get. Give another card by its figures: \"sm89 60SMs 12GiB 504GB/s\".\n"
+            it.sms().to_string(),
+            format!("{gib:.1}"),
+            format!("{:.0}", it.peak_gb_s()),
+        ];
+        [name.to_string(), it.name.clone()].into_iter().chain(figures).collect()
+    };
+    text += &columns(&["name", "card", "", "SMs", "GiB", "GB/s"], scaled.iter().map(row).collect(), 2);
+    text + "\n\nGiB and GB/s are what programs get. Give another card by its figures: \"sm89 60SMs 12GiB 504GB/s\".\n"
 }
 
 fn heading(name: &str, profile: &Profile) -> String {

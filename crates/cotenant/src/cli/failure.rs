@@ -2,13 +2,11 @@
 
 use std::fmt::Display;
 use std::path::Path;
-use std::process::ExitCode;
 
 use cotenant_core::GpuError;
 use cotenant_report::ReadError;
 use cotenant_scenario::{Document, ScenarioError};
 
-use super::output;
 use crate::Error;
 
 #[derive(Debug)]
@@ -45,17 +43,15 @@ impl Failure {
         |error| Error::of_backend(error, document).into()
     }
 
-    /// Tells the user, on standard error.
-    pub fn report(self) -> ExitCode {
-        let (code, message) = match self {
-            Self::Check(message) => (1, format!("error: {message}")),
-            Self::Input(message) => (2, format!("error: {message}")),
-            Self::Scenario(error) => (2, error.to_string()),
-            Self::Backend(message) => (3, format!("error: {message}")),
-            Self::Silent(code) => return code.into(),
-        };
-        output::note(message);
-        code.into()
+    /// Its exit code, and what to tell the user.
+    pub fn parts(self) -> (u8, Option<String>) {
+        match self {
+            Self::Check(message) => (1, Some(format!("error: {message}"))),
+            Self::Input(message) => (2, Some(format!("error: {message}"))),
+            Self::Scenario(error) => (2, Some(error.to_string())),
+            Self::Backend(message) => (3, Some(format!("error: {message}"))),
+            Self::Silent(code) => (code, None),
+        }
     }
 }
 

@@ -26,7 +26,7 @@ mod validate;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use failure::Failure;
 
@@ -82,7 +82,7 @@ impl Command {
             Self::Devices(args) => devices::run(args),
             Self::Calibrate(args) => calibrate::run(args),
             Self::Selftest(args) => selftest::run(args),
-            Self::Completions(args) => completions::run(args),
+            Self::Completions(args) => completions::run(args, Cli::command()),
         }
     }
 }
@@ -90,5 +90,7 @@ impl Command {
 /// The whole `cotenant` program. This is not part of the supported interface.
 pub fn main() -> ExitCode {
     crate::worker_entry();
-    Cli::parse().command.run().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let (code, message) = Cli::parse().command.run().map_or_else(Failure::parts, |()| (0, None));
+    message.into_iter().for_each(output::note);
+    code.into()
 }

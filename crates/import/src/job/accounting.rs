@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Job, Timeline, Typical};
+use super::order::{Job, Timeline};
+use super::typical::Typical;
 use crate::trace::{Id, short_name};
 
 /// Why GPU time is not in the workload.

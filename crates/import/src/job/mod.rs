@@ -6,11 +6,11 @@ mod repetition;
 mod typical;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use serde::Serialize;
 
 pub use self::accounting::{GpuTime, LeftOut, Reason};
+use self::order::Job;
 pub use self::order::Timeline;
 use self::repetition::{Repeats, Sequence};
 pub use self::typical::{Step, Typical};
@@ -35,9 +35,6 @@ pub enum FoundBy {
     /// Nothing: the whole trace is one job.
     WholeTrace,
 }
-
-/// Positions in a [`Timeline`]; at least one is a kernel's.
-pub type Job = Range<usize>;
 
 /// Never empty.
 pub fn find(timeline: &Timeline, options: &ImportOptions) -> Result<(Vec<Job>, FoundBy), ImportError> {

@@ -7,6 +7,9 @@ use crate::trace::{Activity, Call, Id, Operator, Trace, Work};
 /// The issue time of work that was launched before the profiler started.
 pub const BEFORE_TRACE: i64 = i64::MIN;
 
+/// Positions in a [`Timeline`]; at least one is a kernel's.
+pub type Job = std::ops::Range<usize>;
+
 /// A trace cut down to one GPU, sorted for look-ups.
 pub struct Timeline {
     pub trace: Trace,

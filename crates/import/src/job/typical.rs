@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_core::Nanos;
 
-use super::order::BEFORE_TRACE;
-use super::{Job, Timeline};
+use super::order::{BEFORE_TRACE, Job, Timeline};
 use crate::trace::Activity;
 
 /// Medians are taken over at most this many jobs, spread over the trace.

@@ -1,9 +1,6 @@
 //! What `status` shows of the card's time.
 
-use comfy_table::{CellAlignment, Table, presets};
 use serde::{Deserialize, Serialize};
-
-use super::TenantStatus;
 
 /// What a tenant's launch gates have seen. A figure with no samples is absent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,52 +63,25 @@ impl GateStatus {
         ))
     }
 
-    fn promise(&self) -> String {
-        match (self.deadline_ms, self.period_ms, self.floor_pct) {
+    /// Its line in the table, unless it has neither launched anything nor been promised anything.
+    pub(super) fn row(&self, name: &str) -> Option<Vec<String>> {
+        let promise = match (self.deadline_ms, self.period_ms, self.floor_pct) {
             (Some(deadline), Some(period), _) => format!("{deadline} ms every {period} ms"),
             (Some(deadline), None, _) => format!("{deadline} ms"),
             (None, _, Some(floor)) => format!("floor {floor}%"),
-            (None, _, None) => "-".into(),
-        }
-    }
-}
-
-/// Nothing if no tenant has launched anything or been promised anything.
-pub(super) fn table(tenants: &[TenantStatus]) -> Option<Table> {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING);
-    table.set_header([
-        "tenant",
-        "promise",
-        "launches",
-        "held",
-        "jobs",
-        "misses",
-        "p50 ms",
-        "p99 ms",
-        "progress",
-        "worst window",
-    ]);
-    let gated = tenants.iter().filter_map(|tenant| Some((&tenant.name, tenant.gate.as_ref()?)));
-    for (name, gate) in
-        gated.filter(|(_, gate)| gate.launches > 0 || gate.deadline_ms.or(gate.floor_pct).is_some())
-    {
-        let counts = [Some(gate.launches), Some(gate.held), gate.jobs, gate.deadline_misses];
-        let latencies = [gate.latency_ms.map(|it| it.p50), gate.latency_ms.map(|it| it.p99)];
+            (None, _, None) => (self.launches > 0).then(|| "-".into())?,
+        };
+        let counts = [Some(self.launches), Some(self.held), self.jobs, self.deadline_misses];
+        let latencies = [self.latency_ms.map(|it| it.p50), self.latency_ms.map(|it| it.p99)];
+        let progress = [self.progress_pct, self.min_window_progress_pct];
         let figures = (counts.into_iter().map(|count| count.map(|count| count.to_string())))
             .chain(latencies.map(|millis| millis.map(|millis| format!("{millis:.2}"))))
-            .chain(
-                [gate.progress_pct, gate.min_window_progress_pct].map(|it| it.map(|it| format!("{it:.1}%"))),
-            );
-        table.add_row(
-            [name.clone(), gate.promise()].into_iter().chain(figures.map(|it| it.unwrap_or("-".into()))),
-        );
+            .chain(progress.map(|it| it.map(|it| format!("{it:.1}%"))));
+        Some(
+            [name.to_owned(), promise]
+                .into_iter()
+                .chain(figures.map(|it| it.unwrap_or("-".into())))
+                .collect(),
+        )
     }
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        if index >= 2 {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    (!table.is_empty()).then_some(table)
 }

@@ -90,30 +90,31 @@ pub struct TenantStatus {
     pub alerts: Vec<String>,
 }
 
-impl Status {
-    fn table(&self) -> Table {
-        let mut table = Table::new();
-        table.load_preset(presets::NOTHING);
-        table.set_header(["tenant", "state", "priority", "requested", "reserved", "observed", "eviction"]);
-        for tenant in &self.tenants {
-            table.add_row([
-                tenant.name.clone(),
-                tenant.state.clone(),
-                tenant.priority.to_string(),
-                Bytes::mib(tenant.requested_mib).to_string(),
-                Bytes::mib(tenant.reserved_mib).to_string(),
-                tenant.observed_mib.map_or("-".into(), |mib| Bytes::mib(mib).to_string()),
-                if tenant.pinned.is_some() { "pinned".into() } else { tenant.eviction.to_string() },
-            ]);
-        }
-        for (index, column) in table.column_iter_mut().enumerate() {
-            column.set_padding((0, 2));
-            if (2..6).contains(&index) {
-                column.set_cell_alignment(CellAlignment::Right);
-            }
-        }
-        table
+impl TenantStatus {
+    fn row(&self) -> Vec<String> {
+        let sizes = [Some(self.requested_mib), Some(self.reserved_mib), self.observed_mib];
+        let sizes = sizes.map(|mib| mib.map_or("-".into(), |mib| Bytes::mib(mib).to_string()));
+        let eviction = if self.pinned.is_some() { "pinned".into() } else { self.eviction.to_string() };
+        [&[self.name.clone(), self.state.clone(), self.priority.to_string()], &sizes[..], &[eviction]]
+            .concat()
     }
+}
+
+/// `heading` has commas between its columns, of which those of `figures` are aligned right.
+fn table(
+    heading: &str,
+    rows: impl IntoIterator<Item = Vec<String>>,
+    figures: std::ops::Range<usize>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(heading.split(',')).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if figures.contains(&index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
 }
 
 impl fmt::Display for Status {
@@ -128,10 +129,13 @@ impl fmt::Display for Status {
         if self.tenants.is_empty() {
             writeln!(f, "\nno tenants")?;
         } else {
-            writeln!(f, "\n\n{}\n", self.table().trim_fmt())?;
+            let heading = "tenant,state,priority,requested,reserved,observed,eviction";
+            writeln!(f, "\n\n{}\n", table(heading, self.tenants.iter().map(TenantStatus::row), 2..6))?;
         }
-        if let Some(table) = gates::table(&self.tenants) {
-            writeln!(f, "{}\n", table.trim_fmt())?;
+        let gated: Vec<_> = self.tenants.iter().filter_map(|it| it.gate.as_ref()?.row(&it.name)).collect();
+        if !gated.is_empty() {
+            let heading = "tenant,promise,launches,held,jobs,misses,p50 ms,p99 ms,progress,worst window";
+            writeln!(f, "{}\n", table(heading, gated, 2..10))?;
         }
         for tenant in &self.tenants {
             tenant.alerts.iter().try_for_each(|alert| writeln!(f, "WARNING: {} {alert}", tenant.name))?;

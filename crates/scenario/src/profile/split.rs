@@ -41,7 +41,7 @@ pub struct Partitioning {
     /// In the order of their groups.
     pub partitions: Vec<Partition>,
     /// For each tenant, the position of its partition, or nothing if it has the whole card.
-    pub seats: Vec<Option<usize>>,
+    pub placement: Vec<Option<usize>>,
     /// The SMs of a split card that are in no partition.
     pub unassigned: SmCount,
 }
@@ -49,7 +49,7 @@ pub struct Partitioning {
 impl Partitioning {
     /// The partition of the tenant at that position, unless it has the whole card.
     pub fn of(&self, tenant: usize) -> Option<&Partition> {
-        self.seats[tenant].map(|partition| &self.partitions[partition])
+        self.placement[tenant].map(|partition| &self.partitions[partition])
     }
 }
 
@@ -122,7 +122,7 @@ impl Profile {
     fn best_partitioning(&self, mode: SplitMode, requests: &[Sms]) -> Option<Partitioning> {
         let counts = counts(requests);
         if counts.is_empty() {
-            return Some(Partitioning { seats: vec![None; requests.len()], ..Partitioning::default() });
+            return Some(Partitioning { placement: vec![None; requests.len()], ..Partitioning::default() });
         }
         if counts.len() > self.sms().0 as usize || counts.iter().any(|&(_, count)| count == 0) {
             return None;
@@ -150,7 +150,7 @@ impl Profile {
         taker: Option<usize>,
     ) -> Option<Partitioning> {
         let mut cut =
-            Partitioning { split: Some(split), seats: vec![None; requests.len()], ..Default::default() };
+            Partitioning { split: Some(split), placement: vec![None; requests.len()], ..Default::default() };
         let mut counts = counts(requests);
         counts.sort_by_key(|&(tenant, _)| Some(tenant) == taker);
         let make = |groups: Range<u32>, with_left_over: bool| Partition {
@@ -169,7 +169,7 @@ impl Profile {
                 return None;
             }
             let first = if takes_left_over { split.groups - needed } else { dealt };
-            cut.seats[tenant] = Some(cut.partitions.len());
+            cut.placement[tenant] = Some(cut.partitions.len());
             cut.partitions.push(make(first..first + needed, takes_left_over));
             dealt += needed;
         }
@@ -180,8 +180,9 @@ impl Profile {
             cut.unassigned = rest.sms;
             return Some(cut);
         }
-        for (seat, _) in cut.seats.iter_mut().zip(requests).filter(|(_, request)| **request == Sms::Rest) {
-            *seat = Some(cut.partitions.len());
+        for (place, _) in cut.placement.iter_mut().zip(requests).filter(|(_, request)| **request == Sms::Rest)
+        {
+            *place = Some(cut.partitions.len());
         }
         (!rest.sms.is_zero()).then(|| {
             cut.partitions.push(rest);

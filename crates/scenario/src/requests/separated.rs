@@ -19,8 +19,12 @@ pub fn parse(text: &str, separator: u8, column_chosen: bool) -> Result<Log, LogE
     let has_header_above = rows.len() > 1;
     let units = rows.pop_if(|row| has_header_above && row.filled().any(is_unit));
     let most_filled = rows.iter().map(|row| row.filled().count().min(width)).max();
-    let header = rows.iter().rfind(|row| Some(row.filled().count().min(width)) == most_filled);
-    let header = header.filter(|row| !is_comment(row) || row.width() == width);
+    let header = rows.iter().rposition(|row| Some(row.filled().count().min(width)) == most_filled);
+    // A request that lacks its time may have no value at all.
+    let below = rows.split_off(header.map_or(0, |at| at + 1)).into_iter();
+    let is_gappy = |row: &Row| row.cell(0).is_empty() && row.width() == width;
+    let body: Vec<_> = below.filter(is_gappy).chain(body).collect();
+    let header = rows.last().filter(|row| !is_comment(row) || row.width() == width);
 
     let numbers_cut_in_two = separator == b',' && width == 2 && are_cut_numbers(&body);
     match header {

@@ -238,3 +238,9 @@ fn ollamas_requests_that_run_no_model_are_left_out() {
                [GIN] 2025/03/03 - 10:00:06 | 200 | 3s | ::1 | POST \"/api/chat\"\n";
     assert_eq!(millis(log, &LogOptions::default()), [0.0, 500.0]);
 }
+
+#[test]
+fn a_first_request_that_lacks_its_time_is_not_taken_for_a_title() {
+    let error = parse_requests("arrival_s,user\n,a\n1.25,b\n3.75,c\n", &LogOptions::default()).unwrap_err();
+    assert!(error.to_string().starts_with("line 2"), "{error}");
+}

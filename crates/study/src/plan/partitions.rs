@@ -55,10 +55,10 @@ pub(super) fn neighbours(spec: &Spec, way: &Way) -> Vec<Way> {
 pub(super) fn distinct(spec: &Spec, ways: Vec<Way>, tried: &[&Way]) -> Vec<Way> {
     let grants = |way: &Way| {
         let cut = spec.profile.partition(way.split, &way.sms).ok().filter(|cut| cut.split.is_some())?;
-        let leader = |seat| cut.seats.iter().position(|&other| other == seat);
+        let leader = |place| cut.placement.iter().position(|&other| other == place);
         Some(
             (0..way.sms.len())
-                .map(|it| (leader(cut.seats[it]), cut.of(it).map(|p| p.sms)))
+                .map(|it| (leader(cut.placement[it]), cut.of(it).map(|p| p.sms)))
                 .collect::<Vec<_>>(),
         )
     };
@@ -72,12 +72,12 @@ pub(super) fn distinct(spec: &Spec, ways: Vec<Way>, tried: &[&Way]) -> Vec<Way> 
 fn layouts(spec: &Spec) -> Vec<Vec<usize>> {
     let mut by_urgency: Vec<usize> = (0..spec.tenants.len()).collect();
     by_urgency.sort_by_key(|&it| Reverse((is_foreground(&spec.tenants[it]), spec.tenants[it].priority)));
-    let (front, back): (Vec<_>, Vec<_>) =
+    let (foreground, background): (Vec<_>, Vec<_>) =
         by_urgency.iter().partition(|&&it| is_foreground(&spec.tenants[it]));
     let all_but_last = by_urgency[..by_urgency.len() - 1].to_vec();
     let singles = by_urgency.iter().take(MOST_OWNERS).map(|&it| vec![it]);
     let mut layouts: Vec<Vec<usize>> = Vec::new();
-    for owners in [front, back, all_but_last].into_iter().chain(singles) {
+    for owners in [foreground, background, all_but_last].into_iter().chain(singles) {
         if (1..spec.tenants.len().min(MOST_OWNERS + 1)).contains(&owners.len()) && !layouts.contains(&owners)
         {
             layouts.push(owners);

@@ -203,17 +203,17 @@ impl Observer for Idleness {
     fn step(&mut self, step: &Step) {
         for event in &step.events {
             if let Event::Finished { tenant, .. } | Event::GrantFailed { tenant, .. } = event
-                && let Some(seat) = self.cut.seats[tenant.index()]
+                && let Some(place) = self.cut.placement[tenant.index()]
             {
-                let (in_flight, since, _) = &mut self.clocks[seat];
+                let (in_flight, since, _) = &mut self.clocks[place];
                 (*in_flight, *since) = (in_flight.saturating_sub(1), step.at);
             }
         }
         for command in &step.commands {
             if let Command::Run(grant) = command
-                && let Some(seat) = self.cut.seats[grant.tenant.index()]
+                && let Some(place) = self.cut.placement[grant.tenant.index()]
             {
-                let (in_flight, since, idle) = &mut self.clocks[seat];
+                let (in_flight, since, idle) = &mut self.clocks[place];
                 if *in_flight == 0 {
                     *idle += step.at - *since;
                 }

@@ -76,7 +76,7 @@ impl Memory {
         let lift = priorities(false)
             .max()
             .zip(priorities(true).min())
-            .map_or(0, |(back, front)| (back + 1 - front).max(0));
+            .map_or(0, |(background, foreground)| (background + 1 - foreground).max(0));
         for tenant in &mut spec.tenants {
             if !is_foreground(tenant) {
                 tenant.vram.may_evict &= self < Self::OnlyForegroundEvicts;
@@ -143,21 +143,21 @@ impl Way {
 
     fn shares(&self, spec: &Spec) -> String {
         let Ok(cut) = spec.profile.partition(self.split, &self.sms) else { return String::new() };
-        let seated = |seat: Option<usize>| {
-            let tenants = spec.tenants.iter().zip(&cut.seats).filter(|&(_, &at)| at == seat);
+        let tenants_in = |place: Option<usize>| {
+            let tenants = spec.tenants.iter().zip(&cut.placement).filter(|&(_, &at)| at == place);
             tenants.map(|(tenant, _)| format!("{:?}", tenant.name)).collect::<Vec<_>>()
         };
-        let mut seats: Vec<Option<usize>> = Vec::new();
-        for &seat in &cut.seats {
-            if !seats.contains(&seat) {
-                seats.push(seat);
+        let mut places: Vec<Option<usize>> = Vec::new();
+        for &place in &cut.placement {
+            if !places.contains(&place) {
+                places.push(place);
             }
         }
-        let share = |seat: Option<usize>| {
-            let sms = seat.map_or(spec.profile.sms(), |at| cut.partitions[at].sms);
-            format!("{sms} SMs for {}", list(&seated(seat), 3))
+        let share = |place: Option<usize>| {
+            let sms = place.map_or(spec.profile.sms(), |at| cut.partitions[at].sms);
+            format!("{sms} SMs for {}", list(&tenants_in(place), 3))
         };
-        list(&seats.into_iter().map(share).collect::<Vec<_>>(), 6)
+        list(&places.into_iter().map(share).collect::<Vec<_>>(), 6)
     }
 }
 

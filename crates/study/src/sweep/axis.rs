@@ -5,7 +5,8 @@ use std::str::FromStr;
 use cotenant_core::{Bytes, Nanos};
 use cotenant_scenario::quantity::{exact_bytes, exact_nanos, parse_bytes, parse_nanos};
 
-use super::MAX_RUNS;
+/// The most runs in a sweep.
+pub(super) const MAX_RUNS: usize = 100_000;
 
 /// Plain numbers are counted in billionths, so that steps of 0.1 are exact.
 const ONE: i128 = 1_000_000_000;

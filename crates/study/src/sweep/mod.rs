@@ -6,19 +6,18 @@ mod table;
 use std::io::{self, Write};
 
 use cotenant_core::GpuError;
-use cotenant_report::{Results, Tally};
+use cotenant_report::Tally;
 use cotenant_scenario::{Document, ScenarioError, Spec};
 use rayon::prelude::*;
 
+use axis::MAX_RUNS;
 pub use axis::{Axis, AxisError};
 pub use table::Format;
-use table::Table;
+use table::{Record, Table};
 
 use crate::expect;
 use crate::run::Run;
 
-/// The most runs in a sweep.
-const MAX_RUNS: usize = 100_000;
 /// Runs are written in lots of this many tenants' results, which bounds the memory that a sweep holds.
 const LOT: usize = 4096;
 
@@ -42,14 +41,6 @@ pub struct Sweep {
     /// How many seeds each combination gets, from its own on.
     seeds: usize,
     tenants: usize,
-}
-
-/// One run of a sweep.
-struct Record<'a> {
-    values: Vec<&'a str>,
-    seed: u64,
-    /// Or why the card cannot run this combination.
-    results: Result<Results, GpuError>,
 }
 
 impl Sweep {

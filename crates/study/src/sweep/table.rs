@@ -2,11 +2,20 @@
 
 use std::io::{self, Write};
 
+use cotenant_core::GpuError;
 use cotenant_report::{Results, TenantResults, printable};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Axis, Record};
+use super::axis::Axis;
+
+/// One run of a sweep.
+pub(super) struct Record<'a> {
+    pub values: Vec<&'a str>,
+    pub seed: u64,
+    /// Or why the card cannot run this combination.
+    pub results: Result<Results, GpuError>,
+}
 
 const VERSION: u32 = 1;
 

@@ -11,7 +11,7 @@ use cotenant_core::{Bytes, Nanos, Ratio};
 use cotenant_live::{Ask, Eviction, Exec, Timing};
 use cotenant_scenario::quantity::{parse_bytes, parse_nanos, parse_period};
 
-use self::recording::Recording;
+use self::recording::{Recording, plain_name};
 use super::status::SocketArg;
 use super::{Failure, output};
 
@@ -160,9 +160,4 @@ pub fn run(args: Args) -> Result<(), Failure> {
         0 => recorded,
         code => Err(Failure::Silent(code)),
     }
-}
-
-fn plain_name(program: &OsStr) -> String {
-    let file = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
-    file.chars().filter(|&c| c.is_alphanumeric() || c.is_ascii_punctuation()).take(24).collect()
 }

@@ -22,7 +22,7 @@ impl Recording {
         let folder =
             std::path::absolute(std::env::temp_dir()).and_then(|it| TempDir::with_prefix_in("cotenant-", it));
         let folder = folder.map_err(Failure::writing(&std::env::temp_dir()))?;
-        Ok(Self { file, program: super::plain_name(&command[0]), folder, writer: std::process::id() })
+        Ok(Self { file, program: plain_name(&command[0]), folder, writer: std::process::id() })
     }
 
     pub fn folder(&self) -> &Path {
@@ -68,4 +68,9 @@ impl Recording {
         ));
         Ok(())
     }
+}
+
+pub fn plain_name(program: &std::ffi::OsStr) -> String {
+    let file = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
+    file.chars().filter(|&c| c.is_alphanumeric() || c.is_ascii_punctuation()).take(24).collect()
 }
