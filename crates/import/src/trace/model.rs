@@ -212,7 +212,7 @@ pub struct Trace {
     pub devices: BTreeMap<u32, Device>,
     /// Whether this kind of file has no sign of a CUDA graph that was traced whole.
     pub omits_graphs: bool,
-    graph_launches: BTreeSet<Correlation>,
+    pub(super) graph_launches: BTreeSet<Correlation>,
 }
 
 impl Trace {
