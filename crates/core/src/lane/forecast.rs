@@ -88,3 +88,22 @@ impl Sightings {
         nominal
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_camera_whose_clock_differs_from_its_given_period_is_followed() {
+        // 29.97 and 30.5 frames a second, given as 33 ms. Every fifth frame is handled late.
+        for period in [33_367, 32_787].map(Nanos::micros) {
+            let (mut given, mut next) = (Nanos::millis(33), Nanos::ZERO);
+            let mut sightings = Sightings { given_period: given, arrivals: Vec::new(), anchor: None };
+            for frame in 1..300 {
+                let at = period * frame;
+                assert!(frame < 60 || next.0.abs_diff(at.0) < 20_000, "{next} for {at}");
+                next = sightings.add(at + Nanos::millis(2) * u64::from(frame % 5 == 0), &mut given) + given;
+            }
+        }
+    }
+}

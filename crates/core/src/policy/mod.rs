@@ -8,6 +8,9 @@ mod sliced;
 pub use self::interface::{Policy, Rank};
 pub use crate::lane::{Decision, Footprint, Lane, Piece, Tenant};
 
+/// Makes the policy for one lane, given the name in its configuration.
+pub type Maker = fn(crate::Policy) -> Box<dyn Policy>;
+
 /// The policy of that name, for one lane.
 pub fn of(name: crate::Policy) -> Box<dyn Policy> {
     match name {

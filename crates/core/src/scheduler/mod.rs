@@ -18,7 +18,7 @@ pub const REVISION: u32 = 3;
 #[derive(Debug)]
 pub struct Scheduler {
     config: Config,
-    new_policy: fn(crate::Policy) -> Box<dyn Policy>,
+    new_policy: policy::Maker,
     governor: Governor,
     lanes: Vec<Scheduled>,
     lane_numbers: BTreeMap<u32, usize>,
@@ -51,7 +51,7 @@ impl Scheduler {
     }
 
     /// The same, with each lane's policy made by `new_policy`.
-    pub fn with_policy(config: Config, new_policy: fn(crate::Policy) -> Box<dyn Policy>) -> Self {
+    pub fn with_policy(config: Config, new_policy: policy::Maker) -> Self {
         Self {
             governor: Governor::new(config.vram.clone()),
             config,

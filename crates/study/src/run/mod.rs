@@ -8,6 +8,7 @@ mod waits;
 
 use cotenant_core::{
     Card, Config, Ending, Gpu, GpuError, Header, Observer, REVISION, Scheduler, Terms, VramConfig, drive,
+    policy,
 };
 use cotenant_report::wording::list;
 use cotenant_scenario::Spec;
@@ -27,6 +28,7 @@ pub struct Run<'a> {
     terms: Vec<Terms>,
     /// Whether tenants that could be programs under `cotenant exec` run as such.
     gates_programs: bool,
+    new_policy: policy::Maker,
 }
 
 impl<'a> Run<'a> {
@@ -44,7 +46,7 @@ impl<'a> Run<'a> {
             warnings: warnings(spec, &card),
         };
         let terms = terms::terms(spec, rhythms, card.tenants);
-        Ok(Self { spec, header, terms, gates_programs: gpu.gates_programs() })
+        Ok(Self { spec, header, terms, gates_programs: gpu.gates_programs(), new_policy: policy::of })
     }
 
     /// Prepares a simulator with the device, seed and faults of `spec`.
@@ -63,6 +65,11 @@ impl<'a> Run<'a> {
         Self { gates_programs: false, ..self }
     }
 
+    /// The same run under a policy that has no name.
+    pub fn with_policy(self, new_policy: policy::Maker) -> Self {
+        Self { new_policy, ..self }
+    }
+
     /// Each tenant's terms. The scheduler is not told the pieces of one that runs as a program.
     pub fn terms(&self) -> &[Terms] {
         &self.terms
@@ -77,7 +84,7 @@ impl<'a> Run<'a> {
         if self.gates_programs {
             programs::unlist(self.spec, &mut self.terms);
         }
-        let mut scheduler = Scheduler::new(self.header.config);
+        let mut scheduler = Scheduler::with_policy(self.header.config, self.new_policy);
         drive(&mut scheduler, gpu, script::script(self.spec, self.terms), self.spec.duration, observer)
     }
 }

@@ -8,6 +8,7 @@ mod cases;
 mod checks;
 mod everyday;
 mod floors;
+mod fourth_policy;
 mod generate;
 mod memory;
 mod programs;
