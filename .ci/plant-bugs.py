@@ -1,6 +1,8 @@
-"""Plants a bug against each promise in a copy of the scheduler, and shows that the invariant checker catches each.
+"""Plants bugs in a copy of the meter, the card, each rule of the sliced policy and the governor, and shows that the
+invariant checker catches each: on listed tenants, and on programs whose launches pass the meter and the card.
 
-It needs a release build of its own, so it is run by hand: python3 .ci/plant-bugs.py
+It needs a build of its own, so it is run by hand: python3 .ci/plant-bugs.py [WORD...]
+With words, only the bugs whose file or description holds one are tried.
 """
 
 import os
@@ -8,105 +10,132 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 COPY = ROOT / "target" / "planted"
-SEEDS = "400"
+SEEDS = 300
 # All the bugs go into one build, and PLANTED picks the one that is live.
 SWITCH = """
 static PLANTED: std::sync::LazyLock<Option<usize>> =
     std::sync::LazyLock::new(|| std::env::var("PLANTED").ok()?.parse().ok());
 """
+METER, CARD, GOVERNOR, RULES = "meter/src/", "card/src/", "core/src/governor/", "core/src/policy/sliced/rules/"
 
 
 @dataclass(frozen=True)
 class Bug:
     """`right` is an expression that stands once in `file`, and `wrong` takes its place."""
 
-    promise: str
     what: str
     file: str
     right: str
     wrong: str
-    # A second change, to the governor's admission, without which the first would only make it spin.
-    also: tuple[str, str] | None = None
+    # A second change: its file, and the two expressions.
+    also: tuple[str, str, str] | None = None
 
 
 BUGS = [
-    Bug("Floor", "floors are owed a fifth less", "analysis/load.rs",
-        "owed(window)", "owed(window * Ratio::percent(80))"),
-    Bug("Deadlines", "background runs a little into the next period", "scheduler/slicing.rs",
-        "self.lane.background.first(Nanos::MAX, self.gap(), |_| true)",
-        "self.lane.background.first(Nanos::MAX, self.gap() + Nanos::millis(1), |_| true)"),
-    Bug("Deadlines", "the latest deadline goes first", "scheduler/lane.rs",
-        "tenant.ranked_by(now)", "tenant.ranked_by(now).map(|time| Nanos::seconds(99) - time)"),
-    Bug("Deadlines", "jobs are shed that no floor needs", "scheduler/slicing.rs",
-        "outlook.is_over_ration(choice)", "choice.ground == Ground::Deadline && !outlook.lane.tenant(choice.slot).has_begun()"
-        " && outlook.lane.latest_starts.due(Nanos::MAX).is_some() && now.0 % 16 == 0"),
-    Bug("Latency", "a floor that is behind its pace takes the card", "scheduler/ledger.rs",
-        "self.latest(&self.by_force, self.plan.by_force)", "self.pace - self.plan.rest"),
-    Bug("Latency", "slices stay long though a job could come unannounced", "scheduler/slicing.rs",
-        "self.lane.sudden > 0", "false"),
-    Bug("NoWaste", "the end of every gap is left idle", "scheduler/slicing.rs",
-        "self.expected - self.start", "self.expected - self.start - Nanos::millis(3)"),
-    Bug("Budget", "memory counts as free as soon as it is released", "governor/claim.rs",
-        "self.terms.bytes.max(self.observed)",
+    Bug("launches do not wait for a grant", METER + "meter.rs", "kind != Kind::Copy && (request.was_held || "
+        "!request.is_clear(&self.orders, &self.backlog, now))", "false"),
+    Bug("a launch that waits asks for nothing", METER + "meter.rs", "if hold.lacks_grant { request.estimate.cost } else { 0 }", "0"),
+    Bug("a job is never seen to end", METER + "meter.rs", "ended.saturating_add(linger) <= now", "false"),
+    Bug("a held launch wakes late", METER + "meter.rs", "Some(hold.sleep)", "Some(hold.sleep + 20 * MILLISECOND)"),
+    Bug("work may be launched past a grant's end", CARD + "tenant.rs", "self.grants.until().0",
+        "(self.grants.until() + Nanos::millis(10)).0"),
+    Bug("a grant is kept after its work has ended", CARD + "grants.rs", "self.flights.len() == 1 && !is_drained",
+        "self.flights.len() == 1 && (!is_drained || now < end + Nanos::millis(5))"),
+    Bug("the scheduler is not told of a long launch", CARD + "tenant.rs", "self.grants.follow_need(&reading, now, events)", "()"),
+    Bug("the scheduler is not told that a job is over", CARD + "tenant.rs", "events.push(Event::JobEnded { tenant: self.id })", "()"),
+    Bug("a floor never takes the card by force", RULES + "floor.rs", "round.grant(offer, Ground::Floor, "
+        "if passes { Entry::AtOnce } else { Entry::After }, plan.short)", "false"),
+    Bug("a floor takes slack that it does not need", RULES + "floor.rs", "queue(round.queues).key(slot) <= Some(offer.start.min(horizon))",
+        "true", also=(RULES + "floor.rs", "at <= horizon", "true")),
+    Bug("a floor keeps its pace in the foreground's time", RULES + "mod.rs", "floor::in_slack(round)",
+        "round.walk(|it, nth| it.behind_pace.get(nth).map(|it| it.1), |round, slot| "
+        "round.offer(slot).into_iter().for_each(|it| floor::force(round, &it)))"),
+    Bug("the least urgent job goes first", RULES + "deadlines.rs", "queues.pending.get(position)",
+        "queues.pending.len().checked_sub(position + 1).and_then(|it| queues.pending.get(it))"),
+    Bug("jobs are shed that no floor is in the way of", RULES + "deadlines.rs", "shedding::is_due(round, tenant, &offer)",
+        "tenant.flights.is_empty() && !tenant.work.has_begun() && tenant.current().is_some_and(|job| job.id.0 % 16 == 15)"),
+    Bug("background gets nothing where there are no gaps", RULES + "mod.rs", "starving::in_slack(round)", "()"),
+    Bug("a piece that fits no gap never runs", RULES + "spare.rs", "starving::past_the_gap(round, &offer, gap_end)", "()"),
+    Bug("background runs beside the foreground for no reason", RULES + "beside.rs", "!is_urgent", "false",
+        also=(RULES + "beside.rs", "!round.queues.starving.is_spoiled(now)", "false")),
+    Bug("background runs into the next period", RULES + "spare.rs", "round.foreground_needs(&offer, |_| true)",
+        "round.foreground_needs(&offer, |_| true) + Nanos::millis(5)"),
+    Bug("the end of every gap is left idle", RULES + "spare.rs", "round.foreground_needs(&offer, |_| true)",
+        "round.foreground_needs(&offer, |_| true) - Nanos::millis(8)",
+        also=(RULES + "spare.rs", "starving::past_the_gap(round, &offer, gap_end)", "()")),
+    Bug("copies and host work wait for others' kernels", RULES + "mod.rs", "0..round.queues.off_sms.len()", "0..0"),
+    Bug("memory counts as free as soon as it is released", GOVERNOR + "claim.rs", "self.terms.bytes.max(self.observed)",
         "if matches!(self.residency, Residency::Releasing(_)) { Bytes::ZERO } else { self.terms.bytes }"),
-    Bug("Victims", "equals are evicted", "governor/eviction.rs", "it.priority < priority", "it.priority <= priority"),
-    Bug("Victims", "needless victims are not spared", "governor/eviction.rs",
-        "freed - victims[index].charge >= short", "false"),
-    Bug("WholePlan", "a request that cannot fit evicts what it can", "governor/eviction.rs",
-        "freed < short", "victims.is_empty() && freed < short", also=("!awaited", "false")),
-    Bug("Eviction", "pinned tenants are evicted", "governor/admission.rs", "claim.terms.pinned", "false"),
-    Bug("Eviction", "a victim loses its job in flight", "governor/admission.rs",
-        "now + self.config.timeouts.drain", "now + Nanos(1)"),
-    Bug("Refusals", "one tenant too many is let in", "governor/mod.rs",
-        "self.count() >= self.config.max_tenants as usize", "self.count() > self.config.max_tenants as usize"),
+    Bug("equals are evicted", GOVERNOR + "eviction.rs", "it.priority < priority", "it.priority <= priority"),
+    Bug("needless victims are not spared", GOVERNOR + "eviction.rs", "freed - victims[index].charge >= short", "false"),
+    Bug("a request that cannot fit evicts what it can", GOVERNOR + "eviction.rs", "freed < short",
+        "victims.is_empty() && freed < short", also=(GOVERNOR + "admission.rs", "!awaited", "false")),
+    Bug("pinned tenants are evicted", GOVERNOR + "admission.rs", "claim.terms.pinned", "false"),
+    Bug("a victim loses its job in flight", GOVERNOR + "admission.rs", "now + self.config.timeouts.drain", "now + Nanos(1)"),
+    Bug("one tenant too many is let in", GOVERNOR + "mod.rs", "self.count() >= self.config.max_tenants as usize",
+        "self.count() > self.config.max_tenants as usize"),
 ]  # fmt: skip
 
 
-def switch(path: Path, number: int, right: str, wrong: str) -> None:
-    source = path.read_text()
-    if source.count(right) != 1:
-        sys.exit(f"{path.name} no longer has exactly one {right!r}; update the list of bugs")
-    path.write_text(source.replace(right, f"(if *crate::PLANTED == Some({number}) {{ {wrong} }} else {{ {right} }})"))
+def switch(number: int, file: str, right: str, wrong: str) -> None:
+    """The expression may be laid out in any way, and may be the place of other bugs too."""
+    path, pattern = COPY / "crates" / file, r"\s*".join(map(re.escape, re.findall(r"\w+|\S", right)))
+    if len(re.findall(pattern, (ROOT / "crates" / file).read_text())) != 1:
+        sys.exit(f"{file} no longer has exactly one {right!r}; update the list of bugs")
+    planted = f"(if *crate::PLANTED == Some({number}) {{ {wrong} }} else {{ {right} }})"
+    path.write_text(re.sub(pattern, lambda _: planted, path.read_text()))
 
 
-def plant() -> None:
+def build() -> Path:
     shutil.rmtree(COPY / "crates", ignore_errors=True)
-    shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns("target", ".*"), dirs_exist_ok=True)
-    core = COPY / "crates/core/src"
-    (core / "lib.rs").write_text((core / "lib.rs").read_text() + SWITCH)
+    shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns("target", "shared", ".*"), dirs_exist_ok=True)
+    for crate in {bug.file.split("/")[0] for bug in BUGS}:
+        with (COPY / "crates" / crate / "src/lib.rs").open("a") as root:
+            root.write(SWITCH)
     for number, bug in enumerate(BUGS):
-        switch(core / bug.file, number, bug.right, bug.wrong)
+        switch(number, bug.file, bug.right, bug.wrong)
         if bug.also:
-            switch(core / "governor/admission.rs", number, *bug.also)
-
-
-def broken_promises(planted: int | None) -> dict[str, int]:
-    """For each promise, how many random scenarios break it before any other."""
-    command = ["cargo", "test", "--release", "--workspace", "--test", "promises", "--", "--nocapture", "random_faults"]
-    settings = {"PLANTED": str(planted), "COTENANT_SEEDS": SEEDS, "COTENANT_SHRINK": "0"}
-    environment = os.environ | settings | {"CARGO_TARGET_DIR": str(COPY / "target")}
+            switch(number, *bug.also)
+    command = ["cargo", "test", "--workspace", "--test", "promises", "--no-run"]
+    environment = os.environ | {"CARGO_TARGET_DIR": str(COPY / "target")}
     done = subprocess.run(command, cwd=COPY, env=environment, capture_output=True, text=True, check=False)
+    built = re.search(r"Executable .* \((.*)\)", done.stderr)
+    return COPY / built[1] if built else sys.exit(done.stderr)
+
+
+def broken_promises(tests: Path, planted: int | None) -> dict[int, str]:
+    """For each seed whose log breaks a promise, the first that it breaks. Odd seeds are those of programs."""
+    environment = os.environ | {"PLANTED": str(planted), "COTENANT_SEEDS": str(SEEDS), "COTENANT_SHRINK": "0"}
+    command = [str(tests), "--nocapture", "random_faults"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False, timeout=600)
     if "scenarios with faults" not in done.stdout:
         sys.exit(f"the batch did not run to its end:\n{done.stderr}")
-    return {kind: int(count) for kind, count in re.findall(r"^(\w+): (\d+) seeds", done.stdout, re.MULTILINE)}
+    kinds = re.findall(r"^(\w+): seeds \[(.*)\]", done.stdout, re.MULTILINE)
+    return {int(seed): kind for kind, seeds in kinds if kind != "Stalled" for seed in seeds.split(",")}
 
 
-def main() -> int:
-    plant()
-    if broken := broken_promises(None):
+def main(words: list[str]) -> int:
+    tests = build()
+    if broken := broken_promises(tests, None):
         sys.exit(f"with no bug live: {broken}")
-    missed = False
-    for number, bug in enumerate(BUGS):
-        caught = broken_promises(number).get(bug.promise, 0)
-        missed |= caught == 0
-        print(f"{'caught' if caught else 'MISSED'}  {bug.promise:10} in {caught:3} of {SEEDS}  {bug.what}", flush=True)
-    return int(missed)
+    chosen = [it for it in enumerate(BUGS) if not words or any(word in it[1].file + it[1].what for word in words)]
+    caught = 0
+    print(f"        listed  programs  (of {SEEDS // 2} each)")
+    for number, bug in chosen:
+        broken = broken_promises(tests, number)
+        programs = sum(seed % 2 for seed in broken)
+        caught += programs > 0
+        promises = ", ".join(kind for kind, _ in Counter(broken.values()).most_common())
+        print(f"{'caught' if programs else 'MISSED'}  {len(broken) - programs:6}  {programs:8}  {bug.what}: {promises}", flush=True)
+    print(f"{caught} of {len(chosen)} were caught on programs")
+    return int(caught < len(chosen))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

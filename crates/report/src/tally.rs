@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use cotenant_core::{
     Bytes, Command, DropCause, Ending, Event, Grant, GrantId, Ground, Header, JobId, Losses, Nanos, Note,
-    Observer, Policy, Ratio, ReleaseCause, Step, TenantId, Terms,
+    Observer, PieceRun, Policy, Ratio, ReleaseCause, Step, TenantId, Terms,
 };
 
 use crate::{Cause, Results, TenantResults};
@@ -253,6 +253,10 @@ impl Tally {
                 self.sink.emit(|| RunEvent::Outsiders(bytes));
             }
             Event::Needs { tenant, span, sms: None } => find(accounts, tenant)?.next_launch = span,
+            // A real program's job may go on for ever, and is measured as far as it has come.
+            Event::Retimed { tenant, ref pieces, .. } if self.header.backend != "live" => {
+                find(accounts, tenant)?.job_length = Some(PieceRun::joined(pieces).estimate)
+            }
             Event::Joined { .. } | Event::Left { .. } | Event::Needs { .. } | Event::Retimed { .. } => {}
         }
         Some(())

@@ -159,7 +159,8 @@ impl Books {
     }
 
     /// Takes a grant off the card. What it overran by is lost, unless that was for sharing the SMs, which the
-    /// scheduler chose. Only the simulator tells how long that took; elsewhere the sharers are taken to halve it.
+    /// scheduler chose. The simulator tells how long that took, but is not believed of a program, so that its log is
+    /// judged as a daemon's is. There the sharers are taken to halve it, and time alone that got no work done is lost too.
     fn end_grant(
         &mut self,
         id: TenantId,
@@ -179,23 +180,22 @@ impl Books {
             grant.0
         );
         let flight = tenant.flights.remove(position)?;
-        let shared = if losses.is_none() { tenant.crowded / 2 } else { losses.blocks + losses.processes };
+        let is_told = tenant.is_listed() && !losses.is_none();
+        let shared = if is_told { losses.blocks + losses.processes } else { tenant.crowded / 2 };
         let handover = if flight.granted >= tenant.began { self.config.handover } else { Nanos::ZERO };
-        let (took, expected) = (self.now - tenant.began - shared - handover, flight.work.estimate);
-        let alone = self.now - tenant.began - shared.max(tenant.crowded) - handover;
+        let (time, expected) = (self.now - tenant.began - handover, flight.work.estimate);
+        let (took, alone) = (time - shared, time - tenant.crowded);
         (tenant.began, tenant.crowded) = (self.now, Nanos::ZERO);
+        self.lanes[tenant.lane].lost += took - expected * ON_TIME;
         if let Some(worth) = worth {
-            // Its work is measured in lumps, so one grant may be credited with the last one's.
-            let (slow, ahead) = (alone.min(expected), tenant.ahead + worth * METERED);
-            self.lanes[tenant.lane].lost += slow - ahead;
-            tenant.ahead = (ahead - slow).min(tenant.lengths.piece.max(self.config.slice) * 2);
-        }
-        if took > expected {
-            self.lanes[tenant.lane].lost += took - expected * ON_TIME;
-            if tenant.is_listed() && took > expected * tenant.slowdown {
-                tenant.slowdown = Ratio::of(took, expected.max(Nanos(1)));
-                tenant.measure();
-            }
+            // Work is measured in lumps, so one grant may be credited with the last one's.
+            let (used, ahead) = (alone.min(expected), tenant.ahead + worth * METERED);
+            self.lanes[tenant.lane].lost += used - ahead;
+            tenant.misused[1] += (used - ahead) + (alone - expected * ON_TIME);
+            tenant.ahead = (ahead - used).min(tenant.lengths.piece.max(self.config.slice) * 2);
+        } else if tenant.is_listed() && took > expected * tenant.slowdown {
+            tenant.slowdown = Ratio::of(took, expected.max(Nanos(1)));
+            tenant.measure();
         }
         Some((tenant, flight))
     }

@@ -19,6 +19,8 @@ use super::violation::{Violations, require};
 
 /// How often the sums are judged. A second holds enough jobs to tell a habit from an accident.
 const PERIOD: Nanos = Nanos::seconds(1);
+/// The part of two periods in a row that a program may spend past its grants, or idle in them.
+const MISUSED_PART: u64 = 6;
 
 #[derive(Debug, Default)]
 pub(super) struct Sharing {
@@ -77,6 +79,7 @@ impl Sharing {
                 if is_over {
                     account.foreground.judge_latency(tenant, period, violations);
                     account.background.judge_waste(tenant, period, violations);
+                    judge_metering(tenant, period, violations);
                     tenant.fade();
                 }
             }
@@ -124,6 +127,20 @@ impl Sharing {
         }
         Some(())
     }
+}
+
+/// Lost time excuses the scheduler, but a program's meter learns, so it may not lose much for long.
+fn judge_metering(tenant: &mut Tenant, period: &Period, violations: &mut Violations) {
+    let ([before, misused], length) = (tenant.misused, period.length);
+    tenant.misused = [misused, Nanos::ZERO];
+    let is_brief = before.min(misused) <= length / MISUSED_PART + tenant.lengths.piece;
+    require!(
+        violations,
+        NoWaste,
+        tenant,
+        is_brief,
+        "again spent {misused} of {length} past its grants or idle in them"
+    );
 }
 
 impl Account {

@@ -85,6 +85,8 @@ pub(super) struct Tenant {
     pub(super) crowded: Nanos,
     /// How much more it has been credited with lately than its time on the card accounts for.
     pub(super) ahead: Nanos,
+    /// The time that it spent past its grants or did no work in them, in the last period and in this one.
+    pub(super) misused: [Nanos; 2],
     /// The worth of its grants that have ended.
     pub(super) done: Nanos,
     pub(super) jobs: VecDeque<Job>,
@@ -136,6 +138,7 @@ impl Tenant {
             began: zero,
             crowded: zero,
             ahead: zero,
+            misused: [zero; 2],
             done: zero,
             jobs: VecDeque::new(),
             next_job: JobId(0),

@@ -28,7 +28,7 @@ pub(super) fn about(
             Policy::Sliced => " by other background work. Give it a floor",
             _ => " by the other tenants. Give it a floor under the policy `Sliced`",
         };
-        return Some(format!("{name} was starved for {:.1} s{why}.", time.as_seconds()));
+        return Some(format!("{name} was starved for {time}{why}."));
     }
     (results.floor_pct.is_some() && results.floor_held.is_none()).then(|| {
         format!(

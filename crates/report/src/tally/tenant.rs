@@ -20,7 +20,7 @@ const EXACT_DEADLINES: usize = 1 << 14;
 /// A tenant with work that makes no progress for this long, beyond its windows and pieces, is starved.
 const LONGEST_STALL: Nanos = Nanos::seconds(2);
 /// So is one that completes nothing, unless it has had work for less than this or half of the run, or else its
-/// job is too long for that time and has had this share of it.
+/// job is too long for that time and has had this share of it, or too little time to tell.
 const SHORTEST_TRIAL: Nanos = Nanos::seconds(1);
 const LEAST_PROGRESS: Ratio = Ratio::percent(1);
 
@@ -83,6 +83,8 @@ pub(super) struct Account {
     pieces: PieceTable,
     /// What it has said of its next launch, if it lists no pieces.
     pub(super) next_launch: Nanos,
+    /// How long its usual job takes alone, if that is known.
+    pub(super) job_length: Option<Nanos>,
     /// The size of its first job.
     first_size: Option<Ratio>,
     /// What its longest grant should have taken.
@@ -128,6 +130,7 @@ impl Account {
             lane,
             pieces: PieceTable::new(&terms.pieces),
             next_launch: Nanos::ZERO,
+            job_length: Some(PieceRun::joined(&terms.pieces).estimate).filter(|it| !it.is_zero()),
             first_size: None,
             longest_grant: Nanos::ZERO,
             worked: (Nanos::ZERO, now),
@@ -160,8 +163,7 @@ impl Account {
 
     /// For how long it was starved, if it was.
     pub(super) fn starved_for(&self, now: Nanos) -> Option<Nanos> {
-        let job = self.pieces.whole_job();
-        if job.count > 0 && self.terms.sms == SmCount::ZERO {
+        if self.pieces.whole_job().count > 0 && self.terms.sms == SmCount::ZERO {
             // A daemon's lease: its work is not seen.
             return None;
         }
@@ -175,8 +177,8 @@ impl Account {
         // A grant that has not outlasted its length by much is taken to be under way.
         let running = self.flights.front().map(|it| (now - self.turn(it, now).from, it.sum.estimate));
         let under_way = running.filter(|&(time, length)| time <= length * 4).map_or(Nanos::ZERO, |it| it.0);
-        let is_long = (job.count == 0 || job.estimate * size * 2 > had)
-            && self.windows.done() + under_way >= had * LEAST_PROGRESS;
+        let is_long = self.job_length.is_none_or(|it| it * size * 2 > had)
+            && (had < SHORTEST_TRIAL || self.windows.done() + under_way >= had * LEAST_PROGRESS);
         let had_a_chance = had >= SHORTEST_TRIAL.min(now / 2).max(Nanos(1));
         (self.counts.completed == 0 && (self.counts.drops.failed > 0 || had_a_chance && !is_long))
             .then_some(with_work)

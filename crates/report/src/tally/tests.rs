@@ -172,7 +172,7 @@ fn starvation_is_noted_and_names_stay_harmless() {
         Script::resident([periodic("camera", 0), background("\x1b[2J")]).arrive(1).at(500).results();
     let text = results.to_string();
     assert!(
-        text.contains("\\u{1b}[2J was starved for 0.5 s to keep deadlines") && !text.contains('\x1b'),
+        text.contains("\\u{1b}[2J was starved for 500 ms to keep deadlines") && !text.contains('\x1b'),
         "{text}"
     );
 }
@@ -223,6 +223,7 @@ fn a_tenant_with_work_that_completes_nothing_is_not_ok() {
     for (length, arrives, every) in [(60_000, 0, 10), (10, 9_500, 20_000)] {
         assert!(verdict(length, arrives, every).starts_with("OK"));
     }
+    assert!(Script::resident([background("a")]).arrive(0).at(1).results().verdict().ok);
 }
 
 #[test]
@@ -241,7 +242,7 @@ fn a_kernel_longer_than_the_run_is_progress_and_a_long_stall_is_not() {
 fn a_tenant_without_its_memory_is_not_told_to_get_a_floor() {
     let mut script = Script::resident([holding("a", 0, 8)]);
     script.arrive(0).at(300).join(holding("b", 1, 1)).drain(0, 1).evict(0, 1).at(5_000);
-    assert_eq!(script.results().notes, ["a was starved for 5.0 s, with no room for it in VRAM."]);
+    assert_eq!(script.results().notes, ["a was starved for 5 s, with no room for it in VRAM."]);
 }
 
 #[test]

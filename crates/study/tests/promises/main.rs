@@ -87,7 +87,7 @@ fn assert_none_fails(
     let mut kinds: BTreeMap<&str, Vec<u64>> = BTreeMap::new();
     failures.iter().for_each(|(seed, (kind, _))| kinds.entry(kind).or_default().push(*seed));
     for (kind, seeds) in &kinds {
-        println!("{kind}: {} seeds, first {:?}", seeds.len(), &seeds[..seeds.len().min(8)]);
+        println!("{kind}: seeds {seeds:?}");
         for &seed in seeds.iter().take(shown()) {
             let small =
                 shrink::shrink(make(seed), |spec| judge(spec).is_some_and(|failure| failure.0 == *kind));
