@@ -63,7 +63,8 @@ impl Device for OnStream<'_> {
     }
 
     fn length(&mut self, start: &Event, end: &Event, _: u64) -> Option<u64> {
-        Some((self.events.passed(end)? - self.events.passed(start)?).0)
+        // A stalled host sees events together, and the world does not tell when each was passed.
+        Some((self.events.passed(end)? - self.events.passed(start)?).0).filter(|&length| length > 0)
     }
 
     fn release(&mut self, event: Event) {
