@@ -51,21 +51,20 @@ fn has_time_to_spare(round: &Round, slot: usize) -> bool {
 
 pub(super) fn offer(round: &mut Round, slot: usize, is_crowded: bool) {
     let (tenant, now) = (round.lane.tenant(slot), round.now);
-    if round.overruns().next().is_some() && round.offer(slot).is_some_and(|it| floor::cannot_bear(round, &it))
-    {
+    let offer = round.offer(slot);
+    if offer.is_some_and(|it| floor::cannot_bear(round, &it)) {
         round.claim_flights(slot);
         return round.hold(slot);
     }
     // Beside another process's long kernel, each change from one foreground to the next would cost a turn of it.
     // Beside a narrow one, a job that it slows would hold up those that it does not.
     if round.overruns().any(|it| it.is_narrow() || it.uses_sms() && it.process != tenant.terms.process) {
-        let offer = round.offer(slot);
         offer
             .into_iter()
             .for_each(|it| _ = round.grant(&it, Ground::Deadline, Entry::AtOnce, round.queues.plan.long));
         return;
     }
-    let Some(offer) = round.offer(slot) else { return round.claim_flights(slot) };
+    let Some(offer) = offer else { return round.claim_flights(slot) };
     if shedding::is_due(round, tenant, &offer) {
         round.lane.update(slot, |tenant| tenant.end_job(Some(DropCause::Shed), now, round.decision.commands));
         round.claim_nothing(slot);

@@ -71,7 +71,7 @@ pub(super) fn cannot_bear(round: &Round, offer: &Offer) -> bool {
             && offer.footprint.hinders(whole)
             && time_to_spare(round, slot, 0) < offer.length + turn
     };
-    round.is_behind_an_overrun(offer)
+    (offer.rivals.until > round.now + round.queues.plan.near || round.is_behind_an_overrun(offer))
         && busy.chain(round.queues.latest_starts.first().map(|it| it.1)).any(is_pressed)
 }
 

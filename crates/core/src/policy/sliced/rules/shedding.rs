@@ -27,7 +27,8 @@ pub(super) fn is_due(round: &Round, tenant: &Tenant, offer: &Offer) -> bool {
     let forced = account.map_or(Nanos::ZERO, |it| it.forced_before(undisturbed));
 
     let (end, due) = (undisturbed + forced, job.arrived + deadline);
-    let is_for_a_floor = job.arrived < queues.last_forced || queues.stint.is_some() && !forced.is_zero();
+    let has_the_card = queues.stint.is_some_and(|it| queues.records[it.slot].account.is_some());
+    let is_for_a_floor = job.arrived < queues.last_forced || has_the_card && !forced.is_zero();
     let next = tenant.jobs.get(1).map(|job| job.arrived).or_else(|| tenant.expected().map(|(at, _)| at));
     let passes_it_on = queues.plan.lowest_served > i32::MIN
         || queues.pending.len() > 1

@@ -9,7 +9,8 @@ use crate::{Ground, Nanos, Ratio};
 
 /// A piece that fits no gap runs on past the end of one.
 pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
-    if round.is_behind_an_overrun(offer) {
+    // A short piece is left to the trickle, and a program's next one may not be known yet.
+    if round.is_behind_an_overrun(offer) || offer.length <= round.queues.plan.short {
         return;
     }
     let (now, queues) = (round.now, &mut *round.queues);
@@ -21,8 +22,7 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
     let shortest = queues.starving.oversized.map_or(Nanos::MAX, |(length, _)| length);
     let fits_no_gap = offer.length >= shortest.min(queues.widest_gap)
         || waited >= queues.longest_period.clamp(Nanos(1), LONGEST_WAIT_FOR_A_GAP);
-    let is_spoiled = queues.starving.is_spoiled(now) && offer.length > queues.plan.short;
-    if !fits_no_gap && !is_spoiled {
+    if !fits_no_gap && !queues.starving.is_spoiled(now) {
         return;
     }
     if !is_harmless(round, offer.slot, Obstacle::of(round, offer, Nanos::ZERO)) {
