@@ -18,7 +18,7 @@ const REST: Nanos = Nanos::millis(1);
 /// A grant that takes no more than this much of its estimate is on time.
 const ON_TIME: Ratio = Ratio::percent(102);
 /// So is a program that has the card to itself for no more than this much of the work that it gets done.
-const METERED: Ratio = Ratio::percent(110);
+const METERED: Ratio = Ratio::percent(105);
 
 /// Tenants that compete for the same SMs.
 #[derive(Debug, Default)]
@@ -28,6 +28,7 @@ pub(super) struct Lane {
     pub(super) promises: usize,
     /// All the time lost to what the scheduler does not control.
     pub(super) lost: Nanos,
+    last_to_end: Option<TenantId>,
 }
 
 /// The state of a run, as far as its log has come.
@@ -184,14 +185,19 @@ impl Books {
         let shared = if is_told { losses.blocks + losses.processes } else { tenant.crowded / 2 };
         let handover = if flight.granted >= tenant.began { self.config.handover } else { Nanos::ZERO };
         let (time, expected) = (self.now - tenant.began - handover, flight.work.estimate);
-        let (took, alone) = (time - shared, time - tenant.crowded);
+        let has_switched = self.lanes[tenant.lane].last_to_end.replace(id) != Some(id);
+        let (took, alone) =
+            (time - shared, if has_switched { time } else { self.now - tenant.began } - tenant.crowded);
         (tenant.began, tenant.crowded) = (self.now, Nanos::ZERO);
         self.lanes[tenant.lane].lost += took - expected * ON_TIME;
         if let Some(worth) = worth {
             // Work is measured in lumps, so one grant may be credited with the last one's.
             let (used, ahead) = (alone.min(expected), tenant.ahead + worth * METERED);
             self.lanes[tenant.lane].lost += used - ahead;
-            tenant.misused[1] += (used - ahead) + (alone - expected * ON_TIME);
+            // A foreground may have launched far ahead while it was not held.
+            let past =
+                if tenant.is_foreground() { Nanos::ZERO } else { alone - handover - expected * ON_TIME };
+            tenant.misused[1] += (used - ahead) + past;
             tenant.ahead = (ahead - used).min(tenant.lengths.piece.max(self.config.slice) * 2);
         } else if tenant.is_listed() && took > expected * tenant.slowdown {
             tenant.slowdown = Ratio::of(took, expected.max(Nanos(1)));

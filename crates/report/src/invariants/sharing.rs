@@ -110,7 +110,7 @@ impl Sharing {
                     .members
                     .iter()
                     .map(|id| &books.tenants[id])
-                    .any(Tenant::runs_for_floor);
+                    .any(|it| it.terms.floor.is_some() && !it.flights.is_empty());
                 let is_founded = floors_run
                     || period.floor_ran > Some(arrived.min(period.anyone_ran) - scene.blocking(scene.slice));
                 require!(

@@ -189,10 +189,6 @@ impl Tenant {
         self.pieces > 0
     }
 
-    pub(super) fn runs_for_floor(&self) -> bool {
-        self.terms.floor.is_some() && !self.flights.is_empty()
-    }
-
     pub(super) fn has_promise(&self) -> bool {
         self.is_foreground() || self.terms.floor.is_some()
     }

@@ -75,7 +75,8 @@ impl Account {
                 || scene.priorities.besides(tenant.id) >= Some(tenant.terms.priority));
         let by_background = if rival <= Claim::Background { length } else { Nanos::ZERO };
         match activity {
-            _ if !is_weaker => {}
+            // Work that began before the tenant came could not allow for it.
+            _ if !is_weaker || scene.oldest_grant < tenant.since => {}
             Activity::Held if may_be_held => {}
             Activity::Held => {
                 (self.job.held, self.delay) = (self.job.held + length, self.delay + by_background)
@@ -149,7 +150,7 @@ impl Account {
         let avoidable = held + slowed.min(beside[0]) - unavoidable - (lost - self.job.lost);
         let late = violations.now - (job.arrived + tenant.terms.deadline.unwrap_or(Nanos::MAX));
         self.jobs += 1;
-        if !late.is_zero() && late < avoidable {
+        if lost - self.job.lost < late && late < avoidable {
             self.avoidable_misses += 1;
             let (misses, jobs) = (self.avoidable_misses, self.jobs);
             let is_rare = misses <= FORGIVEN_MISSES + jobs / JOBS_PER_MISS;

@@ -93,7 +93,7 @@ fn a_floor_is_excused_only_by_overruns_or_by_not_fitting() {
     holds(&contested(20, &[Run(1, 2), Run(0, 8)]));
     breaks(&contested(21, &[Run(1, 2), Run(0, 8)]), Promise::Floor, "did 20 ms of the 21 ms");
     breaks(&contested(20, &[Run(1, 30), Run(0, 90)]), Promise::Floor, "did 0 ");
-    holds(&contested(20, &[Run(1, 2), Overrun(0, 8, 9)]));
+    holds(&contested(20, &[Run(1, 2), Overrun(0, 8, 18)]));
     holds(&contested(99, &[Run(1, 2), Run(0, 8)]));
 }
 
@@ -110,7 +110,7 @@ fn a_listed_overrun_is_not_the_schedulers_to_declare() {
 
 #[test]
 fn a_program_may_not_make_a_habit_of_overrunning_or_of_idling_in_its_grants() {
-    let overruns = rounds(&[camera(45), batch(None)], &[Arrive(0), Overrun(0, 10, 30), Run(1, 20)]);
+    let overruns = rounds(&[camera(45), batch(None)], &[Arrive(0), Run(0, 10), Overrun(1, 20, 40)]);
     assert_eq!(overruns.violations(), []);
     let mut idles = rounds(&[camera(45), batch(None)], &[Arrive(0), Run(0, 10), Run(1, 40)]).unlisted();
     for event in idles.steps.iter_mut().flat_map(|step| &mut step.events) {
@@ -158,7 +158,7 @@ fn background_makes_no_periodic_job_miss() {
         Promise::Deadlines,
         "missed by 5 ms",
     );
-    holds(&rounds(&tenants, &[Arrive(0), Overrun(0, 10, 17), Run(1, 33)]));
+    holds(&rounds(&tenants, &[Arrive(0), Overrun(0, 10, 20), Run(1, 30)]));
 }
 
 #[test]
