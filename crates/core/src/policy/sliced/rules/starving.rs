@@ -1,7 +1,7 @@
 //! No starving: background that gaps do not serve runs beside the foreground or in its slack, if no job is then late.
 
 use super::floor;
-use crate::analysis::choices::{CAUTION, KEPT_IN_HAND, LONGEST_WAIT_FOR_A_GAP};
+use crate::analysis::choices::{CAUTION, KEPT_IN_HAND, LONGEST_WAIT_FOR_A_GAP, TRICKLE};
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
 use crate::policy::sliced::round::{Entry, Offer, Round};
@@ -44,8 +44,9 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
 pub(super) fn in_slack(round: &mut Round) {
     let (queues, budget) = (&*round.queues, round.queues.plan.short);
     let has_no_floor = |slot: &usize| queues.records[*slot].account.is_none();
-    let stint =
-        queues.stint.filter(|it| it.ground == Ground::Slack && it.had < queues.plan.stint).map(|it| it.slot);
+    // A piece that ran on past a gap begins no stint.
+    let is_owed = |had: Nanos| had < queues.plan.stint && queues.starving.from <= round.now + had * TRICKLE;
+    let stint = queues.stint.filter(|it| it.ground == Ground::Slack && is_owed(it.had)).map(|it| it.slot);
     let next = || queues.background.iter().map(|(_, slot)| slot).find(has_no_floor);
     let slot =
         stint.filter(has_no_floor).or_else(|| (queues.starving_from() <= round.now).then(next).flatten());
@@ -60,7 +61,7 @@ pub(super) fn in_slack(round: &mut Round) {
     if spares_floors && is_harmless(round, offer.slot, Obstacle::of(round, &offer, budget)) {
         round.grant(&offer, Ground::Slack, Entry::After, budget);
     } else {
-        round.queues.starving.from = round.now + round.queues.plan.long;
+        round.queues.starving.from = round.queues.starving.from.max(round.now + round.queues.plan.long);
     }
 }
 
