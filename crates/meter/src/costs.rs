@@ -19,6 +19,10 @@ const DOUBTFUL: u64 = 2 * MILLISECOND;
 /// Other processes' turns are taken to explain a time up to so many times the usual one, and a round of turns more.
 const MOST_STRETCH: u64 = 6;
 const ROUND: u64 = 12 * MILLISECOND;
+/// But the shortest of so many such times in a row is explained only as far as two other processes would.
+const MOST_DISBELIEVED: u32 = 8;
+const USUAL_STRETCH: u64 = 3;
+const TURN: u64 = 2_500 * MICROSECOND;
 /// The longest launch is remembered for at least this long, and at most twice as long.
 const MEMORY: u64 = 10_000 * MILLISECOND;
 const MOST_KEYS: usize = 1 << 16;
@@ -101,6 +105,8 @@ struct History {
     doubts: (usize, u64),
     /// What it is taken to cost with no samples, if more than the usual guess.
     guess: u64,
+    /// How many times in a row have been put down to other processes, and the shortest.
+    stretched: (u32, u64),
     /// Its cost alone, if that was given; else zero.
     known: u64,
     /// The host's last two pauses after it.
@@ -163,8 +169,18 @@ impl Costs {
         let cost = history.cost();
         let is_stretched =
             is_contended && history.samples > 0 && (cost..cost * MOST_STRETCH + ROUND).contains(&took);
+        let (count, least) = std::mem::take(&mut history.stretched);
+        let least = if count == 0 { took } else { least.min(took) };
         let took = match is_stretched {
-            true if history.samples == 3 => return,
+            true if count + 1 == MOST_DISBELIEVED && least / USUAL_STRETCH > cost + TURN / USUAL_STRETCH => {
+                history.times = [(least - TURN) / USUAL_STRETCH; 3];
+                history.times[0]
+            }
+            true if history.samples == 3 => {
+                (history.stretched, history.untimed) =
+                    (((count + 1) % MOST_DISBELIEVED, least), history.untimed.min(8));
+                return;
+            }
             true => cost,
             false => took,
         };
@@ -288,8 +304,18 @@ mod tests {
         let mut costs = after(&[5_000; 3]);
         (0..3).for_each(|_| costs.learn(KEY, 9 * MILLISECOND, true));
         assert_eq!(costs.launching(KEY).cost, 5 * MILLISECOND);
-        (0..2).for_each(|_| costs.learn(KEY, 40 * MILLISECOND, true));
-        assert_eq!(costs.launching(KEY).cost, 40 * MILLISECOND);
+        (0..2).for_each(|_| costs.learn(KEY, 50 * MILLISECOND, true));
+        assert_eq!(costs.launching(KEY).cost, 50 * MILLISECOND);
+    }
+
+    #[test]
+    fn a_launch_that_has_grown_is_noticed_though_it_never_runs_alone() {
+        let cost = |alone, beside| {
+            let mut costs = after(&[alone; 3]);
+            (0..40).for_each(|_| costs.learn(KEY, beside * MICROSECOND, true));
+            costs.launching(KEY).cost / MICROSECOND
+        };
+        assert_eq!([cost(10, 2_300), cost(2_200, 6_600), cost(10, 11_500)], [10, 2_200, 3_000]);
     }
 
     #[test]

@@ -1,5 +1,17 @@
 //! Where a graph can be cut into parts that run one after another.
 
+use crate::time::{MICROSECOND, MILLISECOND};
+
+/// A longer graph is cut into parts of about a slice, but into no more than take a fraction of a second to build.
+const LONGEST_WHOLE: u64 = 2 * MILLISECOND;
+const PART: u64 = 600 * MICROSECOND;
+const MOST_PARTS: u64 = 512;
+
+/// For a graph of that `length`.
+pub fn parts_for(length: u64) -> usize {
+    if length > LONGEST_WHOLE { (length / PART).min(MOST_PARTS) as usize } else { 1 }
+}
+
 /// One node, by its number, that another depends on.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "as above")]

@@ -2,6 +2,7 @@
 
 use crate::backlog::{Backlog, Timing};
 use crate::costs::{Costs, Key};
+use crate::cuts::parts_for;
 use crate::device::{Device, Kind, Launch, Stream, StreamName};
 use crate::jobs::Jobs;
 use crate::losses::Losses;
@@ -20,10 +21,6 @@ const SHORTEST_SLEEP: u64 = 50 * MICROSECOND;
 const LONGEST_SLEEP: u64 = 2 * MILLISECOND;
 /// How late a look may come. Waking the thread that looks takes a system call.
 const LATE_LOOK: u64 = 100 * MICROSECOND;
-/// A longer graph is cut into parts of about a slice, but into no more than take a fraction of a second to build.
-const LONGEST_WHOLE: u64 = 2 * MILLISECOND;
-const PART: u64 = 600 * MICROSECOND;
-const MOST_PARTS: u64 = 512;
 
 /// One process's launches.
 ///
@@ -74,8 +71,7 @@ impl Meter {
             return 1;
         }
         self.poll(now, device);
-        let cost = self.costs.known(graph).filter(|&cost| cost > LONGEST_WHOLE);
-        cost.map_or(1, |cost| (cost / PART).min(MOST_PARTS) as usize)
+        self.costs.known(graph).map_or(1, parts_for)
     }
 
     /// A graph is launched in parts, so its length is no longer that of a launch.

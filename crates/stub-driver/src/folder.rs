@@ -131,7 +131,10 @@ pub fn hold(mib: u64) -> bool {
 
 pub fn publish_busy(until: impl FnOnce() -> u64) {
     if let Some((key, _)) = HOLDER.get() {
-        write(&format!("busy/{key}"), until());
+        // In place: replacing a file at each launch would wait for the disk.
+        let file =
+            OpenOptions::new().write(true).create(true).truncate(false).open(path(&format!("busy/{key}")));
+        let _ = file.and_then(|mut file| file.write_all(format!("{:020}", until()).as_bytes()));
     }
 }
 
