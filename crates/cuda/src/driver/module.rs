@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checked::call;
 use super::raw::Handle;
-use super::{Device, DriverError, Stream};
+use super::{Device, DriverError};
 
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,7 +62,7 @@ impl Geometry {
 
 /// A kernel, with the module that holds it. It may use all the shared memory and the largest clusters.
 pub struct Function {
-    device: Arc<Device>,
+    pub(super) device: Arc<Device>,
     module: Handle,
     pub(super) handle: Handle,
 }
@@ -106,20 +106,6 @@ impl Function {
             call!(api, cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut count, self.handle, threads, shared))?
         };
         Ok(count.unsigned_abs())
-    }
-
-    /// How many such clusters the stream's SMs hold at once.
-    pub fn clusters_at_once(&self, geometry: &Geometry, stream: &Stream) -> Result<u32, DriverError> {
-        const INVALID_CLUSTER_SIZE: c_int = 912;
-        let (api, mut count) = (self.device.enter()?, 0);
-        let asked = Geometry { cooperative: false, ..*geometry }.with_config(stream.handle, |config| {
-            // SAFETY: the function and the stream are alive, and the pointers are to locals.
-            unsafe { call!(api, cuOccupancyMaxActiveClusters(&mut count, self.handle, config)) }
-        });
-        match asked {
-            Err(DriverError::Code { code: INVALID_CLUSTER_SIZE, .. }) => Ok(0),
-            other => other.map(|()| count.unsigned_abs()),
-        }
     }
 }
 

@@ -188,3 +188,19 @@ fn poll(
         }
     }
 }
+
+impl Function {
+    /// How many such clusters the stream's SMs hold at once.
+    pub fn clusters_at_once(&self, geometry: &Geometry, stream: &Stream) -> Result<u32, DriverError> {
+        const INVALID_CLUSTER_SIZE: i32 = 912;
+        let (api, mut count) = (self.device.enter()?, 0);
+        let asked = Geometry { cooperative: false, ..*geometry }.with_config(stream.handle, |config| {
+            // SAFETY: the function and the stream are alive, and the pointers are to locals.
+            unsafe { call!(api, cuOccupancyMaxActiveClusters(&mut count, self.handle, config)) }
+        });
+        match asked {
+            Err(DriverError::Code { code: INVALID_CLUSTER_SIZE, .. }) => Ok(0),
+            other => other.map(|()| count.unsigned_abs()),
+        }
+    }
+}

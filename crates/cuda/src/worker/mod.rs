@@ -1,6 +1,7 @@
 //! Further processes, each with a context of its own. They are this same program, entered through [`worker_entry`].
 
 mod channel;
+mod messages;
 mod service;
 
 use std::os::unix::process::CommandExt;
@@ -8,11 +9,10 @@ use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use channel::{Channel, End};
-use cotenant_core::{Command, Event, GpuError, Nanos, Sms, SplitMode, TenantId};
-use serde::{Deserialize, Serialize};
+use cotenant_core::{Event, GpuError, Nanos};
+pub use messages::{Reply, Request};
 
 use crate::clock::{Clock, nap};
-use crate::plan::Plan;
 
 const ARGUMENT: &str = "__cotenant-worker";
 /// Long enough for a context to be made and its kernels compiled on a busy host.
@@ -34,30 +34,6 @@ pub fn worker_entry() {
 /// Whether this program can start workers.
 pub fn has_entry() -> bool {
     HAS_ENTRY.load(Ordering::Relaxed)
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Request {
-    /// Answered by `Ready`. Every tenant's request for SMs is here, so that all processes cut the card alike.
-    Prepare {
-        plans: Vec<Plan>,
-        requests: Vec<Sms>,
-        split: SplitMode,
-    },
-    Submit(Command),
-    /// Answered by `Finished`.
-    Finish,
-    /// Keeps the card busy for so long, and is answered by `Ready` once that has begun.
-    Occupy(Nanos),
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Reply {
-    /// Also sent unasked, once the context is made.
-    Ready,
-    Event(Event),
-    Finished(Vec<(TenantId, Vec<u32>)>),
-    Failed(GpuError),
 }
 
 /// A running worker. It ends when this is dropped, and when this process dies.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cotenant_core::{GpuError, Nanos};
 
 use super::channel::{Channel, End};
-use super::{Reply, Request};
+use super::messages::{Reply, Request};
 use crate::clock::{Clock, nap, relax};
 use crate::driver::Geometry;
 use crate::engine::Engine;

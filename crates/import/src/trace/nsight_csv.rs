@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::{Device, Launch, Shape, Span, Trace, Work};
+use super::model::{Device, Launch, Shape, Span, Trace, Work};
 use crate::ImportError;
 use crate::table::{self, Marks, Number};
 use crate::text::excerpt;

@@ -7,7 +7,8 @@ use cotenant_core::Bytes;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, Row};
 
-use super::{Activity, Correlation, Device, Launch, Range, Shape, Span, Trace, Work, names};
+use super::model::{Activity, Correlation, Device, Launch, Range, Shape, Span, Trace, Work};
+use super::names;
 use crate::ImportError;
 
 /// `header` is the start of the file.

@@ -7,7 +7,8 @@ use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAcces
 use serde_json::value::RawValue;
 
 use super::json::{Text, Window, parse};
-use super::{Activity, Correlation, Device, Launch, Range, Shape, Span, Trace, Work, names};
+use super::model::{Activity, Correlation, Device, Launch, Range, Shape, Span, Trace, Work};
+use super::names;
 use crate::ImportError;
 use crate::table::{Decimal, Number};
 

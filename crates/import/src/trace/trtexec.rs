@@ -5,7 +5,7 @@ use std::io::Read;
 use serde::Deserialize;
 
 use super::json::{Window, parse};
-use super::{Launch, Range, Shape, Span, Trace, Work};
+use super::model::{Launch, Range, Shape, Span, Trace, Work};
 use crate::ImportError;
 
 /// `trtexec` times its copies but gives no sizes. These are the bytes that PCIe 3 moves in a millisecond.

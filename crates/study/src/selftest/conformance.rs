@@ -7,8 +7,7 @@ use cotenant_core::{
     Sms, SplitMode, TenantId, TenantSetup, TileSharing,
 };
 
-use super::rig::{Rig, counted, ensure, once, ratio, tenant, waves};
-use super::{Checks, Seen, Stop};
+use super::rig::{Checks, Rig, Seen, Stop, counted, ensure, once, ratio, tenant, waves};
 
 pub const CHECKS: Checks = &[
     ("conformance/waiting", waiting),

@@ -10,33 +10,12 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use cotenant_core::{Gpu, GpuError};
+use cotenant_core::Gpu;
 use cotenant_scenario::Profile;
 use cotenant_sim::Simulator;
-use rig::Rig;
+pub use rig::Subject;
+use rig::{Rig, Seen, Stop};
 use serde::{Deserialize, Serialize};
-
-/// A backend under test.
-pub trait Subject {
-    /// Its name in results and logs.
-    fn backend(&self) -> &'static str;
-
-    /// The card's limits and splits, which say what it should be able to run.
-    fn layout(&self) -> &Profile;
-
-    /// The card, ready to be prepared.
-    fn fresh(&mut self) -> &mut dyn Gpu;
-
-    /// Whether tenants of separate processes can be programs behind gates.
-    fn runs_programs(&self) -> bool {
-        false
-    }
-
-    /// Switches to CUDA 12.4's way of making partitions, or back. Says whether there is such a choice.
-    fn act_as_cuda_12_4(&mut self, _on: bool) -> bool {
-        false
-    }
-}
 
 /// The simulator, as a [`Subject`].
 pub struct Simulated {
@@ -68,24 +47,6 @@ impl Subject for Simulated {
         true
     }
 }
-
-/// Why a check did not pass.
-enum Stop {
-    Failed(String),
-    Skipped(&'static str),
-}
-
-impl From<GpuError> for Stop {
-    fn from(error: GpuError) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-/// What a check saw, if it passed.
-type Seen = Result<String, Stop>;
-
-/// A group of checks, by name.
-type Checks = &'static [(&'static str, fn(&mut Rig) -> Seen)];
 
 /// A check, with a name that starts with its group's.
 #[derive(Clone, Copy)]
@@ -181,7 +142,7 @@ impl Report {
 
 #[cfg(test)]
 mod tests {
-    use cotenant_core::{Card, Command, Event, Findings, Nanos, Setup};
+    use cotenant_core::{Card, Command, Event, Findings, GpuError, Nanos, Setup};
 
     use super::*;
 

@@ -5,8 +5,7 @@ use cotenant_core::{
     VramTerms,
 };
 
-use super::rig::{Rig, Session, ensure, waves};
-use super::{Checks, Seen, Stop};
+use super::rig::{Checks, Rig, Seen, Session, Stop, ensure, waves};
 
 pub const CHECKS: Checks =
     &[("programs/order", order), ("programs/holding", holding), ("programs/needs", needs)];

@@ -8,10 +8,49 @@ use cotenant_core::{
     Kernel, Math, Nanos, Op, PieceRun, Ratio, Setup, Sms, SplitMode, TenantId, TenantSetup, Workload,
 };
 use cotenant_report::{AtomicFile, LogWriter, Results, Tally};
-use cotenant_scenario::{Document, Folder};
+use cotenant_scenario::{Document, Folder, Profile};
 
-use super::{Stop, Subject};
 use crate::run::Run;
+
+/// A backend under test.
+pub trait Subject {
+    /// Its name in results and logs.
+    fn backend(&self) -> &'static str;
+
+    /// The card's limits and splits, which say what it should be able to run.
+    fn layout(&self) -> &Profile;
+
+    /// The card, ready to be prepared.
+    fn fresh(&mut self) -> &mut dyn Gpu;
+
+    /// Whether tenants of separate processes can be programs behind gates.
+    fn runs_programs(&self) -> bool {
+        false
+    }
+
+    /// Switches to CUDA 12.4's way of making partitions, or back. Says whether there is such a choice.
+    fn act_as_cuda_12_4(&mut self, _on: bool) -> bool {
+        false
+    }
+}
+
+/// Why a check did not pass.
+pub(super) enum Stop {
+    Failed(String),
+    Skipped(&'static str),
+}
+
+impl From<GpuError> for Stop {
+    fn from(error: GpuError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// What a check saw, if it passed.
+pub(super) type Seen = Result<String, Stop>;
+
+/// A group of checks, by name.
+pub(super) type Checks = &'static [(&'static str, fn(&mut Rig) -> Seen)];
 
 /// Fails the check, with a formatted reason, unless the condition holds.
 macro_rules! ensure {

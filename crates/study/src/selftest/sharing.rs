@@ -3,8 +3,7 @@
 use cotenant_core::{Bytes, Nanos};
 use cotenant_report::Results;
 
-use super::rig::{Rig, ensure, waves};
-use super::{Checks, Seen};
+use super::rig::{Checks, Rig, Seen, ensure, waves};
 
 pub const CHECKS: Checks =
     &[("sharing/bandwidth", bandwidth), ("sharing/governor", governor), ("sharing/slices", slices)];

@@ -4,8 +4,7 @@ use cotenant_core::{
     Action, Bytes, Command, Event, Math, Nanos, Ratio, ReleaseCause, Sms, TenantId, TenantSetup,
 };
 
-use super::rig::{Rig, counted, ensure, once, ratio, tenant, waves};
-use super::{Checks, Seen};
+use super::rig::{Checks, Rig, Seen, counted, ensure, once, ratio, tenant, waves};
 
 pub const CHECKS: Checks = &[
     ("timing/solo", solo),

@@ -9,21 +9,8 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-use cotenant_scenario::Spec;
-
 pub use errors::{Tolerance, Validation};
 pub use measure::Bench;
 pub use saved::{Saved, SavedError};
-pub use suite::suite;
+pub use suite::{Case, suite};
 pub use summary::Validations;
-
-/// A scenario to run on both sides.
-#[derive(Clone, Debug)]
-pub struct Case {
-    /// Unique among the cases of one validation.
-    pub name: String,
-    /// What kind of case it is; errors are also averaged by kind.
-    pub group: String,
-    /// What runs.
-    pub spec: Spec,
-}

@@ -10,9 +10,19 @@ use std::sync::Arc;
 use cotenant_core::{Policy, SplitMode, TileSharing};
 use cotenant_scenario::{Profile, Spec, stream};
 
-use super::Case;
 use draw::Draw;
 use draw::Load::{Cached, Dram, Fp32, Mixed, Network, Tensor};
+
+/// A scenario to run on both sides.
+#[derive(Clone, Debug)]
+pub struct Case {
+    /// Unique among the cases of one validation.
+    pub name: String,
+    /// What kind of case it is; errors are also averaged by kind.
+    pub group: String,
+    /// What runs.
+    pub spec: Spec,
+}
 
 /// The built-in cases for the card of `profile`, which `device` names.
 pub fn suite(device: &str, profile: &Arc<Profile>, seed: u64) -> Vec<Case> {
