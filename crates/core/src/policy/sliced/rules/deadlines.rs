@@ -84,7 +84,7 @@ pub(super) fn offer(round: &mut Round, slot: usize, is_crowded: bool) {
         return round.hold(slot);
     }
     let room = round.foreground_needs(&offer, |other| urgency(other) > urgency(tenant)) - start;
-    if offer.length > room.max(round.queues.plan.short) && must_wait(round, tenant, &Offer { start, ..offer })
+    if offer.length > room.max(round.lane.config.slice) && must_wait(round, tenant, &Offer { start, ..offer })
     {
         round.claim_flights(slot);
         return round.hold(slot);
