@@ -140,6 +140,13 @@ mod tests {
     }
 
     #[test]
+    fn books_that_the_first_release_wrote_lose_nothing() {
+        let text = include_str!("../fixtures/v1.books.json");
+        let read = serde_json::to_value(serde_json::from_str::<Books>(text).unwrap()).unwrap();
+        assert_eq!(read, serde_json::from_str::<serde_json::Value>(text).unwrap());
+    }
+
+    #[test]
     fn books_from_before_a_reboot_are_void() {
         let books = Books::new(None, Bytes(1), Vec::new());
         assert_eq!(Books::read(&stored(&books).1).unwrap(), Some(books.clone()));

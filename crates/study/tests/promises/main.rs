@@ -15,6 +15,7 @@ mod programs;
 mod revision;
 mod shrink;
 mod slices;
+mod version_1;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
