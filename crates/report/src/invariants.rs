@@ -78,7 +78,7 @@ impl Observer for Checker {
                 governor::before_command(books, command, &step.commands[index..], violations);
             }
             if let Some(sharing) = sharing {
-                sharing.before_command(books, command, violations);
+                sharing.before_command(books, &step.commands[index..], violations);
             }
             books.command(command, violations);
         }

@@ -68,6 +68,12 @@ impl PieceTable {
         PieceRun { worth: Nanos::ZERO, idle, ..PieceRun::timed(1, grant.span) }
     }
 
+    /// How long the piece of that `number` works on the host.
+    pub(crate) fn host_time(&self, number: u64) -> Nanos {
+        let after = self.runs.partition_point(|(before, _)| before.count <= number);
+        self.runs[..after].last().filter(|it| it.1.uses == Uses::Host).map_or(Nanos::ZERO, |it| it.1.estimate)
+    }
+
     /// The total of the first `pieces`.
     fn first(&self, pieces: u64) -> PieceRun {
         let after = self.runs.partition_point(|(before, _)| before.count <= pieces);

@@ -195,9 +195,8 @@ impl Books {
             let (used, ahead) = (alone.min(expected), tenant.ahead + worth * METERED);
             self.lanes[tenant.lane].lost += used - ahead;
             // A foreground may have launched far ahead while it was not held.
-            let past =
-                if tenant.is_foreground() { Nanos::ZERO } else { alone - handover - expected * ON_TIME };
-            tenant.misused[1] += (used - ahead) + past;
+            let past = (alone - handover).max(worth - tenant.lengths.piece) - expected * ON_TIME;
+            tenant.misused[1] += (used - ahead) + if tenant.is_foreground() { Nanos::ZERO } else { past };
             tenant.ahead = (ahead - used).min(tenant.lengths.piece.max(self.config.slice) * 2);
         } else if tenant.is_listed() && took > expected * tenant.slowdown {
             tenant.slowdown = Ratio::of(took, expected.max(Nanos(1)));

@@ -20,7 +20,7 @@ use super::violation::{Violations, require};
 /// How often the sums are judged. A second holds enough jobs to tell a habit from an accident.
 const PERIOD: Nanos = Nanos::seconds(1);
 /// The part of two periods in a row that a program may spend past its grants, or idle in them.
-const MISUSED_PART: u64 = 6;
+const MISUSED_PART: u64 = 12;
 
 #[derive(Debug, Default)]
 pub(super) struct Sharing {
@@ -89,13 +89,14 @@ impl Sharing {
         }
     }
 
+    /// Judges the first of the `rest` of a step's commands.
     pub(super) fn before_command(
         &mut self,
         books: &Books,
-        command: &Command,
+        rest: &[Command],
         violations: &mut Violations,
     ) -> Option<()> {
-        let Command::Note { tenant, note } = command else { return None };
+        let Command::Note { tenant, note } = rest.first()? else { return None };
         let (tenant, account) = (books.tenants.get(tenant)?, self.accounts.get_mut(tenant.index())?);
         let ((scene, period), lost) = (self.lanes.get_mut(tenant.lane)?, books.lanes[tenant.lane].lost);
         match *note {
@@ -106,12 +107,13 @@ impl Sharing {
                 account.foreground.end_job(tenant, job, scene, lost, violations);
             }
             Note::Dropped { job, arrived, cause: DropCause::Shed } => {
-                let floors_run = books.lanes[tenant.lane]
-                    .members
-                    .iter()
-                    .map(|id| &books.tenants[id])
-                    .any(|it| it.terms.floor.is_some() && !it.flights.is_empty());
-                let is_founded = floors_run
+                // A floor runs, is about to, or was the last to.
+                let is_granted = |it: &Tenant| {
+                    rest.iter().any(|next| matches!(next, Command::Run(_)) && next.tenant() == it.id)
+                };
+                let mut members = books.lanes[tenant.lane].members.iter().map(|id| &books.tenants[id]);
+                let is_founded = members
+                    .any(|it| it.terms.floor.is_some() && (!it.flights.is_empty() || is_granted(it)))
                     || period.floor_ran > Some(arrived.min(period.anyone_ran) - scene.blocking(scene.slice));
                 require!(
                     violations,

@@ -63,6 +63,9 @@ pub fn with_faults(seed: u64) -> Spec {
             Arc::make_mut(&mut tenant.work).ops.insert(0, draw.leaves_room(&spec.profile));
         }
     }
+    if draw.chance(0.15) {
+        draw.leave_no_gaps(&mut spec.tenants);
+    }
     if seed % 2 == 1 {
         as_programs(&mut spec);
     }
@@ -291,6 +294,20 @@ impl Draw {
         let memory = self.maybe(0.25, |it| Ratio::percent(it.0.random_range(1..=100))).unwrap_or(Ratio::ZERO);
         let solo = Nanos::micros((solo / pieces).0 / 1_000).max(Nanos::micros(50));
         Op { action: Action::Wave { solo, memory }, repeat: pieces as u32, host_gap: Nanos::ZERO }
+    }
+
+    /// Foregrounds with time to spare and no gaps that background fits: they are busy, or its pieces are long.
+    fn leave_no_gaps(&mut self, tenants: &mut [TenantSpec]) {
+        let is_busy = self.chance(0.5);
+        for tenant in tenants {
+            (tenant.floor, tenant.queue) = (None, Queue::default());
+            tenant.deadline = tenant.deadline.map(|_| self.time(300.0, 1_000.0));
+            match (tenant.deadline, is_busy) {
+                (Some(_), true) => tenant.arrivals = Arrivals::Backlogged,
+                (None, false) => tenant.cut = Cut::Never,
+                _ => {}
+            }
+        }
     }
 
     /// A host gap, a copy or a small grid, beside which others can run.

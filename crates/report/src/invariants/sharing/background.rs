@@ -37,7 +37,11 @@ impl Account {
         let piece = tenant.lengths.piece + tenant.lengths.piece / 8 + scene.handover * 4;
         let spares_floors =
             scene.floors < Ratio::percent(50) && (piece + scene.floor_pieces) * 8 < scene.window;
-        if (scene.on_sms == 0 || scene.all_fit) && spares_floors {
+        let next =
+            tenant.jobs.front().filter(|_| tenant.is_listed()).map(|job| tenant.table.host_time(job.granted));
+        if next > Some(scene.slice * 2) {
+            self.wasted += scene.length();
+        } else if (scene.on_sms == 0 || scene.all_fit) && spares_floors {
             let needed = piece + scene.uncertainty + scene.slice;
             self.wasted += (self.idle + scene.length() - needed).min(scene.length());
             self.idle += scene.length();

@@ -35,6 +35,8 @@ struct JobTime {
 pub(super) struct Account {
     job: JobTime,
     last_activity: Activity,
+    /// For how long it has now been held for weaker claims.
+    passed_over: Nanos,
     /// The last arrival, the interval before it, and how many in a row have been like that.
     arrivals: (Nanos, Nanos, u32),
     jobs: u64,
@@ -69,8 +71,11 @@ impl Account {
             }
             _ => rival < own,
         };
-        // A long piece may be held back for a floor, or for a job that is yet to come.
+        self.passed_over =
+            if activity == Activity::Held && is_weaker { self.passed_over + length } else { Nanos::ZERO };
+        // A long piece may be held back for a floor, or for a job that would come before its end.
         let may_be_held = tenant.lengths.piece > scene.slice
+            && self.passed_over <= scene.blocking(tenant.lengths.piece) + scene.uncertainty
             && (scene.floors > Ratio::ZERO
                 || scene.priorities.besides(tenant.id) >= Some(tenant.terms.priority));
         let by_background = if rival <= Claim::Background { length } else { Nanos::ZERO };

@@ -219,6 +219,17 @@ fn a_host_gap_and_spare_sms_are_room_too() {
         let found = rounds(&[using(uses, camera(15)), using(narrow, batch(None))], &in_turn).violations();
         assert_eq!(found[0].promise, Promise::NoWaste);
     }
+    let found = rounds(
+        &[
+            camera(15),
+            Terms {
+                pieces: vec![PieceRun { uses: Uses::Host, ..PieceRun::timed(ENDLESS, ms(3)) }],
+                ..batch(None)
+            },
+        ],
+        &[Arrive(0), Run(0, 10), Overrun(1, 13, 40)],
+    );
+    assert_eq!(found.violations()[0].promise, Promise::NoWaste);
     let apart = Terms { process: 1, ..using(narrow, batch(None)) };
     holds(&rounds(&[using(narrow, camera(15)), apart], &in_turn));
 }
