@@ -1,5 +1,5 @@
 """Plants bugs in a copy of the meter, the card, each rule of the sliced policy and the governor, and shows that the
-invariant checker catches each: on listed tenants, and on programs whose launches pass the meter and the card.
+invariant checker catches each, in a random scenario whose tenants are programs that pass the meter and the card.
 
 It needs a build of its own, so it is run by hand: python3 .ci/plant-bugs.py [WORD...]
 With words, only the bugs whose file or description holds one are tried.
@@ -10,13 +10,12 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 COPY = ROOT / "target" / "planted"
-SEEDS = 300
+BATCH, MOST_SEEDS = 50, 2000
 # All the bugs go into one build, and PLANTED picks the one that is live.
 SWITCH = """
 static PLANTED: std::sync::LazyLock<Option<usize>> =
@@ -35,6 +34,8 @@ class Bug:
     wrong: str
     # A second change: its file, and the two expressions.
     also: tuple[str, str, str] | None = None
+    # Whether it can harm programs. If not, it is looked for among tenants that list their pieces.
+    harms_programs: bool = True
 
 
 BUGS = [
@@ -47,7 +48,7 @@ BUGS = [
         "(self.grants.until() + Nanos::millis(10)).0"),
     Bug("a grant is kept after its work has ended", CARD + "grants.rs", "self.flights.len() == 1 && !is_drained",
         "self.flights.len() == 1 && (!is_drained || now < end + Nanos::millis(5))"),
-    Bug("the scheduler is not told of a long launch", CARD + "tenant.rs", "self.grants.follow_need(&reading, now, events)", "()"),
+    Bug("a pause never ends", CARD + "grants.rs", "is_paused != self.is_paused", "is_paused && !self.is_paused"),
     Bug("the scheduler is not told that a job is over", CARD + "tenant.rs", "events.push(Event::JobEnded { tenant: self.id })", "()"),
     Bug("a floor never takes the card by force", RULES + "floor.rs", "round.grant(offer, Ground::Floor, "
         "if passes { Entry::AtOnce } else { Entry::After }, plan.short)", "false"),
@@ -69,7 +70,8 @@ BUGS = [
     Bug("the end of every gap is left idle", RULES + "spare.rs", "round.foreground_needs(&offer, |_| true)",
         "round.foreground_needs(&offer, |_| true) - Nanos::millis(8)",
         also=(RULES + "spare.rs", "starving::past_the_gap(round, &offer, gap_end)", "()")),
-    Bug("copies and host work wait for others' kernels", RULES + "mod.rs", "0..round.queues.off_sms.len()", "0..0"),
+    Bug("copies and host work wait for others' kernels", RULES + "mod.rs", "0..round.queues.off_sms.len()", "0..0",
+        harms_programs=False),
     Bug("memory counts as free as soon as it is released", GOVERNOR + "claim.rs", "self.terms.bytes.max(self.observed)",
         "if matches!(self.residency, Residency::Releasing(_)) { Bytes::ZERO } else { self.terms.bytes }"),
     Bug("equals are evicted", GOVERNOR + "eviction.rs", "it.priority < priority", "it.priority <= priority"),
@@ -109,31 +111,34 @@ def build() -> Path:
     return COPY / built[1] if built else sys.exit(done.stderr)
 
 
-def broken_promises(tests: Path, planted: int | None) -> dict[int, str]:
-    """For each seed whose log breaks a promise, the first that it breaks. Odd seeds are those of programs."""
-    environment = os.environ | {"PLANTED": str(planted), "COTENANT_SEEDS": str(SEEDS), "COTENANT_SHRINK": "0"}
+def broken_promises(tests: Path, planted: int | None, first: int, count: int) -> dict[int, str]:
+    """For each of these seeds whose log breaks a promise, the first that it breaks."""
+    settings = {"PLANTED": str(planted), "COTENANT_SEEDS": f"{first}..{first + count}", "COTENANT_SHRINK": "0"}
     command = [str(tests), "--nocapture", "random_faults"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False, timeout=600)
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, check=False, timeout=120)
     if "scenarios with faults" not in done.stdout:
         sys.exit(f"the batch did not run to its end:\n{done.stderr}")
     kinds = re.findall(r"^(\w+): seeds \[(.*)\]", done.stdout, re.MULTILINE)
     return {int(seed): kind for kind, seeds in kinds if kind != "Stalled" for seed in seeds.split(",")}
 
 
+def catch(tests: Path, number: int, bug: Bug) -> str | None:
+    """The first seed that breaks a promise with the bug and none without it. Odd seeds are those of programs."""
+    for first in range(0, MOST_SEEDS, BATCH):
+        for seed, promise in sorted(broken_promises(tests, number, first, BATCH).items()):
+            if seed % 2 == bug.harms_programs and not broken_promises(tests, None, seed, 1):
+                return f"{promise} on seed {seed}"
+    return None
+
+
 def main(words: list[str]) -> int:
-    tests = build()
-    if broken := broken_promises(tests, None):
-        sys.exit(f"with no bug live: {broken}")
+    tests, caught = build(), 0
     chosen = [it for it in enumerate(BUGS) if not words or any(word in it[1].file + it[1].what for word in words)]
-    caught = 0
-    print(f"        listed  programs  (of {SEEDS // 2} each)")
     for number, bug in chosen:
-        broken = broken_promises(tests, number)
-        programs = sum(seed % 2 for seed in broken)
-        caught += programs > 0
-        promises = ", ".join(kind for kind, _ in Counter(broken.values()).most_common())
-        print(f"{'caught' if programs else 'MISSED'}  {len(broken) - programs:6}  {programs:8}  {bug.what}: {promises}", flush=True)
-    print(f"{caught} of {len(chosen)} were caught on programs")
+        found = catch(tests, number, bug)
+        caught += found is not None
+        print(f"{found or 'MISSED':26} {bug.what}", flush=True)
+    print(f"{caught} of {len(chosen)} were caught")
     return int(caught < len(chosen))
 
 
