@@ -205,7 +205,9 @@ impl Queues {
                 (self.starving.from.max(now - DROUGHT / TRICKLE) + used * TRICKLE).min(now + DROUGHT);
         }
         let is_outranked = self.working.last_key_value().is_some_and(|(&top, _)| top > tenant.terms.priority);
-        if !is_outranked && (ground == Ground::Spare || record.account.is_none()) {
+        // When it is first in turn, all that outrank it are ahead, and the clock must go on to reach them.
+        let is_first = self.background.first().is_some_and(|(_, first)| first == slot);
+        if (!is_outranked || is_first) && (ground == Ground::Spare || record.account.is_none()) {
             self.turn_clock = self.turn_clock.max(record.served);
         }
         // Time spent with no work, or with no gap to fit in, is not saved up; nor is a floor's time held against it.
