@@ -49,6 +49,8 @@ pub(super) struct Stint {
 /// What is known of background that the foreground's gaps do not serve.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Starving {
+    /// The end of the latest gap, and how long that was when it was first offered.
+    pub gap: (Nanos, Nanos),
     /// From when it has had too little.
     pub from: Nanos,
     /// The shortest piece that has fitted no gap, and when one that long last ran.

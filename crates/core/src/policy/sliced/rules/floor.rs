@@ -64,9 +64,14 @@ pub(super) fn in_slack(round: &mut Round) {
 pub(super) fn cannot_bear(round: &Round, offer: &Offer) -> bool {
     let busy = round.lane.busy.iter().map(|(_, slot)| slot);
     let is_pressed = |slot: usize| {
-        let whole = &round.lane.tenant(slot).work.phases.whole;
-        let turn =
-            if whole.process == offer.footprint.process { Nanos::ZERO } else { round.lane.config.turn };
+        let (floor, is_passed) = (round.lane.tenant(slot), round.is_behind_an_overrun(offer));
+        let whole = &floor.work.phases.whole;
+        // The floor gets in after the driver's turn, or else after the piece that is in the way.
+        let turn = match whole.process == offer.footprint.process {
+            false => round.lane.config.turn,
+            true if is_passed || !floor.flights.is_empty() => Nanos::ZERO,
+            true => offer.rivals.until - round.now,
+        };
         slot != offer.slot
             && offer.footprint.hinders(whole)
             && time_to_spare(round, slot, 0) < offer.length + turn

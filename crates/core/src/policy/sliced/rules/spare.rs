@@ -17,6 +17,9 @@ pub(super) fn offer(round: &mut Round, slot: usize) {
         return;
     }
     let gap_end = round.foreground_needs(&offer, |_| true);
+    if round.queues.starving.gap.0 != gap_end {
+        round.queues.starving.gap = (gap_end, gap_end - offer.start);
+    }
     if offer.start + offer.length <= gap_end {
         let budget = round.background_slice(&offer, gap_end - offer.start).min(before_floors);
         round.grant(&offer, Ground::Spare, Entry::Beside { is_urgent: false }, budget);

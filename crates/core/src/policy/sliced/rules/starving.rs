@@ -21,7 +21,8 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
     let waited = now - *record.passed_over.get_or_insert(gap_end);
     let shortest = queues.starving.oversized.map_or(Nanos::MAX, |(length, _)| length);
     let fits_no_gap = offer.length >= shortest.min(queues.widest_gap)
-        || waited >= queues.longest_period.clamp(Nanos(1), LONGEST_WAIT_FOR_A_GAP);
+        || offer.length > queues.starving.gap.1
+            && waited >= queues.longest_period.clamp(Nanos(1), LONGEST_WAIT_FOR_A_GAP);
     if !fits_no_gap && !queues.starving.is_spoiled(now) {
         return;
     }
