@@ -196,7 +196,10 @@ impl Books {
             self.lanes[tenant.lane].lost += used - ahead;
             // A foreground may have launched far ahead while it was not held.
             let past = (alone - handover).max(worth - tenant.lengths.piece) - expected * ON_TIME;
-            tenant.misused[1] += (used - ahead) + if tenant.is_foreground() { Nanos::ZERO } else { past };
+            tenant.misused[1] += if tenant.is_foreground() { Nanos::ZERO } else { past };
+            // Kernels may wait for their own copy, and that for another tenant's.
+            let job = tenant.table.whole_job();
+            tenant.misused[1] += if job.idle * 3 > job.estimate { Nanos::ZERO } else { used - ahead };
             tenant.ahead = (ahead - used).min(tenant.lengths.piece.max(self.config.slice) * 2);
         } else if tenant.is_listed() && took > expected * tenant.slowdown {
             tenant.slowdown = Ratio::of(took, expected.max(Nanos(1)));

@@ -20,7 +20,7 @@ use super::violation::{Violations, require};
 /// How often the sums are judged. A second holds enough jobs to tell a habit from an accident.
 const PERIOD: Nanos = Nanos::seconds(1);
 /// The part of two periods in a row that a program may spend past its grants, or idle in them.
-const MISUSED_PART: u64 = 12;
+const MISUSED_PART: u64 = 7;
 
 #[derive(Debug, Default)]
 pub(super) struct Sharing {

@@ -9,6 +9,7 @@ use crate::invariants::violation::{Violations, require};
 /// Background may be held this long, and for so many turns of every background, before it is starved.
 const PATIENCE: Nanos = Nanos::millis(800);
 const TURNS: u64 = 20;
+const TRICKLE: u64 = 10;
 /// The part of a period for which the card may be idle beside work that would have fitted.
 const IDLE_PART: u64 = 20;
 
@@ -55,7 +56,13 @@ impl Account {
             self.starved = Nanos::ZERO;
         } else if !(scene.foreground_works && scene.is_periodic) {
             // Periodic jobs that fill the card could never make up for a delay, so only their gaps count.
-            self.starved += scene.length();
+            // Where backgrounds share only a trickle, each of their turns takes that much longer.
+            self.starved += scene.length()
+                / if scene.foreground_works && period.spare_ran > scene.time.start - self.starved {
+                    TRICKLE
+                } else {
+                    1
+                };
         }
         if self.starved > PATIENCE + scene.background_turns * TURNS + period.lost {
             let starved = std::mem::take(&mut self.starved);

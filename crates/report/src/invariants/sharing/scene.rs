@@ -187,8 +187,9 @@ pub(super) struct Period {
     /// How long some foreground had a job, and how long background without a floor ran.
     pub(super) busy: Nanos,
     pub(super) spare: Nanos,
-    /// When a tenant with a floor last ran, and when any did.
+    /// When a tenant with a floor last ran, when background without one did, and when any did.
     pub(super) floor_ran: Option<Nanos>,
+    pub(super) spare_ran: Nanos,
     pub(super) anyone_ran: Nanos,
     /// Until when the scheduler may be wary because of a miss.
     pub(super) cautious_until: Nanos,
@@ -201,6 +202,9 @@ impl Period {
         self.lost = scene.lost - self.lost_before;
         self.busy += during(scene.foreground_works);
         self.spare += during(scene.spare_runs);
+        if scene.spare_runs {
+            self.spare_ran = scene.time.end;
+        }
         if scene.running.1 > Claim::Nobody {
             self.anyone_ran = scene.time.end;
         }
