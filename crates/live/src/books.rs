@@ -142,8 +142,8 @@ mod tests {
     #[test]
     fn books_that_the_first_release_wrote_lose_nothing() {
         let text = include_str!("../fixtures/v1.books.json");
-        let read = serde_json::to_value(serde_json::from_str::<Books>(text).unwrap()).unwrap();
-        assert_eq!(read, serde_json::from_str::<serde_json::Value>(text).unwrap());
+        let written = serde_json::to_string(&serde_json::from_str::<Books>(text).unwrap()).unwrap();
+        assert_eq!(written.replace(r#""parent":null,"#, ""), text);
     }
 
     #[test]

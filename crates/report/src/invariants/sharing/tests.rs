@@ -133,10 +133,10 @@ fn a_floor_takes_little_more_than_it_asks() {
 #[test]
 fn a_job_is_shed_only_after_a_floor_has_held_it_up() {
     let shed = |ran_until| {
-        let mut script = Script::resident([periodic("camera", 20), batch(Some(5))]);
+        let mut script = Script::resident([periodic("camera", 20), batch(Some(5)), background("other")]);
         script.arrive(1).grant(1, 0, 0..ran_until, Ground::Spare).at(ran_until.min(20));
         if ran_until < 20 {
-            script.finish(1);
+            script.finish(1).arrive(2).grant(2, 0, 0..10, Ground::Spare);
         }
         script.at(20).arrive(0).drop_job(0, 0, DropCause::Shed).clone()
     };
