@@ -13,7 +13,12 @@ pub(super) fn long_pieces(round: &mut Round) {
     }
     let is_due = move |&(at, _): &(Nanos, usize)| at <= now;
     round.walk(|queues, position| queues.behind_pace.get(position).filter(is_due).map(|it| it.1), offer);
-    if !round.queues.wants_it_all {
+    // The grants that are made here are no reason for more of them.
+    let is_long =
+        |(_, slot)| round.lane.tenant(slot).flights.iter().any(|it| it.span > round.queues.plan.long);
+    if !round.queues.wants_it_all
+        && (round.queues.starving.is_spoiled(now) || round.lane.busy.iter().any(is_long))
+    {
         round.walk(|queues, position| queues.background.get(position).map(|it| it.1), offer);
     }
 }

@@ -10,10 +10,10 @@ pub(super) fn in_turn(round: &mut Round) {
 
 pub(super) fn offer(round: &mut Round, slot: usize) {
     let Some(offer) = round.offer(slot) else { return };
-    // Floors' latest starts already allow for each other's pieces.
+    // Floors' latest starts already allow for one piece of each other's, but not for one after they are due.
     let has_floor = round.queues.records[slot].account.is_some();
     let before_floors = round.floor_needs(&offer).map_or(Nanos::MAX, |(at, _)| at - offer.start);
-    if offer.length > before_floors && !has_floor {
+    if offer.length > before_floors && (!has_floor || before_floors.is_zero()) {
         return;
     }
     let gap_end = round.foreground_needs(&offer, |_| true);
