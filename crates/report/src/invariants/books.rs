@@ -28,6 +28,8 @@ pub(super) struct Lane {
     pub(super) promises: usize,
     /// All the time lost to what the scheduler does not control.
     pub(super) lost: Nanos,
+    /// The last step that came late, and by how much.
+    pub(super) stall: (Nanos, Nanos),
     last_to_end: Option<TenantId>,
 }
 
@@ -71,7 +73,9 @@ impl Books {
         // A scheduler must allow for the time that it takes to hear of a job, but not for a stalled host.
         let lateness = self.now - first - self.config.handover;
         if !lateness.is_zero() {
-            self.lanes.iter_mut().for_each(|lane| lane.lost += lateness);
+            self.lanes
+                .iter_mut()
+                .for_each(|lane| (lane.lost, lane.stall) = (lane.lost + lateness, (step.at, lateness)));
         }
     }
 

@@ -54,8 +54,8 @@ impl Account {
             scene.blocking(piece) + scene.jobs * 2 < scene.slack && period.cautious_until <= scene.time.start;
         if !is_harmless || !spares_floors {
             self.starved = Nanos::ZERO;
-        } else if !(scene.foreground_works && scene.is_periodic) {
-            // Periodic jobs that fill the card could never make up for a delay, so only their gaps count.
+        } else if !(scene.foreground_works && scene.passes_delays_on) {
+            // Periodic or queued jobs that fill the card could never make up for a delay, so only their gaps count.
             // Where backgrounds share only a trickle, each of their turns takes that much longer.
             self.starved += scene.length()
                 / if scene.foreground_works && period.spare_ran > scene.time.start - self.starved {

@@ -58,7 +58,7 @@ impl Account {
         scene: &Scene,
         violations: &mut Violations,
     ) {
-        let mark = Mark { at: scene.time.start, done: tenant.done, lost: scene.lost };
+        let mark = Mark { at: scene.time.start, done: tenant.done, lost: scene.lost - scene.stall };
         if self.shortfall.is_some_and(|it| it.after < scene.oldest_grant) {
             self.judge_shortfall(tenant, scene.lost, violations);
         }

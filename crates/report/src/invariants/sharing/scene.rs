@@ -64,6 +64,8 @@ pub(super) struct Scene {
     /// The lane's lost time so far, and when its oldest grant in flight was made.
     pub(super) lost: Nanos,
     pub(super) oldest_grant: Nanos,
+    /// The part of `lost` by which this very time is too long.
+    pub(super) stall: Nanos,
     /// How many tenants run kernels, and the best claims among all that run.
     pub(super) on_sms: u32,
     pub(super) running: Best<Claim>,
@@ -75,10 +77,10 @@ pub(super) struct Scene {
 
     pub(super) foregrounds: u32,
     pub(super) priorities: Best<Option<i32>>,
-    /// One job of each foreground; whether any has a job now, and whether any is periodic.
+    /// One job of each foreground; whether any has a job now, and whether any is periodic or has a queue.
     pub(super) jobs: Nanos,
     pub(super) foreground_works: bool,
-    pub(super) is_periodic: bool,
+    pub(super) passes_delays_on: bool,
     /// The least time that any job, present or to come, has to spare.
     pub(super) slack: Nanos,
     /// For how long before a job comes the card may be kept free for it.
@@ -101,6 +103,7 @@ impl Scene {
     pub(super) fn new(config: &Config, lane: &Lane, tenants: &Tenants, time: Range<Nanos>) -> Self {
         let (slice, handover, lost, never) = (config.slice, config.handover, lane.lost, Nanos::MAX);
         let mut scene = Self {
+            stall: if lane.stall.0 == time.end { lane.stall.1 } else { Nanos::ZERO },
             time,
             slice,
             handover,
@@ -147,7 +150,7 @@ impl Scene {
             return;
         };
         if let Rhythm::Periodic { period, jitter, first } = terms.rhythm {
-            self.is_periodic = true;
+            self.passes_delays_on = true;
             // A phase that is learned can be off, and a job that is awaited may not come at all.
             self.uncertainty = self.uncertainty.max(if first.is_some() { jitter } else { period / 8 });
             let places = if let Queue::Fifo(places) = terms.queue { places.max(1) } else { 1 };
@@ -159,6 +162,7 @@ impl Scene {
         let arrived = tenant.jobs.front().map(|job| job.arrived);
         self.slack = self.slack.min(deadline - arrived.map_or(Nanos::ZERO, |at| self.time.end - at));
         self.foreground_works |= arrived.is_some();
+        self.passes_delays_on |= tenant.jobs.len() > 1;
         self.foregrounds += 1;
         self.priorities.add(tenant.id, Some(terms.priority));
         self.jobs += lengths.job + self.handover * 2;
