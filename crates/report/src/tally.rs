@@ -1,6 +1,7 @@
 //! The fold from a run's steps to its [`Results`], in bounded memory.
 
 mod blame;
+mod case;
 mod events;
 mod latency;
 mod memory;
@@ -10,12 +11,11 @@ mod tenant;
 mod tests;
 mod window;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use cotenant_core::{
     Bytes, Command, DropCause, Ending, Event, Grant, GrantId, Ground, Header, JobId, Losses, Nanos, Note,
-    Observer, PieceRun, Policy, Ratio, ReleaseCause, Step, TenantId, Terms,
+    Observer, PieceRun, Ratio, ReleaseCause, Step, TenantId, Terms,
 };
 
 use crate::{Cause, Results, TenantResults};
@@ -418,39 +418,8 @@ impl Tally {
         Some(())
     }
 
-    /// What the log shows of a job that `finished` late, or else is overdue or dropped.
-    fn case(&self, account: &Account, (job, arrived): (JobId, Nanos), finished: bool, now: Nanos) -> Case {
-        let mut case = account.case(job, arrived, now);
-        if account.terms.sms >= self.header.sms {
-            case.service.estimate = case.service.worth;
-        }
-        let (lane, sliced) = (&self.lanes[account.lane], self.header.config.policy == Policy::Sliced);
-        let may_be_held = sliced && lane.top_foreground > Some(account.terms.priority);
-        if case.waited.1 == Cause::Held && !may_be_held {
-            case.waited.1 = Cause::Unexplained;
-        }
-        // Slices granted after a finished job's last one were queued behind it.
-        let last = if sliced && finished { case.service.last_grant } else { GrantId(u64::MAX) };
-        // However finely a more urgent tenant's work were cut, it would go first.
-        let urgency = |terms: &Terms| terms.deadline.map(|deadline| (terms.priority, Reverse(deadline)));
-        let goes_first = |rival: &Account| sliced && urgency(&rival.terms) >= urgency(&account.terms);
-        let neighbours = self.accounts.iter().flatten().filter(|other| other.lane == account.lane);
-        let running = neighbours.filter_map(|other| Some(other.turn(other.flights.front()?, now)));
-        for mut turn in lane.turns_after(case.first).chain(running) {
-            if turn.who == account.serial || turn.first_grant > last {
-                continue;
-            }
-            let rival = self.account(turn.tenant).filter(|rival| rival.serial == turn.who);
-            if turn.cause == Cause::UncutBlock && rival.is_some_and(goes_first) {
-                turn.cause = Cause::Queued;
-            }
-            if rival.is_none_or(|rival| rival.is_in_way_of(account, &turn)) {
-                let is_apart = rival.is_some_and(|rival| rival.terms.process != account.terms.process);
-                case.add_rival(turn, rival.map(|rival| rival.name.clone()), is_apart);
-            }
-        }
-        case.extend_rivals(lane.remembers_from());
-        case
+    fn case(&self, account: &Account, job: (JobId, Nanos), finished: bool, now: Nanos) -> Case {
+        case::of(&self.header, &self.accounts, &self.lanes[account.lane], account, job, finished, now)
     }
 }
 

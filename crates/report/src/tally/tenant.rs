@@ -7,7 +7,7 @@ use cotenant_core::{
     Bytes, DropCause, Grant, GrantId, Ground, JobId, Losses, Nanos, PieceRun, Ratio, SmCount, TenantId, Terms,
 };
 
-use super::blame::{Blame, Case, LaneHistory, Service, Split, Turn};
+use super::blame::{Blame, LaneHistory, Service, Turn};
 use super::events::{EventSink, RunEvent, Stretch};
 use super::latency::Latencies;
 use super::window::Windows;
@@ -61,7 +61,7 @@ pub(super) struct Job {
     pub(super) id: JobId,
     pub(super) arrived: Nanos,
     /// The step that told of it.
-    heard: Nanos,
+    pub(super) heard: Nanos,
 }
 
 /// Dropped jobs whose deadlines have yet to pass, since the run may end before they do.
@@ -80,7 +80,7 @@ pub(super) struct Account {
     pub(super) name: Arc<str>,
     pub(super) terms: Terms,
     pub(super) lane: usize,
-    pieces: PieceTable,
+    pub(super) pieces: PieceTable,
     /// What it has said of its next launch, if it lists no pieces.
     pub(super) next_launch: Nanos,
     /// How long its usual job takes alone, if that is known.
@@ -100,15 +100,15 @@ pub(super) struct Account {
     pub(super) jobs: VecDeque<Job>,
     not_yet_due: VecDeque<DroppedJobs>,
     windows: Windows,
-    service: Service,
+    pub(super) service: Service,
     /// When its last grant ended.
     free_at: Nanos,
     /// When its last job that had run ended.
-    served_at: Nanos,
+    pub(super) served_at: Nanos,
     resident: bool,
     pub(super) was_resident: bool,
     /// Its last stretch without memory; the end is the largest time while that lasts.
-    absence: (Nanos, Nanos),
+    pub(super) absence: (Nanos, Nanos),
 }
 
 impl Account {
@@ -235,15 +235,6 @@ impl Account {
         (sum, if is_listed { sum.estimate / sum.count.max(1) } else { std::mem::take(&mut self.next_launch) })
     }
 
-    /// Whether a `turn` of this tenant can have delayed the `other`.
-    pub(super) fn is_in_way_of(&self, other: &Self, turn: &Turn) -> bool {
-        let (a, b) = (&self.terms, &other.terms);
-        let are_apart = a.partition != b.partition && a.partition.min(b.partition) > 0;
-        let both_fit = self.pieces.width.0.saturating_add(other.pieces.width.0) <= Ratio::ONE.0;
-        turn.on_sms && (a.process != b.process || !are_apart && !both_fit)
-            || self.pieces.has_copies && other.pieces.has_copies
-    }
-
     /// Takes a grant off the card, finished with `losses` or else failed.
     #[inline]
     pub(super) fn land(
@@ -295,36 +286,6 @@ impl Account {
     pub(super) fn overdue(&self, now: Nanos) -> Option<(JobId, Nanos)> {
         let front = self.jobs.front()?;
         (front.arrived + self.terms.deadline? <= now).then_some((front.id, front.arrived))
-    }
-
-    /// What the tenant itself knows of a late job that has not yet been ended.
-    pub(super) fn case(&self, job: JobId, arrived: Nanos, now: Nanos) -> Case {
-        let front = self.jobs.front().filter(|front| front.id == job);
-        let first = if front.is_some() { arrived.max(self.served_at).min(now) } else { arrived };
-        let unserved = Service { last_grant: GrantId(u64::MAX), ..Service::default() };
-        let served = self.service.job == job && !self.service.worth.is_zero();
-        let service = if served { self.service } else { unserved };
-        let running = self.flights.front().map_or(Nanos::ZERO, |flight| now - self.turn(flight, now).from);
-        let own_flight = self.flights.front().filter(|flight| flight.job == job);
-        let waited = match front {
-            Some(front) => (now - first.max(front.heard) - service.took - running, Cause::Held),
-            None => (now - first, Cause::OwnBacklog),
-        };
-        let newest = self.jobs.back().map_or(arrived, |job| job.arrived);
-        Case {
-            job,
-            arrived,
-            first,
-            ended: now,
-            deadline: self.terms.deadline.unwrap_or(Nanos::MAX),
-            gap: (newest - arrived) / (self.jobs.len() as u64).saturating_sub(1),
-            service,
-            under_way: own_flight.map_or(Nanos::ZERO, |flight| flight.sum.worth.min(running)),
-            waited,
-            absent: self.absence.1.min(now) - self.absence.0.max(first),
-            rivals: Split::default(),
-            processes: Split::default(),
-        }
     }
 
     pub(super) fn complete(&mut self, job: JobId, now: Nanos) {
