@@ -136,6 +136,11 @@ impl Queues {
         for &slot in changed {
             self.rank(lane, slot, now);
         }
+        // A forced piece may end sooner than was thought.
+        let is_forced = |(_, slot)| lane.tenant(slot).flights.iter().any(|it| it.ground == Ground::Floor);
+        if self.last_forced > now && !lane.busy.iter().any(is_forced) {
+            self.last_forced = now;
+        }
         if self.replan_at <= now {
             self.replan(lane, now);
         }

@@ -83,7 +83,10 @@ pub(super) fn offer(round: &mut Round, slot: usize, is_crowded: bool) {
         }
         return round.hold(slot);
     }
-    let room = round.foreground_needs(&offer, |other| urgency(other) > urgency(tenant)) - start;
+    // An equal that is already late may be ranked behind it, and then each would wait for the other.
+    let is_ahead = |other: &Tenant| other.terms.priority > tenant.terms.priority || other.due() >= Some(now);
+    let room =
+        round.foreground_needs(&offer, |other| urgency(other) > urgency(tenant) && is_ahead(other)) - start;
     if offer.length > room.max(round.lane.config.slice) && must_wait(round, tenant, &Offer { start, ..offer })
     {
         round.claim_flights(slot);
