@@ -61,7 +61,7 @@ impl Toy {
 
     /// All are in one process, or each is in its own, or each is a program that lists no pieces.
     fn declare(&mut self, tenant: TenantId, kind: u64) {
-        let (period, is_foreground) = (Nanos::millis(self.pick(&[20, 33, 50])), tenant.0 % 2 == 0);
+        let (period, is_foreground) = (Nanos::millis(self.pick(&[20, 33, 50])), tenant.0.is_multiple_of(2));
         let some = Uses::SomeSms { width: Ratio::percent(30), fill: Ratio::percent(20), threads: 256 };
         let mut run = || {
             let (count, each) = self.pick(&[(20, 200), (8, 1_000), (2, 3_000), (1, 25_000)]);

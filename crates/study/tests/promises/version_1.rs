@@ -13,7 +13,7 @@ fn stored(name: &str) -> PathBuf {
 #[test]
 fn a_scenario_with_its_profile_and_workload_runs_as_it_did() {
     let text = std::fs::read_to_string(stored("version-1/scenario.ron")).unwrap();
-    let spec = cotenant_scenario::parse(&text, "scenario.ron", &stored("version-1")).unwrap();
+    let spec = cotenant_scenario::parse(&text, "scenario.ron", stored("version-1")).unwrap();
     let then = Results::read(stored("version-1/results.json")).unwrap();
     let comparison = compare(&simulate(&spec, ()).0, &then, 2.0);
     assert!(comparison.agrees, "{comparison}");

@@ -45,7 +45,7 @@ fn rounds(tenants: &[Terms], round: &[Act]) -> Script {
         for tenant in runners {
             done[tenant as usize] += pieces;
             script.finish(tenant);
-            if done[tenant as usize] % job(tenant) == 0 {
+            if done[tenant as usize].is_multiple_of(job(tenant)) {
                 script.complete(tenant, done[tenant as usize] / job(tenant) - 1);
             }
         }
