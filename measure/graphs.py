@@ -13,7 +13,7 @@ WAYS = ["plain", "update", "set", "enable", "streams", "allocate"]
 
 def compare(rig: Rig, name: str, command: list[str]) -> bool:
     whole = rig.start(command)
-    gated = rig.start(rig.under("daemon", name) + command, {"COTENANT_CUT_GRAPHS": "1"})
+    gated = rig.start(rig.under("daemon", name) + command)
     before, after = ([program.ask("run") for _ in range(3)] for program in (whole, gated))
     longest = rig.tenants("daemon")[name]["gate"]["longest_launch_ms"]
     for program in (whole, gated):

@@ -102,14 +102,14 @@ pub struct Card {
     /// What [`Config::turn`](crate::Config::turn) should be.
     pub turn: Nanos,
     /// In the order of the setup's tenants.
-    pub tenants: Vec<Seat>,
+    pub tenants: Vec<Allotment>,
     /// What a reader of the results should know, such as that a profile is not calibrated.
     pub warnings: Vec<String>,
 }
 
 /// What one tenant was given.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct Allotment {
     /// The SMs granted.
     pub sms: SmCount,
     /// Its job's pieces as timed alone, from [`PieceMap::pieces`](crate::PieceMap::pieces).

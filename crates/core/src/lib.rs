@@ -20,7 +20,7 @@ mod work;
 pub use cutting::{Launch, PieceMap};
 pub use drive::drive;
 pub use governor::{Governor, Holding, Residency};
-pub use gpu::{Card, Findings, Gpu, GpuError, Seat, Setup, Sms, SplitMode, TenantSetup};
+pub use gpu::{Allotment, Card, Findings, Gpu, GpuError, Setup, Sms, SplitMode, TenantSetup};
 pub use log::{Ending, Header, Observer};
 pub use protocol::{
     Command, DropCause, Event, Grant, Ground, Losses, Note, Refusal, ReleaseCause, Step, WaitCause,

@@ -130,11 +130,12 @@ impl Gpu for CudaGpu {
             self.start_workers(homes.iter().flatten().max().map_or(0, |last| last + 1))?;
 
         let mut planner = Planner::new(hardware, &drafts)?;
-        let (mut seats, mut lanes, mut remote) = (Vec::new(), Vec::new(), vec![Vec::new(); workers.len()]);
+        let (mut allotments, mut lanes, mut remote) =
+            (Vec::new(), Vec::new(), vec![Vec::new(); workers.len()]);
         let mut spent = Vec::new();
         for (((id, tenant), draft), stream) in numbered(setup).zip(drafts).zip(streams) {
-            let (plan, seat, workspace) = planner.plan(id, tenant, draft, &stream)?;
-            seats.push(seat);
+            let (plan, allotment, workspace) = planner.plan(id, tenant, draft, &stream)?;
+            allotments.push(allotment);
             match homes[id.index()] {
                 Some(worker) => {
                     remote[worker].push(plan);
@@ -161,7 +162,7 @@ impl Gpu for CudaGpu {
             free,
             contexts,
             handover,
-            tenants: seats,
+            tenants: allotments,
             warnings,
         })
     }

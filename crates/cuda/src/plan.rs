@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cotenant_core::{Bytes, GpuError, Nanos, PieceMap, PieceRun, Seat, SmCount, TenantId, TenantSetup};
+use cotenant_core::{Allotment, Bytes, GpuError, Nanos, PieceMap, PieceRun, SmCount, TenantId, TenantSetup};
 use serde::{Deserialize, Serialize};
 
 use crate::draft::{Draft, Task, resized};
@@ -77,7 +77,7 @@ impl Planner {
         setup: &TenantSetup,
         draft: Draft,
         stream: &Stream,
-    ) -> Result<(Plan, Seat, Workspace), GpuError> {
+    ) -> Result<(Plan, Allotment, Workspace), GpuError> {
         let scratch = scratch_for(self.hardware.limits().l2, self.most_scratch, &draft.recipes);
         let mut workspace = Workspace::new(&self.hardware, scratch)?;
         let Timed { recipes, whole, here } = self.measure(id, setup, &draft, &mut workspace, stream)?;
@@ -108,7 +108,7 @@ impl Planner {
         let tasks = draft.tasks.into_iter().zip(here).collect();
         Ok((
             Plan { id, setup: setup.clone(), map, tasks, hidden_gaps, recipes, scratch },
-            Seat { sms: stream.sms(), pieces },
+            Allotment { sms: stream.sms(), pieces },
             workspace,
         ))
     }

@@ -18,7 +18,7 @@ const SELDOM: u64 = 1_000 * MILLISECOND;
 /// For a graph that must be cut before its length is known.
 const SOME_PARTS: usize = 32;
 
-static IS_ON: LazyLock<bool> = LazyLock::new(|| std::env::var_os(CUT_VARIABLE).is_some_and(|it| it == "1"));
+static IS_ON: LazyLock<bool> = LazyLock::new(|| std::env::var_os(CUT_VARIABLE).is_none_or(|it| it != "0"));
 
 pub fn instantiated(gate: &Gate, executable: Handle, source: Handle) {
     calls::look_up();

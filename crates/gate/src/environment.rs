@@ -7,5 +7,5 @@ pub const SOCKET_VARIABLE: &str = "COTENANT_SOCKET";
 /// Names a folder in which each process records its launches: the card on the first line, then one event of
 /// a Chrome trace a line.
 pub const RECORD_VARIABLE: &str = "COTENANT_RECORD";
-/// Set to 1, it has a background's long graphs launched in parts.
+/// Set to 0, it keeps a background's long graphs whole.
 pub const CUT_VARIABLE: &str = "COTENANT_CUT_GRAPHS";

@@ -6,7 +6,7 @@ use cotenant_core::{Card, Command, Event, Findings, Gpu, GpuError, Nanos, Ratio,
 use cotenant_scenario::{Fault, Profile};
 
 use crate::gated::Daemon;
-use crate::seating::Seating;
+use crate::preparation::Preparation;
 use crate::world::World;
 
 /// See [`Layout::spare_banks`](crate::engine::Layout::spare_banks).
@@ -80,14 +80,14 @@ impl Gpu for Simulator {
             reason: format!("the profile is unsound: {}", error.message),
         };
         self.profile.validate().map_err(unsound)?;
-        let seating = Seating {
+        let preparation = Preparation {
             profile: &self.profile,
             seed: self.seed,
             faults: &self.faults,
             shortcuts: self.shortcuts,
             spare_banks: self.spare_banks,
         };
-        let (world, card) = seating.prepare(setup)?;
+        let (world, card) = preparation.prepare(setup)?;
         self.daemon = (world.processes.len() > 1).then(|| Box::new(Daemon::new(setup, card.handover)));
         self.world = Some(Box::new(world));
         Ok(card)

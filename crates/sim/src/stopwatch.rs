@@ -65,7 +65,7 @@ impl Stopwatch {
             borders.for_each(|sm| self.layout.borders.set(sm as usize, true));
             self.reset();
         }
-        self.engine.reseat(0, lane.set());
+        self.engine.move_stream(0, lane.set());
         self.engine.set_clock(clock);
         self.engine.set_outside_load(outside_load);
         self.engine.start(0, grid, grid.blocks, 1.0);

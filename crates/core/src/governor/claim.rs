@@ -1,4 +1,4 @@
-//! One tenant's standing with the governor.
+//! What one tenant has asked of the governor, and holds.
 
 use crate::{Bytes, Nanos, ReleaseCause, TenantId, VramTerms, WaitCause};
 

@@ -89,7 +89,7 @@ impl Engine {
     }
 
     /// Moves an idle stream to other SMs and forgets where it has run.
-    pub fn reseat(&mut self, stream: u32, lane: SmSet) {
+    pub fn move_stream(&mut self, stream: u32, lane: SmSet) {
         self.launches[stream as usize] = Launch { lane, ..Launch::default() };
     }
 

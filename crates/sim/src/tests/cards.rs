@@ -41,9 +41,12 @@ fn timed_work_takes_its_time_alone_and_four_times_that_on_a_quarter() {
         }
         assert_near(alone(RTX_3070, timed(Count(10), Nanos::millis(13), pieces, 0)), 52.0, 2.0);
     }
-    let seat = &Rig::new(RTX_3070, vec![timed(Count(10), Nanos::millis(13), 100, 0)]).card.tenants[0];
-    assert_eq!((seat.sms.0, seat.pieces.len(), seat.pieces[0].worth), (10, 1, Nanos::micros(130)));
-    assert_near(seat.pieces[0].estimate.as_millis(), 0.52, 2.0);
+    let allotment = &Rig::new(RTX_3070, vec![timed(Count(10), Nanos::millis(13), 100, 0)]).card.tenants[0];
+    assert_eq!(
+        (allotment.sms.0, allotment.pieces.len(), allotment.pieces[0].worth),
+        (10, 1, Nanos::micros(130))
+    );
+    assert_near(allotment.pieces[0].estimate.as_millis(), 0.52, 2.0);
 }
 
 #[test]

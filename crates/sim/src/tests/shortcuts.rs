@@ -62,9 +62,9 @@ fn op() -> impl Strategy<Value = Op> {
 }
 
 fn tenants() -> impl Strategy<Value = Vec<TenantSetup>> {
-    let seat =
+    let allotment =
         (select(&[Sms::All, Sms::All, Sms::Count(4), Sms::Rest][..]), select(&[0, 0, 0, 0, 1][..]), 0..3u32);
-    let one = (prop::collection::vec(op(), 1..4), seat, select(&[Cut::Kernels, Cut::Blocks][..]));
+    let one = (prop::collection::vec(op(), 1..4), allotment, select(&[Cut::Kernels, Cut::Blocks][..]));
     let one = one.prop_map(|(ops, (sms, process, stream_priority), cut)| TenantSetup {
         process,
         stream_priority,

@@ -1,36 +1,37 @@
 //! What the scheduler is told about a scenario's tenants.
 
-use cotenant_core::{Nanos, PieceRun, Ratio, Rhythm, Seat, Sms, Terms, policy};
+use cotenant_core::{Allotment, Nanos, PieceRun, Ratio, Rhythm, Sms, Terms, policy};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 use super::setup::{is_one_lane, processes, works_on_whole_card};
 
-pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, seats: Vec<Seat>) -> Vec<Terms> {
+pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, allotments: Vec<Allotment>) -> Vec<Terms> {
     let (one_lane, processes) = (is_one_lane(spec), processes(spec));
-    let tenant_terms = |(index, (tenant, (rhythm, seat))): (usize, (&TenantSpec, (Rhythm, Seat)))| Terms {
-        name: tenant.name.clone(),
-        priority: tenant.priority,
-        deadline: tenant.deadline,
-        floor: tenant.floor,
-        window: tenant.progress_window,
-        rhythm,
-        queue: tenant.queue,
-        pieces: (seat.pieces.into_iter())
-            .map(|run| PieceRun { estimate: run.estimate * tenant.estimate_factor, ..run })
-            .collect(),
-        joins: tenant.joins,
-        leaves: tenant.leaves,
-        lane: if one_lane || tenant.sms == Sms::Rest { 0 } else { index as u32 + 1 },
-        process: processes[index],
-        partition: match tenant.sms {
-            Sms::All => 0,
-            Sms::Rest => 1,
-            Sms::Count(_) => index as u32 + 2,
-        },
-        sms: seat.sms,
-        vram: tenant.vram.clone(),
-    };
-    spec.tenants.iter().zip(rhythms.into_iter().zip(seats)).enumerate().map(tenant_terms).collect()
+    let tenant_terms =
+        |(index, (tenant, (rhythm, allotment))): (usize, (&TenantSpec, (Rhythm, Allotment)))| Terms {
+            name: tenant.name.clone(),
+            priority: tenant.priority,
+            deadline: tenant.deadline,
+            floor: tenant.floor,
+            window: tenant.progress_window,
+            rhythm,
+            queue: tenant.queue,
+            pieces: (allotment.pieces.into_iter())
+                .map(|run| PieceRun { estimate: run.estimate * tenant.estimate_factor, ..run })
+                .collect(),
+            joins: tenant.joins,
+            leaves: tenant.leaves,
+            lane: if one_lane || tenant.sms == Sms::Rest { 0 } else { index as u32 + 1 },
+            process: processes[index],
+            partition: match tenant.sms {
+                Sms::All => 0,
+                Sms::Rest => 1,
+                Sms::Count(_) => index as u32 + 2,
+            },
+            sms: allotment.sms,
+            vram: tenant.vram.clone(),
+        };
+    spec.tenants.iter().zip(rhythms.into_iter().zip(allotments)).enumerate().map(tenant_terms).collect()
 }
 
 pub(super) fn overlap_warning(spec: &Spec) -> Option<String> {

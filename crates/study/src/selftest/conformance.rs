@@ -215,21 +215,21 @@ fn disjoint(rig: &mut Rig, split: SplitMode, process: u32) -> Result<Vec<usize>,
     let requests = [Sms::Count(quarter.min(10)), Sms::Count(quarter), Sms::Rest];
     let too_small = |_| Stop::Skipped("this card is too small for three partitions");
     let cut = layout.partition(split, &requests).map_err(too_small)?;
-    let seated = |(sms, process)| TenantSetup { sms, process, ..waves("a", Nanos::micros(200), 2) };
+    let placed = |(sms, process)| TenantSetup { sms, process, ..waves("a", Nanos::micros(200), 2) };
     let mut session =
-        rig.start_split(requests.into_iter().zip([0, process, 0]).map(seated).collect(), split)?;
+        rig.start_split(requests.into_iter().zip([0, process, 0]).map(placed).collect(), split)?;
     (0..3).try_for_each(|tenant| session.grant_job(tenant, 1).map(drop))?;
     session.events(6)?;
-    let (seats, sm_ids) = (session.card.tenants.clone(), session.finish()?.sm_ids);
+    let (allotments, sm_ids) = (session.card.tenants.clone(), session.finish()?.sm_ids);
     ensure!(sm_ids.len() == 3, "SM identifiers came for {} of 3 tenants", sm_ids.len());
-    for (tenant, (seat, ids)) in seats.iter().zip(&sm_ids).enumerate() {
+    for (tenant, (allotment, ids)) in allotments.iter().zip(&sm_ids).enumerate() {
         ensure!(
-            cut.of(tenant).is_some_and(|due| due.sms == seat.sms),
+            cut.of(tenant).is_some_and(|due| due.sms == allotment.sms),
             "{:?} was granted {} SMs",
             requests[tenant],
-            seat.sms
+            allotment.sms
         );
-        ensure!(ids.len() == seat.sms.0 as usize, "a partition of {} SMs ran on {ids:?}", seat.sms);
+        ensure!(ids.len() == allotment.sms.0 as usize, "a partition of {} SMs ran on {ids:?}", allotment.sms);
     }
     let distinct = sm_ids.iter().flatten().collect::<BTreeSet<_>>().len();
     ensure!(distinct == sm_ids.iter().map(Vec::len).sum::<usize>(), "partitions overlap: {sm_ids:?}");

@@ -23,9 +23,7 @@ const ENDLESS: &str = "kernels=1000000 kernel=5000 pause=1";
 /// The words that run one of the stub's programs, with its launches noted under `name`.
 fn stubbed(name: &str, program: &str) -> String {
     // As many SMs as an H200 has, and a driver that answers for a green context's stream only in the newer way.
-    format!(
-        "env COTENANT_CUT_GRAPHS=1 STUB_VERSION=12080 STUB_GPCS=66,66 STUB_LAUNCHES={name}.launches {program}"
-    )
+    format!("env STUB_VERSION=12080 STUB_GPCS=66,66 STUB_LAUNCHES={name}.launches {program}")
 }
 
 /// A launch, on the gates' clock.

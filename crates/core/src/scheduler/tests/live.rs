@@ -15,7 +15,7 @@ struct Bench {
     now: Nanos,
     /// Grants in flight, with their ends.
     flights: VecDeque<(Grant, Nanos)>,
-    standing: Nanos,
+    unheld_until: Nanos,
     /// The part of its time that the background turns into progress.
     efficiency: Ratio,
     /// When each of its grants ended, and the grant's worth.
@@ -31,7 +31,7 @@ impl Bench {
         join(&mut scheduler, 0, Terms { deadline: Some(PERIOD), rhythm, ..live("front") });
         join(&mut scheduler, 1, Terms { floor, ..live("back") });
         let (now, flights, progress) = (Nanos::ZERO, VecDeque::new(), Vec::new());
-        let mut bench = Self { scheduler, now, flights, standing: now, efficiency: Ratio::ONE, progress };
+        let mut bench = Self { scheduler, now, flights, unheld_until: now, efficiency: Ratio::ONE, progress };
         bench.tell(&[
             Event::Loaded { tenant: FRONT },
             Event::Loaded { tenant: BACK },
@@ -52,7 +52,7 @@ impl Bench {
                     let end = self.flights.back().map_or(self.now, |&(_, end)| end) + grant.span;
                     self.flights.push_back((grant, end));
                 }
-                Command::Note { tenant: FRONT, note: Note::Unheld { until } } => self.standing = until,
+                Command::Note { tenant: FRONT, note: Note::Unheld { until } } => self.unheld_until = until,
                 _ => {}
             }
         }
@@ -98,7 +98,7 @@ fn the_card_is_cleared_ahead_of_a_phase_that_one_late_job_does_not_move() {
         let idle = at - bench.job_at(at);
         assert!((LEAD..LEAD + Nanos::micros(100)).contains(&idle), "{idle}");
     }
-    assert_eq!(bench.standing, Nanos::MAX, "with no floor, the foreground never has to ask");
+    assert_eq!(bench.unheld_until, Nanos::MAX, "with no floor, the foreground never has to ask");
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn a_floor_is_kept_in_what_grants_turn_out_to_be_worth() {
         for millis in 1..5_000 {
             bench.run_until(Nanos::millis(millis));
             let is_forced = bench.flights.iter().any(|(grant, _)| grant.ground == Ground::Floor);
-            assert!(bench.standing < bench.now + window && (!is_forced || bench.standing.is_zero()));
+            assert!(bench.unheld_until < bench.now + window && (!is_forced || bench.unheld_until.is_zero()));
         }
         for start in (0..4_000).map(Nanos::millis) {
             let within = bench.progress.iter().filter(|(end, _)| start < *end && *end <= start + window);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use cotenant_core::{
-    Action, Card, Demand, GpuError, Losses, Nanos, PieceMap, PieceRun, Seat, Setup, SmCount, TenantId,
+    Action, Allotment, Card, Demand, GpuError, Losses, Nanos, PieceMap, PieceRun, Setup, SmCount, TenantId,
     TenantSetup,
 };
 use cotenant_scenario::profile::{Partition, Partitioning};
@@ -23,7 +23,7 @@ use crate::turns::switch_time;
 use crate::world::{Chore, Delays, Process, Queues, Turns, Vram, World};
 
 /// What a run is prepared from.
-pub(crate) struct Seating<'a> {
+pub(crate) struct Preparation<'a> {
     pub profile: &'a Arc<Profile>,
     pub seed: u64,
     pub faults: &'a [Fault],
@@ -31,7 +31,7 @@ pub(crate) struct Seating<'a> {
     pub spare_banks: i32,
 }
 
-impl Seating<'_> {
+impl Preparation<'_> {
     pub fn prepare(&self, setup: &Setup) -> Result<(World, Card), GpuError> {
         let profile = self.profile;
         let requests: Vec<_> = setup.tenants.iter().map(|tenant| tenant.sms).collect();
@@ -44,16 +44,16 @@ impl Seating<'_> {
         let mut world = self.empty_world(&layout, setup.tenants.len());
         let happening = happening(self.faults, self.seed);
         let mut processes = BTreeMap::new();
-        let mut seats = Vec::new();
+        let mut allotments = Vec::new();
         for (index, tenant) in setup.tenants.iter().enumerate() {
             let process = *processes.entry(tenant.process).or_insert_with(|| world.add_process(&layout));
             let mut stream = self.stream(&mut world, tenant, process, cut.of(index), &happening);
-            seats.push(seat(tenant, &mut stream, &mut world.watch));
+            allotments.push(allotment(tenant, &mut stream, &mut world.watch));
             world.streams.push(stream);
         }
         world.relate_streams();
         world.schedule_faults(&happening);
-        let card = self.card(&cut, world.processes.len(), seats);
+        let card = self.card(&cut, world.processes.len(), allotments);
         world.vram = Vram { free: card.free - card.contexts, ..Vram::default() };
         Ok((world, card))
     }
@@ -134,7 +134,7 @@ impl Seating<'_> {
         }
     }
 
-    fn card(&self, cut: &Partitioning, processes: usize, tenants: Vec<Seat>) -> Card {
+    fn card(&self, cut: &Partitioning, processes: usize, tenants: Vec<Allotment>) -> Card {
         let profile = self.profile;
         let switch = if processes > 1 { switch_time(profile, 1.0) } else { Nanos::ZERO };
         let uncalibrated = format!(
@@ -171,7 +171,7 @@ fn check_launches(
     Ok(())
 }
 
-fn seat(tenant: &TenantSetup, stream: &mut Stream, watch: &mut Stopwatch) -> Seat {
+fn allotment(tenant: &TenantSetup, stream: &mut Stream, watch: &mut Stopwatch) -> Allotment {
     let (program, whole_card) = (&stream.program, watch.whole_card());
     let estimates = program.launch_times(watch);
     let worths = if program.lane == whole_card {
@@ -197,7 +197,7 @@ fn seat(tenant: &TenantSetup, stream: &mut Stream, watch: &mut Stopwatch) -> Sea
         }
     }
     stream.worths = worths;
-    Seat { sms, pieces }
+    Allotment { sms, pieces }
 }
 
 /// The stalls of the whole host, and those of one tenant's part of it.
