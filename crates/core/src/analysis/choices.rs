@@ -45,8 +45,12 @@ pub(crate) const SHARING_COST: Ratio = Ratio::percent(125);
 /// Looking ahead, jobs are taken to need this much of their expected time.
 pub(crate) const LOOKAHEAD_MARGIN: Ratio = Ratio::percent(102);
 /// Background with no floor leaves this part of a job's spare time alone, with one foreground and with several,
-/// whose delays to each other are harder to foresee.
+/// whose delays to each other are harder to foresee. Once it has starved it leaves none.
 pub(crate) const KEPT_IN_HAND: [Ratio; 2] = [Ratio::percent(3), Ratio::percent(15)];
+/// It leaves this part to run at once beside other work, which only gains it speed.
+pub(crate) const KEPT_BESIDE_OTHERS: Ratio = Ratio::percent(70);
+/// A background whose long pieces have put it this far ahead of one that gaps serve waits for that to catch up.
+pub(crate) const LONGEST_LEAD: Nanos = Nanos::millis(50);
 /// A more urgent job gives way to one that would otherwise be left with less than this part of its spare time.
 pub(crate) const GIVES_WAY_WITHIN: Ratio = Ratio::percent(33);
 /// The most jobs that a look ahead follows. By then their pattern has repeated.

@@ -30,7 +30,10 @@ pub(super) fn launch(lane: &mut Lane, slot: usize, decision: &mut Decision) {
     let Some(tenant) = lane.get(slot).filter(|it| it.in_flight() == 0 && it.next_piece().is_some()) else {
         return;
     };
-    let part = (tenant.remaining() / PARTS).max(SHORTEST_PART);
+    let part = match tenant.remaining() {
+        Nanos::MAX => Nanos::MAX,
+        remaining => (remaining / PARTS).max(SHORTEST_PART),
+    };
     loop {
         lane.grant(slot, Ground::Unscheduled, part, decision);
         if lane.tenant(slot).remaining().is_zero() || lane.tenant(slot).next_piece().is_none() {

@@ -133,6 +133,8 @@ pub fn memory(bench: &mut Bench, profile: &mut Profile) -> Result<(), GpuError> 
     let device = &bench.hardware.device;
     let (free, total) = device.memory()?;
     profile.memory.total = Figure::Measured(total);
+    // It may be that of a larger card, if no second process could measure it.
+    *profile.memory.context = total.min(*profile.memory.context);
     if let Some(_partition) = bench.partition(profile, 1)? {
         profile.memory.partition = Figure::Measured(free - device.memory()?.0);
     }

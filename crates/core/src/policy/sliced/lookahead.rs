@@ -18,7 +18,9 @@ pub(super) struct Obstacle {
     /// Whether jobs would be launched beside it, rather than wait for its end.
     is_overtaken: bool,
     /// Whether the kernels that other backgrounds have running go on beside it.
-    has_company: bool,
+    pub has_company: bool,
+    /// Whether it is judged by the slowing that it usually causes, rather than by the worst.
+    pub is_pressing: bool,
 }
 
 impl Obstacle {
@@ -32,6 +34,7 @@ impl Obstacle {
             until: start + offer.length.max(budget) * LOOKAHEAD_MARGIN,
             is_overtaken,
             has_company: false,
+            is_pressing: false,
         }
     }
 
@@ -39,7 +42,14 @@ impl Obstacle {
     pub fn at_once(round: &Round, offer: &Offer) -> Self {
         let own: Nanos = round.lane.tenant(offer.slot).flights.iter().map(|it| it.span).sum();
         let until = round.now + (own + offer.length.max(round.queues.plan.long)) * LOOKAHEAD_MARGIN;
-        Self { footprint: offer.footprint, start: round.now, until, is_overtaken: true, has_company: true }
+        Self {
+            footprint: offer.footprint,
+            start: round.now,
+            until,
+            is_overtaken: true,
+            has_company: true,
+            is_pressing: false,
+        }
     }
 
     /// What is left of its own kernels, and of those that go on beside it in other processes.
@@ -198,7 +208,7 @@ fn job(
             // Its host works on while the kernel has its turn.
             (release, off_sms) = (release + lead_in, off_sms - lead_in - config.turn * (phases.entries - 1));
         } else if is_beside && its.is_narrow() {
-            cost += left.min(on_sms * (its.slowdown() + 1));
+            cost += left.min(on_sms * phases.whole.fill * (its.slowdown() - u64::from(obstacle.is_pressing)));
             (obstacle.until, is_unordered) = (obstacle.until + on_sms, true);
         } else {
             off_sms -= lead_in;

@@ -24,7 +24,7 @@ pub(super) struct Record {
     /// The job and the longest piece that the plan was made with.
     planned: [Nanos; 2],
     /// Card time received; backgrounds take turns by it. For a foreground, its progress.
-    served: Nanos,
+    pub served: Nanos,
     /// The priority under which it is counted as background with work.
     working_as: Option<i32>,
     is_sudden: bool,
@@ -36,6 +36,8 @@ pub(super) struct Record {
     pub next_try: Nanos,
     /// How much of its floor's long pieces the foreground has been made to bear.
     pub borne: Nanos,
+    /// Whether it has ever waited so long that gaps cannot be counted on to serve it.
+    pub has_starved: bool,
 }
 
 /// The tenant that last got the card for a promise of its own, and how much it has had in a row.
@@ -65,6 +67,11 @@ impl Starving {
     /// Whether a piece that fits no gap has run of late.
     pub fn is_spoiled(&self, now: Nanos) -> bool {
         self.oversized.is_some_and(|(_, ran)| now < ran + SPOILED_FOR)
+    }
+
+    /// One of the foreground's own long pieces has done as much to the others.
+    pub fn spoil(&mut self, now: Nanos) {
+        self.oversized = Some((self.oversized.map_or(Nanos::MAX, |it| it.0), now));
     }
 
     /// A grant runs in the foreground's time, `until` then or later. It may be one piece of a `length` that fits no gap.
@@ -204,7 +211,7 @@ impl Queues {
         let is_overtaken = span > self.plan.near && self.is_overtaken(&tenant.work.phases.whole);
         let record = &mut self.records[slot];
         (record.passed_over, record.refused) = (None, None);
-        record.borne += if ground == Ground::Floor && is_overtaken { span } else { Nanos::ZERO };
+        record.borne += if is_overtaken && ground == Ground::Floor { span } else { Nanos::ZERO };
         if ground == Ground::Spare || record.account.is_none() {
             // A program gives a grant back when it turns to copies or the host.
             let used = if tenant.work.is_listed() { span } else { span * tenant.work.phases.on_sms };

@@ -58,6 +58,8 @@ pub(super) struct Round<'a, 'b> {
     pub now: Nanos,
     /// When another round is needed.
     pub wake: Nanos,
+    /// Whether jobs share the card, so that kernels which leave SMs free keep nobody out.
+    pub is_crowded: bool,
     claims: &'a mut Claims,
 }
 
@@ -72,7 +74,7 @@ impl<'a, 'b> Round<'a, 'b> {
         claims.settled.clear();
         claims.held.clear();
         claims.is_full = false;
-        Self { lane, queues, now: decision.now, decision, wake: Nanos::MAX, claims }
+        Self { lane, queues, now: decision.now, decision, wake: Nanos::MAX, is_crowded: false, claims }
     }
 
     pub fn is_full(&self) -> bool {
@@ -149,10 +151,13 @@ impl<'a, 'b> Round<'a, 'b> {
         for other in
             self.lane.busy.iter().filter(|&(_, other)| other != slot).map(|(_, it)| self.lane.tenant(it))
         {
-            let mut flights = other.flights.iter();
-            if let Some(flight) =
-                flights.rfind(|it| it.footprint.hinders(piece) || piece.hinders(&it.footprint))
-            {
+            // A foreground does not wait for the sake of mere background.
+            let outranks = self.lane.tenant(slot).is_foreground() && !other.is_foreground();
+            let is_rival = |it: &&Flight| {
+                it.footprint.hinders(piece)
+                    || piece.hinders(&it.footprint) && (!outranks || it.ground == Ground::Floor)
+            };
+            if let Some(flight) = other.flights.iter().rfind(is_rival) {
                 let share_sms = piece.uses_sms() && flight.footprint.uses_sms();
                 let fill = |of: &Footprint, by| if share_sms { of.fill_seen_by(by) } else { Ratio::ONE.0 };
                 rivals.until = rivals.until.max(other.busy_until).max(Nanos(1));
@@ -301,6 +306,7 @@ impl<'a, 'b> Round<'a, 'b> {
 
     fn claim(&mut self, slot: usize, next: Option<Footprint>) {
         let flights = self.lane.tenant(slot).flights.iter().map(|flight| flight.footprint);
+        let flights = flights.filter(|it| !(self.is_crowded && it.is_narrow()));
         let widest = |a: Footprint, b: Footprint| Footprint {
             width: a.width.max(b.width),
             copies: [0, 1].map(|way| a.copies[way].max(b.copies[way])),

@@ -2,6 +2,7 @@
 //! the foreground can get on beside then runs at once, as long as no job would be late.
 
 use super::{floor, starving};
+use crate::analysis::choices::LEAVES_ROOM;
 use crate::policy::sliced::lookahead::Obstacle;
 use crate::policy::sliced::round::{Entry, Offer, Round};
 use crate::{Ground, Nanos};
@@ -34,6 +35,8 @@ fn offer(round: &mut Round, slot: usize) {
     if !is_urgent {
         if now < round.queues.records[slot].next_try
             || !gains_by_it(round, &offer)
+            || would_be_packed(round, &offer)
+            || starving::makes_way(round, slot)
             || floor::cannot_bear(round, &offer)
         {
             return;
@@ -51,9 +54,24 @@ fn offer(round: &mut Round, slot: usize) {
 fn can_start(round: &Round, offer: &Offer) -> bool {
     let (piece, tenant) = (&offer.footprint, round.lane.tenant(offer.slot));
     let is_own = |it| tenant.flights.iter().any(|flight| flight.footprint == it);
+    // A job that waits for a long piece in its own process would also wait for each turn that others take from that.
+    let is_waited_for =
+        |process| round.queues.foreground.iter().any(|&it| round.lane.tenant(it).terms.process == process);
     piece.uses_sms()
+        && round.overruns().all(|it| it.process == piece.process || !is_waited_for(it.process))
         && tenant.flights.iter().all(|it| it.span <= round.queues.plan.long * 2)
         && round.overruns().all(|&it| it.process != piece.process || it.is_narrow() || is_own(it))
+}
+
+/// A long, narrow kernel that starts beside a wide one is packed onto the first SMs to come free, and then takes many
+/// times as long. Only a floor risks that.
+fn would_be_packed(round: &Round, offer: &Offer) -> bool {
+    let piece = &offer.footprint;
+    let flights = round.lane.busy.iter().flat_map(|(_, slot)| &round.lane.tenant(slot).flights);
+    piece.is_narrow()
+        && offer.length > round.queues.plan.long
+        && round.queues.records[offer.slot].account.is_none()
+        && flights.map(|it| it.footprint).any(|it| it.process == piece.process && it.width >= LEAVES_ROOM)
 }
 
 /// Whether it would otherwise wait, and neither the foreground nor a floor would have to wait for it instead.
@@ -67,8 +85,6 @@ fn gains_by_it(round: &Round, offer: &Offer) -> bool {
             && offer.start + offer.length > round.foreground_needs(offer, |_| true);
     let is_owed = queues.behind_pace.key(offer.slot).is_some_and(|at| at <= round.now);
     would_wait
-        && (piece.is_narrow()
-            || is_owed && offer.length <= queues.plan.long && is_beside_narrow()
-            || is_apart())
+        && (piece.is_narrow() || offer.length <= queues.plan.long && is_beside_narrow() || is_apart())
         && (is_owed || round.floor_needs(offer).is_none_or(|(at, _)| round.now + offer.length <= at))
 }

@@ -12,14 +12,14 @@ use crate::policy::sliced::round::{Entry, Offer, Round};
 use crate::{DropCause, Ground, Nanos, Ratio};
 
 pub(super) fn in_order(round: &mut Round) {
-    let mut is_crowded = false;
     if let Some(((priority, due), top)) =
         round.queues.pending.first().filter(|_| round.queues.pending.len() > 1)
     {
         let earliest = round.queues.pending.iter().take(MOST_PASSED_OVER).min_by_key(|&((_, due), _)| due);
         let earliest = earliest.filter(|&((other, other_due), _)| other != priority && other_due < due);
-        let leaves_room =
-            round.lane.tenant(top).next_piece().is_some_and(|it| it.footprint.fill < LEAVES_ROOM);
+        let running = round.lane.tenant(top).flights.iter().map(|it| it.footprint).filter(|it| it.uses_sms());
+        let next = round.lane.tenant(top).next_piece().map(|it| it.footprint);
+        let leaves_room = running.chain(next).any(|it| it.fill < LEAVES_ROOM);
         if (earliest.is_some() || leaves_room) && !round.is_full() {
             let mut jobs = Lookahead::new(round, None, |_| true);
             let (late, late_by_deadline) = (jobs.late(Order::Priority), jobs.late(Order::Deadline));
@@ -29,19 +29,17 @@ pub(super) fn in_order(round: &mut Round) {
                 (job.due - job.release - job.cost) * GIVES_WAY_WITHIN + (job.cost + turn) * is_apart
             });
             match earliest.filter(|_| late_by_deadline < jobs.late(Order::Priority)) {
-                Some((_, slot)) => offer(round, slot, false),
+                Some((_, slot)) => offer(round, slot),
                 // Taking turns is too slow, so jobs that leave room share it, unless that is with a lower priority
                 // and they cannot afford to be slowed.
                 None => {
-                    is_crowded = late == Some(priority.0) || late.is_some() && has_time_to_spare(round, top)
+                    round.is_crowded =
+                        late == Some(priority.0) || late.is_some() && has_time_to_spare(round, top)
                 }
             }
         }
     }
-    round.walk(
-        |queues, position| queues.pending.get(position).map(|(_, slot)| slot),
-        |round, slot| offer(round, slot, is_crowded),
-    );
+    round.walk(|queues, position| queues.pending.get(position).map(|(_, slot)| slot), offer);
 }
 
 fn has_time_to_spare(round: &Round, slot: usize) -> bool {
@@ -49,7 +47,7 @@ fn has_time_to_spare(round: &Round, slot: usize) -> bool {
     tenant.due() > Some(tenant.busy_until.max(round.now) + tenant.remaining() * 2)
 }
 
-pub(super) fn offer(round: &mut Round, slot: usize, is_crowded: bool) {
+pub(super) fn offer(round: &mut Round, slot: usize) {
     let (tenant, now) = (round.lane.tenant(slot), round.now);
     let offer = round.offer(slot);
     if offer.is_some_and(|it| floor::cannot_bear(round, &it)) {
@@ -57,8 +55,8 @@ pub(super) fn offer(round: &mut Round, slot: usize, is_crowded: bool) {
         return round.hold(slot);
     }
     // Beside another process's long kernel, each change from one foreground to the next would cost a turn of it.
-    // Beside a narrow one, a job that it slows would hold up those that it does not.
-    if round.overruns().any(|it| it.is_narrow() || it.uses_sms() && it.process != tenant.terms.process) {
+    // Beside a narrow one or a copy, a job that it slows would hold up those that it does not.
+    if round.overruns().any(|it| it.width < LEAVES_ROOM || it.process != tenant.terms.process) {
         offer
             .into_iter()
             .for_each(|it| _ = round.grant(&it, Ground::Deadline, Entry::AtOnce, round.queues.plan.long));
@@ -94,8 +92,15 @@ pub(super) fn offer(round: &mut Round, slot: usize, is_crowded: bool) {
     }
     let before_floors = floor_needs.map_or(Nanos::MAX, |(at, _)| at - start);
     let budget = round.slice(&offer).min(room.max(round.queues.plan.short)).min(before_floors);
-    let entry = if is_crowded { Entry::Beside { is_urgent: true } } else { Entry::Urgent };
-    round.grant(&offer, Ground::Deadline, entry, budget);
+    let entry = if round.is_crowded { Entry::Beside { is_urgent: true } } else { Entry::Urgent };
+    let queues = &*round.queues;
+    let spoils_others = offer.footprint.is_narrow()
+        && offer.length > queues.plan.long * 2
+        && queues.foreground.len() > 1
+        && queues.process.is_some();
+    if round.grant(&offer, Ground::Deadline, entry, budget) && spoils_others {
+        round.queues.starving.spoil(now);
+    }
 }
 
 fn urgency(tenant: &Tenant) -> (i32, Reverse<Option<Nanos>>) {

@@ -39,8 +39,12 @@ pub(super) fn in_slack(round: &mut Round) {
         |round, offer| {
             let (plan, needed) = (&round.queues.plan, round.foreground_needs(offer, |_| true));
             let (budget, lowest_served) = (plan.short, plan.lowest_served);
+            // Nobody knows when an overdue grant ends, and the foreground would wait for it too.
+            let is_behind_overdue =
+                !offer.rivals.until.is_zero() && offer.rivals.until + plan.near < round.now;
             if offer.start + offer.length <= needed
                 || offer.start > round.horizon()
+                || is_behind_overdue
                 || round.is_behind_an_overrun(offer)
             {
                 return;

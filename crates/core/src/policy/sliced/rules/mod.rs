@@ -25,7 +25,7 @@ pub(super) fn apply(round: &mut Round) {
 fn beside_the_kernels(round: &mut Round) {
     for position in 0..round.queues.off_sms.len() {
         match round.queues.off_sms.get(position) {
-            Some(((false, _), slot)) => deadlines::offer(round, slot, false),
+            Some(((false, _), slot)) => deadlines::offer(round, slot),
             Some(((true, _), slot)) => spare::offer(round, slot),
             None => {}
         }

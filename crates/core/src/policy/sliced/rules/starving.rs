@@ -1,7 +1,9 @@
 //! No starving: background that gaps do not serve runs beside the foreground or in its slack, if no job is then late.
 
 use super::floor;
-use crate::analysis::choices::{CAUTION, KEPT_IN_HAND, LONGEST_WAIT_FOR_A_GAP, TRICKLE};
+use crate::analysis::choices::{
+    CAUTION, KEPT_BESIDE_OTHERS, KEPT_IN_HAND, LONGEST_LEAD, LONGEST_WAIT_FOR_A_GAP, TRICKLE,
+};
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
 use crate::policy::sliced::round::{Entry, Offer, Round};
@@ -10,7 +12,10 @@ use crate::{Ground, Nanos, Ratio};
 /// A piece that fits no gap runs on past the end of one.
 pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
     // A short piece is left to the trickle, and a program's next one may not be known yet.
-    if round.is_behind_an_overrun(offer) || offer.length <= round.queues.plan.short {
+    if round.is_behind_an_overrun(offer)
+        || offer.length <= round.queues.plan.short
+        || makes_way(round, offer.slot)
+    {
         return;
     }
     let (now, queues) = (round.now, &mut *round.queues);
@@ -31,9 +36,9 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
         round.queues.records[offer.slot].refused = Some(gap_end);
         let (queues, record) = (&*round.queues, &round.queues.records[offer.slot]);
         // A floor that finds no slack will take the card anyway. The sooner it does, the sooner we know the cost.
-        let is_untried =
-            record.account.is_some() && record.borne.is_zero() && queues.is_overtaken(&offer.footprint);
-        if is_untried && waited >= LONGEST_WAIT_FOR_A_GAP {
+        let is_on_trial =
+            if record.borne.is_zero() { waited >= LONGEST_WAIT_FOR_A_GAP } else { has_never_missed(round) };
+        if is_on_trial && record.account.is_some() && queues.is_overtaken(&offer.footprint) {
             floor::force(round, offer);
         }
     } else if round.grant(offer, Ground::Slack, Entry::After, Nanos::ZERO) && fits_no_gap {
@@ -66,7 +71,7 @@ pub(super) fn in_slack(round: &mut Round) {
     }
 }
 
-pub(super) fn is_harmless(round: &mut Round, slot: usize, obstacle: Obstacle) -> bool {
+pub(super) fn is_harmless(round: &mut Round, slot: usize, mut obstacle: Obstacle) -> bool {
     let starving = &mut round.queues.starving;
     // How two programs slow each other is only a guess, so a miss is believed over it.
     let misses = round.queues.foreground.iter().filter_map(|&slot| round.lane.tenant(slot).last_miss);
@@ -76,19 +81,49 @@ pub(super) fn is_harmless(round: &mut Round, slot: usize, obstacle: Obstacle) ->
     for (arrived, ended) in misses.filter(is_near) {
         starving.cautious_until = starving.cautious_until.max(ended + (ended - arrived) * CAUTION);
     }
-    let (queues, has_floor) = (&*round.queues, round.queues.records[slot].account.is_some());
+    let waited = round.now - round.lane.tenant(slot).waiting_since();
+    round.queues.records[slot].has_starved |= waited > LONGEST_WAIT_FOR_A_GAP;
+    let (queues, record) = (&*round.queues, &round.queues.records[slot]);
+    let has_floor = record.account.is_some();
     // One delay on top of another is hard to foresee.
     let is_behind = || queues.pending.iter().any(|(_, slot)| round.lane.tenant(slot).jobs.len() > 1);
     if round.now < queues.starving.cautious_until || !has_floor && is_behind() {
         return false;
     }
     // And so are jobs that were on time beside what a floor had to take by force.
-    let has_never_missed = || queues.foreground.iter().all(|&it| round.lane.tenant(it).last_miss.is_none());
-    if has_floor && queues.records[slot].borne > queues.longest_period && has_never_missed() {
+    if has_floor && record.borne > queues.longest_period && has_never_missed(round) {
         return true;
     }
+    obstacle.is_pressing = record.has_starved && !obstacle.has_company;
+    let kept = match () {
+        () if has_floor => Ratio::ZERO,
+        () if obstacle.has_company && waited <= LONGEST_WAIT_FOR_A_GAP => KEPT_BESIDE_OTHERS,
+        () if obstacle.is_pressing => Ratio::ZERO,
+        () => KEPT_IN_HAND[usize::from(queues.foreground.len() > 1)],
+    };
     let mut jobs = Lookahead::new(round, Some(obstacle), |_| true);
-    let kept = if has_floor { Ratio::ZERO } else { KEPT_IN_HAND[usize::from(queues.foreground.len() > 1)] };
     jobs.hurry(|job| job.spare * kept);
     !jobs.has_lost_jobs() && jobs.late(Order::Deadline).is_none()
+}
+
+fn has_never_missed(round: &Round) -> bool {
+    round.queues.foreground.iter().all(|&it| round.lane.tenant(it).last_miss.is_none())
+}
+
+/// Whether a background stays out of the foreground's time for the sake of the one whose turn it is: while that
+/// catches up in the gaps, or for a spell in which it gets a clear try. Such spells come ever more seldom.
+pub(super) fn makes_way(round: &Round, slot: usize) -> bool {
+    let queues = &*round.queues;
+    let Some((_, first)) = queues.background.first().filter(|&(_, first)| first != slot) else {
+        return false;
+    };
+    let other = round.lane.tenant(first);
+    let waited = round.now - other.waiting_since();
+    let Some(doublings) = (waited.0 / LONGEST_WAIT_FOR_A_GAP.0).checked_ilog2() else {
+        return waited < queues.longest_period
+            && other.next_piece().is_some_and(|it| it.footprint.uses_sms() && it.length < queues.widest_gap)
+            && queues.records[slot].served > queues.records[first].served + LONGEST_LEAD;
+    };
+    let spell = queues.longest_period * 2 + queues.starving.oversized.map_or(Nanos::ZERO, |it| it.0);
+    other.flights.is_empty() && waited - LONGEST_WAIT_FOR_A_GAP * (1 << doublings) < spell.min(waited / 4)
 }
