@@ -142,7 +142,7 @@ impl Card {
         for (&id, tenant) in &mut self.tenants {
             if tenant.wake <= now {
                 let was_on_sms = tenant.is_on_sms;
-                has_arrival |= tenant.tend(now, events);
+                has_arrival |= tenant.tend(now, self.contended - self.handover * 2, events);
                 self.on_sms = self.on_sms + usize::from(tenant.is_on_sms) - usize::from(was_on_sms);
                 if tenant.is_on_sms && !was_on_sms && self.latest.replace(id).is_some_and(|it| it != id) {
                     self.contended = self.contended.max(now + self.handover);

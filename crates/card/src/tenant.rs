@@ -170,14 +170,14 @@ impl Tenant {
 
     /// Tells the scheduler what its meters have reported, and ends the grants that are over. Returns whether a
     /// foreground job has just come to the SMs.
-    pub(crate) fn tend(&mut self, now: Nanos, events: &mut Vec<Event>) -> bool {
+    pub(crate) fn tend(&mut self, now: Nanos, shared_until: Nanos, events: &mut Vec<Event>) -> bool {
         let mut reading = self.processes.read(self.arrivals == Arrivals::Found, now);
         self.grants.lose(reading.lost, now);
         if self.mode == Mode::Scheduled || self.figures.progress.is_some() {
             self.figures.add_lost(reading.lost, now, self.terms.window);
         }
         let before = self.job.filter(|_| !self.grants.is_paused);
-        self.follow_jobs(&mut reading, now, events);
+        self.follow_jobs(&mut reading, now, shared_until, events);
         self.wake = Nanos::MAX;
         if self.job.is_some() {
             self.wake =
@@ -193,7 +193,13 @@ impl Tenant {
         self.is_foreground() && running.is_some() && running != before
     }
 
-    fn follow_jobs(&mut self, reading: &mut Reading, now: Nanos, events: &mut Vec<Event>) {
+    fn follow_jobs(
+        &mut self,
+        reading: &mut Reading,
+        now: Nanos,
+        shared_until: Nanos,
+        events: &mut Vec<Event>,
+    ) {
         let is_followed = !matches!(self.mode, Mode::Counted | Mode::Suspended);
         let is_found = self.arrivals == Arrivals::Found;
         // A foreground's job can come and go between two readings, and still tells its phase.
@@ -201,7 +207,7 @@ impl Tenant {
         for index in 0..self.ended.len() {
             let job = self.ended[index];
             self.figures.add_job(&job, self.terms.deadline.unwrap_or(Nanos::MAX));
-            self.typical.add(job.work);
+            self.typical.add(job.work, self.is_foreground() && Nanos(job.began) < shared_until);
             if tells_each {
                 self.begin_job(Nanos(job.began), now, events);
                 self.end_job(now, events);

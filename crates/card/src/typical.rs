@@ -16,18 +16,35 @@ const REVISION: Nanos = Nanos::millis(100);
 #[derive(Clone, Debug, Default)]
 pub struct TypicalJob {
     latest: VecDeque<Work>,
+    /// The last jobs that were seen to have the card to themselves.
+    undisturbed: [Work; 3],
     /// The job, its time on the SMs and the longest launch that the scheduler has been told.
     told: [Nanos; 3],
     next: Nanos,
 }
 
 impl TypicalJob {
-    pub fn add(&mut self, work: Work) {
+    pub fn add(&mut self, work: Work, was_shared: bool) {
+        if !was_shared {
+            self.undisturbed.rotate_right(1);
+            self.undisturbed[0] = work;
+        }
         if self.latest.len() < JOBS {
             self.next = Nanos::ZERO;
         }
         self.latest.truncate(JOBS - 1);
-        self.latest.push_front(work);
+        self.latest.push_front(self.as_alone(work));
+    }
+
+    /// A wait for another process's turn looks like a pause of the job's own. So one that is no larger than an
+    /// undisturbed job is taken to pause for no longer.
+    fn as_alone(&self, work: Work) -> Work {
+        let like = self
+            .undisturbed
+            .iter()
+            .filter(|it| (1..=it.launches.saturating_add(it.launches / 8)).contains(&work.launches));
+        let times = like.map(|it| work.busy.saturating_add(it.time.saturating_sub(it.busy)));
+        Work { time: times.fold(work.time, u64::min), ..work }
     }
 
     pub fn median(&self) -> Work {
@@ -47,7 +64,7 @@ impl TypicalJob {
             return None;
         }
         self.next = now + REVISION;
-        let work = self.median().max(under_way);
+        let work = self.median().max(self.as_alone(under_way));
         let time = Nanos(work.time).clamp(longest, LONGEST);
         let busy = Nanos(work.busy).clamp(longest, time);
         let seen = [time, busy, longest];

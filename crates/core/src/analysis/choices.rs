@@ -40,6 +40,8 @@ pub(crate) const CAUTION: u64 = 200;
 
 /// Work that takes less of the card than this leaves enough for others to run beside it.
 pub(crate) const LEAVES_ROOM: Ratio = Ratio::percent(75);
+/// Background is taken to need so many times as long beside such work.
+pub(crate) const SLOWED_BESIDE: u64 = 3;
 /// What work is taken to cost another process that it is time-sliced with, switches included.
 pub(crate) const SHARING_COST: Ratio = Ratio::percent(125);
 /// Looking ahead, jobs are taken to need this much of their expected time.

@@ -158,3 +158,20 @@ fn a_background_with_no_floor_makes_no_periodic_job_miss() {
     };
     assert_eq!(seeds(100).into_par_iter().filter(misses).collect::<Vec<_>>(), [0; 0]);
 }
+
+#[test]
+fn each_kind_of_harm_that_was_traced_to_a_rule_is_avoided() {
+    let kinds = [
+        (91, "one background's long pieces leave another no moment to start"),
+        (747, "a floor's long pieces take the gaps from another background"),
+        (2_370, "a floor's long pieces are refused though the foreground bears them"),
+        (2_926, "a job waits out another's long kernel that leaves SMs free"),
+        (3_625, "short pieces wait out a long kernel that leaves SMs free"),
+        (4_084, "a job waits behind a floor that waits for an overdue grant"),
+        (9_991, "a wait for the driver's turn is taken for a job's own pause"),
+        (10_441, "a job's copy waits for background that is not in its way"),
+        (101_995, "a narrow kernel is started beside a wide one"),
+        (103_506, "background waits out a long kernel that is in no foreground's way"),
+    ];
+    kinds.into_par_iter().for_each(|(seed, kind)| assert_eq!(harm(seed), Some(None), "{kind}"));
+}

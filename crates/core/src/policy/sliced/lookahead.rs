@@ -126,7 +126,7 @@ impl<'a> Lookahead<'a> {
 
     /// Makes each job due earlier, by what `margin` gives for it.
     pub fn hurry(&mut self, margin: impl Fn(&Job) -> Nanos) {
-        self.jobs.iter_mut().for_each(|job| job.due = job.due - margin(job));
+        self.jobs.iter_mut().for_each(|job| job.due -= margin(job));
     }
 
     /// Whether some job is late whatever is done.

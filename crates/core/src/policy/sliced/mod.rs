@@ -32,7 +32,7 @@ impl Policy for Sliced {
             lane.take_changed(&mut self.changed);
             self.queues.follow(lane, &self.changed, decision.now);
             if !self.queues.has_promises {
-                self.changed.extend(self.queues.newly_free.drain(..));
+                self.changed.append(&mut self.queues.newly_free);
                 self.changed.iter().for_each(|&slot| native::launch(lane, slot, decision));
                 return Nanos::MAX;
             }

@@ -72,7 +72,7 @@ pub(super) fn by_turns(jobs: &[Job], start: Nanos, mut kernels: Vec<Nanos>, conf
         if processes.values().all(|it| it.queue.is_empty()) {
             let Some(next) = coming.peek() else { return late };
             let alone = (next.release - now) / kernels.len().max(1) as u64;
-            kernels.iter_mut().for_each(|left| *left = *left - alone);
+            kernels.iter_mut().for_each(|left| *left -= alone);
             now = now.max(next.release);
             processes.values_mut().for_each(|it| it.passed = next.release);
         }
@@ -107,7 +107,7 @@ impl Process {
     fn take_turn(&mut self, now: &mut Nanos, config: &Config) -> Option<i32> {
         if let Some((job, left)) = self.queue.front_mut().filter(|(job, _)| job.release <= *now) {
             // At worst it came just after its process had been passed over.
-            job.due = job.due - (job.release - self.passed);
+            job.due -= job.release - self.passed;
             let runs = config.turn.min(*left).min(job.burst);
             (*now, *left) = (*now + config.handover + runs, *left - runs);
         }

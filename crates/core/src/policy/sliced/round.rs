@@ -38,6 +38,13 @@ pub(super) struct Rivals {
     are_forced: bool,
 }
 
+impl Rivals {
+    /// Whether they or the piece leave room for the other.
+    pub fn leave_room(&self) -> bool {
+        self.fill + self.own_fill < Ratio::ONE.0 + LEAVES_ROOM.0
+    }
+}
+
 /// How a grant treats its rivals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Entry {
@@ -236,15 +243,14 @@ impl<'a, 'b> Round<'a, 'b> {
 
     /// Gives the tenant its place, and grants up to `budget` as soon as that may be done. Returns whether it was.
     pub fn grant(&mut self, offer: &Offer, ground: Ground, entry: Entry, budget: Nanos) -> bool {
-        let Rivals { until, fill, own_fill, are_forced } = offer.rivals;
+        let Rivals { until, are_forced, .. } = offer.rivals;
         let (is_beside, is_urgent) = match entry {
             Entry::After => (false, false),
             Entry::Urgent | Entry::AtOnce => (false, true),
             Entry::Beside { is_urgent } => (true, is_urgent),
         };
         let (tenant, plan) = (self.lane.tenant(offer.slot), &self.queues.plan);
-        let has_room = entry == Entry::AtOnce && !are_forced
-            || is_beside && fill + own_fill < Ratio::ONE.0 + LEAVES_ROOM.0;
+        let has_room = entry == Entry::AtOnce && !are_forced || is_beside && offer.rivals.leave_room();
         let is_near = tenant.flights.is_empty() && until <= self.now + self.queues.plan.near;
         let opens = match () {
             _ if until.is_zero() || has_room => self.opens(tenant, offer, entry),

@@ -22,7 +22,7 @@ pub enum FigureError {
 
 const FIGURES: [(&str, &str, RangeInclusive<f64>); 6] = [
     ("count of SMs", "SMs", 2.0..=256.0),
-    ("memory", "GiB", 1.0..=4096.0),
+    ("memory", "GiB", 0.25..=4096.0),
     ("bandwidth", "GB/s", 10.0..=50_000.0),
     ("clock", "MHz", 100.0..=10_000.0),
     ("power limit", "W", 5.0..=5000.0),

@@ -64,13 +64,12 @@ fn can_start(round: &Round, offer: &Offer) -> bool {
 }
 
 /// A long, narrow kernel that starts beside a wide one is packed onto the first SMs to come free, and then takes many
-/// times as long. Only a floor risks that.
+/// times as long.
 fn would_be_packed(round: &Round, offer: &Offer) -> bool {
     let piece = &offer.footprint;
     let flights = round.lane.busy.iter().flat_map(|(_, slot)| &round.lane.tenant(slot).flights);
     piece.is_narrow()
         && offer.length > round.queues.plan.long
-        && round.queues.records[offer.slot].account.is_none()
         && flights.map(|it| it.footprint).any(|it| it.process == piece.process && it.width >= LEAVES_ROOM)
 }
 

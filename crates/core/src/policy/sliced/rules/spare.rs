@@ -1,6 +1,7 @@
 //! Low latency without waste: background gets all that no foreground needs, and ends before one does.
 
 use super::starving;
+use crate::analysis::choices::SLOWED_BESIDE;
 use crate::policy::sliced::round::{Entry, Round};
 use crate::{Ground, Nanos};
 
@@ -9,7 +10,12 @@ pub(super) fn in_turn(round: &mut Round) {
 }
 
 pub(super) fn offer(round: &mut Round, slot: usize) {
-    let Some(offer) = round.offer(slot) else { return };
+    let Some(mut offer) = round.offer(slot) else { return };
+    // A long kernel that leaves SMs free is not waited for, but slows what runs beside it.
+    let mut slowed = 1;
+    if offer.rivals.until > round.horizon() && offer.rivals.leave_room() {
+        (offer.start, slowed) = (offer.start - (offer.rivals.until - round.now), SLOWED_BESIDE);
+    }
     // Floors' latest starts already allow for one piece of each other's, but not for one after they are due.
     let has_floor = round.queues.records[slot].account.is_some();
     let before_floors = round.floor_needs(&offer).map_or(Nanos::MAX, |(at, _)| at - offer.start);
@@ -20,10 +26,10 @@ pub(super) fn offer(round: &mut Round, slot: usize) {
     if round.queues.starving.gap.0 != gap_end {
         round.queues.starving.gap = (gap_end, gap_end - offer.start);
     }
-    if offer.start + offer.length <= gap_end {
-        let budget = round.background_slice(&offer, gap_end - offer.start).min(before_floors);
+    if offer.start + offer.length * slowed <= gap_end {
+        let budget = round.background_slice(&offer, (gap_end - offer.start) / slowed).min(before_floors);
         round.grant(&offer, Ground::Spare, Entry::Beside { is_urgent: false }, budget);
-    } else {
+    } else if slowed == 1 {
         starving::past_the_gap(round, &offer, gap_end);
     }
 }

@@ -94,10 +94,11 @@ pub(super) fn is_harmless(round: &mut Round, slot: usize, mut obstacle: Obstacle
     if has_floor && record.borne > queues.longest_period && has_never_missed(round) {
         return true;
     }
+    let is_busy = queues.foreground.len() > 1 || queues.background.len() > 1;
     obstacle.is_pressing = record.has_starved && !obstacle.has_company;
     let kept = match () {
         () if has_floor => Ratio::ZERO,
-        () if obstacle.has_company && waited <= LONGEST_WAIT_FOR_A_GAP => KEPT_BESIDE_OTHERS,
+        () if obstacle.has_company && is_busy && waited <= LONGEST_WAIT_FOR_A_GAP => KEPT_BESIDE_OTHERS,
         () if obstacle.is_pressing => Ratio::ZERO,
         () => KEPT_IN_HAND[usize::from(queues.foreground.len() > 1)],
     };
@@ -120,8 +121,10 @@ pub(super) fn makes_way(round: &Round, slot: usize) -> bool {
     let other = round.lane.tenant(first);
     let waited = round.now - other.waiting_since();
     let Some(doublings) = (waited.0 / LONGEST_WAIT_FOR_A_GAP.0).checked_ilog2() else {
-        return waited < queues.longest_period
-            && other.next_piece().is_some_and(|it| it.footprint.uses_sms() && it.length < queues.widest_gap)
+        let fits = |length| {
+            length <= queues.plan.long || waited < queues.longest_period && length < queues.widest_gap
+        };
+        return other.next_piece().is_some_and(|it| it.footprint.uses_sms() && fits(it.length))
             && queues.records[slot].served > queues.records[first].served + LONGEST_LEAD;
     };
     let spell = queues.longest_period * 2 + queues.starving.oversized.map_or(Nanos::ZERO, |it| it.0);
