@@ -211,8 +211,8 @@ fn calibration_survives_a_small_crowded_card_that_refuses_splits_and_workers() {
     let driver = Stubbed::new().with("CARD", "sm89").with("GPCS", "8,8").with("MIB", "400");
     let driver = driver.with("EXCLUSIVE", "1").with("FAIL", "cuDevSmResourceSplitByCount:1:1+");
     let outcome = driver.run(&["calibrate"]).exits(0).complains("DRAM will seem too fast");
-    // The curve ends at this card's SMs, and the cap is that of the nearest sm86 card, not Hopper's.
-    outcome.complains("exclusive-process").prints("(16, 400.0)])").prints("cap_watts: Assumed(125.0)");
+    // The curve ends at this card's SMs, and the cap is that of the nearest sm89 card for so many, not Hopper's.
+    outcome.complains("exclusive-process").prints("(16, 400.0)])").prints("cap_watts: Assumed(40.0)");
     run(&driver, "10ms", REMOTE).exits(2).complains("a further process cannot use the card");
     assert!(run(&driver, "10ms", BUSY).json()["warnings"].to_string().contains("DRAM will seem too fast"));
 }
