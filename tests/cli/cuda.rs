@@ -251,3 +251,10 @@ fn logs_from_real_cards_replay_to_identical_commands_or_are_from_an_older_schedu
 fn the_selftest_passes_on_a_card() {
     Sandbox::new().run(&["selftest"]).exits(0);
 }
+
+#[test]
+fn a_scenario_under_mps_is_refused() {
+    let driver = Stubbed::new();
+    write(&driver, "20ms", REMOTE);
+    driver.run(&[&RUN[..], &["--set", "mps=true"]].concat()).exits(2).complains("does not run `mps: true`");
+}

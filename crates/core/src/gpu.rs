@@ -43,6 +43,9 @@ pub struct Setup {
     pub tenants: Vec<TenantSetup>,
     /// How partitions are cut.
     pub split: SplitMode,
+    /// Whether the processes are clients of one MPS server: they take no turns, and `sms` is only a limit.
+    #[serde(default)]
+    pub mps: bool,
 }
 
 /// What one tenant needs of the card.

@@ -120,7 +120,7 @@ pub struct Terms {
     pub leaves: Option<Nanos>,
     /// Tenants in one lane compete for the same SMs and take turns; lanes run side by side.
     pub lane: u32,
-    /// Its process. The driver runs the kernels of one process at a time.
+    /// Its process. The driver runs the kernels of one process at a time, and the clients of MPS count as one.
     #[serde(default)]
     pub process: u32,
     /// Its partition, or zero for the whole card. Tenants of different partitions share no SM.

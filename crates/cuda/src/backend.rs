@@ -125,6 +125,11 @@ impl Gpu for CudaGpu {
         if hardware.device.is_wedged() {
             return Err(GpuError::Failed("the card hung in an earlier run".into()));
         }
+        if setup.mps {
+            let reason = "the CUDA backend does not run `mps: true`; simulate it, add `--set mps=false`, \
+                          or run real programs under `cotenant serve --mps`";
+            return Err(GpuError::Unsupported { tenant: None, reason: reason.to_owned() });
+        }
         let (homes, (drafts, streams)) = (homes(setup)?, self.admit(setup)?);
         let (mut workers, contexts) =
             self.start_workers(homes.iter().flatten().max().map_or(0, |last| last + 1))?;

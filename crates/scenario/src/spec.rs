@@ -8,6 +8,7 @@ use cotenant_core::{
 };
 
 use crate::Profile;
+use crate::profile::{PartitionError, Partitioning};
 use crate::requests::{LogOptions, Requests};
 
 /// A validated scenario.
@@ -27,6 +28,8 @@ pub struct Spec {
     pub slice: Nanos,
     /// How partitions are cut.
     pub split: SplitMode,
+    /// Whether its processes share the card through MPS.
+    pub mps: bool,
     /// Whether the governor is on.
     pub governed: bool,
     /// What reservations may add up to; what the card has free if absent.
@@ -96,6 +99,7 @@ impl Spec {
             policy: Policy::default(),
             slice: Config::SLICE,
             split: SplitMode::default(),
+            mps: false,
             governed: true,
             vram_budget: None,
             max_tenants: Self::MAX_TENANTS,
@@ -135,7 +139,18 @@ impl Spec {
         })
     }
 
+    /// The SMs of each tenant.
+    pub fn partitioning(&self) -> Result<Partitioning, PartitionError> {
+        let requests: Vec<_> = self.tenants.iter().map(|tenant| tenant.sms).collect();
+        self.profile.place(self.mps, self.split, &requests)
+    }
+
     /// Whether the driver has processes to time-slice.
+    pub fn is_time_sliced(&self) -> bool {
+        !self.mps && self.has_several_processes()
+    }
+
+    /// Whether any two tenants are in different processes.
     pub fn has_several_processes(&self) -> bool {
         self.tenants.iter().any(|tenant| tenant.process != self.tenants[0].process)
     }

@@ -122,6 +122,7 @@ impl Writer<'_> {
             .put("policy", plain(spec.policy))
             .unless("slice", spec.slice, usual.slice, time)
             .unless("split", spec.split, usual.split, plain)
+            .unless("mps", spec.mps, false, plain)
             .unless("governor", spec.governed, true, |_| "Off")
             .maybe("vram_budget", spec.vram_budget.map(size))
             .unless("max_tenants", spec.max_tenants, usual.max_tenants, plain)

@@ -113,7 +113,7 @@ impl World {
                         longest[usize::from(to_host)].unwrap_or_default() * u64::from(instruction.repeat);
                 }
             }
-            if stream.shares_queues && other.process == stream.process {
+            if stream.shares_queues && other.client == stream.client {
                 let times =
                     other.program.instructions.iter().map(|each| (each.solo + each.gap).max(each.issue));
                 waits += times.max().unwrap_or_default()
@@ -123,7 +123,7 @@ impl World {
             }
         }
         // The host may be calling for each of them when the job comes, before each launch and when it ends.
-        let callers = neighbours.iter().filter(|other| other.process == stream.process).count() as u64;
+        let callers = neighbours.iter().filter(|other| other.client == stream.client).count() as u64;
         let calls = self.delays.call * callers;
         let starved = |each: &Instruction| {
             let period = each.solo + each.gap;

@@ -16,7 +16,7 @@ impl World {
         }
         let slowdown = stream.hazards.as_mut().map_or(Some(1.0), |faults| faults.grant(self.now));
         let factor = Order::factor(grant.size, slowdown.unwrap_or(1.0));
-        let host_free = &mut self.processes[stream.process].host_free;
+        let host_free = &mut self.clients[stream.client].host_free;
         let (from, before) = (self.now.max(*host_free), stream.orders.len());
         let empty = Order {
             instruction: 0,
@@ -132,7 +132,7 @@ impl World {
             }
             // Processes take turns on a copy engine too.
             let turn = micros(*self.profile.processes.turn_us / 2.0);
-            let part = if self.processes.len() > 1 { stream.copy_left.min(turn) } else { stream.copy_left };
+            let part = if self.clients.len() > 1 { stream.copy_left.min(turn) } else { stream.copy_left };
             (*link, stream.copy_left) = (self.now.max(*link) + part, stream.copy_left - part);
             stream.state =
                 if stream.copy_left.is_zero() { State::Ending } else { State::Waiting { in_gap: false } };
@@ -213,7 +213,7 @@ impl World {
     fn end_grant(&mut self, index: usize, grant: GrantId, fails: bool) {
         let (stream, tenant) = (&mut self.streams[index], TenantId(index as u32));
         let losses = std::mem::take(&mut stream.losses);
-        let seen = (self.now + self.delays.to_host).max(self.processes[stream.process].host_free);
+        let seen = (self.now + self.delays.to_host).max(self.clients[stream.client].host_free);
         let seen = stream.stalls.clear_at(seen).max(stream.last_report);
         stream.last_report = seen;
         stream.free_at += self.delays.grant;

@@ -20,7 +20,7 @@ use crate::program::Program;
 use crate::stopwatch::{Lane, Stopwatch};
 use crate::stream::{Holding, State, Stream};
 use crate::turns::switch_time;
-use crate::world::{Chore, Delays, Process, Queues, Turns, Vram, World};
+use crate::world::{Chore, Client, Delays, Process, Queues, Turns, Vram, World};
 
 /// What a run is prepared from.
 pub(crate) struct Preparation<'a> {
@@ -35,7 +35,7 @@ impl Preparation<'_> {
     pub fn prepare(&self, setup: &Setup) -> Result<(World, Card), GpuError> {
         let profile = self.profile;
         let requests: Vec<_> = setup.tenants.iter().map(|tenant| tenant.sms).collect();
-        let cut = profile.partition(setup.split, &requests)?;
+        let cut = profile.place(setup.mps, setup.split, &requests)?;
         for (index, tenant) in setup.tenants.iter().enumerate() {
             check_launches(profile, tenant, cut.of(index))
                 .map_err(|reason| GpuError::Unsupported { tenant: Some(TenantId(index as u32)), reason })?;
@@ -43,17 +43,21 @@ impl Preparation<'_> {
         let layout = self.layout(setup, &cut);
         let mut world = self.empty_world(&layout, setup.tenants.len());
         let happening = happening(self.faults, self.seed);
-        let mut processes = BTreeMap::new();
+        let (mut clients, mut processes) = (BTreeMap::new(), BTreeMap::new());
         let mut allotments = Vec::new();
         for (index, tenant) in setup.tenants.iter().enumerate() {
-            let process = *processes.entry(tenant.process).or_insert_with(|| world.add_process(&layout));
-            let mut stream = self.stream(&mut world, tenant, process, cut.of(index), &happening);
+            let next = clients.len();
+            let client = *clients.entry(tenant.process).or_insert(next);
+            let turn_taker = if setup.mps { 0 } else { client };
+            let process = *processes.entry(turn_taker).or_insert_with(|| world.add_process(&layout));
+            let mut stream = self.stream(&mut world, tenant, (client, process), cut.of(index), &happening);
             allotments.push(allotment(tenant, &mut stream, &mut world.watch));
             world.streams.push(stream);
         }
+        world.add_clients(clients.len());
         world.relate_streams();
         world.schedule_faults(&happening);
-        let card = self.card(&cut, world.processes.len(), allotments);
+        let card = self.card(&cut, &world, allotments);
         world.vram = Vram { free: card.free - card.contexts, ..Vram::default() };
         Ok((world, card))
     }
@@ -79,6 +83,7 @@ impl Preparation<'_> {
             streams: Vec::with_capacity(tenants),
             timers: Agenda::new(tenants),
             links: [Nanos::ZERO; 2],
+            clients: Vec::new(),
             processes: Vec::new(),
             turns: Turns::default(),
             regulator: Regulator::new(&profile, false),
@@ -99,7 +104,7 @@ impl Preparation<'_> {
         &self,
         world: &mut World,
         tenant: &TenantSetup,
-        process: usize,
+        (client, process): (usize, usize),
         partition: Option<&Partition>,
         happening: &[Fault],
     ) -> Stream {
@@ -112,6 +117,7 @@ impl Preparation<'_> {
             program: Program::compile(&tenant.work, lane, &mut world.watch),
             pieces: PieceMap::new(&tenant.work, tenant.cut, SmCount(lane.sms), across),
             worths: Vec::new(),
+            client,
             process,
             slot: world.processes[process].engine.add_stream(lane.set(), priority),
             shares_queues: false,
@@ -134,9 +140,10 @@ impl Preparation<'_> {
         }
     }
 
-    fn card(&self, cut: &Partitioning, processes: usize, tenants: Vec<Allotment>) -> Card {
+    fn card(&self, cut: &Partitioning, world: &World, tenants: Vec<Allotment>) -> Card {
         let profile = self.profile;
-        let switch = if processes > 1 { switch_time(profile, 1.0) } else { Nanos::ZERO };
+        let switch = if world.processes.len() > 1 { switch_time(profile, 1.0) } else { Nanos::ZERO };
+        let green_contexts = cut.split.map_or(0, |_| cut.partitions.len());
         let uncalibrated = format!(
             "the profile of the {} is not calibrated, so its rates and delays are estimates; run `cotenant calibrate` on such a card",
             profile.name
@@ -144,8 +151,8 @@ impl Preparation<'_> {
         Card {
             name: profile.name.clone(),
             sms: profile.sms(),
-            free: profile.free_memory() - *profile.memory.partition * cut.partitions.len() as u64,
-            contexts: *profile.memory.context * processes.saturating_sub(1) as u64,
+            free: profile.free_memory() - *profile.memory.partition * green_contexts as u64,
+            contexts: *profile.memory.context * world.clients.len().saturating_sub(1) as u64,
             handover: micros(*profile.launch.round_trip_us) + switch,
             turn: micros(*profile.processes.turn_us),
             tenants,
@@ -213,15 +220,16 @@ fn stalls(happening: &[Fault], tenant: Option<usize>) -> Stalls {
 impl World {
     fn add_process(&mut self, layout: &Layout) -> usize {
         let engine = Engine::new(&self.profile, self.watch.physics.clone(), layout);
-        self.processes.push(Process {
-            engine,
-            tenants: Vec::new(),
-            queues: Queues::default(),
-            host_free: Nanos::ZERO,
-            in_gaps: 0,
-            ran: Nanos::ZERO,
-        });
+        self.processes.push(Process { engine, tenants: Vec::new(), in_gaps: 0, ran: Nanos::ZERO });
         self.processes.len() - 1
+    }
+
+    fn add_clients(&mut self, count: usize) {
+        let mut streams = vec![0; count];
+        self.streams.iter().for_each(|stream| streams[stream.client] += 1);
+        let queues = |streams| Queues::new(*self.profile.launch.queues as usize, streams);
+        self.clients =
+            streams.into_iter().map(|it| Client { queues: queues(it), ..Client::default() }).collect();
     }
 
     /// Works out which streams can affect each other.
@@ -232,12 +240,10 @@ impl World {
         let lowers_clock =
             |stream: &Stream| *self.profile.compute.tensor_clock < 1.0 && stream.program.uses_tensor_cores();
         let one_clock = self.streams.len() > 1 && self.streams.iter().any(lowers_clock);
-        let queues = *self.profile.launch.queues as usize;
         let one_process = self.processes.len() == 1;
         for process in &mut self.processes {
             let loaders =
                 process.tenants.iter().filter(|&&it| self.streams[it].program.loads_memory()).count();
-            process.queues = Queues::new(queues, process.tenants.len());
             for &index in &process.tenants {
                 let lane = self.streams[index].program.lane;
                 let rival =
@@ -248,7 +254,7 @@ impl World {
                 stream.meets_traffic = loaders > usize::from(stream.program.loads_memory());
                 stream.apart =
                     !has_rivals && !one_clock && one_process && (loaders == 0 || process.tenants.len() == 1);
-                stream.shares_queues = process.queues.are_shared();
+                stream.shares_queues = self.clients[stream.client].queues.are_shared();
             }
         }
     }

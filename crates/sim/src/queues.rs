@@ -33,7 +33,7 @@ impl World {
     /// Says whether a stream's next launch is first in its queue, and if so lets it out.
     pub fn pass_queue(&mut self, index: usize) -> bool {
         let stream = &mut self.streams[index];
-        let queues = &mut self.processes[stream.process].queues;
+        let queues = &mut self.clients[stream.client].queues;
         let line = *stream.queue.get_or_insert_with(|| queues.join(index));
         if queues.lines[line].front() != Some(&index) {
             stream.state = State::Aliased(self.now);
@@ -42,7 +42,7 @@ impl World {
         stream.state = State::Idle;
         if stream.orders.len() > 1 || stream.orders[0].repeat > 1 {
             queues.lines[line].rotate_left(1);
-            self.call_first(self.streams[index].process, line);
+            self.call_first(self.streams[index].client, line);
         } else {
             self.leave_queue(index);
         }
@@ -51,15 +51,15 @@ impl World {
 
     /// Takes a stream out of its queue, if it is in one.
     pub fn leave_queue(&mut self, index: usize) {
-        let process = self.streams[index].process;
+        let client = self.streams[index].client;
         if let Some(line) = self.streams[index].queue.take() {
-            self.processes[process].queues.lines[line].retain(|&other| other != index);
-            self.call_first(process, line);
+            self.clients[client].queues.lines[line].retain(|&other| other != index);
+            self.call_first(client, line);
         }
     }
 
-    fn call_first(&mut self, process: usize, line: usize) {
-        if let Some(&first) = self.processes[process].queues.lines[line].front()
+    fn call_first(&mut self, client: usize, line: usize) {
+        if let Some(&first) = self.clients[client].queues.lines[line].front()
             && matches!(self.streams[first].state, State::Aliased(_))
         {
             self.timers.set(first, self.now);

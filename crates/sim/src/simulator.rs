@@ -88,7 +88,7 @@ impl Gpu for Simulator {
             spare_banks: self.spare_banks,
         };
         let (world, card) = preparation.prepare(setup)?;
-        self.daemon = (world.processes.len() > 1).then(|| Box::new(Daemon::new(setup, card.handover)));
+        self.daemon = (world.clients.len() > 1).then(|| Box::new(Daemon::new(setup, card.handover)));
         self.world = Some(Box::new(world));
         Ok(card)
     }

@@ -68,10 +68,11 @@ pub(crate) struct Stream {
     pub pieces: PieceMap,
     /// The progress that one launch of each operation makes.
     pub worths: Vec<Nanos>,
+    pub client: usize,
     pub process: usize,
     /// Its number in its process's engine.
     pub slot: u32,
-    /// Whether its process has more streams than hardware queues, and if so the one that it is in.
+    /// Whether its client has more streams than hardware queues, and if so the one that it is in.
     pub shares_queues: bool,
     pub queue: Option<usize>,
     /// Whether other streams of its process use any of its SMs.

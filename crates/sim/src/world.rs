@@ -33,18 +33,24 @@ impl Delays {
     }
 }
 
+/// What the driver gives turns to: one client, or all those of an MPS server.
 #[derive(Clone, Debug)]
 pub(crate) struct Process {
     pub engine: Engine,
     /// The tenant of each of the engine's streams.
     pub tenants: Vec<usize>,
-    pub queues: Queues,
-    /// When the thread that launches for it has made the calls that it owes.
-    pub host_free: Nanos,
     /// Its streams that are between two queued launches, which keeps its turn going.
     pub in_gaps: u32,
     /// The time that its engine has run.
     pub ran: Nanos,
+}
+
+/// A process of the host, as it launches.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Client {
+    pub queues: Queues,
+    /// When the thread that launches for it has made the calls that it owes.
+    pub host_free: Nanos,
 }
 
 /// Something rare that is due at a set time.
@@ -70,6 +76,7 @@ pub(crate) struct World {
     /// When the host link is free, to the card and to the host.
     pub links: [Nanos; 2],
 
+    pub clients: Vec<Client>,
     pub processes: Vec<Process>,
     pub turns: Turns,
     pub regulator: Regulator,
@@ -109,7 +116,7 @@ impl Default for Turns {
     }
 }
 
-/// Those of one process.
+/// Those of one client.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Queues {
     /// The streams with a launch in each, in the order in which those begin. None, if every stream has its own.

@@ -5,6 +5,7 @@ mod constants;
 mod figure;
 mod file;
 mod launch;
+mod mps;
 mod other_card;
 mod split;
 

@@ -18,7 +18,7 @@ pub struct Split {
     pub left_over: SmCount,
 }
 
-/// Some groups of a [`Split`], made into one green context.
+/// Some groups of a [`Split`], made into one green context; or the SMs within an MPS client's limit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
     /// Its groups, in the driver's order.
@@ -33,7 +33,7 @@ pub struct Partition {
     pub largest_cluster: u32,
 }
 
-/// Disjoint partitions for the tenants of a run.
+/// The partitions for the tenants of a run. They are disjoint, except under MPS.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partitioning {
     /// The one split that they are cut from, if there are any.

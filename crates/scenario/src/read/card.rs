@@ -28,19 +28,24 @@ impl Reader<'_> {
     pub(super) fn check_fit(
         &self,
         profile: &Profile,
+        mps: bool,
         split: SplitMode,
         tenants: &[TenantSpec],
         nodes: &[Node],
     ) {
         let requests: Vec<Sms> = tenants.iter().map(|tenant| tenant.sms).collect();
-        match profile.partition(split, &requests) {
+        match profile.place(mps, split, &requests) {
             Ok(partitioning) => {
                 for (position, (tenant, node)) in tenants.iter().zip(nodes).enumerate() {
                     self.check_launches(profile, partitioning.of(position), tenant, node);
                 }
             }
             Err(error) => {
-                let remedy = "`cotenant devices` lists each card's legal splits";
+                let remedy = if mps {
+                    "under MPS, `sms` is the most that a tenant may use"
+                } else {
+                    "`cotenant devices` lists each card's legal splits"
+                };
                 self.report(span_of(&nodes[error.tenant], "sms"), error.reason, remedy);
             }
         }

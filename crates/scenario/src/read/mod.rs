@@ -76,6 +76,7 @@ impl Reader<'_> {
         let policy = fields.get("policy", |node| self.choice(node, POLICIES)).unwrap_or_default();
         let slice = fields.get("slice", |node| self.lasting(node, "the slice")).unwrap_or(Config::SLICE);
         let split = fields.get("split", |node| self.choice(node, SPLITS)).unwrap_or_default();
+        let mps = fields.get("mps", |node| self.flag(node)).unwrap_or_default();
         let governed = fields.get("governor", |node| self.choice(node, &[("On", true), ("Off", false)]));
         let vram_budget = fields.get("vram_budget", |node| self.size(node));
         let max_tenants = fields.get("max_tenants", |node| self.whole(node, 1..=u32::MAX));
@@ -89,7 +90,7 @@ impl Reader<'_> {
         let (device, profile) = device?;
         let tenants = tenants?;
         if self.fit == Fit::Profile {
-            self.check_fit(&profile, split, &tenants, nodes);
+            self.check_fit(&profile, mps, split, &tenants, nodes);
         }
         let spec = Spec {
             device,
@@ -99,6 +100,7 @@ impl Reader<'_> {
             policy,
             slice,
             split,
+            mps,
             governed: governed.unwrap_or(true),
             vram_budget,
             max_tenants: max_tenants.unwrap_or(Spec::MAX_TENANTS),

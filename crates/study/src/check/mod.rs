@@ -77,7 +77,7 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     }
     for members in lanes.values() {
         let mut verdict = lane::judge(members, config);
-        remedies::suggest(members, config, spec.has_several_processes(), &mut verdict.conflicts);
+        remedies::suggest(members, config, spec, &mut verdict.conflicts);
         assessment.take(verdict);
     }
     if exact != *spec {

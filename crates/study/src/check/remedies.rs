@@ -2,6 +2,7 @@
 
 use cotenant_core::{Config, Nanos, PieceRun, Policy, Queue, Ratio};
 use cotenant_report::wording::list;
+use cotenant_scenario::Spec;
 use cotenant_scenario::quantity::exact_nanos;
 
 use super::assessment::{Conflict, ConflictKind, Verdict};
@@ -17,19 +18,14 @@ const MEMBERS_JUDGED: usize = 128;
 /// And a judgement weighs every pair of tenants, so the largest lanes get none.
 const MOST_MEMBERS: usize = 256;
 
-pub(super) fn suggest(
-    members: &[Member],
-    config: &Config,
-    several_processes: bool,
-    conflicts: &mut [Conflict],
-) {
+pub(super) fn suggest(members: &[Member], config: &Config, spec: &Spec, conflicts: &mut [Conflict]) {
     if conflicts.is_empty() || members.len() > MOST_MEMBERS {
         let remedy = format!("check {MOST_MEMBERS} of these tenants or fewer, to hear what would fix it");
         conflicts.iter_mut().for_each(|conflict| conflict.remedies.push(remedy.clone()));
         return;
     }
     let sliced = Config { policy: Policy::Sliced, ..config.clone() };
-    let trial = Trial { members, config: &sliced };
+    let trial = Trial { members, config: &sliced, mps: spec.mps };
     let verdict = lane::judge(members, &sliced);
     let under_slices: Vec<_> = verdict.conflicts.iter().map(|conflict| conflict.index).collect();
     let piece = trial.longest_safe_piece();
@@ -51,8 +47,15 @@ pub(super) fn suggest(
             let starves = verdict.conflicts.iter().any(|it| it.kind == ConflictKind::Starvation);
             let price = if starves { ", under which background with long pieces starves" } else { "" };
             conflict.remedies.push(format!("set `policy: Sliced`{price}"));
-            let remedy = "see with `run` whether the driver's turns between processes are enough; they promise nothing";
-            conflict.remedies.extend(several_processes.then(|| remedy.to_owned()));
+            let remedy = match spec.mps {
+                true => {
+                    "see with `run` whether the priorities and limits of MPS are enough; they promise nothing"
+                }
+                false => {
+                    "see with `run` whether the driver's turns between processes are enough; they promise nothing"
+                }
+            };
+            conflict.remedies.extend(spec.has_several_processes().then(|| remedy.to_owned()));
             continue;
         }
         conflict.longest_safe_piece_ms = piece.map(Nanos::as_millis);
@@ -85,6 +88,8 @@ fn last_resort(members: &[Member]) -> &'static str {
 struct Trial<'a> {
     members: &'a [Member],
     config: &'a Config,
+    /// Under MPS, the driver interrupts no process for another.
+    mps: bool,
 }
 
 impl Trial<'_> {
@@ -215,7 +220,7 @@ impl Trial<'_> {
                 it.terms.process = if it.index == member.index { u32::MAX } else { it.terms.process }
             };
             let remedy = format!("run {name:?} in a `process` of its own, which the driver can interrupt");
-            return Vec::from_iter(self.is_safe(apart).then_some(remedy));
+            return Vec::from_iter((!self.mps && self.is_safe(apart)).then_some(remedy));
         }
         if kind == ConflictKind::Floor {
             let window = shortest(terms.window, |window| cures(&|it| it.set_window(window)));

@@ -35,9 +35,7 @@ pub(super) struct Trial {
 impl Trial {
     pub fn run(spec: &Spec, allowed_misses: Ratio) -> Result<Self, GpuError> {
         let (run, mut gpu) = Run::simulated(spec)?;
-        let requests: Vec<_> = spec.tenants.iter().map(|tenant| tenant.sms).collect();
-        let mut observers =
-            (Tally::new(run.header()), Idleness::new(spec.profile.partition(spec.split, &requests)?));
+        let mut observers = (Tally::new(run.header()), Idleness::new(spec.partitioning()?));
         let overloaded = overloaded(spec, run.terms());
         let ending = run.drive(&mut gpu, &mut observers)?;
         let results = observers.0.finish(&ending);

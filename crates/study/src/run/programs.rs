@@ -3,6 +3,8 @@
 use cotenant_core::{Cut, Policy, Sms, Terms};
 use cotenant_scenario::Spec;
 
+use super::setup::processes;
+
 /// Clears the pieces of each tenant that has a process and the whole card to itself. No gate can cut a kernel into blocks.
 pub(super) fn unlist(spec: &Spec, terms: &mut [Terms]) {
     // With no promise to keep, gates only count launches.
@@ -10,9 +12,10 @@ pub(super) fn unlist(spec: &Spec, terms: &mut [Terms]) {
         return;
     }
     let mut tenants_in = vec![0; terms.len()];
-    terms.iter().for_each(|terms| tenants_in[terms.process as usize] += 1);
-    for (tenant, terms) in spec.tenants.iter().zip(terms) {
-        let is_alone = tenants_in[terms.process as usize] == 1;
+    let processes = processes(spec);
+    processes.iter().for_each(|&process| tenants_in[process as usize] += 1);
+    for ((tenant, terms), process) in spec.tenants.iter().zip(terms).zip(processes) {
+        let is_alone = tenants_in[process as usize] == 1;
         if is_alone && tenant.sms == Sms::All && tenant.cut != Cut::Blocks {
             terms.pieces.clear();
         }

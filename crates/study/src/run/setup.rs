@@ -1,8 +1,8 @@
 //! What a scenario asks of the card.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_core::{Cut, Setup, Sms, TenantSetup, policy};
+use cotenant_core::{Cut, Setup, Sms, SplitMode, TenantSetup, policy};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 use super::waits;
@@ -11,7 +11,10 @@ use super::waits;
 pub fn setup(spec: &Spec) -> Setup {
     let policy = policy::of(spec.policy);
     let ranks: Vec<_> = spec.tenants.iter().map(|it| (it.deadline.is_some(), it.priority)).collect();
-    let stream_priorities = policy.stream_priorities(&ranks);
+    let mut stream_priorities = policy.stream_priorities(&ranks);
+    if spec.mps && stream_priorities.iter().all(|&it| it == 0) {
+        stream_priorities = client_priorities(spec);
+    }
     let has_promises = spec.tenants.iter().any(|it| it.deadline.is_some() || it.floor.is_some());
     let (one_lane, sharing_the_rest) =
         (is_one_lane(spec), spec.tenants.iter().filter(|it| it.sms == Sms::Rest).count());
@@ -40,8 +43,16 @@ pub fn setup(spec: &Spec) -> Setup {
     };
     Setup {
         tenants: spec.tenants.iter().zip(processes(spec)).zip(stream_priorities).map(tenant_setup).collect(),
-        split: spec.split,
+        split: if spec.mps { SplitMode::default() } else { spec.split },
+        mps: spec.mps,
     }
+}
+
+/// MPS has two priorities, each for a whole process. One with no foreground gets the lower.
+fn client_priorities(spec: &Spec) -> Vec<u32> {
+    let urgent: BTreeSet<_> =
+        spec.tenants.iter().filter(|it| it.deadline.is_some()).map(|it| &it.process).collect();
+    spec.tenants.iter().map(|it| u32::from(urgent.contains(&it.process))).collect()
 }
 
 /// Each tenant's process, numbered in the order of first mention.
@@ -56,7 +67,11 @@ pub(super) fn processes(spec: &Spec) -> Vec<u32> {
 
 /// The whole card overlaps every partition, and the driver runs one process at a time.
 pub(crate) fn is_one_lane(spec: &Spec) -> bool {
-    spec.tenants.iter().any(works_on_whole_card) || spec.has_several_processes()
+    spec.tenants.iter().any(works_on_whole_card) || spec.is_time_sliced() || has_overlapping_limits(spec)
+}
+
+pub(super) fn has_overlapping_limits(spec: &Spec) -> bool {
+    spec.mps && spec.partitioning().is_ok_and(|cut| cut.overlaps())
 }
 
 /// A tenant with no arrivals only holds memory, and is in nobody's way.

@@ -3,10 +3,11 @@
 use cotenant_core::{Allotment, Nanos, PieceRun, Ratio, Rhythm, Sms, Terms, policy};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
-use super::setup::{is_one_lane, processes, works_on_whole_card};
+use super::setup::{has_overlapping_limits, is_one_lane, processes, works_on_whole_card};
 
 pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, allotments: Vec<Allotment>) -> Vec<Terms> {
     let (one_lane, processes) = (is_one_lane(spec), processes(spec));
+    let overlap = has_overlapping_limits(spec);
     let tenant_terms =
         |(index, (tenant, (rhythm, allotment))): (usize, (&TenantSpec, (Rhythm, Allotment)))| Terms {
             name: tenant.name.clone(),
@@ -22,8 +23,9 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, allotments: Vec<Allotment
             joins: tenant.joins,
             leaves: tenant.leaves,
             lane: if one_lane || tenant.sms == Sms::Rest { 0 } else { index as u32 + 1 },
-            process: processes[index],
+            process: if spec.mps { 0 } else { processes[index] },
             partition: match tenant.sms {
+                _ if overlap => 0,
                 Sms::All => 0,
                 Sms::Rest => 1,
                 Sms::Count(_) => index as u32 + 2,
@@ -38,6 +40,13 @@ pub(super) fn overlap_warning(spec: &Spec) -> Option<String> {
     let whole = spec.tenants.iter().find(|tenant| works_on_whole_card(tenant))?;
     let partitioned = spec.tenants.iter().find(|tenant| matches!(tenant.sms, Sms::Count(_)))?;
     policy::of(spec.policy).keeps_promises().then(|| {
+        if spec.mps {
+            return format!(
+                "the limit of {:?} keeps no SM from {:?}, so the two take turns where they would hinder each other; \
+                 `policy: Native` leaves them to MPS alone",
+                partitioned.name, whole.name
+            );
+        }
         format!(
             "{:?} runs on the whole card, {:?}'s partition included, so the two take turns; \
              give it `sms: Rest` to run them side by side",

@@ -87,7 +87,7 @@ impl Rig<'_> {
         split: SplitMode,
     ) -> Result<Session<'_>, GpuError> {
         let gpu = self.subject.fresh();
-        let card = gpu.prepare(&Setup { tenants, split })?;
+        let card = gpu.prepare(&Setup { tenants, split, mps: false })?;
         Ok(Session { gpu, card, now: Nanos::ZERO, grants: 0 })
     }
 

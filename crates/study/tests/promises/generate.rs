@@ -77,6 +77,20 @@ pub fn with_faults(seed: u64) -> Spec {
             .for_each(|tenant| (tenant.work, tenant.cut) = (waves_only(&tenant.work), Cut::Kernels));
     }
     spec.faults = (0..draw.0.random_range(1..5)).map(|_| draw.fault(spec.tenants.len(), budget)).collect();
+    sometimes_under_mps(spec)
+}
+
+/// These draws have a stream of their own.
+fn sometimes_under_mps(mut spec: Spec) -> Spec {
+    let mut draw = Draw(ChaCha8Rng::seed_from_u64(spec.seed));
+    draw.0.set_stream(1);
+    spec.mps = draw.chance(if spec.has_several_processes() { 0.35 } else { 0.05 });
+    if spec.mps && spec.tenants.iter().all(|it| it.sms == Sms::All) {
+        for tenant in &mut spec.tenants {
+            let limit = draw.maybe(0.3, |it| spec.profile.sms().0 * it.pick(&[1, 2, 3]) / 4);
+            tenant.sms = limit.map_or(Sms::All, Sms::Count);
+        }
+    }
     spec
 }
 
@@ -106,7 +120,7 @@ pub fn fault_free(seed: u64) -> Spec {
         tenant.vram.bytes = Bytes::mib(draw.maybe(0.5, |it| it.0.random_range(1..2_600)).unwrap_or(0));
         tenant.vram.load_time = draw.maybe(0.1, |it| it.time(0.1, 20.0)).unwrap_or_default();
     }
-    spec
+    sometimes_under_mps(spec)
 }
 
 /// As [`fault_free`], but most tenants are there for one shift of the run, and partitions often share a lane.
@@ -127,7 +141,7 @@ pub fn in_shifts(seed: u64) -> Spec {
             tenant.process = Some(tenant.name.clone());
         }
     }
-    spec
+    sometimes_under_mps(spec)
 }
 
 fn waves_only(work: &Workload) -> Arc<Workload> {

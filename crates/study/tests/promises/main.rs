@@ -11,6 +11,7 @@ mod floors;
 mod fourth_policy;
 mod generate;
 mod memory;
+mod mps;
 mod programs;
 mod revision;
 mod shrink;

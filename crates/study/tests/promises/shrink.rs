@@ -37,7 +37,8 @@ fn remove_tenant(spec: &mut Spec, position: usize) {
     }
 }
 
-const OF_THE_RUN: [fn(&mut Spec); 6] = [
+const OF_THE_RUN: [fn(&mut Spec); 7] = [
+    |spec| spec.mps &= spec.tenants.iter().any(|it| it.sms != Sms::All),
     |spec| {
         let starts = spec.tenants.iter().map(|it| it.joins).chain(spec.faults.iter().map(|it| it.from));
         let shortest = starts.max().unwrap_or_default() + Nanos::millis(1);

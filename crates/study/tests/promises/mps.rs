@@ -1,0 +1,80 @@
+//! Processes under MPS.
+
+use cotenant_report::{Cause, Results};
+use cotenant_study::check::check;
+use cotenant_study::run::Run;
+
+use super::{run, scenario};
+
+/// Half a millisecond of kernels on a quarter of the card, in each of twenty steps.
+const SMALL: &str = r#"name: "fg", process: "fg", arrivals: Every("33ms"), deadline: "20ms",
+    work: Kernels([(blocks: 10, threads: 256, flops: 1.5e9, repeat: 20)])"#;
+const NATIVE: &str = r#"duration: "1s", policy: Native"#;
+const MPS: &str = r#"duration: "1s", policy: Native, mps: true"#;
+
+fn background(pieces: u32, sms: &str) -> String {
+    format!(
+        r#"name: "bg", process: "bg", arrivals: Backlogged, sms: {sms}, work: Timed(solo: "50ms", pieces: {pieces})"#
+    )
+}
+
+fn p99(results: &Results) -> f64 {
+    results.tenants[0].latency_ms.p99.unwrap()
+}
+
+fn progress(results: &Results) -> f64 {
+    results.tenants[1].progress_pct.unwrap()
+}
+
+#[test]
+fn clients_run_as_streams_with_the_background_at_low_priority() {
+    let foreground = r#"name: "fg", process: "fg", arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "5ms", pieces: 5)"#;
+    let waves = r#"name: "bg", process: "bg", arrivals: Backlogged, work: Kernels([(blocks: 24000, threads: 256, flops: 2e11)])"#;
+    let under_mps = p99(&run(MPS, &[foreground, waves]));
+    let [first, second] = [foreground, waves].map(|it| it.replace("process: \"bg", "process: \"fg"));
+    let with_priorities = p99(&run(r#"duration: "1s", policy: Priority"#, &[&first, &second]));
+    assert!((under_mps / with_priorities - 1.0).abs() < 0.02, "{under_mps} and {with_priorities}");
+    assert!(under_mps < p99(&run(NATIVE, &[foreground, waves])) * 0.8);
+    assert!(under_mps < p99(&run(MPS, &[&first, &second])) * 0.5, "one process has one priority");
+}
+
+#[test]
+fn only_a_limit_shelters_a_foreground_from_a_long_kernel() {
+    let free = run(MPS, &[SMALL, &background(1, "All")]);
+    assert!(free.deadline_misses() > 20);
+    let causes: Vec<_> =
+        free.tenants[0].explanation.as_ref().unwrap().causes.iter().map(|it| it.cause).collect();
+    assert!(!causes.is_empty() && !causes.contains(&Cause::ProcessSwitch), "{causes:?}");
+
+    let limited = run(MPS, &[SMALL, &background(1, "Count(30)")]);
+    assert!(p99(&limited) < p99(&run(NATIVE, &[SMALL])) * 1.05);
+    assert!(limited.tenants[1].granted_sms == 30 && (65.0..80.0).contains(&progress(&limited)));
+}
+
+#[test]
+fn limits_may_add_up_to_more_than_the_card() {
+    let twin = background(50, "Count(30)").replace("bg", "twin");
+    let results = run(MPS, &[&twin, &background(50, "Count(30)")]);
+    let together = results.tenants[0].progress_pct.unwrap() + progress(&results);
+    assert!((70.0..102.0).contains(&together) && progress(&results) > 25.0, "{together}");
+}
+
+#[test]
+fn each_client_is_charged_its_context() {
+    let contexts = |fields| {
+        let spec = scenario(fields, &[SMALL, &background(1, "All")]);
+        Run::simulated(&spec).unwrap().0.header().config.vram.contexts
+    };
+    assert!(!contexts(MPS).is_zero() && contexts(MPS) == contexts(NATIVE));
+}
+
+#[test]
+fn check_counts_on_no_interruption_but_on_limits_that_do_not_overlap() {
+    let foreground = SMALL.replace("20ms", "33ms");
+    let judged =
+        |fields, foreground: &str, sms| check(&scenario(fields, &[foreground, &background(1, sms)])).unwrap();
+    let sliced = judged(r#"duration: "1s", mps: true"#, &foreground.replace("33ms", "20ms"), "All");
+    assert!(!sliced.holds && !sliced.to_string().contains("can interrupt"), "{sliced}");
+    assert!(judged(MPS, &format!("{foreground}, sms: Count(10)"), "Count(30)").holds);
+    assert!(!judged(MPS, &format!("{foreground}, sms: Count(20)"), "Count(30)").holds);
+}
