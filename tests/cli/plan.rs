@@ -274,3 +274,63 @@ fn a_finer_cut_pays_a_host_gap_once() {
         "{plan}"
     );
 }
+
+/// A foreground that leaves most SMs free, and a kernel that fits no gap. The driver's turns make the foreground late.
+const NARROW: &str = r#"Scenario(device: "h100", duration: "2s", tenants: [
+    (name: "-the user's $camera", process: "a", vram: "1200MiB", priority: -2, arrivals: Every("30fps"), deadline: "24ms",
+     work: Kernels([(blocks: 16, threads: 256, flops: 4e9, repeat: 30)])),
+    (name: "video", process: "b", arrivals: Backlogged, work: Timed(solo: "50ms", memory_pct: 0)),
+])"#;
+
+/// The lines that end the text, which must be those of the JSON, as words.
+fn commands(sandbox: &Sandbox, args: &[&str]) -> Vec<Vec<String>> {
+    let (text, json) =
+        (plan(sandbox, args).exits(0).stdout, plan(sandbox, &[args, &["--json"]].concat()).json());
+    let exec = json["commands"]["exec"].as_array().unwrap();
+    let lines: Vec<_> =
+        [&json["commands"]["serve"]].into_iter().chain(exec).map(|it| it.as_str().unwrap()).collect();
+    assert!(text.ends_with(&(lines.join("\n") + "\n")), "{text}");
+    lines.into_iter().map(|line| shlex::split(line).unwrap()).collect()
+}
+
+#[test]
+fn mps_is_advised_with_a_limit_and_its_risk_where_nothing_else_does_as_well() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.ron", NARROW);
+    let plan = plan(&sandbox, &["s.ron", "--json", "-o", "best.ron"]).exits(0).json();
+    assert!(
+        plan["recommended"] == "mps" && plan["advice"].as_str().unwrap().contains("fatal GPU fault"),
+        "{plan}"
+    );
+    assert!(sandbox.read("best.ron").contains("mps: true"));
+    let video = &follow(&sandbox, "best.ron")["tenants"][1];
+    assert!(video["progress_pct"].as_f64() > Some(70.0), "{video}");
+
+    let lines = commands(&sandbox, &["s.ron"]);
+    assert_eq!(lines[0], ["cotenant", "serve", "--mps"]);
+    assert_eq!(lines[1][2], "--name=-the user's $camera");
+    assert_eq!(
+        lines[1][3..].join(" "),
+        "--period 33.333333ms --deadline 24ms --priority=-2 --vram 1200MiB -- PROGRAM"
+    );
+    assert_eq!(lines[2][2..].join(" "), format!("--name video --sms {} -- PROGRAM", video["granted_sms"]));
+}
+
+#[test]
+fn a_way_without_mps_is_preferred_if_it_is_about_as_good() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("s.ron", NARROW.replace("repeat: 30", "repeat: 3").replace("tenants:", "mps: true, tenants:"));
+    let plan = plan(&sandbox, &["s.ron", "--json", "-o", "best.ron"]).exits(0).json();
+    assert!(option(&plan, "mps")["has_margin"] == true && plan["recommended"] != "mps", "{plan}");
+    assert!(plan["notes"].to_string().contains("MPS works too") && !sandbox.read("best.ron").contains("mps"));
+}
+
+#[test]
+fn what_exec_cannot_enforce_is_said() {
+    let (sandbox, args) = (Sandbox::new(), ["detector-uncut", SHORT[0], SHORT[1]]);
+    let text =
+        plan(&sandbox, &args).exits(0).prints("cannot enforce a partition").prints("cannot cut a kernel");
+    assert!(!text.prints("within one process").stdout.contains("MPS"));
+    assert_eq!(commands(&sandbox, &args)[0].join(" "), "cotenant serve --observe --vram-budget 7GiB");
+}

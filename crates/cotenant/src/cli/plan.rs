@@ -20,7 +20,7 @@ Examples:
   cotenant plan scenario.ron -o best.ron
   cotenant plan --device h100 --foreground 13ms --every 33ms --background 90ms";
 
-/// Find the best way to share the card: doing nothing, stream priority, a partition or time slices
+/// Find the best way to share the card: doing nothing, stream priority, a partition, time slices or MPS
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -167,4 +167,38 @@ fn scenario_text(plan: &Plan, document: &Document, path: &Path) -> Result<Option
         Folder::Embedded(_) => to_text(spec),
     };
     Ok(Some(format!("// {}\n{}", printable(plan.advice()), text.map_err(Failure::writing(path))?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::cli::Cli;
+
+    /// Gives the lines of the plan for these tenants to the program's own parser, and returns them.
+    fn parsed_lines(tenants: &str) -> String {
+        let text =
+            format!(r#"Scenario(device: "h100", duration: "1s", vram_budget: "9GB", tenants: [{tenants}])"#);
+        let spec = cotenant_scenario::parse(&text, "test.ron", Path::new(".")).unwrap();
+        let brief = Brief { seeds: 1, allowed_misses: Ratio::ZERO, states_bandwidth: vec![true; 2] };
+        let text = plan(&spec, &brief, &|| ()).unwrap().to_string();
+        let lines: Vec<_> = text.lines().filter(|line| line.starts_with("cotenant ")).collect();
+        for line in &lines {
+            Cli::try_parse_from(shlex::split(line).unwrap())
+                .unwrap_or_else(|error| panic!("{line}: {error}"));
+        }
+        lines.join("\n")
+    }
+
+    #[test]
+    fn the_lines_for_time_slices_parse() {
+        let lines = parsed_lines(
+            r#"(name: "-a 'b'", process: "a", priority: -1, pinned: true, vram: "1.5GB", arrivals: Every("30fps"),
+                deadline: "15ms", work: Timed(solo: "12ms", pieces: 20)),
+               (name: "$c", process: "c", may_evict: false, arrivals: Backlogged, minimum_background_progress_pct: 12.5,
+                progress_window: "500ms", work: Timed(solo: "20ms", pieces: 40))"#,
+        );
+        assert!(lines.contains("--pinned") && lines.contains("-pct 12.5 --progress-window 500ms"), "{lines}");
+    }
 }

@@ -6,6 +6,7 @@ use cotenant_report::wording::{count, list, percent};
 use cotenant_scenario::Spec;
 use serde::Serialize;
 
+use super::commands::Commands;
 use super::judge::{Brief, pieces, unknown_bandwidth};
 use super::outcome::{Grade, Outcome, best, is_random};
 use super::search::Search;
@@ -14,6 +15,8 @@ use super::way::{Kind, Way};
 
 /// The most tenants in the advice and the table; the JSON has them all.
 pub(super) const MOST_TENANTS: usize = 16;
+
+const MPS_RISK: &str = "Under MPS, a fatal GPU fault in one program reaches all the others";
 
 /// The ways to share a card side by side, and what to do. `Display` gives the advice and a table.
 #[derive(Clone, Debug, Serialize)]
@@ -32,6 +35,8 @@ pub struct Plan {
     pub(super) ways_tried: usize,
     pub(super) notes: Vec<String>,
     warnings: Vec<String>,
+    /// If anything works.
+    pub(super) commands: Option<Commands>,
 }
 
 /// The best way of one kind. Its figures are those of the worst seed, with the work as stated.
@@ -124,7 +129,9 @@ impl Plan {
     ) -> Self {
         let (spec, choice) = (search.spec, search.choice());
         let runs = &search.finalists[0].stated;
+        let cut_would_gain = finer_cut.as_ref().is_some_and(|it| it.better);
         Self {
+            commands: choice.map(|it| Commands::new(&it.way.applied_to(spec), it.way.kind, cut_would_gain)),
             version: 1,
             device: runs[0].results.device.clone(),
             works: choice.is_some(),
@@ -172,7 +179,8 @@ fn recommendation(spec: &Spec, choice: &Outcome) -> String {
         }
     };
     let facts: Vec<_> = misses.into_iter().chain(candidate.tenants.iter().map(Share::headline)).collect();
-    format!("{action}{memory}: {}.", list(&facts, MOST_TENANTS + 1))
+    let risk = if choice.way.kind == Kind::Mps { format!(" {MPS_RISK}.") } else { String::new() };
+    format!("{action}{memory}: {}.{risk}", list(&facts, MOST_TENANTS + 1))
 }
 
 fn refusal(search: &Search, changes: &[Change]) -> String {
@@ -201,6 +209,10 @@ fn notes(search: &Search, brief: &Brief) -> Vec<String> {
             MARGIN * 100.0
         )),
         _ => {}
+    }
+    let advises_other = search.choice().is_some_and(|it| it.way.kind != Kind::Mps);
+    if advises_other && search.finalist(Kind::Mps).is_some_and(Outcome::works) {
+        notes.push(format!("MPS works too, but gains too little for its risk. {MPS_RISK}."));
     }
     let jobs = spec.tenants.iter().zip(pieces(spec).unwrap_or_default());
     let too_long = jobs.filter_map(|(tenant, pieces)| {

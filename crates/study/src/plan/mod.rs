@@ -1,8 +1,10 @@
 //! The best way to share a card, found by simulating the ways that there are.
 
 mod answer;
+mod commands;
 mod cuts;
 mod judge;
+mod limits;
 mod outcome;
 mod partitions;
 mod remedies;

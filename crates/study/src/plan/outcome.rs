@@ -7,6 +7,8 @@ use super::way::{Kind, Way};
 
 /// Progress or latency within this share of the best counts as equal.
 const TIE: f64 = 0.05;
+/// MPS spreads faults, so a safe way without it is preferred unless that gives up more than this share of the progress.
+const MPS_TIE: f64 = 0.1;
 /// A way all but starves a tenant if it gives it less than this share of what another way does.
 const STARVING: f64 = 0.1;
 
@@ -90,6 +92,11 @@ pub(super) fn best<'a>(spec: &Spec, outcomes: impl IntoIterator<Item = &'a Outco
     }
     let grade = field.iter().map(|it| it.grade()).max()?;
     field.retain(|it| it.grade() == grade);
+    let most = field.iter().map(|it| it.progress()).fold(0.0, f64::max);
+    let does_without = |it: &&Outcome| it.way.kind != Kind::Mps && it.progress() >= most * (1.0 - MPS_TIE);
+    if grade == Grade::Safe && field.iter().any(does_without) {
+        field.retain(|it| it.way.kind != Kind::Mps);
+    }
     let mut keep_lowest = |cost: &dyn Fn(&Outcome) -> f64, tie: f64| {
         let lowest = field.iter().map(|it| cost(it)).fold(f64::INFINITY, f64::min);
         field.retain(|it| cost(it) <= lowest + lowest.abs() * tie);

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::answer::{Change, ChangeKind};
 use super::cuts::{self, Recut};
 use super::judge::{Depth, Judge};
-use super::outcome::{Outcome, of_kind};
+use super::outcome::Outcome;
 use super::search::Search;
 use super::trial::Trial;
 use super::way::{Kind, Memory, Way, budget, is_foreground};
@@ -28,7 +28,7 @@ struct Dial<'a> {
     steps: usize,
     /// Steps count from one.
     turn: Box<dyn Fn(usize) -> Turn + Sync + 'a>,
-    /// The partition most likely to work with it.
+    /// The partition, or the limits under MPS, most likely to work with it.
     partition: Option<&'a Way>,
 }
 
@@ -116,7 +116,7 @@ fn closest_partition<'a>(search: &'a Search, distance: impl Fn(&Trial) -> (bool,
         let (a, b) = (distance(&a.stated[0]), distance(&b.stated[0]));
         a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))
     };
-    of_kind(&search.screened, Kind::Partition).min_by(order).map(|it| &it.way)
+    search.screened.iter().filter(|it| it.way.kind >= Kind::Partition).min_by(order).map(|it| &it.way)
 }
 
 /// Changes each tenant for which `edit` gives a phrase and settings.

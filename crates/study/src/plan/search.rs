@@ -6,8 +6,8 @@ use rayon::prelude::*;
 
 use super::judge::{self, Depth, Judge};
 use super::outcome::{Grade, Outcome, best, of_kind};
-use super::partitions;
 use super::way::{Kind, Memory, Way};
+use super::{limits, partitions};
 
 /// Tried beside the scenario's own. Shorter slices cost more in launches than they gain.
 const SLICES: [Nanos; 5] =
@@ -51,14 +51,18 @@ impl<'a> Search<'a> {
             search.screen(judge, other_slices(&way));
         }
 
+        if let Some(way) = search.screen(judge, limits::starts(spec, &sliced)) {
+            search.screen(judge, limits::neighbours(spec, &way));
+        }
+
         let finalist = |kind| match kind {
             Kind::Native => judge.one(spec, whole_card(kind), Depth::Full).map(Some),
             Kind::Priority => {
                 judge.one(spec, Way { memory: sliced.memory, ..whole_card(kind) }, Depth::Full).map(Some)
             }
-            Kind::Slices | Kind::Partition => search.confirm(judge, kind),
+            Kind::Slices | Kind::Partition | Kind::Mps => search.confirm(judge, kind),
         };
-        let finalists: Vec<_> = [Kind::Native, Kind::Priority, Kind::Partition, Kind::Slices]
+        let finalists: Vec<_> = [Kind::Native, Kind::Priority, Kind::Partition, Kind::Slices, Kind::Mps]
             .into_par_iter()
             .map(finalist)
             .collect();

@@ -27,6 +27,11 @@ impl Plan {
         if let Some(text) = scenario {
             page = page.listing("The recommended scenario", text);
         }
+        if let Some(commands) = &self.commands {
+            let lines: Vec<_> = commands.lines().map(String::as_str).collect();
+            page = page.listing("The commands", &lines.join("\n"));
+            page = commands.not_enforced.iter().fold(page, |page, line| page.text(line));
+        }
         let mut ways: Vec<_> = self.options.iter().zip(&runs).collect();
         ways.sort_by_key(|(it, _)| Some(it.kind) != self.recommended);
         for (option, (results, timeline)) in ways {
@@ -118,7 +123,11 @@ impl fmt::Display for Plan {
             writeln!(f)?;
             paragraph.iter().try_for_each(|line| writeln!(f, "{}", printable(line)))?;
         }
-        Ok(())
+        let Some(commands) = &self.commands else { return Ok(()) };
+        writeln!(f)?;
+        commands.not_enforced.iter().try_for_each(|line| writeln!(f, "{}", printable(line)))?;
+        writeln!(f, "On the card, start each of these, with a tenant's own command for PROGRAM:")?;
+        commands.lines().try_for_each(|line| writeln!(f, "{line}"))
     }
 }
 

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use cotenant_core::{
-    Command, Event, GpuError, Nanos, Observer, PieceRun, Policy, Queue, Ratio, Rhythm, Sms, Step, Terms,
+    Command, Event, GpuError, Nanos, Observer, PieceRun, Policy, Queue, Ratio, Rhythm, SmCount, Sms, Step,
+    Terms,
 };
 use cotenant_report::wording::{count, percent};
 use cotenant_report::{Results, Tally, TenantResults};
-use cotenant_scenario::profile::Partitioning;
+use cotenant_scenario::profile::{Partition, Partitioning};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 use crate::expect;
@@ -35,7 +36,7 @@ pub(super) struct Trial {
 impl Trial {
     pub fn run(spec: &Spec, allowed_misses: Ratio) -> Result<Self, GpuError> {
         let (run, mut gpu) = Run::simulated(spec)?;
-        let mut observers = (Tally::new(run.header()), Idleness::new(spec.partitioning()?));
+        let mut observers = (Tally::new(run.header()), Idleness::new(reserved(spec)?));
         let overloaded = overloaded(spec, run.terms());
         let ending = run.drive(&mut gpu, &mut observers)?;
         let results = observers.0.finish(&ending);
@@ -173,6 +174,18 @@ fn has_margin(spec: &Spec, tenant: &TenantSpec, got: &TenantResults) -> bool {
         .zip(got.floor_pct)
         .is_none_or(|(least, floor)| least >= floor * (1.0 + MARGIN));
     in_time && (steered || above)
+}
+
+/// The SMs that are kept for some tenants. Under MPS those are the ones beyond every limit, for the tenants with none.
+fn reserved(spec: &Spec) -> Result<Partitioning, GpuError> {
+    let cut = spec.partitioning()?;
+    let Some(limit) = cut.partitions.first().filter(|_| spec.mps) else { return Ok(cut) };
+    let sms = spec.profile.sms().0.saturating_sub(cut.partitions.iter().map(|it| it.sms.0).sum());
+    Ok(Partitioning {
+        partitions: vec![Partition { sms: SmCount(sms), ..limit.clone() }],
+        placement: cut.placement.iter().map(|place| place.is_none().then_some(0)).collect(),
+        ..Partitioning::default()
+    })
 }
 
 /// How long each partition has no work.

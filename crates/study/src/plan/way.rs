@@ -5,7 +5,7 @@ use cotenant_report::wording::list;
 use cotenant_scenario::{Spec, TenantSpec};
 use serde::Serialize;
 
-/// The four kinds that a plan compares, simplest first.
+/// The kinds that a plan compares, simplest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Kind {
@@ -13,6 +13,8 @@ pub(super) enum Kind {
     Priority,
     Slices,
     Partition,
+    /// Only for tenants in several processes.
+    Mps,
 }
 
 impl Kind {
@@ -22,6 +24,7 @@ impl Kind {
             Self::Priority => "stream priority",
             Self::Slices => "time slices",
             Self::Partition => "partition",
+            Self::Mps => "MPS",
         }
     }
 }
@@ -50,11 +53,16 @@ pub(super) enum Memory {
 }
 
 impl Memory {
-    /// Those worth trying: no change, unless the tenants cannot all be resident at once.
-    pub fn choices(spec: &Spec) -> &'static [Self] {
+    /// Whether the tenants cannot all be resident at once.
+    pub fn is_short(spec: &Spec) -> bool {
         let wanted: Bytes = spec.tenants.iter().map(|tenant| tenant.vram.bytes).sum();
         let contexts = *spec.profile.memory.context
             * spec.tenants.iter().filter(|it| it.process.is_some()).count() as u64;
+        wanted + contexts > budget(spec)
+    }
+
+    /// Those worth trying: no change, unless memory is short.
+    pub fn choices(spec: &Spec) -> &'static [Self] {
         let all = &[
             Self::AsWritten,
             Self::Governed,
@@ -62,7 +70,7 @@ impl Memory {
             Self::ForegroundFirst,
             Self::OnlyForegroundEvicts,
         ];
-        if wanted + contexts > budget(spec) { all } else { &all[..1] }
+        if Self::is_short(spec) { all } else { &all[..1] }
     }
 
     fn apply(self, spec: &mut Spec) {
@@ -110,11 +118,17 @@ impl Way {
 
     pub fn applied_to(&self, spec: &Spec) -> Spec {
         let policy = match self.kind {
-            Kind::Native => Policy::Native,
+            Kind::Native | Kind::Mps => Policy::Native,
             Kind::Priority => Policy::Priority,
             Kind::Slices | Kind::Partition => Policy::Sliced,
         };
-        let mut spec = Spec { policy, slice: self.slice, split: self.split, ..spec.clone() };
+        let mut spec = Spec {
+            policy,
+            mps: self.kind == Kind::Mps,
+            slice: self.slice,
+            split: self.split,
+            ..spec.clone()
+        };
         spec.tenants.iter_mut().zip(&self.sms).for_each(|(tenant, &sms)| tenant.sms = sms);
         self.memory.apply(&mut spec);
         spec
@@ -138,6 +152,18 @@ impl Way {
             Kind::Priority => "stream priorities".to_owned(),
             Kind::Slices => format!("time slices of {}", self.slice),
             Kind::Partition => format!("a partition with {}", self.shares(spec)),
+            Kind::Mps => self.mps_words(spec),
+        }
+    }
+
+    fn mps_words(&self, spec: &Spec) -> String {
+        let cut = spec.profile.place(true, self.split, &self.sms).ok();
+        let limit = |(index, tenant): (usize, &TenantSpec)| {
+            Some(format!("{:?} on at most {} SMs", tenant.name, cut.as_ref()?.of(index)?.sms))
+        };
+        match &spec.tenants.iter().enumerate().filter_map(limit).collect::<Vec<_>>()[..] {
+            [] => "MPS with no limit on SMs".to_owned(),
+            limits => format!("MPS with {}", list(limits, 6)),
         }
     }
 
