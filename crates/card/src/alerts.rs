@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cotenant_core::{Nanos, Ratio, TenantId};
 
+use crate::space::Access;
 use crate::tenant::{Mode, Tenant};
 
 /// A foreground is crowded out if its progress is below the first, beside floors that add up to the second.
@@ -53,8 +54,9 @@ fn too_long(id: TenantId, tenant: &Tenant, all: &Tenants, handover: Nanos) -> Op
         all.iter().filter(|&(&other, it)| other != id && it.mode == Mode::Scheduled && is_harmed(it));
     let (room, name) = others.filter_map(|(_, it)| Some((room_left(it, handover)?, &it.terms.name))).min()?;
     let outcome = if starves { "so it starves" } else { "so deadlines are missed" };
+    let other = if tenant.access() == Access::Mps { ", or leave SMs free with `exec --sms 75%`" } else { "" };
     (longest > room)
-        .then(|| format!("{has}, but {name} leaves room for {room}, {outcome}; launch shorter ones"))
+        .then(|| format!("{has}, but {name} leaves room for {room}, {outcome}; launch shorter ones{other}"))
 }
 
 /// The longest launch of another's that fits a foreground's gaps; nothing if it overloads the card by itself.

@@ -6,6 +6,8 @@ use cotenant_core::{Command, Event, Nanos, SmCount, TenantId, Terms};
 use cotenant_meter::{Job, Orders, Report};
 
 use crate::alerts::{self, Alert};
+use crate::beside;
+use crate::space::Access;
 use crate::suspension::Suspension;
 use crate::tenant::{Arrivals, Mode, Tenant};
 
@@ -30,6 +32,8 @@ pub struct Card {
     contended: Nanos,
     /// The last to have come onto them. The next waits for a change of process.
     latest: Option<TenantId>,
+    /// Whether any background runs beside the foreground.
+    is_space_shared: bool,
 }
 
 impl Card {
@@ -45,6 +49,11 @@ impl Card {
             Some(tenant) => tenant.restart(terms, self.handover, now),
             None => _ = self.tenants.insert(id, Tenant::new(id, terms, lead, arrivals, self.handover)),
         }
+    }
+
+    /// Says how a tenant reaches the card, if not directly. Clients of MPS must have one `process` in their terms.
+    pub fn set_access(&mut self, id: TenantId, access: Access) {
+        self.tenants.entry(id).and_modify(|tenant| tenant.space.access = access);
     }
 
     /// Forgets a tenant and its grants.
@@ -122,6 +131,7 @@ impl Card {
                 () => Mode::Alone,
             };
         }
+        self.is_space_shared = beside::choose(&mut self.tenants);
     }
 
     /// A foreground's job has arrived, so nothing more is launched in time that was thought to be free. The card
@@ -135,7 +145,7 @@ impl Card {
 
     /// Appends what the scheduler should hear by `now`, and returns when to be called again if nothing is reported.
     pub fn tend(&mut self, now: Nanos, events: &mut Vec<Event>) -> Nanos {
-        if self.on_sms > 1 {
+        if self.on_sms > 1 || self.is_space_shared && beside::is_working(&self.tenants) {
             self.contended = self.contended.max(now);
         }
         let (mut has_arrival, mut wake) = (false, Nanos::MAX);
@@ -154,13 +164,23 @@ impl Card {
             self.make_way(now);
             return self.tend(now, events);
         }
+        if self.is_space_shared {
+            beside::bound(&mut self.tenants);
+        }
         wake
     }
 
     /// What the meters of a tenant's processes are to be told.
     pub fn orders(&self, id: TenantId) -> Orders {
-        let contended = if self.on_sms > 1 { Nanos::MAX } else { self.contended };
-        self.tenants.get(&id).map_or(Orders::default(), |tenant| tenant.orders(contended))
+        let Some(tenant) = self.tenants.get(&id) else { return Orders::default() };
+        let is_contended =
+            self.on_sms > 1 || self.is_space_shared && (tenant.is_foreground() || self.on_sms > 0);
+        tenant.orders(if is_contended { Nanos::MAX } else { self.contended })
+    }
+
+    /// What MPS would buy, if tenants without it are seen to take turns at a cost that it could spare them.
+    pub fn case_for_mps(&self) -> Option<String> {
+        beside::case_for_mps(&self.tenants)
     }
 
     /// What stands in the way of a tenant's or its neighbours' promises, and no schedule can mend.

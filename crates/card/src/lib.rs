@@ -4,10 +4,12 @@
 //! It has no socket, clock or process, and decides nothing about who runs. The daemon and the simulator both run it.
 
 mod alerts;
+mod beside;
 mod card;
 mod figures;
 mod grants;
 mod reading;
+mod space;
 mod suspension;
 mod tenant;
 mod typical;
@@ -15,4 +17,5 @@ mod typical;
 pub use alerts::Alert;
 pub use card::{Card, Presence};
 pub use figures::Figures;
+pub use space::Access;
 pub use tenant::{Arrivals, Mode, Tenant};

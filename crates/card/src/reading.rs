@@ -75,6 +75,10 @@ impl Processes {
         Nanos(self.0.values().map(|(it, _)| it.longest.max(it.need)).max().unwrap_or(0)).min(LONGEST)
     }
 
+    pub fn have_a_job(&self) -> bool {
+        self.0.values().any(|(report, _)| report.job.is_some())
+    }
+
     pub fn have_work_in_flight(&self) -> bool {
         self.0.values().any(|(report, _)| report.job.is_some() && report.backlog.is_some())
     }

@@ -6,6 +6,7 @@ use cotenant_meter::{Job, Metering, NEVER, Orders, Report};
 use crate::figures::Figures;
 use crate::grants::Grants;
 use crate::reading::{Processes, Reading};
+use crate::space::{Access, Space};
 use crate::suspension::Suspension;
 use crate::typical::TypicalJob;
 
@@ -13,6 +14,8 @@ use crate::typical::TypicalJob;
 /// foreground's is bounded only so that wrong estimates do not add up before a floor's turn.
 const BACKGROUND_DEPTH: Nanos = Nanos::micros(1500);
 const FOREGROUND_DEPTH: Nanos = Nanos::millis(20);
+/// Beside a foreground, kernels take longer than their estimates, which makes a sleeper's waking less exact.
+const BESIDE_DEPTH: Nanos = Nanos::millis(3);
 /// A floor's account starts afresh with each job, so a background's job outlasts the host's work between steps.
 const BACKGROUND_LINGER: Nanos = Nanos::millis(100);
 
@@ -34,6 +37,8 @@ pub enum Mode {
     Watched,
     /// As `Watched`, and as cheaply as can be: it has the card to itself.
     Alone,
+    /// They run beside the foreground's under MPS, unknown to the scheduler.
+    Beside,
     /// They wait for grants.
     Scheduled,
     /// They are held, and unknown to the scheduler, for as long as it is suspended.
@@ -49,6 +54,7 @@ pub struct Tenant {
     pub mode: Mode,
     /// What has been seen of it.
     pub figures: Figures,
+    pub(crate) space: Space,
     pub(crate) arrivals: Arrivals,
     pub(crate) lead: Nanos,
     pub(crate) processes: Processes,
@@ -75,6 +81,7 @@ impl Tenant {
             terms,
             mode: if arrivals == Arrivals::Scripted { Mode::Scheduled } else { Mode::Counted },
             figures: Figures::default(),
+            space: Space::default(),
             arrivals,
             lead,
             processes: Processes::default(),
@@ -95,6 +102,22 @@ impl Tenant {
     /// Its longest kernel or graph of late.
     pub fn longest_launch(&self) -> Nanos {
         self.processes.longest()
+    }
+
+    /// How it reaches the card.
+    pub fn access(&self) -> Access {
+        self.space.access
+    }
+
+    /// The part of its typical job in which its kernels run, once it has had a job.
+    pub fn busy_share(&self) -> Option<Ratio> {
+        let work = self.typical.median();
+        (work.time > 0).then(|| Ratio::of(Nanos(work.busy.min(work.time)), Nanos(work.time)))
+    }
+
+    /// When the job that the scheduler knows of began.
+    pub(crate) fn job_began(&self) -> Option<Nanos> {
+        self.job
     }
 
     /// Whether it has grants that have not ended.
@@ -173,7 +196,7 @@ impl Tenant {
     pub(crate) fn tend(&mut self, now: Nanos, shared_until: Nanos, events: &mut Vec<Event>) -> bool {
         let mut reading = self.processes.read(self.arrivals == Arrivals::Found, now);
         self.grants.lose(reading.lost, now);
-        if self.mode == Mode::Scheduled || self.figures.progress.is_some() {
+        if matches!(self.mode, Mode::Scheduled | Mode::Beside) || self.figures.progress.is_some() {
             self.figures.add_lost(reading.lost, now, self.terms.window);
         }
         let before = self.job.filter(|_| !self.grants.is_paused);
@@ -200,13 +223,14 @@ impl Tenant {
         shared_until: Nanos,
         events: &mut Vec<Event>,
     ) {
-        let is_followed = !matches!(self.mode, Mode::Counted | Mode::Suspended);
+        let is_followed = !matches!(self.mode, Mode::Counted | Mode::Beside | Mode::Suspended);
         let is_found = self.arrivals == Arrivals::Found;
         // A foreground's job can come and go between two readings, and still tells its phase.
         let tells_each = is_found && is_followed && self.is_foreground() && self.processes.0.len() == 1;
         for index in 0..self.ended.len() {
             let job = self.ended[index];
             self.figures.add_job(&job, self.terms.deadline.unwrap_or(Nanos::MAX));
+            self.space.add_job(&job, self.terms.deadline);
             self.typical.add(job.work, self.is_foreground() && Nanos(job.began) < shared_until);
             if tells_each {
                 self.begin_job(Nanos(job.began), now, events);
@@ -253,10 +277,15 @@ impl Tenant {
             Mode::Counted => (Metering::Off, NEVER),
             Mode::Watched => (Metering::On, NEVER),
             Mode::Alone => (Metering::Alone, NEVER),
+            Mode::Beside => (Metering::On, self.space.until.0),
             Mode::Scheduled => (Metering::On, self.grants.until().0),
             Mode::Suspended => (Metering::On, 0),
         };
-        let depth = if self.is_foreground() { FOREGROUND_DEPTH } else { BACKGROUND_DEPTH };
+        let depth = match self.mode {
+            _ if self.is_foreground() => FOREGROUND_DEPTH,
+            Mode::Beside => BESIDE_DEPTH,
+            _ => BACKGROUND_DEPTH,
+        };
         let lingers = !self.is_foreground() && self.arrivals == Arrivals::Found;
         Orders {
             metering,

@@ -7,7 +7,7 @@ use cotenant_core::{
 };
 use cotenant_report::{Checker, Violation};
 
-use crate::device::{MS, Queue, TICK, Turns, US};
+use crate::device::{MS, Queue, TICK, Turns, US, tick_together};
 use crate::program::Program;
 
 const HANDOVER: Nanos = Nanos::micros(200);
@@ -23,6 +23,8 @@ pub struct Daemon {
     pub presence: Vec<Presence>,
     /// A fault in what meters are told.
     pub garble: fn(&mut cotenant_meter::Orders),
+    /// With this the card is shared as under MPS, and the first program's kernels take so many times as long in company.
+    pub drag: Option<u64>,
     pub now: u64,
     /// How long each program's kernels have run by the end of each millisecond.
     ran: Vec<Vec<u64>>,
@@ -52,6 +54,7 @@ impl Daemon {
             let (tenant, terms) = (TenantId(index as u32), program.terms(index));
             let lead = Nanos(program.period.map_or(0, |period| MS.min(period / 16)));
             card.add(tenant, terms.clone(), lead, Arrivals::Found, Nanos::ZERO);
+            card.set_access(tenant, program.access);
             events.extend([Event::Declared { tenant, terms: terms.into() }, Event::Joined { tenant }]);
         }
         let (backend, device, sms, warnings) = ("live".into(), String::new(), SmCount::ZERO, Vec::new());
@@ -61,6 +64,7 @@ impl Daemon {
             may_hold: true,
             presence: vec![Presence::Running; programs.len()],
             garble: |_| {},
+            drag: None,
             now: 0,
             ran: vec![vec![0]; programs.len()],
             queues: programs.iter().map(|_| Queue::default()).collect(),
@@ -86,7 +90,11 @@ impl Daemon {
             if self.now.is_multiple_of(MS) {
                 self.ran.iter_mut().for_each(|ran| ran.push(ran[ran.len() - 1]));
             }
-            if let Some(index) = self.turns.tick(&mut self.queues, self.now) {
+            let ran = match self.drag {
+                Some(drag) => tick_together(&mut self.queues, drag, self.now),
+                None => Vec::from_iter(self.turns.tick(&mut self.queues, self.now)),
+            };
+            for index in ran {
                 *self.ran[index].last_mut().unwrap() += TICK;
             }
             self.now += TICK;

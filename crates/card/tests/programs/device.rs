@@ -76,6 +76,16 @@ pub struct Turns {
     since: u64,
 }
 
+/// Moves a foreground's queue and its backgrounds' on by one tick under MPS. While both have kernels, the first's take
+/// `drag` times as long and the others' twice. Returns whose kernels ran.
+pub fn tick_together(queues: &mut [Queue], drag: u64, now: u64) -> Vec<usize> {
+    let is_shared = queues[0].has_kernel() && queues[1..].iter().any(Queue::has_kernel);
+    let has_sms = |index| !is_shared || (now / TICK).is_multiple_of(if index == 0 { drag } else { 2 });
+    let ran = (0..queues.len()).filter(|&index| has_sms(index) && queues[index].has_kernel()).collect();
+    queues.iter_mut().enumerate().for_each(|(index, queue)| queue.tick(has_sms(index)));
+    ran
+}
+
 impl Turns {
     /// Moves all `queues` on by one tick, and returns whose kernel ran.
     pub fn tick(&mut self, queues: &mut [Queue], now: u64) -> Option<usize> {

@@ -2,6 +2,7 @@
 //!
 //! `COTENANT_STEPS=1` prints the log.
 
+mod beside;
 mod daemon;
 mod device;
 mod jobs;

@@ -1,5 +1,6 @@
 //! A program that knows nothing of cotenant, with the meter that its gate would have.
 
+use cotenant_card::Access;
 use cotenant_core::{Nanos, Queue as Waiting, Ratio, Rhythm, SmCount, Terms, VramTerms};
 use cotenant_meter::{Edge, Key, Kind, Launch, Meter, Metering, NEVER, Request, Stream, cut};
 
@@ -46,6 +47,7 @@ pub struct Program {
     pub deadline: Option<u64>,
     pub floor: Option<u64>,
     pub priority: i32,
+    pub access: Access,
     pub declares: bool,
     /// From then on it does nothing, as if stopped by a signal.
     pub stops: Option<u64>,
@@ -101,7 +103,7 @@ impl Program {
             joins: Nanos::ZERO,
             leaves: None,
             lane: 0,
-            process: index as u32,
+            process: if self.access == Access::Direct { index as u32 } else { u32::MAX },
             partition: 0,
             sms: SmCount::ZERO,
             vram: VramTerms::default(),

@@ -1,0 +1,118 @@
+//! Which backgrounds run beside the foreground under MPS, and which take turns with it.
+//!
+//! Turns suit a foreground that fills the card. One that waits for its host leaves room, so background runs on into
+//! each job, for as long as the job could bear to make no progress at all. That overlap then follows the latencies
+//! that are seen, up to the whole job. A background with a limit on its SMs runs beside any foreground, unbounded.
+//! Either goes back to turns if deadlines are missed.
+
+use std::collections::BTreeMap;
+
+use cotenant_core::{Nanos, Ratio, TenantId};
+
+use crate::space::{Access, News, aim};
+use crate::tenant::{Mode, Tenant};
+
+/// A foreground whose kernels run for more of its job than this fills the card.
+const FULL: Ratio = Ratio::percent(80);
+/// A background below this progress has much to gain.
+const HELD: Ratio = Ratio::percent(65);
+/// Later than any launch ends. A meter that is told "never" neither bounds its work in flight nor cuts its graphs.
+const OPEN: Nanos = Nanos(u64::MAX / 2);
+
+type Tenants = BTreeMap<TenantId, Tenant>;
+
+fn contends(tenant: &Tenant) -> bool {
+    tenant.mode == Mode::Scheduled
+}
+
+/// The overlap that a foreground can bear whatever the background does; nothing if it is unknown, or fills the card.
+fn safe_overlap(tenant: &Tenant) -> Option<Nanos> {
+    let has_room = tenant.space.is_steady() && tenant.busy_share()? <= FULL;
+    has_room.then_some(aim(tenant.terms.deadline?) - Nanos(tenant.typical.median().time))
+}
+
+/// Takes those that need not take turns out of the scheduled tenants. Returns whether there are any.
+pub fn choose(tenants: &mut Tenants) -> bool {
+    if tenants.values().all(|it| it.access() == Access::Direct) {
+        return false;
+    }
+    let (mut news, mut is_possible, mut are_steady) = (News::default(), true, true);
+    // The longest launch that no foreground would be late for.
+    let mut room = Nanos::MAX;
+    for tenant in tenants.values_mut() {
+        let own = tenant.space.take_news();
+        if contends(tenant) && tenant.is_foreground() {
+            news = News { jobs: news.jobs.max(own.jobs), is_harmed: news.is_harmed || own.is_harmed };
+            tenant.space.overlap = tenant.space.overlap.or_else(|| safe_overlap(tenant));
+            room = room.min(tenant.space.overlap.unwrap_or_default());
+            are_steady &= tenant.space.is_steady();
+            is_possible &= tenant.access() != Access::Direct;
+        }
+        // Only grants keep a floor, and they are worth their time only if nobody runs beside them.
+        is_possible &= !contends(tenant) || tenant.terms.floor.is_none();
+    }
+    let (mut is_any_beside, mut is_any_bounded) = (false, false);
+    for tenant in tenants.values_mut().filter(|it| !it.is_foreground()) {
+        let fits = match tenant.access() {
+            Access::Direct => false,
+            // MPS does not interrupt a kernel, and one may start just before a job.
+            Access::Mps => {
+                (Nanos(1)..=room).contains(&tenant.longest_launch()) && (are_steady || tenant.space.is_beside)
+            }
+            Access::Limited => true,
+        };
+        tenant.space.is_beside = tenant.space.hear(news) && fits && is_possible && contends(tenant);
+        if tenant.space.is_beside {
+            tenant.mode = Mode::Beside;
+            (is_any_beside, is_any_bounded) = (true, is_any_bounded || tenant.access() == Access::Mps);
+        }
+    }
+    let is_alone = is_any_beside && tenants.values().filter(|it| contends(it)).count() == 1;
+    for tenant in tenants.values_mut() {
+        if !is_any_bounded {
+            tenant.space.overlap = None;
+        }
+        if is_alone && contends(tenant) {
+            tenant.mode = Mode::Watched;
+        }
+    }
+    is_any_beside
+}
+
+/// Whether a background that runs beside the foreground has work.
+pub fn is_working(tenants: &Tenants) -> bool {
+    tenants.values().any(|it| it.mode == Mode::Beside && it.processes.have_a_job())
+}
+
+/// Tells those that run beside the foreground when the overlap with the jobs under way is over.
+pub fn bound(tenants: &mut Tenants) {
+    let (is_working, mut until) = (is_working(tenants), OPEN);
+    for tenant in tenants.values_mut().filter(|it| it.is_foreground()) {
+        if let Some(began) = tenant.job_began() {
+            tenant.space.is_disturbed |= is_working;
+            until = tenant.space.overlap.map_or(until, |overlap| until.min(began + overlap));
+        }
+    }
+    for tenant in tenants.values_mut().filter(|it| it.mode == Mode::Beside) {
+        tenant.space.until = if tenant.access() == Access::Limited { OPEN } else { until };
+    }
+}
+
+/// Names a background that is held much for foregrounds which all leave room.
+pub fn case_for_mps(tenants: &Tenants) -> Option<String> {
+    let contenders = || tenants.values().filter(|it| contends(it));
+    let foregrounds = contenders().filter(|it| it.is_foreground());
+    let (room, foreground) = foregrounds.map(|it| (safe_overlap(it), it)).min_by_key(|it| it.0)?;
+    let is_held = |it: &&Tenant| !it.is_foreground() && it.figures.progress.is_some_and(|it| it < HELD);
+    let background =
+        contenders().find(is_held).filter(|_| contenders().all(|it| it.terms.floor.is_none()))?;
+    let limit = if background.longest_launch() > room? { ", given `exec --sms 75%`" } else { "" };
+    Some(format!(
+        "{} leaves the card idle for {:.0}% of each job, while {} gets {:.0}% of its speed; \
+         under `serve --mps` it could run beside those jobs{limit}",
+        foreground.terms.name,
+        100.0 - foreground.busy_share()?.as_f64() * 100.0,
+        background.terms.name,
+        background.figures.progress?.as_f64() * 100.0,
+    ))
+}

@@ -1,0 +1,96 @@
+//! Under MPS: who runs beside the foreground, and who takes turns.
+
+use cotenant_card::{Access, Mode};
+
+use crate::daemon::Daemon;
+use crate::program::{Op, Program, kernels};
+use crate::{END, FROM, WARM, assert_within, run};
+
+/// A job of 16 ms, with kernels for 6 ms of it.
+fn camera() -> Program {
+    let stage = [[Op::Kernel(40), Op::Host(95)].repeat(20), vec![Op::Wait]].concat();
+    Program::periodic(33, stage.repeat(8))
+}
+
+/// A job of 12 ms, with kernels all through it.
+fn dense() -> Program {
+    Program::periodic(33, kernels(40, 300))
+}
+
+fn batch(access: Access) -> Program {
+    Program::background(kernels(200, 400)).with(|it| it.access = access)
+}
+
+fn under_mps(foreground: Program, background: Program, drag: u64, millis: usize) -> Daemon {
+    let mut daemon = Daemon::new([foreground.with(|it| it.access = Access::Mps), background]);
+    daemon.drag = Some(drag);
+    daemon.run_until(millis as u64);
+    assert_eq!(daemon.violations(), []);
+    daemon
+}
+
+#[test]
+fn background_runs_beside_a_foreground_that_waits_for_its_host() {
+    let daemon = under_mps(camera(), batch(Access::Mps), 3, END);
+    assert_eq!((daemon.tenant(1).mode, daemon.programs[0].misses(0)), (Mode::Beside, 0));
+    assert_within(daemon.share(1, WARM, END), 68.0..=75.0);
+    assert_within(run([camera(), batch(Access::Direct)]).share(1, WARM, END), 40.0..=52.0);
+}
+
+#[test]
+fn background_that_would_stall_a_job_leaves_it_in_time() {
+    let daemon = under_mps(camera(), batch(Access::Mps), 50, END);
+    assert_eq!((daemon.tenant(1).mode, daemon.programs[0].misses(0)), (Mode::Beside, 0));
+    assert_within(daemon.programs[0].latency(FROM, 100), 26_000..=30_000);
+}
+
+#[test]
+fn a_foreground_that_fills_the_card_is_never_tried() {
+    let daemon = under_mps(dense(), batch(Access::Mps), 2, END);
+    assert_eq!(daemon.tenant(1).mode, Mode::Scheduled);
+    assert_within(daemon.programs[0].latency(FROM / 4, 100), 12_000..=12_300);
+    assert_within(daemon.share(1, WARM, END), 56.0..=64.0);
+}
+
+#[test]
+fn a_kernel_that_outlasts_the_overlap_waits_unless_it_leaves_sms_free() {
+    let long = |access| Program::background(kernels(1, 35_000)).with(|it| it.access = access);
+    let held = under_mps(camera(), long(Access::Mps), 2, END);
+    assert_eq!(held.tenant(1).mode, Mode::Scheduled);
+    assert!(held.alerts(1).contains("--sms"), "{}", held.alerts(1));
+    let limited = under_mps(camera(), long(Access::Limited), 2, END);
+    assert_eq!((limited.tenant(1).mode, limited.programs[0].misses(0)), (Mode::Beside, 0));
+    assert_within(limited.share(1, WARM, END), 75.0..=85.0);
+}
+
+#[test]
+fn a_limited_background_takes_turns_only_if_the_foreground_misses() {
+    let harmless = under_mps(dense(), batch(Access::Limited), 2, END);
+    assert_eq!((harmless.tenant(1).mode, harmless.programs[0].misses(0)), (Mode::Beside, 0));
+    // It is tried again ever more rarely.
+    let harmful = under_mps(dense(), batch(Access::Limited), 3, 30_000);
+    assert_eq!(harmful.tenant(1).mode, Mode::Scheduled);
+    assert_within(harmful.programs[0].misses(0), 4..=9);
+}
+
+#[test]
+fn a_floor_is_kept_by_turns() {
+    for access in [Access::Mps, Access::Limited] {
+        let floored = batch(access).with(|it| it.floor = Some(20));
+        let daemon = under_mps(camera(), floored, 3, END);
+        assert_eq!(daemon.tenant(1).mode, Mode::Scheduled);
+        assert_within(daemon.worst_window(1, WARM), 20.0..=60.0);
+    }
+}
+
+#[test]
+fn nobody_runs_beside_a_foreground_outside_mps() {
+    assert_eq!(run([camera(), batch(Access::Limited)]).tenant(1).mode, Mode::Scheduled);
+}
+
+#[test]
+fn mps_is_advised_only_where_a_foreground_leaves_room() {
+    let advice = run([camera(), batch(Access::Direct)]).card.case_for_mps().unwrap();
+    assert!(advice.starts_with("p0 leaves the card idle for ") && !advice.contains("--sms"), "{advice}");
+    assert_eq!(run([dense(), batch(Access::Direct)]).card.case_for_mps(), None);
+}
