@@ -9,6 +9,7 @@ ln -sf libcuda.so libcuda.so.1
 ln -sf libcuda.so libnvidia-ml.so.1
 build programs/program.rs -o program
 build programs/launcher.rs -o launcher
+build programs/mps_control.rs -o nvidia-cuda-mps-control
 build programs/plugin.rs --crate-type=cdylib -o libplugin.so
 build programs/bystander.rs --crate-type=cdylib --cfg=library -o libbystander.so
 build programs/bystander.rs -o bystander

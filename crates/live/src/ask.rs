@@ -6,6 +6,7 @@ use cotenant_core::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+use crate::sm_limit::SmLimit;
 use crate::timing::Timing;
 
 const MAX_NAME: usize = 128;
@@ -52,6 +53,9 @@ pub struct Ask {
     /// What it asks of the card's time. Only a tenant whose launches pass a gate has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timing: Option<Timing>,
+    /// The most SMs that it uses at once. Only a client of the daemon's MPS server can have this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sms: Option<SmLimit>,
 }
 
 impl Ask {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ask::Eviction;
 use crate::error::{Doing, Error};
+use crate::sm_limit::SmLimit;
 use crate::system::process::{self, Process};
 use crate::system::process_tree::Tree;
 use crate::system::socket::{Lock, SocketPath, open_own};
@@ -49,6 +50,11 @@ pub struct Record {
     /// Present if its launches pass gates.
     #[serde(default)]
     pub timing: Option<Timing>,
+    /// Whether it is a client of the daemon's MPS server.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mps: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sms: Option<SmLimit>,
 }
 
 /// What it takes to resume a tenant.

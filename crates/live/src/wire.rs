@@ -3,6 +3,7 @@
 //! Both sides ignore fields that they do not know, and clients ignore replies that they do not know, so a
 //! version can grow: a new reply may carry a span of time, or a file descriptor as ancillary data.
 
+use cotenant_core::Ratio;
 use serde::{Deserialize, Serialize};
 
 use crate::ask::Ask;
@@ -29,6 +30,17 @@ pub struct Join {
     /// An earlier daemon admitted this tenant.
     #[serde(default)]
     pub running: bool,
+    /// The client can put its processes under the daemon's MPS server; with `running`, it has.
+    #[serde(default)]
+    pub mps: bool,
+}
+
+/// How a tenant's processes are to use the daemon's MPS server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MpsTerms {
+    pub is_background: bool,
+    /// Of the card's SMs, if it has a limit.
+    pub share: Option<Ratio>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +95,8 @@ pub enum Reply {
         soon: bool,
         reason: String,
     },
+    /// Comes just before `Admitted`, to a client of the daemon's MPS server.
+    Mps(MpsTerms),
     Admitted,
     Refused {
         reason: String,

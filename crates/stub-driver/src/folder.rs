@@ -6,6 +6,9 @@
 //! | `held/PID-START` | a process's MiB |
 //! | `state/PID-START` | its checkpoint state |
 //! | `busy/PID-START` | when its work on the card ends, in nanoseconds of `CLOCK_MONOTONIC` |
+//! | `clients/PID` | nothing; it is there for a process that holds memory through MPS |
+//! | `mps` | a line for each start of the MPS control program's daemon, and for each order to it |
+//! | `mps-error` | what the control program says in place of starting |
 //! | `levels` | a line for each allocation or restore, with the MiB that the card then held |
 //! | `faults` | a line for each allocation or restore that ran out of memory |
 //! | `suspensions` | a line for each checkpoint |
@@ -84,6 +87,10 @@ pub fn state_of(pid: u32) -> Option<u64> {
     Some(number(&format!("state/{key}")))
 }
 
+pub fn is_client(pid: u32) -> bool {
+    path(&format!("clients/{pid}")).exists()
+}
+
 /// The processes on the card, and their MiB.
 pub fn holders() -> Vec<(u32, u64)> {
     let mut holders = Vec::new();
@@ -125,6 +132,12 @@ pub fn hold(mib: u64) -> bool {
     }
     let pid = std::process::id();
     let (key, _) = HOLDER.get_or_init(|| (key(pid).unwrap(), File::open(path("dev/nvidiactl")).ok()));
+    if std::env::var_os("CUDA_MPS_PIPE_DIRECTORY")
+        .is_some_and(|it| PathBuf::from(it).join("control").exists())
+    {
+        let _ =
+            fs::create_dir_all(path("clients")).and_then(|()| File::create(path(&format!("clients/{pid}"))));
+    }
     write(&format!("held/{key}"), mib);
     has_room(pid)
 }

@@ -8,6 +8,7 @@ mod exec;
 mod gate;
 mod leases;
 mod logs;
+mod mps;
 mod random;
 mod restarts;
 mod rig;

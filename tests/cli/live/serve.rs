@@ -163,7 +163,12 @@ fn a_scenario_gives_the_budget_and_named_tenants_their_terms() {
     );
     let split = rig.sandbox.read("card.ron").replace("priority: 5", "sms: Count(32)");
     rig.sandbox.write("split.ron", split);
-    rig.run("serve --scenario split.ron").exits(2).complains("split.ron: tenant \"llm\" has `sms`");
+    rig.run("serve --scenario split.ron")
+        .exits(2)
+        .complains("split.ron: tenant \"llm\" has `sms`")
+        .complains("add --mps");
+    rig.sandbox.write("mps.ron", rig.sandbox.read("card.ron").replace("tenants:", "mps: true, tenants:"));
+    rig.run("serve --scenario mps.ron").exits(2).complains("`mps: true`").complains("add --mps");
     rig.sandbox.write("bad.ron", "Scenario(");
     rig.run("serve --scenario bad.ron").exits(2).complains("bad.ron");
 }

@@ -7,7 +7,7 @@ use super::connection::{Connection, PROMPT, wait_for_any};
 use super::self_resume::{self, Residency};
 use crate::error::Error;
 use crate::system::socket::SocketPath;
-use crate::wire::{Reply, Request};
+use crate::wire::{MpsTerms, Reply, Request};
 
 /// Between tries to reach a daemon that has gone.
 const RECONNECT: Duration = Duration::from_millis(100);
@@ -28,6 +28,8 @@ pub struct Session {
     connection: Option<Connection>,
     /// Whether the daemon at the other end of `connection` has said `admitted`.
     pub admitted: bool,
+    /// What a daemon has said of its MPS server.
+    pub mps: Option<MpsTerms>,
     /// When to try to connect next, while there is no connection.
     retry: Instant,
     self_resume: Instant,
@@ -43,6 +45,7 @@ impl Session {
             greeting,
             connection: None,
             admitted: false,
+            mps: None,
             retry: now,
             self_resume: now + ABSENCE,
         }
@@ -103,10 +106,14 @@ impl Session {
         let error = match connection.receive(deadline) {
             Ok(Some(Reply::Admitted)) => {
                 if let Request::Join(join) = &mut self.greeting {
-                    join.running = true;
+                    (join.running, join.mps) = (true, self.mps.is_some());
                 }
                 self.admitted = true;
                 return Ok(Some(Reply::Admitted));
+            }
+            Ok(Some(Reply::Mps(terms))) => {
+                self.mps = Some(terms);
+                return self.receive(deadline);
             }
             Ok(Some(Reply::Refused { reason })) => Error::Refused(reason),
             Err(error) => error,

@@ -3,6 +3,7 @@
 mod connections;
 mod gates;
 mod metrics;
+mod mps;
 mod sampler;
 mod server;
 mod settings;

@@ -19,6 +19,7 @@ use nix::unistd::Pid;
 use super::connections::{Clients, Hangup, Role};
 use super::gates::{Gates, HANDOVER, SLICE};
 use super::metrics;
+use super::mps::Mps;
 use super::sampler::Sampler;
 use super::settings::Settings;
 use super::storage::Storage;
@@ -49,6 +50,7 @@ const BOOKS: &str = "the books";
 pub struct Daemon {
     registry: Registry,
     gates: Gates,
+    mps: Mps,
     clients: Clients,
     storage: Storage,
     threads: Threads,
@@ -90,11 +92,12 @@ impl Daemon {
                 .map_err(|error| Error::Invalid(format!("cannot serve metrics on {address}: {error}")))
         };
         let metrics = settings.metrics.map(serve_metrics).transpose()?;
+        let mps = Mps::open(&socket, card.as_ref(), settings.mps.as_deref())?;
         // Clients can connect, and wait, while the driver takes its seconds to start.
         let listener = socket.listen(group)?;
         let suspender = card.clone().ok_or_else(|| "there is no device".into());
         let suspender = suspender.and_then(|card| Suspender::open(card, settings.timeouts.release));
-        let (rules, warnings) = settings.rules(capacity, suspender.as_ref().err().cloned());
+        let (rules, warnings) = settings.rules(capacity, mps.sms, suspender.as_ref().err().cloned());
         let device = card.as_ref().map(|card| card.name.clone());
         let (threads, journal) = (Threads::start(Sampler::new(card))?, Journal::start(journal)?);
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).doing("make an epoll")?;
@@ -112,6 +115,7 @@ impl Daemon {
         let mut daemon = Self {
             registry,
             gates,
+            mps,
             clients,
             storage,
             threads,
@@ -210,6 +214,7 @@ impl Daemon {
         if now >= self.sweep {
             self.sweep = now + SWEEP;
             self.registry.cx.unsaved |= self.unstored.contains_key(BOOKS);
+            self.mps.complaints.try_iter().for_each(|complaint| self.journal.say(complaint));
             for id in self.clients.stalled(now) {
                 self.journal.say("dropped a client: it stalled");
                 self.disconnect(id);
@@ -224,10 +229,13 @@ impl Daemon {
     /// Queues what the registry has decided; [`commit`](Self::commit) lets it out.
     fn take_orders(&mut self) {
         for mut event in std::mem::take(&mut self.registry.cx.events) {
-            if let Event::Declared { tenant, terms } = &mut event
-                && let Some(timing) = self.registry.tenants()[*tenant].record.timing
-            {
-                self.gates.declare(*tenant, terms, timing, self.registry.cx.now);
+            if let Event::Declared { tenant, terms } = &mut event {
+                self.gates.declare(
+                    *tenant,
+                    terms,
+                    &self.registry.tenants()[*tenant].record,
+                    self.registry.cx.now,
+                );
             }
             self.events.push(event);
         }
@@ -238,6 +246,11 @@ impl Daemon {
                 Order::Say(line) => self.journal.say(line),
                 // The daemon may have been started by a tenant.
                 Order::Signal(process, ..) if process.pid == Pid::this().as_raw() => {}
+                Order::Signal(process, signal, user)
+                    if self.registry.tenants().all().any(|it| it.record.mps) =>
+                {
+                    self.mps.signal(process, signal, user)
+                }
                 Order::Signal(process, signal, user) => _ = process.signal(signal, user),
                 Order::Suspend(task) => self.queue(task, |driver, task| {
                     Outcome::Suspended(task.key, driver.and_then(|it| it.suspend(task)))
@@ -404,8 +417,9 @@ impl Daemon {
             alerts: self.gates.alerts.of(tenant.key.id),
             ..status
         });
-        let warnings =
-            self.warnings.iter().chain(&status.warnings).chain(self.unstored.values()).cloned().collect();
+        let advice = self.gates.case_for_mps().filter(|_| !status.mps);
+        let warnings = self.warnings.iter().chain(&status.warnings).chain(self.unstored.values());
+        let warnings = warnings.cloned().chain(advice).collect();
         let reply = Reply::Status(Box::new(Status { device: self.device.clone(), warnings, ..status }));
         readers.into_iter().for_each(|id| self.clients.dismiss(id, &reply));
         true

@@ -1,6 +1,7 @@
 //! How a daemon is asked to run.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -33,18 +34,26 @@ pub struct Settings {
     pub presets: BTreeMap<String, Preset>,
     /// Where to serve Prometheus metrics.
     pub metrics: Option<SocketAddr>,
+    /// To run an MPS server: the arguments, but for a socket at their end, with which this program calls
+    /// [`keep_mps`](crate::keep_mps).
+    pub mps: Option<Vec<OsString>>,
 }
 
 impl Settings {
     /// The socket and the files beside it, which nothing else may write.
-    pub fn own_files(&self) -> Result<[PathBuf; 4], Error> {
+    pub fn own_files(&self) -> Result<[PathBuf; 5], Error> {
         let socket = SocketPath::new(self.socket.as_deref())?;
-        Ok(["", ".lock", ".books", ".books.new"].map(|suffix| socket.beside(suffix)))
+        Ok(["", ".lock", ".books", ".books.new", ".mps"].map(|suffix| socket.beside(suffix)))
     }
 
-    /// On a card of that capacity, with what the operator should know.
-    pub(crate) fn rules(self, capacity: Bytes, no_suspension: Option<String>) -> (Rules, Vec<String>) {
-        let Self { gpu, budget, observe, max_tenants, min_residency, timeouts, presets, .. } = self;
+    /// On a card of that capacity and so many `sms`, with what the operator should know.
+    pub(crate) fn rules(
+        self,
+        capacity: Bytes,
+        sms: Option<u32>,
+        no_suspension: Option<String>,
+    ) -> (Rules, Vec<String>) {
+        let Self { gpu, budget, observe, max_tenants, min_residency, timeouts, presets, mps, .. } = self;
         let clamped = budget.filter(|&budget| budget > capacity);
         let unsupported = no_suspension.as_ref().filter(|_| gpu.is_some());
         let warnings = [
@@ -67,6 +76,8 @@ impl Settings {
             presets,
             user,
             no_suspension,
+            mps: mps.is_some(),
+            sms,
         };
         (rules, warnings.into_iter().flatten().collect())
     }

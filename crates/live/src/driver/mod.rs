@@ -3,4 +3,5 @@
 mod checkpoint;
 pub mod nvml;
 pub mod obstacles;
+pub mod sms;
 pub mod suspension;

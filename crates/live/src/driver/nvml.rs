@@ -40,6 +40,11 @@ impl Card {
         Ok(Self { nvml: Arc::new(nvml), index, name })
     }
 
+    pub fn uuid(&self) -> Result<String, String> {
+        let uuid = self.nvml.device_by_index(self.index).and_then(|device| device.uuid());
+        uuid.map_err(|error| format!("reading the card's UUID: {error}"))
+    }
+
     pub fn usage(&self) -> Result<Usage, String> {
         let usage = self.nvml.device_by_index(self.index).and_then(|device| usage(&device));
         usage.map_err(|error| format!("reading the card's memory: {error}"))
@@ -62,11 +67,17 @@ fn usage(device: &Device) -> Result<Usage, NvmlError> {
 }
 
 fn processes(device: &Device) -> Option<BTreeMap<i32, Bytes>> {
-    let lists = [device.running_compute_processes().ok()?, device.running_graphics_processes().ok()?];
+    let clients = match device.mps_running_compute_processes() {
+        // The list grew while it was read. Any other error is that of a driver or a card without MPS.
+        Err(NvmlError::InsufficientSize(_)) => return None,
+        clients => clients.unwrap_or_default(),
+    };
+    let lists =
+        [device.running_compute_processes().ok()?, device.running_graphics_processes().ok()?, clients];
     let mut processes = BTreeMap::new();
     for process in lists.into_iter().flatten() {
         let UsedGpuMemory::Used(used) = process.used_gpu_memory else { return None };
-        // A process that computes and draws is in both lists, each time with all that it holds.
+        // A process can be in several lists, each time with all that it holds.
         let bytes = processes.entry(process.pid as i32).or_insert(Bytes::ZERO);
         *bytes = Bytes(used).max(*bytes);
     }

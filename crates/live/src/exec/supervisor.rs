@@ -20,7 +20,8 @@ use super::request::Exec;
 use super::signals::{self, Inherited};
 use crate::client::{AdmissionWait, Residency, Session, TENANT_VARIABLE, wait_for_any};
 use crate::error::{Doing, Error};
-use crate::system::process::{Stat, is_ignored};
+use crate::mps::{self, Folder, Membership};
+use crate::system::process::{Process, Stat, is_ignored};
 use crate::system::process_tree::{self, MARK_VARIABLE};
 use crate::system::socket::{SOCKET_VARIABLE, SocketPath};
 use crate::wire::{Join, Reply, Request, VERSION};
@@ -44,6 +45,7 @@ struct Supervisor<'a> {
     say: fn(&str),
     /// What the command alone finds in its environment.
     gate: Vec<(&'static str, OsString)>,
+    mps: Option<Membership>,
     /// The command, until it is reaped.
     command: Option<Pid>,
     /// An unload or reload command, until it is reaped.
@@ -74,9 +76,10 @@ pub fn run(
         supervisor: true,
         mark: Some(mark.clone()),
         running: false,
+        mps: true,
     };
     let session = Session::new(socket, exec.ask.name.clone(), Request::Join(Box::new(join.clone())));
-    let (command, helper, saw_stop) = Default::default();
+    let (mps, command, helper, saw_stop) = Default::default();
     let mut supervisor = Supervisor {
         exec,
         session,
@@ -88,6 +91,7 @@ pub fn run(
         mark,
         say,
         gate,
+        mps,
         command,
         helper,
     };
@@ -127,7 +131,7 @@ impl Supervisor<'_> {
                 match self.ask(self.join.clone()) {
                     Err(Error::NoDaemon { .. }) if self.exec.record.is_some() => {
                         (self.say)("no daemon answers, so the command is recorded without one");
-                        let _ = self.ask(Join { running: true, ..self.join.clone() });
+                        let _ = self.ask(Join { running: true, mps: false, ..self.join.clone() });
                         return Ok(None);
                     }
                     Err(Error::NoDaemon { source, .. })
@@ -214,6 +218,8 @@ impl Supervisor<'_> {
     fn supervise(&mut self) -> Result<u8, Error> {
         let mut command = self.command_for(&self.exec.command);
         command.envs(std::mem::take(&mut self.gate));
+        self.mps = self.join_mps()?;
+        self.mps.iter().for_each(|mps| mps.equip(&mut command));
         let command = self.spawn(command)?;
         self.command = Some(command);
         self.wrapper.send(Message::Started(command.as_raw()));
@@ -234,6 +240,17 @@ impl Supervisor<'_> {
             self.sleep(None);
         }
         Ok(code.unwrap_or(1))
+    }
+
+    fn join_mps(&self) -> Result<Option<Membership>, Error> {
+        match self.session.mps {
+            None if self.exec.ask.sms.is_some() => Err(Error::Refused(
+                "--sms needs a daemon that was started with `cotenant serve --mps`".into(),
+            )),
+            terms => {
+                terms.map(|terms| Membership::take(Folder::of(self.session.socket()), terms)).transpose()
+            }
+        }
     }
 
     /// Says whether any child is left.
@@ -266,7 +283,7 @@ impl Supervisor<'_> {
         while let Some(message @ (Message::Pass(number) | Message::Saw(number))) = self.wrapper.receive() {
             let Ok(signal) = Signal::try_from(number) else { continue };
             if let (Message::Pass(_), Some(command)) = (message, self.command) {
-                let _ = kill(command, signal);
+                self.signal(command, signal);
             }
             // Processes that a suspension has stopped could not act on it.
             if matches!(signal, Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTERM) {
@@ -276,6 +293,16 @@ impl Supervisor<'_> {
                 }
             }
         }
+    }
+
+    fn signal(&self, command: Pid, signal: Signal) {
+        if let Some(mps) = &self.mps
+            && let Some(process) = Process::find(command.as_raw())
+            && let Err(complaint) = mps::prepare_for_signal(&mps.folder, process, signal, geteuid().as_raw())
+        {
+            (self.say)(&complaint);
+        }
+        let _ = kill(command, signal);
     }
 
     fn serve_daemon(&mut self) {

@@ -4,6 +4,7 @@ use cotenant_core::{Bytes, Nanos, Refusal, TenantId};
 
 use super::context::{Context, Preset, Rules};
 use super::messages::Order;
+use super::mps;
 use super::sampling::HOLD;
 use super::tenant::{Phase, Tenant};
 use super::tenants::Tenants;
@@ -41,10 +42,11 @@ pub fn join(tenants: &mut Tenants, peer: Peer, join: &Join, cx: &mut Context) ->
 
 fn record(tree: Tree, join: &Join, rules: &Rules) -> Record {
     let ask = &join.ask;
-    let Preset { priority, vram, timing } = rules.presets.get(&ask.name).cloned().unwrap_or_default();
+    let Preset { priority, vram, timing, sms } = rules.presets.get(&ask.name).cloned().unwrap_or_default();
     let requested = ask.vram.unwrap_or(vram.bytes);
+    let mps = mps::is_client(join, tree.user, rules);
     // The books that would say whether it was suspended are lost, so it is resumed to be sure.
-    let may_be_frozen = join.running && rules.no_suspension.is_none();
+    let may_be_frozen = join.running && !mps && rules.no_suspension.is_none();
     Record {
         name: ask.name.clone(),
         tree,
@@ -59,6 +61,8 @@ fn record(tree: Tree, join: &Join, rules: &Rules) -> Record {
         observed: Bytes::ZERO,
         frozen: may_be_frozen.then(|| Frozen { stopped_before: Vec::new(), bytes: requested }),
         timing: ask.timing.map(|asked| asked.or(timing)),
+        mps,
+        sms: ask.sms.or(sms).filter(|_| mps || !join.running),
     }
 }
 
@@ -105,7 +109,7 @@ pub fn introduce(tenant: &mut Tenant, cx: &mut Context) {
     tenant.declare(tenant.terms(), cx);
     if tenant.admitted {
         cx.say(format!("{} is recovered ({})", tenant.record.name, tenant.state()));
-        tenant.tell(&Reply::Admitted, cx);
+        tenant.clients.iter().for_each(|client| tenant.welcome(client.id, cx));
         cx.unsaved = true;
         cx.sampling.hurry();
     } else if cx.rules.observe {

@@ -6,6 +6,7 @@ use cotenant_core::{Bytes, Event, Nanos, Timeouts, VramConfig, VramTerms};
 
 use super::messages::{ClientId, Order};
 use super::sampling::Sampling;
+use crate::sm_limit::SmLimit;
 use crate::timing::Timing;
 use crate::wire::Reply;
 
@@ -26,6 +27,9 @@ pub struct Rules {
     pub user: u32,
     /// Why nobody can be suspended, if so.
     pub no_suspension: Option<String>,
+    /// Whether the daemon has an MPS server, and if so the card's SMs, where they can be counted.
+    pub mps: bool,
+    pub sms: Option<u32>,
 }
 
 impl Rules {
@@ -45,6 +49,8 @@ pub struct Preset {
     pub vram: VramTerms,
     /// Its claim on time, if it is gated.
     pub timing: Timing,
+    /// Its limit under MPS.
+    pub sms: Option<SmLimit>,
 }
 
 pub struct Context {

@@ -10,6 +10,7 @@ mod eviction;
 mod leases;
 mod messages;
 mod monitor;
+mod mps;
 mod pinning;
 mod release;
 mod report;

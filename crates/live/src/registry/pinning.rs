@@ -40,6 +40,9 @@ fn own_reason(tenant: &Tenant, shares_process: bool, rules: &Rules) -> Option<St
         Eviction::Unload => tenant.unloader().is_none().then(|| "nothing is connected to unload it".into()),
         _ if rules.user != 0 && rules.user != tree.user => Some("the daemon runs as another user".into()),
         Eviction::Terminate => None,
+        Eviction::Suspend if tenant.record.mps => {
+            Some("the driver cannot suspend a client of MPS; use --unload or --terminate".into())
+        }
         Eviction::Suspend => match (&rules.no_suspension, &tenant.obstacle) {
             (Some(why), _) => Some(format!("it cannot be suspended: {why}")),
             (_, Some((process, why))) if tree.contains(*process) => Some(why.clone()),

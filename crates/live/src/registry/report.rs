@@ -29,6 +29,7 @@ impl Report<'_> {
             device: None,
             figures: self.accounts.figures(),
             observe: self.cx.rules.observe,
+            mps: self.cx.rules.mps,
             budget_mib: self.cx.rules.budget.as_mib(),
             used_mib: used.as_mib(),
             free_mib: (limit - used).0 >> 20,
@@ -57,6 +58,8 @@ impl Report<'_> {
             leases: tenant.leases.held(),
             evictions: tenant.evictions,
             pids: record.workers().map(|worker| worker.pid).collect(),
+            mps: record.mps,
+            sm_limit: record.sms,
             ..TenantStatus::default()
         }
     }

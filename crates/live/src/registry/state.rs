@@ -11,7 +11,7 @@ use super::monitor::{self, Monitor};
 use super::report::Report;
 use super::tenant::{Client, Phase, Tenant};
 use super::tenants::Tenants;
-use super::{admission, pinning};
+use super::{admission, mps, pinning};
 use crate::books::Record;
 use crate::status::Figures;
 use crate::system::socket::Peer;
@@ -112,7 +112,7 @@ impl Registry {
         self.members.insert(client.id, tenant.key);
         tenant.clients.push(client);
         if tenant.admitted && tenant.is_declared() {
-            self.cx.send(client.id, Reply::Admitted);
+            tenant.welcome(client.id, &mut self.cx);
             pinning::review(&mut self.tenants, &mut self.cx);
         }
     }
@@ -279,7 +279,8 @@ impl Registry {
     fn introduce(&mut self, id: TenantId, begun: Nanos, in_doubt: bool) {
         let tenant = &self.tenants[id];
         let is_ready = admission::is_ready(&self.tenants, tenant, begun, self.cx.now);
-        match admission::deadlock(&self.tenants, tenant, self.cx.rules.budget) {
+        let unenforced = || mps::objection(&tenant.record, &self.cx.rules).filter(|_| !tenant.admitted);
+        match admission::deadlock(&self.tenants, tenant, self.cx.rules.budget).or_else(unenforced) {
             _ if !is_ready && !tenant.is_declared() => {}
             Some(why) => self.refuse(id, &why),
             None if !is_ready => {}

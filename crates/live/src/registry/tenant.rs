@@ -8,6 +8,7 @@ use cotenant_core::{
 use super::context::Context;
 use super::leases::Leases;
 use super::messages::{ClientId, Order, SuspendError, Task, TenantKey};
+use super::mps;
 use super::release::Release;
 use crate::books::Record;
 use crate::system::process::Process;
@@ -259,8 +260,14 @@ impl Tenant {
     pub fn admit(&mut self, cx: &mut Context) {
         if !std::mem::replace(&mut self.admitted, true) {
             cx.unsaved = true;
-            self.tell(&Reply::Admitted, cx);
+            self.clients.iter().for_each(|client| self.welcome(client.id, cx));
         }
+    }
+
+    /// Tells a client that the tenant may run, and how.
+    pub fn welcome(&self, client: ClientId, cx: &mut Context) {
+        let terms = mps::terms(&self.record, &cx.rules).map(Reply::Mps);
+        terms.into_iter().chain([Reply::Admitted]).for_each(|reply| cx.send(client, reply));
     }
 
     /// A program allocates for itself, so there is nothing to load unless it is suspended. `is_seen` if the driver

@@ -16,6 +16,8 @@ pub struct GateStatus {
     pub processes: usize,
     /// Whether its launches wait for grants now.
     pub scheduled: bool,
+    /// Whether it is background that runs beside the foreground now, under MPS.
+    pub beside: bool,
     /// Launch calls, a graph counting as one.
     pub launches: u64,
     /// Kernels, those in graphs included.
@@ -32,6 +34,8 @@ pub struct GateStatus {
     pub unsure_jobs: Option<u64>,
     /// Of the latest jobs, each from its beginning to the end of its work.
     pub latency_ms: Option<LatencyStatus>,
+    /// The part of a foreground's typical job in which its kernels run.
+    pub busy_pct: Option<f64>,
     /// The share of its progress alone that it made in the last window.
     pub progress_pct: Option<f64>,
     /// The least that this has been.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::gates::{GateStatus, LatencyStatus};
 use crate::ask::Eviction;
+use crate::sm_limit::SmLimit;
 
 /// Who holds what, and who waits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,8 @@ pub struct Status {
     pub figures: Figures,
     /// Whether the daemon only reports what it would do.
     pub observe: bool,
+    /// Whether it runs an MPS server.
+    pub mps: bool,
     /// What charges may add up to.
     pub budget_mib: u64,
     /// What they do add up to.
@@ -84,6 +87,10 @@ pub struct TenantStatus {
     pub evictions: u64,
     /// Its processes, but for a supervisor.
     pub pids: Vec<i32>,
+    /// Whether it is a client of the daemon's MPS server.
+    pub mps: bool,
+    /// The most SMs that it uses at once.
+    pub sm_limit: Option<SmLimit>,
     /// What its launch gates have seen, if it has any.
     pub gate: Option<GateStatus>,
     /// What keeps a deadline or a floor from holding; each reads on from the tenant's name.
@@ -122,7 +129,8 @@ impl fmt::Display for Status {
         let [used, budget, free, outsiders] =
             [self.used_mib, self.budget_mib, self.free_mib, self.outsiders_mib].map(Bytes::mib);
         let device = self.device.as_deref().unwrap_or("no device");
-        write!(f, "{device}: {used} of {budget} used, {free} free")?;
+        let mps = if self.mps { " under MPS" } else { "" };
+        write!(f, "{device}{mps}: {used} of {budget} used, {free} free")?;
         if !outsiders.is_zero() {
             write!(f, "; other programs hold {outsiders}")?;
         }
@@ -141,6 +149,14 @@ impl fmt::Display for Status {
             tenant.alerts.iter().try_for_each(|alert| writeln!(f, "WARNING: {} {alert}", tenant.name))?;
             if let Some(doubt) = tenant.gate.as_ref().and_then(GateStatus::doubt) {
                 writeln!(f, "{}: {doubt}", tenant.name)?;
+            }
+            if let Some(limit) = tenant.sm_limit {
+                writeln!(f, "{} is limited to {limit}", tenant.name)?;
+            }
+            match tenant.gate.as_ref().filter(|gate| tenant.mps && gate.deadline_ms.is_none()) {
+                Some(gate) if gate.beside => writeln!(f, "{} runs beside the foreground", tenant.name)?,
+                Some(gate) if gate.scheduled => writeln!(f, "{} takes turns", tenant.name)?,
+                _ => {}
             }
             if let Some(reason) = &tenant.waiting {
                 writeln!(f, "{} waits: {reason}", tenant.name)?;

@@ -75,10 +75,23 @@ impl Process {
     }
 
     fn is_owned_by(self, user: u32) -> bool {
+        self.status().is_some_and(|it| [it.ruid, it.euid, it.suid, it.fuid] == [user; 4])
+    }
+
+    /// Whether `signal` would end it with no chance to clean up.
+    pub fn dies_of(self, signal: Signal) -> bool {
+        use Signal::*;
+        let ends =
+            matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGKILL | SIGTERM | SIGUSR1 | SIGUSR2 | SIGALRM);
+        ends && self
+            .status()
+            .is_some_and(|it| (it.sigcgt | it.sigign | it.sigblk) >> (signal as u32 - 1) & 1 == 0)
+    }
+
+    fn status(self) -> Option<Status> {
         // The kernel cuts a process's name short, even within a character.
         let text = fs::read(format!("/proc/{}/status", self.pid)).unwrap_or_default();
-        let status = Status::from_buf_read(String::from_utf8_lossy(&text).as_bytes());
-        status.is_ok_and(|it| [it.ruid, it.euid, it.suid, it.fuid] == [user; 4])
+        Status::from_buf_read(String::from_utf8_lossy(&text).as_bytes()).ok()
     }
 
     /// Sends `signal` on behalf of `user`, if the process [answers to](Self::answers_to) them.

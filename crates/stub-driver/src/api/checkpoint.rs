@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crate::folder::{
-    CHECKPOINTED, FAILED, LOCKED, RUNNING, append, has_room, key, now, number, path, read, state_of, write,
+    CHECKPOINTED, FAILED, LOCKED, RUNNING, append, has_room, is_client, key, now, number, path, read,
+    state_of, write,
 };
 use crate::state::{NOT_READY, OUT_OF_MEMORY};
 
@@ -51,6 +52,9 @@ fn is_busy(pid: u32) -> bool {
 #[unsafe(no_mangle)]
 extern "C" fn cuCheckpointProcessLock(pid: u32, arguments: &[u32; 16]) -> i32 {
     hang("Lock");
+    if is_client(pid) {
+        return NOT_SUPPORTED;
+    }
     let millis = read("patience").parse().unwrap_or(arguments[0]);
     let (code, began) = (shift(pid, RUNNING, LOCKED), Instant::now());
     while code == 0 && is_busy(pid) {

@@ -46,6 +46,7 @@ export! {
     cuDeviceGetName(state, name: *mut u8, _: i32, _: i32) {
         name.copy_from(format!("{}\0", state.card.name).as_ptr(), state.card.name.len() + 1);
     }
+    cuDeviceGetUuid(_, uuid: *mut [u8; 16], device: i32) { *uuid = [0xab + device as u8; 16] }
     cuDeviceTotalMem_v2(state, total: *mut u64, _: i32) { *total = state.card.memory }
     cuDeviceGetAttribute(state, value: *mut i32, attribute: i32, _: i32) {
         *value = state.card.attribute(attribute).ok_or(INVALID_VALUE)?;

@@ -1,6 +1,6 @@
 //! NVML, which shows the shared card.
 
-use crate::folder::{holders, is_named, number, path, read, used};
+use crate::folder::{holders, is_client, is_named, number, path, read, used};
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlInit_v2() -> i32 {
@@ -25,6 +25,12 @@ extern "C" fn nvmlDeviceGetName(_: usize, name: &mut [u8; 10], _: u32) -> i32 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetUUID(_: usize, uuid: &mut [u8; 41], _: u32) -> i32 {
+    *uuid = *b"GPU-abababab-abab-abab-abab-abababababab\0";
+    0
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetMemoryInfo_v2(_: usize, memory: &mut [u64; 5]) -> i32 {
     const RESERVED: u64 = 300;
     let (capacity, used) = (number("capacity"), used());
@@ -40,9 +46,23 @@ unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     count: &mut u32,
     infos: *mut [u64; 3],
 ) -> i32 {
+    unsafe { list(false, count, infos) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetMPSComputeRunningProcesses_v3(
+    _: usize,
+    count: &mut u32,
+    infos: *mut [u64; 3],
+) -> i32 {
+    unsafe { list(true, count, infos) }
+}
+
+unsafe fn list(of_mps: bool, count: &mut u32, infos: *mut [u64; 3]) -> i32 {
     let pids = read("pids");
     let offset = if pids == "foreign" { 1 << 23 } else { 0 };
-    let listed = if pids == "none" { Vec::new() } else { holders() };
+    let mut listed = if pids == "none" { Vec::new() } else { holders() };
+    listed.retain(|&(pid, _)| is_client(pid) == of_mps);
     if std::mem::replace(count, listed.len() as u32) < listed.len() as u32 {
         return 7;
     }

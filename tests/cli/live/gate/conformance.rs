@@ -29,6 +29,7 @@ impl Live {
             timeouts: Timeouts::default(),
             presets: Default::default(),
             metrics: None,
+            mps: None,
         };
         let daemon = Daemon::open(settings, |_| {}).unwrap();
         Self { profile: Profile::built_in("h200").unwrap(), programs: Vec::new(), daemon, rig }

@@ -3,6 +3,7 @@
 //! These test the wiring. The rules are tested on a simulated clock, in `crates/card/tests`.
 
 mod alone;
+mod beside;
 mod conformance;
 mod faults;
 mod launches;

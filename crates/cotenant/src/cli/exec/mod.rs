@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::ValueHint;
 use cotenant_core::{Bytes, Nanos, Ratio};
-use cotenant_live::{Ask, Eviction, Exec, Timing};
+use cotenant_live::{Ask, Eviction, Exec, SmLimit, Timing};
 use cotenant_scenario::quantity::{parse_bytes, parse_nanos, parse_period};
 
 use self::recording::{Recording, plain_name};
@@ -68,6 +68,9 @@ pub struct Args {
     /// That window [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
     progress_window: Option<Nanos>,
+    /// Use at most so many SMs, as in `96` or `75%`, and run beside the foreground; needs `serve --mps`
+    #[arg(long, value_name = "N", allow_hyphen_values = true, help_heading = TIME)]
+    sms: Option<SmLimit>,
     /// Write its typical job here when it ends, as a workload for scenarios; needs no daemon
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = TIME)]
     record: Option<PathBuf>,
@@ -144,6 +147,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
             eviction: methods.into_iter().find_map(|(chosen, method)| chosen.then_some(method)),
             may_evict: args.no_evict.then_some(false),
             timing: (!args.no_gate).then_some(timing),
+            sms: args.sms,
         },
         patience: args
             .timeout

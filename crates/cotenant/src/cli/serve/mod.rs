@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 use cotenant_core::{Bytes, Ending, Gpu, GpuError, Nanos, Scheduler, Setup, Sms, Step, Timeouts};
-use cotenant_live::{Daemon, Preset, SYSTEMD_UNIT, Settings, Timing};
+use cotenant_live::{Daemon, Preset, SYSTEMD_UNIT, Settings, SmLimit, Timing};
 use cotenant_scenario::quantity::{parse_bytes, parse_nanos};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
@@ -40,6 +40,12 @@ pub struct Args {
     /// Hold nobody back and evict nobody, but report what would be done
     #[arg(long)]
     observe: bool,
+    /// Run an MPS server, so that tenants can also run side by side; a fatal GPU fault in one then reaches them all
+    #[arg(long, conflicts_with_all = ["group", "observe"])]
+    mps: bool,
+    /// Be the process that stops the MPS server of the daemon at this socket
+    #[arg(long, hide = true, exclusive = true, value_name = "SOCKET")]
+    keep_mps: Option<PathBuf>,
     /// Take the budget, the limits and each named tenant's terms from a scenario
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     scenario: Option<PathBuf>,
@@ -73,17 +79,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
+    if let Some(socket) = &args.keep_mps {
+        return Ok(cotenant_live::keep_mps(socket)?);
+    }
     let spec = match &args.scenario {
         Some(file) => Some(input::open(file)?.validate_for_any_card()?),
         None => None,
     };
     if let Some((file, spec)) = args.scenario.as_ref().zip(spec.as_ref())
-        && let Some(tenant) = spec.tenants.iter().find(|tenant| tenant.sms != Sms::All)
+        && !args.mps
+        && let Some(field) = field_for_mps(spec)
     {
         return Err(Failure::Input(format!(
-            "{}: tenant {:?} has `sms`, but the daemon cannot keep a program to some SMs; remove the field",
-            file.display(),
-            tenant.name
+            "{}: {field}, which the daemon can enforce only under MPS; add --mps, or remove the field",
+            file.display()
         )));
     }
     if args.print_unit {
@@ -126,7 +135,7 @@ fn serve(daemon: &mut Daemon, log: &mut Option<Log>) -> Result<Ending, GpuError>
 impl Args {
     fn settings(&self, spec: Option<&Spec>) -> Settings {
         let timeouts = spec.map(|spec| spec.timeouts).unwrap_or_default();
-        let tenants = spec.into_iter().flat_map(|spec| &spec.tenants);
+        let tenants = spec.map_or(&[][..], |spec| &spec.tenants);
         Settings {
             socket: self.socket.path.clone(),
             group: self.group.clone(),
@@ -140,20 +149,35 @@ impl Args {
                 release: self.release_timeout.unwrap_or(timeouts.release),
                 load: timeouts.load.max(RESUMPTION),
             },
-            presets: tenants.map(|tenant| (tenant.name.clone(), preset(tenant))).collect(),
+            presets: tenants.iter().map(|tenant| (tenant.name.clone(), preset(tenant, tenants))).collect(),
             metrics: self.metrics,
+            mps: self.mps.then(|| vec!["serve".into(), "--keep-mps".into()]),
         }
     }
 }
 
-fn preset(tenant: &TenantSpec) -> Preset {
+/// A file does not turn MPS on by itself, since that lets one tenant's fault reach the others.
+fn field_for_mps(spec: &Spec) -> Option<String> {
+    let limited = spec.tenants.iter().find(|tenant| tenant.sms != Sms::All);
+    limited
+        .map(|tenant| format!("tenant {:?} has `sms`", tenant.name))
+        .or(spec.mps.then(|| "it has `mps: true`".into()))
+}
+
+fn preset(tenant: &TenantSpec, all: &[TenantSpec]) -> Preset {
     let period = match tenant.arrivals {
         Arrivals::Every { period, .. } if tenant.deadline.is_some() => Some(period),
         _ => None,
     };
     let window = tenant.floor.map(|_| tenant.progress_window);
     let timing = Timing { period, deadline: tenant.deadline, lead: None, floor: tenant.floor, window };
-    Preset { priority: tenant.priority, vram: tenant.vram.clone(), timing }
+    let counted = all.iter().filter_map(|it| if let Sms::Count(count) = it.sms { Some(count) } else { None });
+    let sms = match tenant.sms {
+        Sms::All => None,
+        Sms::Count(count) => Some(SmLimit::Count(count)),
+        Sms::Rest => Some(SmLimit::AllBut(counted.fold(0, u32::saturating_add))),
+    };
+    Preset { priority: tenant.priority, vram: tenant.vram.clone(), timing, sms }
 }
 
 /// The unit, with this program's path, its arguments and the folder that they are relative to.

@@ -2,23 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use cotenant_card::{Arrivals, Card, Mode, Presence};
+use cotenant_card::{Access, Arrivals, Card, Mode, Presence};
 use cotenant_core::{Command, Event, Nanos, Queue, Ratio, Rhythm, TenantId, Terms};
 
 use super::alerts::Alerts;
 use super::connection::Connection;
 use crate::ask::Eviction;
+use crate::books::Record;
 use crate::registry::{ClientId, Tenant, Tenants};
 use crate::status::{GateStatus, LatencyStatus};
 use crate::system::process::Process;
 use crate::system::shared_page::SharedPage;
-use crate::timing::Timing;
 
 /// What the card loses when it changes process: the driver's switch, and a sleeper's waking.
 pub const HANDOVER: Nanos = Nanos::micros(200);
 /// Slices while a job could come unannounced. With two in flight, a kernel of this length can always be
 /// launched before the one ahead of it has ended.
 pub const SLICE: Nanos = Nanos::micros(800);
+/// The driver does not take turns among the clients of MPS, so to the scheduler they are one process.
+const MPS_PROCESS: u32 = u32::MAX;
 /// Between the signs of life that keep gates shut.
 const BEAT: Nanos = Nanos::millis(100);
 
@@ -40,7 +42,8 @@ impl Default for Gates {
 impl Gates {
     /// Takes on a gated tenant, and revises what the scheduler is to know of it. One that is declared again has a
     /// new scheduler, as when the log begins a new part, and keeps its gates and its figures.
-    pub fn declare(&mut self, id: TenantId, terms: &mut Terms, timing: Timing, now: Nanos) {
+    pub fn declare(&mut self, id: TenantId, terms: &mut Terms, record: &Record, now: Nanos) {
+        let Some(timing) = record.timing else { return };
         terms.rhythm = match (timing.period, timing.deadline) {
             (Some(period), _) => Rhythm::Periodic { period, jitter: Nanos::ZERO, first: None },
             (None, Some(deadline)) => Rhythm::Random { gap: deadline },
@@ -49,7 +52,11 @@ impl Gates {
         (terms.deadline, terms.floor, terms.window) = (timing.deadline(), timing.floor(), timing.window());
         // All gated tenants share the first lane.
         (terms.queue, terms.pieces, terms.lane) = (Queue::default(), Vec::new(), 0);
+        terms.process = if record.mps { MPS_PROCESS } else { terms.process };
         self.card.add(id, terms.clone(), timing.lead(), Arrivals::Found, now);
+        if record.mps {
+            self.card.set_access(id, if record.sms.is_some() { Access::Limited } else { Access::Mps });
+        }
         self.settled.entry(id).or_insert(GateStatus {
             period_ms: timing.period.map(Nanos::as_millis),
             deadline_ms: timing.deadline().map(Nanos::as_millis),
@@ -91,6 +98,10 @@ impl Gates {
         self.card.lock_failed(id);
     }
 
+    pub fn case_for_mps(&self) -> Option<String> {
+        self.card.case_for_mps()
+    }
+
     pub fn status(&self, id: TenantId) -> Option<GateStatus> {
         let (tenant, settled) = self.card.tenant(id).zip(self.settled.get(&id))?;
         let (figures, is_foreground) = (&tenant.figures, tenant.terms.deadline.is_some());
@@ -99,6 +110,8 @@ impl Gates {
         let mut status = GateStatus {
             processes: connections.clone().count(),
             scheduled: tenant.mode == Mode::Scheduled,
+            beside: tenant.mode == Mode::Beside,
+            busy_pct: tenant.busy_share().filter(|_| is_foreground).map(percent),
             jobs: is_foreground.then_some(figures.jobs),
             deadline_misses: is_foreground.then_some(figures.misses),
             skipped_periods: settled.period_ms.map(|_| figures.skipped),

@@ -63,6 +63,8 @@ impl World {
             presets: BTreeMap::new(),
             user: 0,
             no_suspension: None,
+            mps: false,
+            sms: None,
         };
         change(&mut rules);
         let (scheduler, registry) = (scheduler(&rules), Registry::new(rules, Vec::new()));
