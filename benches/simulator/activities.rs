@@ -41,7 +41,7 @@ fn ideal_card() -> Outcome<Profile> {
 }
 
 fn tenant(name: String, kernel: Kernel) -> TenantSetup {
-    let op = Op { action: Action::Kernel(kernel), repeat: 1, host_gap: Nanos::ZERO };
+    let op = Op { action: Action::Kernel(kernel), repeat: 1, host_gap: Nanos::ZERO, sync: None };
     let work = Workload { ops: vec![op], traced_on: None };
     TenantSetup {
         name,

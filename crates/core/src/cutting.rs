@@ -152,6 +152,7 @@ mod tests {
             action: Action::Kernel(kernel.clone()),
             repeat: *repeat,
             host_gap: Nanos::ZERO,
+            sync: None,
         };
         Workload { ops: kernels.iter().map(op).collect(), traced_on: None }
     }

@@ -48,6 +48,10 @@ pub struct Op {
     pub repeat: u32,
     /// How long the host works after issuing the previous action before it issues this one.
     pub host_gap: Nanos,
+    /// If the host waits for all earlier actions to end before that gap: how long it works before it begins to wait.
+    /// Such an operation is done once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync: Option<Nanos>,
 }
 
 impl Op {
@@ -56,7 +60,7 @@ impl Op {
 
     /// A host gap by itself, so that it can be granted apart from the work that follows it.
     pub const fn pause(host_gap: Nanos, repeat: u32) -> Self {
-        Self { action: Self::AFTER_A_PAUSE, repeat, host_gap }
+        Self { action: Self::AFTER_A_PAUSE, repeat, host_gap, sync: None }
     }
 
     /// Whether it is a [`pause`](Self::pause).

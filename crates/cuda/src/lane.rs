@@ -1,5 +1,6 @@
 //! One tenant's stream: its grants go in a launch at a time, and their ends are seen by polling markers.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -30,6 +31,16 @@ struct Waiting {
     failed: bool,
 }
 
+impl Waiting {
+    /// The operation that its next launch begins, unless that goes on with one.
+    fn next_op(&self) -> Option<usize> {
+        let starts = |launch: &&Launch| {
+            self.copied.is_zero() && launch.blocks.as_ref().is_none_or(|blocks| blocks.start == 0)
+        };
+        self.launches.front().filter(starts).map(|launch| launch.op)
+    }
+}
+
 /// A marker that the card has yet to be seen to reach.
 struct Mark {
     marker: Marker,
@@ -57,6 +68,8 @@ pub struct Lane {
     unmarked_calls: u32,
     unmarked_work: Nanos,
     last_issued: Nanos,
+    /// When a wait for the card that the next launch follows was seen to end.
+    synced: Cell<Option<Nanos>>,
     /// When the stream would run dry if it had the card to itself.
     dry_at: Nanos,
 }
@@ -89,6 +102,7 @@ impl Lane {
             unmarked_calls: 0,
             unmarked_work: Nanos::ZERO,
             last_issued: Nanos::ZERO,
+            synced: Cell::new(None),
             dry_at: Nanos::ZERO,
         };
         lane.rehearse()
@@ -147,15 +161,21 @@ impl Lane {
     pub fn claim(&self, now: Nanos) -> Option<impl Ord + use<>> {
         const SOON: Nanos = Nanos::micros(30);
         let grant = self.waiting.front().filter(|_| self.ahead < AHEAD)?;
-        let starts = |launch: &&Launch| {
-            grant.copied.is_zero() && launch.blocks.as_ref().is_none_or(|blocks| blocks.start == 0)
-        };
-        let op = grant.launches.front().filter(starts).map(|launch| launch.op);
+        let (op, mut from) = (grant.next_op(), self.last_issued);
+        if let Some(before) = self.sync_of(grant) {
+            let seen = self.synced.get().or(self.marks.is_empty().then_some(now))?;
+            self.synced.set(Some(seen));
+            from = seen.max(from + before);
+        }
         let gap = op.map(|op| self.plan.setup.work.ops[op].host_gap).unwrap_or_default();
         let hidden = op.filter(|_| !grant.starts_job).map(|op| self.plan.hidden_gaps[op]).unwrap_or_default();
-        let due = self.last_issued.max(grant.given - hidden) + gap;
+        let due = from.max(grant.given - hidden) + gap;
         let urgency = std::cmp::Reverse((grant.foreground, self.plan.setup.stream_priority));
         (due <= now).then_some((self.dry_at.max(now + SOON), urgency, self.last_issued))
+    }
+
+    fn sync_of(&self, grant: &Waiting) -> Option<Nanos> {
+        self.plan.setup.work.ops[grant.next_op()?].sync
     }
 
     /// Makes the next launch, and marks the end of its grant.
@@ -172,11 +192,13 @@ impl Lane {
         self.ahead += 1;
         self.unmarked_calls += 1;
         self.last_issued = now;
+        self.synced.set(None);
         if grant.launches.is_empty() {
             return self.mark(Some((grant.id, grant.failed)));
         }
+        let is_waited_for = self.sync_of(&grant).is_some();
         self.waiting.push_front(grant);
-        if self.unmarked_calls >= MARK_EVERY { self.mark(None) } else { Ok(()) }
+        if is_waited_for || self.unmarked_calls >= MARK_EVERY { self.mark(None) } else { Ok(()) }
     }
 
     /// Returns the estimated time of what it queued.

@@ -208,6 +208,7 @@ fn paced(setup: &TenantSetup, times: &[Nanos], call: Nanos) -> Vec<Nanos> {
     let (mut issued, mut ended) = (Nanos::ZERO, Nanos::ZERO);
     let pace = |(op, &time): (&cotenant_core::Op, &Nanos)| {
         let (repeat, before) = (u64::from(op.repeat), ended);
+        issued = op.sync.map_or(issued, |before| ended.max(issued + before));
         let first_issued = issued + op.host_gap;
         issued += op.host_gap.max(call) * repeat;
         let last_issued = issued - op.host_gap.max(call) + op.host_gap;

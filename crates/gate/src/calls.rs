@@ -1,4 +1,4 @@
-//! The driver's calls that the gate makes for itself, as cuda.h declares them. None waits for the card.
+//! The driver's calls that the gate makes for itself, as cuda.h declares them. Only a recording waits for the card.
 
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -84,6 +84,7 @@ calls! {
     cuStreamGetCtx(stream: Handle, context: &mut Handle);
     cuStreamGetCtx_v2(stream: Handle, context: &mut Handle, green: &mut Handle);
     cuStreamIsCapturing(stream: Handle, status: &mut i32);
+    cuStreamSynchronize(stream: Handle);
     cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
     cuThreadExchangeStreamCaptureMode(mode: &mut i32);
 }

@@ -8,7 +8,7 @@ use cotenant_meter::{Key, Kind, Metering, Request};
 
 use crate::abi::{Code, Handle, SUCCESS};
 use crate::graphs::Graphs;
-use crate::launch::{Launch, Work};
+use crate::launch::{Launch, Transfer, Work};
 use crate::link::Link;
 use crate::page::Page;
 use crate::recorder::Recorder;
@@ -68,6 +68,7 @@ impl Gate {
         if state.meter.orders.metering == Metering::On && state.meter.take_news() {
             self.link.ring();
         }
+        state.events.recorder.iter_mut().for_each(Recorder::resume);
         if state.meter.wants_look(now) {
             drop(state);
             os::wake(&self.alarm);
@@ -93,13 +94,33 @@ impl Gate {
         code
     }
 
-    /// A copy matters only if others could use the SMs meanwhile.
+    /// Outside a recording, a copy matters only if others could use the SMs meanwhile.
     #[inline(always)]
-    pub fn copy(&self, stream: Handle, bytes: u64, to_host: bool, call: impl FnOnce() -> Code) -> Code {
-        if bytes < Kind::SMALLEST_COPY || !self.link.page().orders.is(Metering::On) {
-            return call();
+    pub fn copy(&self, stream: Handle, what: Transfer, bytes: u64, call: impl FnOnce() -> Code) -> Code {
+        let leaves_sms = bytes >= Kind::SMALLEST_COPY && matches!(what, Transfer::ToCard | Transfer::ToHost);
+        if self.records || leaves_sms && self.link.page().orders.is(Metering::On) {
+            return self.launch(Launch { stream, work: Work::Transfer(what, bytes) }, call);
         }
-        self.launch(Launch { stream, work: Work::Copy { bytes, to_host } }, call)
+        call()
+    }
+
+    /// A copy that first waits for the work on `stream`.
+    pub fn blocking_copy(
+        &self,
+        stream: Handle,
+        what: Transfer,
+        bytes: u64,
+        call: impl FnOnce() -> Code,
+    ) -> Code {
+        if !self.records {
+            return if what == Transfer::ToHost { self.synchronize(Some(stream), call) } else { call() };
+        }
+        let code = self.copy(stream, what, bytes, call);
+        if code == SUCCESS {
+            // The event behind the copy has yet to be passed.
+            self.synchronize(Some(stream), || calls::cuStreamSynchronize(stream));
+        }
+        code
     }
 
     #[inline(always)]
@@ -132,6 +153,7 @@ impl Gate {
     /// Holds a launch until the meter lets it go; nothing if there is nobody to meter it for.
     #[inline(never)]
     fn admit(&self, page: &Page, launch: &Launch) -> Option<Box<Request>> {
+        let entered = self.records.then(os::now);
         calls::look_up();
         let (stream, mut turn) = (driver::stream(launch.stream), page.orders.turn.load(SeqCst));
         let (mut guard, mut now) = self.enter(page);
@@ -147,11 +169,11 @@ impl Gate {
             }
             Work::Graph(graph) => (Key::graph(graph.serial), Kind::Graph),
             &Work::Part(key) => (key, Kind::Graph),
-            &Work::Copy { bytes, to_host } => (Key::copy(bytes, to_host), Kind::Copy),
+            &Work::Transfer(what, bytes) => (Key::copy(bytes, what == Transfer::ToHost), Kind::Copy),
         };
         // It may be about to be timed anew.
         self.sums.forbid(key);
-        let call = events.recorder.as_mut().and_then(|recorder| recorder.note(launch));
+        let call = events.recorder.as_mut().zip(entered).and_then(|(recorder, at)| recorder.note(launch, at));
         let mut request = Box::new(meter.request(cotenant_meter::Launch { stream, key, kind }, now, events));
         loop {
             let State { meter, events, .. } = &mut *guard;
@@ -170,6 +192,7 @@ impl Gate {
             page.reports.held.fetch_add(1, Relaxed);
             guard.write_report(page, now);
         }
+        guard.events.recorder.iter_mut().for_each(Recorder::resume);
         Some(request)
     }
 
@@ -179,6 +202,7 @@ impl Gate {
     fn launched(&self, request: Box<Request>, code: Code) {
         let (mut guard, now) = (self.lock(), os::now());
         let State { meter, events, .. } = &mut *guard;
+        events.recorder.iter_mut().for_each(|recorder| recorder.returned(now));
         meter.launched(*request, code == SUCCESS, now, events);
         self.leave(guard, self.link.page(), now);
     }
@@ -190,14 +214,17 @@ impl Gate {
         }
         let (mut guard, began) = self.enter(self.link.page());
         guard.meter.begin_wait();
+        let recorded = guard.events.recorder.as_mut().map(|recorder| recorder.begin_wait(began));
         drop(guard);
         let (code, page) = (call(), self.link.page());
         let (mut guard, now) = self.enter(page);
         let State { meter, events, .. } = &mut *guard;
-        events.recorder.iter_mut().for_each(|recorder| recorder.waited(began, now));
         // A wait that failed says nothing of any stream.
         let waited_for = if code == SUCCESS { stream } else { Some(0) };
         meter.end_wait(waited_for.map(driver::stream_name), began, now, events);
+        if let Some((recorder, began)) = events.recorder.as_mut().zip(recorded) {
+            recorder.end_wait(began, now, events.calls.is_empty());
+        }
         self.leave(guard, page, now);
         code
     }

@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_char, c_void};
 use crate::abi::{Code, Handle, LaunchConfig, SUCCESS, Shape};
 use crate::family::{Family, family};
 use crate::instance::gate;
-use crate::launch::{Launch, Work};
+use crate::launch::{Launch, Transfer, Work};
 use crate::markers::{self, IpcHandle};
 use crate::slots::{Entry, is_per_thread};
 use crate::{cutting, driver};
@@ -42,7 +42,7 @@ pub fn family(name: &CStr) -> Option<&'static Family> {
     FAMILIES.iter().copied().find(|family| family.names.contains(&stem))
 }
 
-static FAMILIES: [&Family; 21] = [
+static FAMILIES: [&Family; 24] = [
     &kernel::FAMILY,
     &extended::FAMILY,
     &cooperative::FAMILY,
@@ -58,6 +58,9 @@ static FAMILIES: [&Family; 21] = [
     &wait_for_all::FAMILY,
     &wait_for_one::FAMILY,
     &read_back::FAMILY,
+    &upload::FAMILY,
+    &copy_within::FAMILY,
+    &fill::FAMILY,
     &copy_in::FAMILY,
     &copy_out::FAMILY,
     &end_context::FAMILY,
@@ -229,8 +232,32 @@ family!(
     read_back,
     ["cuMemcpyDtoH"],
     [cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds],
-    (to: usize, from: usize, bytes: usize),
-    |entry, call| gate().synchronize(Some(driver::explicit(0, entry.per_thread)), call)
+    (to: usize, from: usize, bytes: u64),
+    |entry, call| gate().blocking_copy(driver::explicit(0, entry.per_thread), Transfer::ToHost, bytes, call)
+);
+
+family!(
+    upload,
+    ["cuMemcpyHtoD"],
+    [cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds],
+    (to: usize, from: usize, bytes: u64),
+    |entry, call| gate().blocking_copy(driver::explicit(0, entry.per_thread), Transfer::ToCard, bytes, call)
+);
+
+family!(
+    copy_within,
+    ["cuMemcpyDtoDAsync"],
+    [cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz],
+    (to: usize, from: usize, bytes: u64, stream: Handle),
+    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), Transfer::Within, bytes, call)
+);
+
+family!(
+    fill,
+    ["cuMemsetD8Async"],
+    [cuMemsetD8Async, cuMemsetD8Async_ptsz],
+    (to: usize, byte: u8, bytes: u64, stream: Handle),
+    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), Transfer::Fill, bytes, call)
 );
 
 family!(
@@ -238,7 +265,7 @@ family!(
     ["cuMemcpyHtoDAsync"],
     [cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz],
     (to: usize, from: usize, bytes: u64, stream: Handle),
-    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), bytes, false, call)
+    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), Transfer::ToCard, bytes, call)
 );
 
 family!(
@@ -246,7 +273,7 @@ family!(
     ["cuMemcpyDtoHAsync"],
     [cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz],
     (to: usize, from: usize, bytes: u64, stream: Handle),
-    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), bytes, true, call)
+    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), Transfer::ToHost, bytes, call)
 );
 
 family!(

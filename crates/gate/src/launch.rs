@@ -11,7 +11,16 @@ pub enum Work {
     Kernel(Handle, Shape),
     Graph(Arc<Graph>),
     Part(Key),
-    Copy { bytes: u64, to_host: bool },
+    Transfer(Transfer, u64),
+}
+
+/// What is done with so many bytes. The last two are seen only in a recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    ToCard,
+    ToHost,
+    Within,
+    Fill,
 }
 
 pub struct Launch {

@@ -20,6 +20,7 @@ mod family;
 mod gate;
 mod graphs;
 mod hooks;
+mod host_clock;
 mod instance;
 mod launch;
 mod link;

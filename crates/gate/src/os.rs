@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
 const CLOCK_MONOTONIC: c_int = 1;
+const CLOCK_THREAD_CPUTIME_ID: c_int = 3;
 const SYS_FUTEX: c_long = if cfg!(target_arch = "x86_64") { 202 } else { 98 };
 const FUTEX_WAIT: c_long = 0;
 const FUTEX_WAKE: c_long = 1;
@@ -82,8 +83,18 @@ unsafe extern "C" {
 
 /// The clock that the page's times are on. Reading it takes no system call.
 pub fn now() -> u64 {
+    read(CLOCK_MONOTONIC)
+}
+
+/// How long the calling thread has had a core.
+pub fn thread_time() -> u64 {
+    read(CLOCK_THREAD_CPUTIME_ID)
+}
+
+#[inline]
+fn read(clock: c_int) -> u64 {
     let mut time = Timespec::default();
-    clock_gettime(CLOCK_MONOTONIC, &mut time);
+    clock_gettime(clock, &mut time);
     time.seconds as u64 * 1_000_000_000 + time.nanos as u64
 }
 

@@ -1,5 +1,6 @@
 //! Writes a process's launches as the events of a profiler's trace, for the importer to make a workload of.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::fs::OpenOptions;
@@ -13,7 +14,8 @@ use crate::abi::{Handle, Shape};
 use crate::driver::{self, Compiled};
 use crate::environment::RECORD_VARIABLE;
 use crate::graphs::Graph;
-use crate::launch::{Launch, Work};
+use crate::host_clock::HostClock;
+use crate::launch::{Launch, Transfer, Work};
 use crate::os;
 
 /// A recording stops after so many bytes, which is some 300,000 kernels.
@@ -21,6 +23,14 @@ const LONGEST: usize = 192 << 20;
 const LONGEST_NAME: usize = 400;
 /// From the end of one kernel to the start of the next, which the simulator adds for itself.
 const GAP: u64 = MICROSECOND;
+/// A copy to pageable memory keeps its caller until all earlier work has ended. Of that call, the host's own part is
+/// at most this, and a nanosecond for every two bytes.
+const FETCH_CALL: u64 = 15 * MICROSECOND;
+
+thread_local! {
+    /// The thread's time on a core when it came back from a wait, if it has launched nothing since.
+    static WOKE: Cell<Option<u64>> = const { Cell::new(None) };
+}
 
 /// A launch whose time is not known yet.
 #[derive(Debug)]
@@ -34,12 +44,16 @@ pub struct Call {
 enum Launched {
     Kernel(Arc<Compiled>, Shape),
     Graph(Arc<Graph>),
+    Transfer(Transfer, u64),
 }
 
 #[derive(Debug, Default)]
 pub struct Recorder {
     path: PathBuf,
-    origin: u64,
+    /// Every time that is written is this one's.
+    clock: HostClock,
+    /// The most of the call under way that counts as the host's work.
+    longest_call: u64,
     text: String,
     written: usize,
     calls: u64,
@@ -56,7 +70,7 @@ impl Recorder {
         let (folder, origin) = (PathBuf::from(std::env::var_os(RECORD_VARIABLE)?), os::now());
         Some(Self {
             path: folder.join(format!("{}.{origin}", std::process::id())),
-            origin,
+            clock: HostClock::starting(origin),
             ..Self::default()
         })
     }
@@ -65,8 +79,18 @@ impl Recorder {
         self.written + self.text.len() >= LONGEST
     }
 
-    /// Nothing once the recording is full.
-    pub fn note(&mut self, launch: &Launch) -> Option<Call> {
+    /// The program asked for a launch at `entered`. Nothing once the recording is full.
+    pub fn note(&mut self, launch: &Launch, entered: u64) -> Option<Call> {
+        let at = self.clock.stop(entered);
+        if let Some(woke) = WOKE.take() {
+            // This tells the work before a job from the sleep before it.
+            let worked = os::thread_time().saturating_sub(woke).min(at);
+            self.event("user_annotation", "HostWork", at - worked, worked, "");
+        }
+        self.longest_call = match launch.work {
+            Work::Transfer(Transfer::ToHost, bytes) => FETCH_CALL + bytes / 2,
+            _ => u64::MAX,
+        };
         if self.is_full() {
             return None;
         }
@@ -84,9 +108,20 @@ impl Recorder {
                 Launched::Kernel(compiled.clone(), shape)
             }
             Work::Graph(graph) => Launched::Graph(graph.clone()),
-            Work::Part(_) | Work::Copy { .. } => return None,
+            &Work::Transfer(what, bytes) => Launched::Transfer(what, bytes),
+            Work::Part(_) => return None,
         };
-        Some(Call { at: os::now(), stream: launch.stream, launched })
+        Some(Call { at, stream: launch.stream, launched })
+    }
+
+    /// The gate hands the thread back to the program, or on to the driver.
+    pub fn resume(&mut self) {
+        self.clock.resume(os::now());
+    }
+
+    /// The driver has taken a launch.
+    pub fn returned(&mut self, now: u64) {
+        self.clock.stop_within(now, self.longest_call);
     }
 
     pub fn launched(&mut self, call: Call, took: u64) {
@@ -102,6 +137,15 @@ impl Recorder {
                 for ((compiled, shape), took) in graph.nodes.iter().zip(self.share_out(graph, took)) {
                     self.kernel(&call, compiled, shape, took);
                 }
+            }
+            &Launched::Transfer(what, bytes) => {
+                let (category, name) = match what {
+                    Transfer::ToCard => ("gpu_memcpy", "Memcpy HtoD"),
+                    Transfer::ToHost => ("gpu_memcpy", "Memcpy DtoH"),
+                    Transfer::Within => ("gpu_memcpy", "Memcpy DtoD"),
+                    Transfer::Fill => ("gpu_memset", "Memset"),
+                };
+                self.activity(&call, category, name, took, &format!("\"bytes\":{bytes}"));
             }
         }
     }
@@ -124,37 +168,52 @@ impl Recorder {
     }
 
     fn kernel(&mut self, call: &Call, compiled: &Compiled, shape: &Shape, took: u64) {
-        let (stream, free) = self.streams.entry(call.stream).or_default();
-        let (start, length) = (call.at.max(*free), took.saturating_sub(GAP).max(GAP));
-        *free = start + length + GAP;
         let details = format!(
-            "\"device\":0,\"stream\":{stream},\"correlation\":{},\"grid\":{:?},\"block\":{:?},\
-             \"registers per thread\":{},\"shared memory\":{}",
-            self.calls,
+            "\"grid\":{:?},\"block\":{:?},\"registers per thread\":{},\"shared memory\":{}",
             shape.grid,
             shape.block,
             compiled.registers,
             i64::from(shape.shared) + i64::from(compiled.shared),
         );
-        self.event("kernel", &plain(&compiled.name), start, length, &details);
+        self.activity(call, "kernel", &plain(&compiled.name), took, &details);
     }
 
-    pub fn waited(&mut self, began: u64, now: u64) {
-        self.event("cuda_runtime", "cuSynchronize", began, now - began, "");
+    fn activity(&mut self, call: &Call, category: &str, name: &str, took: u64, details: &str) {
+        let (stream, free) = self.streams.entry(call.stream).or_default();
+        let (start, length) = (call.at.max(*free), took.saturating_sub(GAP).max(GAP));
+        *free = start + length + GAP;
+        let details = format!("\"device\":0,\"stream\":{stream},\"correlation\":{},{details}", self.calls);
+        self.event(category, name, start, length, &details);
+    }
+
+    /// Returns what to give `end_wait`.
+    pub fn begin_wait(&mut self, now: u64) -> u64 {
+        self.clock.stop(now)
+    }
+
+    /// A wait that `is_for_all` the work launched ends with that work, however far the gate had let the card get ahead.
+    pub fn end_wait(&mut self, began: u64, now: u64, is_for_all: bool) {
+        let ended = match is_for_all {
+            true => self.clock.reach(self.streams.values().map(|&(_, free)| free).max().unwrap_or(0)),
+            false => self.clock.stop(now),
+        };
+        self.event("cuda_runtime", "cuSynchronize", began, ended - began, "");
+        WOKE.set(WOKE.get().or_else(|| Some(os::thread_time())));
     }
 
     pub fn begin_job(&mut self, now: u64) {
-        self.job = Some(now);
+        self.job = Some(self.clock.stop(now));
     }
 
     pub fn end_job(&mut self, now: u64) {
+        let ended = self.clock.stop(now);
         if let Some(began) = self.job.take() {
-            self.event("user_annotation", "ProfilerStep", began, now - began, "");
+            self.event("user_annotation", "ProfilerStep", began, ended - began, "");
         }
     }
 
     fn event(&mut self, category: &str, name: &str, start: u64, length: u64, details: &str) {
-        let [start, length] = [start.saturating_sub(self.origin), length].map(|time| time as f64 / 1e3);
+        let [start, length] = [start, length].map(|time| time as f64 / 1e3);
         if !self.is_full() {
             let _ = writeln!(
                 self.text,

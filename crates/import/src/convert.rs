@@ -37,6 +37,11 @@ impl Imported {
         self.stored.to_string()
     }
 
+    /// How often the host waits for the card within the job.
+    pub fn syncs(&self) -> usize {
+        self.workload().map_or(0, |work| work.ops.iter().filter(|op| op.sync.is_some()).count())
+    }
+
     /// The workload, as a scenario would read it from that file.
     pub fn workload(&self) -> Result<Workload, WorkloadError> {
         self.stored.to_workload()
@@ -45,19 +50,35 @@ impl Imported {
 
 /// Reads the trace at `path` and makes a workload of its typical job.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, ImportError> {
+    convert(path, options, false)
+}
+
+/// Only a recording keeps the host's waits, and its work before a job, since only its times leave out the observer's.
+pub(crate) fn convert(
+    path: &Path,
+    options: &ImportOptions,
+    is_recording: bool,
+) -> Result<Imported, ImportError> {
     let trace = Trace::read(path, options.max_unpacked.unwrap_or(UNPACKED_LIMIT))?;
     let gpu = choose_gpu(&trace, options.gpu)?;
     let timeline = Timeline::new(trace, gpu);
     let mut warnings = Vec::new();
     let (stored_card, card) = identify_card(&timeline.trace, gpu, options, &mut warnings);
     let (mut jobs, found_by) = job::find(&timeline, options)?;
+    if is_recording && matches!(found_by, FoundBy::Repetition | FoundBy::RepetitionAndPauses) {
+        jobs = job::host::aligned(&timeline, jobs);
+    }
     if let Some(longest) = jobs.iter().map(|job| job.len()).max().filter(|&longest| longest > LONGEST_JOB) {
         jobs.iter_mut().for_each(|job| job.end = job.end.min(job.start + LONGEST_JOB));
         warnings.push(format!(
             "a job has {longest} operations, and only the first {LONGEST_JOB} are kept; mark shorter jobs with --range or --jobs"
         ));
     }
-    let typical = Typical::of(&timeline, &jobs, card.sms);
+    let mut typical = Typical::of(&timeline, &jobs, card.sms, is_recording);
+    if is_recording {
+        typical.steps[0].host_gap =
+            job::host::lead(&timeline, &jobs, typical.elapsed, found_by == FoundBy::ProfilerSteps);
+    }
     if timeline.trace.omits_graphs && matches!(found_by, FoundBy::Repetition | FoundBy::RepetitionAndPauses) {
         check_for_holes(&typical)?;
     }
@@ -164,6 +185,7 @@ fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bo
     let launch = trace.launch(&step.activity);
     let (solo_us, overlap_us, stream) = (micros(step.solo), micros(step.overlap), launch.stream);
     let gap_us = if graph { 0.0 } else { micros(step.host_gap) };
+    let sync_us = step.sync.map(micros);
     // The driver does these with kernels of its own, whose shape no profiler shows.
     let mover = |bytes: u64, passes: f64| {
         let shape =
@@ -172,10 +194,18 @@ fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bo
     };
     let (shape, estimate) = match launch.work {
         Work::HostCopy { bytes, to_host } => {
-            return StoredOp::Copy(StoredCopy { bytes, to_host, solo_us, stream, overlap_us, gap_us });
+            return StoredOp::Copy(StoredCopy {
+                bytes,
+                to_host,
+                solo_us,
+                stream,
+                overlap_us,
+                sync_us,
+                gap_us,
+            });
         }
         Work::Memset { bytes } if bytes <= SMALL_MEMSET.0 => {
-            return StoredOp::Memset(StoredMemset { solo_us, stream, overlap_us, gap_us });
+            return StoredOp::Memset(StoredMemset { solo_us, stream, overlap_us, sync_us, gap_us });
         }
         Work::Memset { bytes } => mover(bytes, 1.0),
         Work::DeviceCopy { bytes } => mover(bytes, 2.0),
@@ -202,6 +232,7 @@ fn stored_op(trace: &Trace, step: &Step, estimate: Estimate, sms: u32, graph: bo
         guessed: estimate.guessed,
         stream,
         overlap_us,
+        sync_us,
         gap_us,
     })
 }
@@ -227,6 +258,7 @@ fn in_parts(work: Work, op: StoredOp) -> Vec<StoredOp> {
         overlap_us: share(whole.overlap_us),
         flops: (whole.flops / parts as f64).round(),
         bytes: whole.bytes / parts,
+        sync_us: whole.sync_us.filter(|_| index == 0),
         gap_us: if index == 0 { whole.gap_us } else { 0.0 },
         ..whole.clone()
     };

@@ -6,7 +6,8 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
-use crate::{ImportError, ImportOptions, Imported, import, warnings};
+use crate::convert::convert;
+use crate::{ImportError, ImportOptions, Imported, warnings};
 
 /// Makes a workload of the process in `folder` that launched the most. It is said to come from `source`.
 pub fn import_recording(folder: &Path, source: &str) -> Result<Imported, ImportError> {
@@ -16,7 +17,7 @@ pub fn import_recording(folder: &Path, source: &str) -> Result<Imported, ImportE
     let (_, longest) = files.iter().max().ok_or(ImportError::NoKernels)?;
     let trace = folder.join(format!("{source} (recorded)"));
     assemble(BufReader::new(File::open(longest)?), BufWriter::new(File::create(&trace)?))?;
-    let mut imported = import(&trace, &ImportOptions::default())?;
+    let mut imported = convert(&trace, &ImportOptions::default(), true)?;
     // The others advise on profilers, and on options that only `import` has.
     imported.summary.warnings = warnings::left_out(&imported.summary).into_iter().collect();
     if files.len() > 1 {

@@ -28,7 +28,7 @@ impl Timed {
     /// Its operations.
     pub fn ops(self) -> Vec<Op> {
         let action = Action::Wave { solo: piece(self.solo, self.pieces), memory: self.memory };
-        let wave = |repeat, host_gap| Op { action: action.clone(), repeat, host_gap };
+        let wave = |repeat, host_gap| Op { action: action.clone(), repeat, host_gap, sync: None };
         // An `Op` pays its gap at every repeat, so only the first piece may carry it.
         let once = match self.pieces {
             1 => return vec![wave(self.repeat, self.host_gap)],
@@ -40,7 +40,7 @@ impl Timed {
 
     /// The work that gives just these `ops`, with the roundest time that does.
     pub fn of(ops: &[Op]) -> Option<Self> {
-        let &Op { action: Action::Wave { solo: each, memory }, repeat, host_gap } = ops.first()? else {
+        let &Op { action: Action::Wave { solo: each, memory }, repeat, host_gap, .. } = ops.first()? else {
             return None;
         };
         let (pieces, repeat) = match ops {

@@ -25,6 +25,7 @@ impl World {
             factor,
             issue: Nanos::ZERO,
             from,
+            syncs: false,
             ends: None,
             fails: false,
         };
@@ -46,6 +47,7 @@ impl World {
                 repeat: launch.repeat,
                 blocks,
                 issue,
+                syncs: first == 0 && instruction.sync.is_some(),
                 ..empty
             });
         }
@@ -74,6 +76,10 @@ impl World {
             stream.state = State::Idle;
             return self.start_releases(index);
         };
+        if order.syncs {
+            let before = stream.program.instructions[order.instruction].sync.unwrap_or_default();
+            stream.issued = (stream.issued + before).max(stream.ended + self.delays.to_host);
+        }
         stream.issued = stream.stalls.clear_at(stream.issued.max(order.from) + order.issue);
         let reaches_card = stream.issued + self.delays.to_card;
         let start = reaches_card.max(stream.free_at);
@@ -197,6 +203,7 @@ impl World {
         let stream = &mut self.streams[index];
         let order = &mut stream.orders[0];
         if order.repeat > 0 {
+            stream.ended = self.now;
             stream.free_at = self.now + stream.program.instructions[order.instruction].gap;
             order.repeat -= 1;
         }

@@ -132,6 +132,7 @@ impl Preparation<'_> {
             orders: VecDeque::new(),
             state: State::Idle,
             issued: Nanos::ZERO,
+            ended: Nanos::ZERO,
             free_at: Nanos::ZERO,
             copy_left: Nanos::ZERO,
             last_report: Nanos::ZERO,
@@ -198,7 +199,7 @@ fn allotment(tenant: &TenantSetup, stream: &mut Stream, watch: &mut Stopwatch) -
     let sms = SmCount(program.lane.sms);
     for ((each, op), adds) in stream.program.instructions.iter_mut().zip(&tenant.work.ops).zip(estimates) {
         if op.is_pause() {
-            (each.solo, each.issue) = (adds, Nanos::ZERO);
+            (each.solo, each.issue, each.sync) = (adds, Nanos::ZERO, None);
         } else {
             each.hidden = op.hidden_gap(each.solo + each.gap, adds);
         }

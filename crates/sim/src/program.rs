@@ -34,6 +34,8 @@ pub(crate) struct Instruction {
     pub turnaround: Nanos,
     /// The host's time from issuing the one before to having issued this one.
     pub issue: Nanos,
+    /// See [`Op::sync`]. `issue` then counts from the end of the wait.
+    pub sync: Option<Nanos>,
     /// See [`Op::hidden_gap`].
     pub hidden: Nanos,
     /// The part of `issue` that is a call by the thread which launches for all of the process.
@@ -128,7 +130,12 @@ impl Program {
         // The card's time is counted from the first launch, so the first call is no part of it.
         let (mut issued, mut done) =
             (Nanos::ZERO, self.instructions.first().map_or(Nanos::ZERO, |first| first.call));
+        let launch = &watch.profile.launch;
+        let there_and_back = micros(*launch.round_trip_us) - micros(*launch.call_us);
         let time = |instruction: &Instruction| {
+            if let Some(before) = instruction.sync {
+                issued = (issued + before).max(done + there_and_back);
+            }
             let slowed = instruction
                 .grid()
                 .filter(|_| clock < 1.0)
@@ -203,6 +210,7 @@ fn instruction(
                 gap: Nanos::ZERO,
                 turnaround: Nanos::ZERO,
                 issue,
+                sync: op.sync,
                 hidden: Nanos::ZERO,
                 call,
                 repeat: op.repeat,
@@ -223,6 +231,7 @@ fn instruction(
             micros(*profile.launch.gap_us)
         },
         issue,
+        sync: op.sync,
         hidden: Nanos::ZERO,
         call,
         repeat: op.repeat,

@@ -24,6 +24,8 @@ pub(crate) struct Order {
     /// The host's time for each launch, and when it turns to the first.
     pub issue: Nanos,
     pub from: Nanos,
+    /// Whether the host waits for the launch before, as the instruction's `sync` says.
+    pub syncs: bool,
     /// Set in a grant's last order.
     pub ends: Option<GrantId>,
     pub fails: bool,
@@ -90,7 +92,8 @@ pub(crate) struct Stream {
     pub state: State,
     /// When the host had issued its latest launch.
     pub issued: Nanos,
-    /// When the card can start its next one.
+    /// When its latest launch ended, and when the card can start its next one.
+    pub ended: Nanos,
     pub free_at: Nanos,
     /// What a copy under way still needs of its engine.
     pub copy_left: Nanos,

@@ -5,6 +5,7 @@
 //! | `route=R` | how it launches; see [`launcher`] |
 //! | `kernel=US`, `kernels=N` | a job |
 //! | `steps=N` | so many kernels of 1 us, each with a wait, begin each job |
+//! | `script=S,..` | more that begins each job: `kUS` launches, `hUS` sleeps, `cUS` computes on the host, `w` waits; `iB`, `dB` and `fB` copy bytes in, copy them within the card and fill them; `IB` and `OB` copy in and out, blocking |
 //! | `period=MS` | between jobs; none by default |
 //! | `cue=N` | it begins after so many lines of input |
 //! | `hold=MIB` | of the shared card, so that it can be suspended |
@@ -89,6 +90,10 @@ unsafe extern "C" {
     safe fn cuStreamCreateWithPriority(stream: &mut usize, flags: u32, priority: i32) -> i32;
     safe fn cuMemAlloc_v2(address: &mut usize, bytes: usize) -> i32;
     safe fn cuMemcpyDtoH_v2(to: &mut u8, from: usize, bytes: usize) -> i32;
+    safe fn cuMemcpyHtoD_v2(to: usize, from: &u8, bytes: usize) -> i32;
+    safe fn cuMemcpyHtoDAsync_v2(to: usize, from: &u8, bytes: usize, stream: usize) -> i32;
+    safe fn cuMemcpyDtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) -> i32;
+    safe fn cuMemsetD8Async(to: usize, byte: u8, bytes: usize, stream: usize) -> i32;
     safe fn cuStreamSynchronize(stream: usize) -> i32;
     safe fn cuStreamQuery(stream: usize) -> i32;
     safe fn cuCtxDetach(context: usize) -> i32;
@@ -99,6 +104,7 @@ unsafe extern "C" {
 unsafe extern "C" {
     safe fn dlopen(file: *const c_char, flags: i32) -> usize;
     safe fn dlsym(handle: usize, name: *const c_char) -> usize;
+    safe fn clock_gettime(clock: i32, time: &mut [usize; 2]) -> i32;
     safe fn fork() -> i32;
     safe fn wait(status: &mut i32) -> i32;
 }
@@ -221,15 +227,56 @@ fn launcher(stream: usize) -> Box<dyn Fn() -> i32> {
     Box::new(move || launch(unsafe { transmute::<usize, Launch>(address) }, micros, stream))
 }
 
+/// Keeps a core for so long, however busy the host is.
+fn compute(micros: usize) -> i32 {
+    const THREAD_TIME: i32 = 3;
+    let used = || {
+        let mut time = [0; 2];
+        clock_gettime(THREAD_TIME, &mut time);
+        time[0] * 1_000_000 + time[1] / 1000
+    };
+    let end = used() + micros;
+    while used() < end {}
+    0
+}
+
+/// The steps of `script`.
+fn script(stream: usize) -> impl FnMut() {
+    const MOST_BYTES: usize = 1 << 16;
+    let (script, mut host, mut card) = (word("script"), vec![0; MOST_BYTES], 0);
+    assert!(script.is_empty() || cuMemAlloc_v2(&mut card, MOST_BYTES) == 0);
+    move || {
+        for (step, amount) in script.split_terminator(',').map(|it| (&it[..1], it[1..].parse().unwrap_or(0))) {
+            assert!(amount <= MOST_BYTES);
+            let code = match step {
+                "k" => launch(cuLaunchKernel, amount, stream),
+                "w" => cuStreamSynchronize(stream),
+                "i" => cuMemcpyHtoDAsync_v2(card, &host[0], amount, stream),
+                "d" => cuMemcpyDtoDAsync_v2(card, card, amount, stream),
+                "f" => cuMemsetD8Async(card, 0, amount, stream),
+                "I" => cuMemcpyHtoD_v2(card, &host[0], amount),
+                "O" => cuMemcpyDtoH_v2(&mut host[0], card, amount),
+                "c" => compute(amount),
+                _ => {
+                    sleep(Duration::from_micros(amount as u64));
+                    0
+                }
+            };
+            assert_eq!(code, 0, "{step}");
+        }
+    }
+}
+
 fn work(stream: usize) {
     let (launch_one, start, kernels) = (launcher(stream), Instant::now(), number("kernels", 10));
     let [period, pause] = ["period", "pause"].map(|name| Duration::from_millis(number(name, 0) as u64));
     let (action, wait) = (word("act"), word("wait"));
-    let mut result = 0;
+    let (mut result, mut script) = (0, script(stream));
     assert!(wait != "copy" || cuMemAlloc_v2(&mut result, 1) == 0);
     for index in 0..number("jobs", usize::MAX) {
         sleep((period * index as u32).saturating_sub(start.elapsed()));
         let declared = (!pause.is_zero()).then(job::job);
+        script();
         for _ in 0..number("steps", 0) {
             assert_eq!([launch(cuLaunchKernel, 1, stream), cuCtxSynchronize()], [0, 0]);
         }

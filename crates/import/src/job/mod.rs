@@ -1,6 +1,7 @@
 //! Finds the jobs in a trace, and a typical one among them.
 
 mod accounting;
+pub mod host;
 mod order;
 mod repetition;
 mod typical;

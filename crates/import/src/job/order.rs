@@ -34,6 +34,7 @@ impl Timeline {
             trace.activities.iter().map(|a| a.correlation.process).collect();
         trace.ranges.retain(|range| processes.contains(&range.process));
         trace.waits.retain(|(process, _)| processes.contains(process));
+        trace.syncs.sort_unstable_by_key(|sync| (sync.end, sync.start));
         trace.calls.sort_unstable();
         trace.operators.sort_unstable_by_key(|op| (op.thread, op.span.start, -op.span.end, op.external));
         let mut by_external: Vec<_> = (0..trace.operators.len() as u32).collect();

@@ -18,6 +18,8 @@ pub struct Step {
     pub solo: Nanos,
     /// The part of `solo` that is charged to what ran beside it on other streams.
     pub overlap: Nanos,
+    /// The host's work before it waits for the card, if it does so before its gap.
+    pub sync: Option<Nanos>,
     pub host_gap: Nanos,
 }
 
@@ -32,7 +34,7 @@ pub struct Typical {
 
 impl Typical {
     /// The commonest sequence of launches, with each one's median time.
-    pub fn of(timeline: &Timeline, jobs: &[Job], sms: u32) -> Self {
+    pub fn of(timeline: &Timeline, jobs: &[Job], sms: u32, keeps_syncs: bool) -> Self {
         let alike = commonest(timeline, jobs);
         let samples: Vec<_> = alike.iter().step_by(alike.len().div_ceil(MOST_SAMPLES)).collect();
         let shown = samples[samples.len() / 2].clone();
@@ -44,11 +46,14 @@ impl Typical {
         gaps.sort_by_cached_key(|(gaps, _)| gaps.iter().sum::<i64>());
         let (gaps, middling) = &gaps[(gaps.len() - 1) / 2];
         let shares = own_shares(timeline, &activities, sms);
+        let syncs = if keeps_syncs { syncs(timeline, middling, &order) } else { vec![None; order.len()] };
         let steps = activities.into_iter().enumerate().map(|(index, activity)| {
             let solo =
                 median(samples.iter().map(|job| timeline.activity(job.start + order[index]).span.length()));
             let overlap = Nanos((solo.0 as f64 * (1.0 - shares[index])).round() as u64).min(solo);
-            Step { activity, solo, overlap, host_gap: Nanos(gaps[index] as u64) }
+            let (sync, host_gap) =
+                syncs[index].map_or((None, Nanos(gaps[index] as u64)), |it| (Some(it.0), it.1));
+            Step { activity, solo, overlap, sync, host_gap }
         });
         let steps: Vec<_> = steps.collect();
         let first_start = |job: &Job| timeline.activity(job.start).span.start;
@@ -120,6 +125,22 @@ fn host_gaps(timeline: &Timeline, job: &Job, order: &[usize]) -> Vec<i64> {
         gap
     };
     order.iter().map(gap).collect()
+}
+
+/// For each step that follows a wait for all earlier ones: the host's work before that wait, and after it.
+fn syncs(timeline: &Timeline, job: &Job, order: &[usize]) -> Vec<Option<(Nanos, Nanos)>> {
+    let (mut issued, mut busy_until) = (None, i64::MIN);
+    let around = |&step: &usize| {
+        let issue = timeline.issued[job.start + step].0;
+        let found = issued.and_then(|last: i64| {
+            let sync = timeline.sync_between(last, issue, busy_until)?;
+            Some((Nanos(sync.start.max(last).abs_diff(last)), Nanos(issue.abs_diff(sync.end))))
+        });
+        issued = issued.max(Some(issue));
+        busy_until = busy_until.max(timeline.activity(job.start + step).span.end);
+        found
+    };
+    order.iter().map(around).collect()
 }
 
 /// The part of each activity's time that is its own, so that on one stream they take as long as they did together.

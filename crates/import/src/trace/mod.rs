@@ -15,7 +15,7 @@ use std::path::Path;
 
 use cotenant_core::Bytes;
 
-pub use self::model::{Activity, Call, Id, Interned, Operator, Shape, Trace, Work};
+pub use self::model::{Activity, Call, Id, Interned, Operator, Shape, Span, Trace, Work};
 pub use self::names::short_name;
 use crate::{ImportError, text};
 

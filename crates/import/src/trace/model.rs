@@ -207,6 +207,8 @@ pub struct Trace {
     pub calls: Vec<Call>,
     /// The process and end of each call that waited for the GPU.
     pub waits: Vec<(u32, i64)>,
+    /// Those of them that are named for it, with their starts.
+    pub syncs: Vec<Span>,
     pub operators: Vec<Operator>,
     pub ranges: Vec<Range>,
     pub devices: BTreeMap<u32, Device>,
@@ -255,6 +257,7 @@ impl Trace {
             self.graph_launches.extend(name.contains("GraphLaunch").then_some(correlation));
         } else if name.contains("Synchronize") {
             self.waits.push((correlation.process, span.end));
+            self.syncs.push(span);
         }
     }
 

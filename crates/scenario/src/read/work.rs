@@ -98,7 +98,7 @@ impl Reader<'_> {
             };
             let repeat = fields.get("repeat", |node| self.whole(node, 1..=u32::MAX)).unwrap_or(1);
             let host_gap = self.host_gap(&mut fields);
-            action.map(|action| vec![Op { action, repeat, host_gap }])
+            action.map(|action| vec![Op { action, repeat, host_gap, sync: None }])
         };
         fields.finish();
         op

@@ -127,6 +127,8 @@ pub struct StoredKernel {
     #[serde(default, skip_serializing_if = "is_default")]
     pub overlap_us: f64,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub sync_us: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub gap_us: f64,
 }
 
@@ -143,6 +145,8 @@ pub struct StoredCopy {
     #[serde(default, skip_serializing_if = "is_default")]
     pub overlap_us: f64,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub sync_us: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub gap_us: f64,
 }
 
@@ -155,6 +159,8 @@ pub struct StoredMemset {
     pub stream: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub overlap_us: f64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sync_us: Option<f64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub gap_us: f64,
 }

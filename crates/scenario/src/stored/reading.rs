@@ -14,13 +14,20 @@ const MEMSET_HANDOVER: Nanos = Nanos(4_400);
 impl Stored {
     pub fn to_workload(&self) -> Result<Workload, WorkloadError> {
         let at = |place: String| move |problem| WorkloadError::Value { place, problem };
-        let (mut ops, mut owed) = (Vec::<Op>::new(), Nanos::ZERO);
+        let (mut ops, mut owed, mut sync) = (Vec::<Op>::new(), Nanos::ZERO, None);
         for (index, op) in self.ops.iter().enumerate() {
             let refuse = |problem| at(format!("entry {} of `ops` ({})", index + 1, op.label()))(problem);
             let (solo, own, gap) = op.times().map_err(refuse)?;
+            if let Some(before) = op.sync().map_err(refuse)? {
+                owed += before;
+                // With nothing launched between two waits, the second finds the card idle.
+                sync = sync.or_else(|| Some(std::mem::take(&mut owed)));
+            }
             owed += gap;
             match (op.action(solo, own).map_err(refuse)?, ops.last_mut().map(|last| &mut last.action)) {
-                (Some(action), _) => ops.push(Op { action, repeat: 1, host_gap: std::mem::take(&mut owed) }),
+                (Some(action), _) => {
+                    ops.push(Op { action, repeat: 1, host_gap: std::mem::take(&mut owed), sync: sync.take() })
+                }
                 (None, Some(Action::Kernel(Kernel { demand: Demand::Traced { pause, .. }, .. })))
                     if !own.is_zero() =>
                 {
@@ -81,6 +88,15 @@ impl StoredOp {
         let overlap = nanos(overlap_us).filter(|&overlap| overlap <= solo);
         let own = solo - overlap.ok_or("`overlap_us` must be between zero and `solo_us`")?;
         Ok((solo, own, nanos(gap_us).ok_or("`gap_us` must be between zero and a day")?))
+    }
+
+    fn sync(&self) -> Result<Option<Nanos>, &'static str> {
+        let sync_us = match self {
+            Self::Kernel(kernel) => kernel.sync_us,
+            Self::Copy(copy) => copy.sync_us,
+            Self::Memset(memset) => memset.sync_us,
+        };
+        sync_us.map(|micros| nanos(micros).ok_or("`sync_us` must be between zero and a day")).transpose()
     }
 
     /// Nothing for a memset, or for a copy that other streams hid completely.

@@ -13,6 +13,8 @@ const PAUSE: Nanos = Nanos(BRIEF_PAUSE);
 /// What the host does for one operation.
 #[derive(Clone, Copy, Debug)]
 struct Step {
+    /// Its work before it waits for the card, if it does.
+    sync: Option<Nanos>,
     /// Its own work before each launch, and the call.
     gap: Nanos,
     call: Nanos,
@@ -48,6 +50,8 @@ pub(super) struct Host {
     is_graph: bool,
     activity: Activity,
     position: Position,
+    /// Whether it has yet to wait for the card before the launch there.
+    owes_wait: bool,
     /// The size of the job under way, and of one that waits for an abandoned job's work to end.
     size: Ratio,
     next_size: Option<Ratio>,
@@ -63,6 +67,7 @@ impl Host {
     pub fn new(index: usize, setup: &TenantSetup, world: &World) -> Self {
         let stream = &world.streams[index];
         let step = |(op, instruction): (&cotenant_core::Op, &crate::program::Instruction)| Step {
+            sync: op.sync,
             gap: if op.is_pause() { op.host_gap } else { instruction.issue - instruction.call },
             call: instruction.call,
             repeat: instruction.repeat,
@@ -84,6 +89,7 @@ impl Host {
             is_graph: setup.cut == Cut::Never && stream.program.grids().next().is_some(),
             activity: Activity::Idle,
             position: (0, 0),
+            owes_wait: false,
             size: Ratio::ONE,
             next_size: None,
             slowdown: 1.0,
@@ -210,6 +216,10 @@ impl Host {
                     }
                     device.release(event);
                     self.meter.end_wait(None, since.0, now.0, device);
+                    if std::mem::take(&mut self.owes_wait) && !self.is_abandoned {
+                        self.activity = Activity::Working(now + self.steps[self.position.0].gap);
+                        continue;
+                    }
                     self.meter.end_job(now.0);
                     self.meter.look(now.0, device);
                 }
@@ -237,13 +247,15 @@ impl Host {
     /// The host turns to its next launch `at` that time.
     fn work_from(&mut self, at: Nanos) {
         let next = self.steps.get(self.position.0).filter(|_| !self.is_graph);
-        self.activity = Activity::Working(at + next.map_or(Nanos::ZERO, |step| step.gap));
+        self.owes_wait = next.is_some_and(|step| step.sync.is_some());
+        self.activity =
+            Activity::Working(at + next.map_or(Nanos::ZERO, |step| step.sync.unwrap_or(step.gap)));
     }
 
     fn call(&mut self, world: &mut World) {
         let (now, (op, made)) = (world.now, self.position);
         let device = &mut self.events.on(world, self.index);
-        let Some(&step) = self.steps.get(op).filter(|_| !self.is_abandoned) else {
+        let Some(&step) = self.steps.get(op).filter(|_| !self.is_abandoned && !self.owes_wait) else {
             self.meter.begin_wait();
             let end = device.record(Stream::default(), false);
             return self.activity = end.map_or(Activity::Idle, |end| Activity::Waiting(now, end));
@@ -289,6 +301,7 @@ impl Host {
                 factor: Order::factor(self.size, self.slowdown),
                 issue: instruction.issue,
                 from: if self.is_graph { now } else { now - step.gap },
+                syncs: self.is_graph && instruction.sync.is_some(),
                 ends: None,
                 fails: false,
             });

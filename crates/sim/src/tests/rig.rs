@@ -19,7 +19,7 @@ pub fn counted(blocks: u32, flops: f64, bytes: Bytes) -> Kernel {
 }
 
 pub fn op(action: Action, repeat: u32) -> Op {
-    Op { action, repeat, host_gap: Nanos::ZERO }
+    Op { action, repeat, host_gap: Nanos::ZERO, sync: None }
 }
 
 pub fn tenant(sms: Sms, ops: Vec<Op>) -> TenantSetup {

@@ -58,7 +58,12 @@ fn op() -> impl Strategy<Value = Op> {
         1 => (1..1u64 << 22, any::<bool>()).prop_map(|(bytes, to_host)| Action::Copy { bytes: Bytes(bytes), to_host, traced_gb_s: None }),
     ];
     let host_gap = prop_oneof![3 => Just(0), 1 => 0..200_000u64];
-    (action, 1..6u32, host_gap).prop_map(|(action, repeat, gap)| Op { action, repeat, host_gap: Nanos(gap) })
+    (action, 1..6u32, host_gap).prop_map(|(action, repeat, gap)| Op {
+        action,
+        repeat,
+        host_gap: Nanos(gap),
+        sync: None,
+    })
 }
 
 fn tenants() -> impl Strategy<Value = Vec<TenantSetup>> {

@@ -44,6 +44,15 @@ export! {
         host.copy_from(state.bytes(address, size)?.as_ptr(), size);
         state.returns_at = state.objects.contains_key(&LEGACY_STREAM).then(|| state.stream(0)).transpose()?.map_or(0, |it| it.busy_until);
     }
+    cuMemcpyHtoD_v2(state, address: u64, host: *const u8, size: usize) {
+        host.copy_to(state.bytes(address, size)?.as_mut_ptr(), size);
+        state.returns_at = state.objects.contains_key(&LEGACY_STREAM).then(|| state.stream(0)).transpose()?.map_or(0, |it| it.busy_until);
+    }
+    cuMemcpyDtoDAsync_v2(state, to: u64, from: u64, size: usize, stream: usize) {
+        state.stream(stream)?.occupy(1000.0 + size as f64 / 100.0);
+        let bytes = state.bytes(from, size)?.to_vec();
+        state.bytes(to, size)?.copy_from_slice(&bytes);
+    }
     cuMemcpyDtoHAsync_v2(state, host: *mut u8, address: u64, size: usize, stream: usize) {
         state.stream(stream)?.occupy(3000.0 + size as f64 / 10.0);
         host.copy_from(state.bytes(address, size)?.as_ptr(), size);

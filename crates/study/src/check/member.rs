@@ -65,7 +65,9 @@ impl Member {
 
     /// How often a job can leave the SMs to others, and have to get them back.
     pub fn entries(&self) -> u64 {
-        let leaves = |op: &&Op| !op.host_gap.is_zero() || matches!(op.action, Action::Copy { .. });
+        let leaves = |op: &&Op| {
+            !op.host_gap.is_zero() || op.sync.is_some() || matches!(op.action, Action::Copy { .. })
+        };
         self.written.work.ops.iter().filter(leaves).map(|op| u64::from(op.repeat)).sum::<u64>() + 1
     }
 

@@ -62,7 +62,7 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
     let mut assessment = Assessment::new(spec, run.header());
     let mut bench = Bench::new(gpu);
     for member in &mut members {
-        let has_gaps = member.written.work.ops.iter().any(|op| !op.host_gap.is_zero());
+        let has_gaps = member.written.work.ops.iter().any(|op| !op.host_gap.is_zero() || op.sync.is_some());
         if member.written.cut == Cut::Blocks {
             member.slowdown = member.slowdown * bench.cost_of_cutting(member, config)?;
         } else if has_gaps && spec.policy == Policy::Sliced {

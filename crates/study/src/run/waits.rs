@@ -35,8 +35,10 @@ fn cut_op(op: Op, longest_pause: Nanos, divisible: [bool; 2]) -> Vec<Op> {
     let mut last = Op { repeat: 1, ..op.clone() };
     if op.host_gap >= SHORTEST_PAUSE {
         let repeat = u32::try_from(op.host_gap.0.div_ceil(longest_pause.0)).unwrap_or(u32::MAX);
-        parts.push(Op::pause(op.host_gap / u64::from(repeat), repeat));
-        last.host_gap = Nanos::ZERO;
+        let (each, waits) = (op.host_gap / u64::from(repeat), u32::from(op.sync.is_some()));
+        let pauses = [Op { sync: op.sync, ..Op::pause(each, waits) }, Op::pause(each, repeat - waits)];
+        parts.extend(pauses.into_iter().filter(|it| it.repeat > 0));
+        (last.host_gap, last.sync) = (Nanos::ZERO, None);
     }
     if let Action::Copy { bytes, to_host, traced_gb_s } = op.action
         && divisible[usize::from(to_host)]
@@ -45,7 +47,7 @@ fn cut_op(op: Op, longest_pause: Nanos, divisible: [bool; 2]) -> Vec<Op> {
         let copy = |bytes| Action::Copy { bytes, to_host, traced_gb_s };
         let repeat = u32::try_from((bytes.0 - 1) / CHUNK.0).unwrap_or(u32::MAX);
         parts.push(Op { action: copy(bytes - CHUNK * u64::from(repeat)), ..last });
-        last = Op { action: copy(CHUNK), repeat, host_gap: Nanos::ZERO };
+        last = Op { action: copy(CHUNK), repeat, host_gap: Nanos::ZERO, sync: None };
     }
     if parts.is_empty() || op.repeat > MOST_REPEATS {
         return vec![op];

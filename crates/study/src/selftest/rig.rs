@@ -208,8 +208,10 @@ impl Session<'_> {
 
 /// A tenant on the whole card whose job is these actions, each so many times.
 pub fn tenant(name: &str, actions: impl IntoIterator<Item = (Action, u32)>) -> TenantSetup {
-    let ops =
-        actions.into_iter().map(|(action, repeat)| Op { action, repeat, host_gap: Nanos::ZERO }).collect();
+    let ops = actions
+        .into_iter()
+        .map(|(action, repeat)| Op { action, repeat, host_gap: Nanos::ZERO, sync: None })
+        .collect();
     TenantSetup {
         name: name.into(),
         work: Workload { ops, traced_on: None },

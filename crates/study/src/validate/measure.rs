@@ -32,8 +32,10 @@ impl<F: FnMut() -> Result<Box<dyn Gpu>, GpuError>> Bench<F> {
     /// The name that the driver gives the card.
     pub fn card_name(&mut self) -> Result<String, GpuError> {
         let wave = Action::Wave { solo: Nanos::micros(100), memory: Ratio::ZERO };
-        let work =
-            Workload { ops: vec![Op { action: wave, repeat: 1, host_gap: Nanos::ZERO }], traced_on: None };
+        let work = Workload {
+            ops: vec![Op { action: wave, repeat: 1, host_gap: Nanos::ZERO, sync: None }],
+            traced_on: None,
+        };
         let tenant = TenantSpec::new("probe", Arrivals::Backlogged, Arc::new(work));
         let any = Profile::built_in(Profile::BUILT_IN[0]).expect("the first built-in profile exists");
         let spec = Spec::new("", any.into(), Nanos::ZERO, vec![tenant]);

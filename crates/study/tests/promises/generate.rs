@@ -307,7 +307,7 @@ impl Draw {
         let pieces = (solo.0 / piece.0).max(1);
         let memory = self.maybe(0.25, |it| Ratio::percent(it.0.random_range(1..=100))).unwrap_or(Ratio::ZERO);
         let solo = Nanos::micros((solo / pieces).0 / 1_000).max(Nanos::micros(50));
-        Op { action: Action::Wave { solo, memory }, repeat: pieces as u32, host_gap: Nanos::ZERO }
+        Op { action: Action::Wave { solo, memory }, repeat: pieces as u32, host_gap: Nanos::ZERO, sync: None }
     }
 
     /// Foregrounds with time to spare and no gaps that background fits: they are busy, or its pieces are long.
@@ -338,7 +338,7 @@ impl Draw {
                 Action::Kernel(Kernel::plain(blocks, 256, demand))
             }
         };
-        Op { action, repeat: 1, host_gap: Nanos::ZERO }
+        Op { action, repeat: 1, host_gap: Nanos::ZERO, sync: None }
     }
 
     /// A few kernels that take roughly `solo` together.
@@ -356,7 +356,7 @@ impl Draw {
                 working_set: None,
             };
             let action = Action::Kernel(Kernel::plain(blocks, self.pick(&[128, 256, 256, 1024]), demand));
-            Op { action, repeat, host_gap: Nanos::ZERO }
+            Op { action, repeat, host_gap: Nanos::ZERO, sync: None }
         };
         (0..count).map(kernel).collect()
     }

@@ -16,6 +16,7 @@ mod programs;
 mod revision;
 mod shrink;
 mod slices;
+mod syncs;
 mod version_1;
 
 use std::collections::BTreeMap;

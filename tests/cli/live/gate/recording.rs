@@ -8,7 +8,7 @@ fn record(rig: &Rig, arguments: &str) -> (usize, f64) {
     rig.run(&format!("exec --record job.ron -- {} {arguments}", stubbed("job", "launcher")))
         .exits(0)
         .complains("wrote job.ron");
-    let tenant = "(name: \"a\", arrivals: Every(\"100ms\"), work: File(\"job.ron\"))";
+    let tenant = "(name: \"a\", arrivals: Every(\"400ms\"), work: File(\"job.ron\"))";
     rig.sandbox.write("s.ron", format!("Scenario(device: \"h200\", duration: \"1s\", tenants: [{tenant}])"));
     let latency = rig.run("run s.ron --json").exits(0).json()["tenants"][0]["latency_ms"]["p50"].as_f64();
     (rig.sandbox.read("job.ron").matches("stub kernel").count(), latency.unwrap())
@@ -24,6 +24,40 @@ fn a_recording_gives_the_simulator_the_programs_job() {
 fn a_graph_is_recorded_as_its_kernels() {
     let (kernels, latency) = record(&Rig::new(""), "route=graph jobs=20 kernels=1 kernel=4000 period=30");
     assert!(kernels == 3 && (11.0..15.0).contains(&latency), "{kernels} kernels take {latency} ms");
+}
+
+/// The operations of the recorded job, with a `|` for each wait.
+fn outline(rig: &Rig) -> String {
+    let letter = |line: &str| {
+        let kinds = [("to_host", "o"), ("Copy(", "i"), ("Memset(", "f"), ("memcpy", "d"), ("Kernel(", "k")];
+        let (_, letter) = kinds.into_iter().find(|(word, _)| line.contains(word))?;
+        Some(format!("{}{letter}", if line.contains("sync_us") { "|" } else { "" }))
+    };
+    rig.sandbox.read("job.ron").lines().filter_map(letter).collect()
+}
+
+#[test]
+fn an_eager_program_keeps_its_copies_waits_and_host_gaps() {
+    // The first 10 ms on the host pass behind a kernel of 40, and the 30 after the wait cannot. A busy host only adds.
+    let script = "script=i4096,k40000,h10000,k10001,w,h30000,f64,d64,k10002,O64,I128,k10003";
+    let rig = Rig::idle();
+    let (_, latency) = record(&rig, &format!("jobs=7 kernels=0 period=250 {script}"));
+    assert_eq!(outline(&rig), "ikk|fdko|i|k");
+    assert!((90.0..190.0).contains(&latency), "{latency} ms");
+
+    // With the first kernel 100 ms longer, the gap after the wait still comes on top of it.
+    let text = rig.sandbox.read("job.ron");
+    let first = text.lines().find(|line| line.contains("Kernel(")).unwrap();
+    rig.sandbox.write("job.ron", text.replacen(first, &first.replace("solo_us: ", "solo_us: 1"), 1));
+    let longer =
+        rig.run("run s.ron --json").exits(0).json()["tenants"][0]["latency_ms"]["max"].as_f64().unwrap();
+    assert!(longer > 180.0, "{longer} ms");
+}
+
+#[test]
+fn the_work_before_a_job_is_kept_and_the_sleep_before_it_is_not() {
+    let (_, latency) = record(&Rig::idle(), "jobs=6 kernels=1 kernel=10000 script=h60000,h60000,c40000");
+    assert!((38.0..100.0).contains(&latency), "{latency} ms");
 }
 
 #[test]

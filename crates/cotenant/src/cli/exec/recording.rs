@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cotenant_import::{FoundBy, ImportError, import_recording};
+use cotenant_report::wording::count;
 use tempfile::TempDir;
 
 use crate::cli::{Failure, output};
@@ -60,10 +61,16 @@ impl Recording {
             output::warn("nothing repeats, so the whole run is one job; `cotenant.job()` can mark the jobs");
         }
         output::note(format_args!(
-            "cotenant: wrote {}: a job of {} kernels that take {:.2} ms, typical of {}",
+            "cotenant: wrote {}: a job of {} kernels that take {:.2} ms, with {} and {}, {:.2} ms in all; typical of {}",
             self.file.display(),
             summary.job.kernels,
             summary.job.kernel_time_us / 1e3,
+            match summary.job.copies {
+                1 => "1 copy".to_owned(),
+                copies => format!("{copies} copies"),
+            },
+            count(imported.syncs() as u64, "inner wait"),
+            summary.job.elapsed_us / 1e3,
             summary.jobs_found
         ));
         Ok(())

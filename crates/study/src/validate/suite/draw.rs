@@ -123,7 +123,12 @@ impl Draw {
     /// A transfer of about `time` over the host link.
     pub fn transfer(&self, time: f64, to_host: bool) -> Op {
         let bytes = Bytes::kib((*self.profile.host_link.to_card_gb_s * time) as u64);
-        Op { action: Action::Copy { bytes, to_host, traced_gb_s: None }, repeat: 1, host_gap: Nanos::ZERO }
+        Op {
+            action: Action::Copy { bytes, to_host, traced_gb_s: None },
+            repeat: 1,
+            host_gap: Nanos::ZERO,
+            sync: None,
+        }
     }
 
     /// A foreground tenant with a job about every `period`. The jitter keeps it from falling into step
@@ -149,14 +154,14 @@ pub(super) fn micros(time: f64) -> Nanos {
 }
 
 pub(super) fn launch(kernel: Kernel, repeat: u32) -> Op {
-    Op { action: Action::Kernel(kernel), repeat, host_gap: Nanos::ZERO }
+    Op { action: Action::Kernel(kernel), repeat, host_gap: Nanos::ZERO, sync: None }
 }
 
 /// As `Timed` in a scenario.
 pub(super) fn timed(solo: f64, pieces: u32, memory_pct: f64) -> Vec<Op> {
     let action =
         Action::Wave { solo: micros(solo / f64::from(pieces)), memory: Ratio::percent(memory_pct as u64) };
-    vec![Op { action, repeat: pieces, host_gap: Nanos::ZERO }]
+    vec![Op { action, repeat: pieces, host_gap: Nanos::ZERO, sync: None }]
 }
 
 pub(super) fn backlogged(name: &str, ops: Vec<Op>) -> TenantSpec {
