@@ -7,7 +7,7 @@ use cotenant_core::{Bytes, Kernel, Nanos, SmCount, Workload};
 use cotenant_scenario::profile::datasheet;
 
 use crate::demand::{self, Estimate, Name};
-use crate::job::{self, GpuTime, Step, Timeline, Typical};
+use crate::job::{self, GpuTime, Job, Step, Timeline, Typical};
 use crate::stored::{self, Stored, StoredCopy, StoredKernel, StoredMath, StoredMemset, StoredOp};
 use crate::summary::JobSummary;
 use crate::text::excerpt;
@@ -64,9 +64,14 @@ pub(crate) fn convert(
     let timeline = Timeline::new(trace, gpu);
     let mut warnings = Vec::new();
     let (stored_card, card) = identify_card(&timeline.trace, gpu, options, &mut warnings);
-    let (mut jobs, found_by) = job::find(&timeline, options)?;
-    if is_recording && matches!(found_by, FoundBy::Repetition | FoundBy::RepetitionAndPauses) {
-        jobs = job::host::aligned(&timeline, jobs);
+    let (mut jobs, mut found_by) = job::find(&timeline, options)?;
+    let kernels = |jobs: &[Job]| jobs[jobs.len() / 2].clone().filter(|&at| timeline.is_kernel(at)).count();
+    if is_recording
+        && found_by != FoundBy::ProfilerSteps
+        && let Some(parted) = job::host::between_pauses(&timeline)
+        && (found_by == FoundBy::WholeTrace || kernels(&parted) >= kernels(&jobs))
+    {
+        (jobs, found_by) = (parted, FoundBy::RepetitionAndPauses);
     }
     if let Some(longest) = jobs.iter().map(|job| job.len()).max().filter(|&longest| longest > LONGEST_JOB) {
         jobs.iter_mut().for_each(|job| job.end = job.end.min(job.start + LONGEST_JOB));

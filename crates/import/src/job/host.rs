@@ -1,16 +1,18 @@
 //! What a recording shows of the host: where it waited for the card, and what it did between jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 
 use cotenant_core::Nanos;
 
 use super::order::{Job, Timeline};
-use crate::trace::Span;
+use crate::trace::{Interned, Span};
 
 /// A program that pauses between jobs for under this part of a job is running flat out, so the pause is its own work.
 const FLAT_OUT: i64 = 10;
-/// Jobs whose pauses are compared to find where they begin.
-const SAMPLES: usize = 15;
+/// In nanoseconds. A shorter one is no more than the host takes between two launches.
+const SHORTEST_PAUSE: i64 = 50_000;
+const FEWEST_JOBS: usize = 3;
 
 impl Timeline {
     /// The first wait between two issues that outlasted all earlier work, which ended at `busy_until`.
@@ -21,23 +23,37 @@ impl Timeline {
     }
 }
 
-/// Repeats can be found from any point in a job. Moves equal `jobs` so that each begins after its longest pause.
-pub fn aligned(timeline: &Timeline, jobs: Vec<Job>) -> Vec<Job> {
-    let later = jobs.get(1..).unwrap_or_default();
-    let Some(length) = later.get(later.len() / 2).map(Job::len) else { return jobs };
-    let alike: Vec<_> = later.iter().filter(|job| job.len() == length).collect();
-    let pauses = timeline.idle_before();
-    let usual = |step: usize| {
-        let samples = alike.iter().step_by(alike.len().div_ceil(SAMPLES));
-        median(samples.map(|job| pauses[job.start + step]).collect())
+/// The jobs between the longest pauses that part most of the recording into like stretches. Repetition alone can begin a job
+/// at any of its waits, and takes equal steps for jobs.
+pub fn between_pauses(timeline: &Timeline) -> Option<Vec<Job>> {
+    let (trace, issued) = (&timeline.trace, &timeline.issued);
+    let may_part = |&(at, pause): &(usize, i64)| {
+        at > 0
+            && pause >= SHORTEST_PAUSE
+            && (trace.waits.is_empty() || timeline.waited(issued[at - 1].0, issued[at].0))
     };
-    let (longest, shift) = (0..length).map(|step| (usual(step), step)).max().unwrap_or_default();
-    if longest <= usual(0) {
-        return jobs;
-    }
-    let fits = |job: &Job| job.end <= pauses.len() && job.clone().any(|at| timeline.is_kernel(at));
-    let moved: Vec<_> = alike.iter().map(|job| job.start + shift..job.end + shift).filter(fits).collect();
-    if moved.is_empty() { jobs } else { moved }
+    let pauses: Vec<_> = timeline.idle_before().into_iter().enumerate().filter(may_part).collect();
+    // Inputs that vary in size run the same kernels on other grids.
+    let mut known = Interned::<String>::default();
+    let names: Vec<_> =
+        (0..issued.len()).map(|at| known.id(trace.name(timeline.activity(at).launch))).collect();
+    let parted_by = |least: i64| {
+        let inner = pauses.iter().filter(|it| it.1 >= least).map(|it| it.0);
+        let edges: Vec<_> = [0].into_iter().chain(inner).chain([issued.len()]).collect();
+        let mut groups: BTreeMap<_, Vec<Job>> = BTreeMap::new();
+        edges.windows(2).for_each(|it| groups.entry(&names[it[0]..it[1]]).or_default().push(it[0]..it[1]));
+        let is_most =
+            |jobs: &Vec<Job>| jobs.len() >= FEWEST_JOBS && jobs.len() * jobs[0].len() * 2 > issued.len();
+        groups.into_values().find(is_most).filter(|jobs| jobs[0].clone().any(|at| timeline.is_kernel(at)))
+    };
+    let longest = pauses.iter().map(|it| it.1).max();
+    let limits = successors(longest, |limit| Some(limit / 5 * 4)).take_while(|&it| it >= SHORTEST_PAUSE);
+    // A limit amid the jitter of the pauses can join jobs by chance, so the next must agree with it.
+    let mut length = None;
+    limits.map(parted_by).find(|jobs| {
+        let before = std::mem::replace(&mut length, jobs.as_ref().map(|jobs| jobs[0].len()));
+        before.is_some() && before == length
+    })?
 }
 
 /// The host's work before a job's first launch. A declared job begins where the program said; any other, where the

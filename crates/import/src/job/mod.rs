@@ -11,8 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 pub use self::accounting::{GpuTime, LeftOut, Reason};
-use self::order::Job;
-pub use self::order::Timeline;
+pub use self::order::{Job, Timeline};
 use self::repetition::{Repeats, Sequence};
 pub use self::typical::{Step, Typical};
 use crate::text::excerpt;
