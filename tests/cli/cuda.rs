@@ -258,3 +258,16 @@ fn a_scenario_under_mps_is_refused() {
     write(&driver, "20ms", REMOTE);
     driver.run(&[&RUN[..], &["--set", "mps=true"]].concat()).exits(2).complains("does not run `mps: true`");
 }
+
+#[test]
+fn a_gap_after_a_wait_comes_on_top_of_the_work_before_it() {
+    let (driver, copy) = (Stubbed::new(), "Copy(bytes: 1024");
+    let kernel = "Kernel(solo_us: 30000.0, blocks: 64, threads: 256)";
+    driver.sandbox.write(
+        "w.ron",
+        format!("Workload(version: 1, ops: [{kernel}, {copy}, sync_us: 0.0, gap_us: 30000.0)])"),
+    );
+    let results =
+        run(&driver, "1s", r#"(name: "a", arrivals: At(["0ms"]), work: File("w.ron"))"#).exits(0).json();
+    assert!(results["tenants"][0]["latency_ms"]["max"].as_f64() > Some(50.0), "{results}");
+}
