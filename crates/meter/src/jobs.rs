@@ -4,8 +4,8 @@ use crate::costs::Key;
 use crate::messages::{Job, Orders, Work};
 use crate::time::{BRIEF_PAUSE, MILLISECOND};
 
-/// A foreground's job outlasts a pause of this long or of an eighth of its age, up to an eighth of its period or
-/// deadline. Eager programs pause after each of their many waits for the card.
+/// A foreground's job outlasts a pause of this long or of an eighth of its age, but of a 32nd to an eighth of its period
+/// or deadline. Eager programs pause after each of their many waits for the card.
 const PAUSE: u64 = 3 * MILLISECOND;
 /// After so many jobs in a row with the same launches, the next is over as soon as it has made them too.
 const ALIKE: u32 = 3;
@@ -161,6 +161,11 @@ impl Jobs {
         let work = self.work(ended, lost);
         let Some(open) = self.open.take() else { return };
         let job = Job { ended: ended.max(open.started), work, ..open.job };
+        // Two parts between clear pauses were one job, which was parted for want of a size to go by.
+        let is_unsized = self.sizes == [0; 5] && last.is_some() && !open.is_apart;
+        if let Some(first) = self.last.filter(|it| is_unsized && it.is_apart) {
+            self.sizes[0] = first.job.work.launches + work.launches;
+        }
         if let Some(last) = last.filter(|_| open.is_apart) {
             self.sizes.rotate_right(1);
             self.sizes[0] = work.launches;
@@ -177,6 +182,6 @@ impl Open {
     /// The longest pause at `now` that is taken to lie within it.
     fn patience(&self, orders: &Orders, now: u64) -> u64 {
         let horizon = if orders.period > 0 { orders.period } else { orders.deadline };
-        PAUSE.max(now.saturating_sub(self.started) / 8).min(horizon / 8).max(BRIEF_PAUSE)
+        PAUSE.max(horizon / 32).max(now.saturating_sub(self.started) / 8).min(horizon / 8).max(BRIEF_PAUSE)
     }
 }

@@ -83,7 +83,7 @@ fn a_program_that_rests_misses_nothing() {
 
 #[test]
 fn jobs_that_only_the_program_can_tell_apart_are_unsure_until_it_declares_them() {
-    let job = || [kernels(10, 300), vec![Op::Host(8_000)], kernels(11, 290)].concat();
+    let job = || [kernels(10, 300), vec![Op::Host(20_000)], kernels(11, 290)].concat();
     let server = || Program::serving(400, (1..30).map(|it| it * 130), job());
     assert!(run([server()]).tenant(0).figures.unsure > 25);
     let declared = run([server().with(|it| it.declares = true)]);

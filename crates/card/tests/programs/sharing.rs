@@ -157,6 +157,29 @@ fn an_eager_foreground_runs_as_if_alone() {
     assert_within(daemon.share(1, WARM, END), 40.0..=52.0);
 }
 
+/// A dozen tokens, each of many kernels that are slower to launch than to run, and of three waits.
+fn chat(deadline: u64) -> Program {
+    let stage = |count| [[Op::Kernel(6), Op::Host(35)].repeat(count), vec![Op::Wait]].concat();
+    let token = [stage(330), stage(5), stage(5)].concat();
+    Program::serving(deadline, (0..9).map(|it| 100 + it * 450), [kernels(40, 300), token.repeat(12)].concat())
+}
+
+#[test]
+fn background_takes_turns_with_an_eager_request_that_has_time_to_spare() {
+    let graphed = || Program::background(vec![Op::Graph(371, 130), Op::Wait]);
+    for background in [batch, graphed, || Program::background(kernels(1, 35_000)), || floor(20)] {
+        let (ours, default) = (run([chat(400), background()]), observe([chat(400), background()]));
+        assert_eq!(ours.programs[0].misses(0), 0);
+        assert_within(ours.share(1, WARM, END) / default.share(1, WARM, END), 0.9..=1.05);
+    }
+}
+
+#[test]
+fn an_eager_request_that_the_drivers_turns_would_make_late_is_on_time() {
+    assert!(observe([chat(215), batch()]).programs[0].misses(FROM) > 4);
+    assert_eq!(run([chat(215), batch()]).programs[0].misses(0), 0);
+}
+
 #[test]
 fn background_runs_in_a_foregrounds_long_pause() {
     let job = [kernels(10, 300), vec![Op::Host(12_000)], kernels(11, 290)].concat();
@@ -176,8 +199,9 @@ fn background_runs_while_a_foreground_copies() {
 fn a_background_that_mostly_copies_is_hardly_held() {
     let offload =
         || Program::background([[Op::Copy(10_000), Op::Kernel(800)].repeat(4), vec![Op::Wait]].concat());
-    let chat = || Program::serving(400, (0..9).map(|it| 100 + it * 450), eager(160, 300));
-    for foreground in [chat, || Program::periodic(33, eager(16, 250))] {
+    let busy = || Program::serving(400, (0..9).map(|it| 100 + it * 450), eager(160, 300));
+    let periodic = |stages| Program::periodic(33, eager(stages, 250));
+    for foreground in [&busy as &dyn Fn() -> Program, &|| chat(400), &|| periodic(16), &|| periodic(24)] {
         let (ours, default) = (run([foreground(), offload()]), observe([foreground(), offload()]));
         assert_eq!(ours.programs[0].misses(FROM), 0);
         assert_within(ours.share(1, WARM, END) / default.share(1, WARM, END), 0.8..=1.05);

@@ -51,6 +51,11 @@ pub(crate) const LOOKAHEAD_MARGIN: Ratio = Ratio::percent(102);
 pub(crate) const KEPT_IN_HAND: [Ratio; 2] = [Ratio::percent(3), Ratio::percent(15)];
 /// It leaves this part to run at once beside other work, which only gains it speed.
 pub(crate) const KEPT_BESIDE_OTHERS: Ratio = Ratio::percent(70);
+/// A job is eager if it comes back to the SMs this often, and is on them for less than this part of its time.
+pub(crate) const EAGER_ENTRIES: u64 = 8;
+pub(crate) const EAGER_ON_SMS: Ratio = Ratio::percent(60);
+/// Its length depends on its host and its request, so background leaves it this part of its spare time.
+pub(crate) const KEPT_BESIDE_EAGER: Ratio = Ratio::percent(40);
 /// A background whose long pieces have put it this far ahead of one that gaps serve waits for that to catch up.
 pub(crate) const LONGEST_LEAD: Nanos = Nanos::millis(50);
 /// A more urgent job gives way to one that would otherwise be left with less than this part of its spare time.

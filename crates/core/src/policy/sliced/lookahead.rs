@@ -38,10 +38,10 @@ impl Obstacle {
         }
     }
 
-    /// The `offer`, launched at once beside whatever other backgrounds have running.
-    pub fn at_once(round: &Round, offer: &Offer) -> Self {
+    /// The same, launched at once beside whatever other backgrounds have running.
+    pub fn at_once(round: &Round, offer: &Offer, budget: Nanos) -> Self {
         let own: Nanos = round.lane.tenant(offer.slot).flights.iter().map(|it| it.span).sum();
-        let until = round.now + (own + offer.length.max(round.queues.plan.long)) * LOOKAHEAD_MARGIN;
+        let until = round.now + (own + offer.length.max(budget)) * LOOKAHEAD_MARGIN;
         Self {
             footprint: offer.footprint,
             start: round.now,

@@ -84,11 +84,13 @@ pub(super) fn by_turns(jobs: &[Job], start: Nanos, mut kernels: Vec<Nanos>, conf
         while let Some(job) = coming.next_if(|job| job.release <= now + config.turn) {
             processes.entry(job.process).or_default().queue.push_back((*job, job.cost));
         }
+        let (began, working) = (now, processes.values().filter(|it| !it.queue.is_empty()).count());
+        let handover = if kernels.len() + working > 1 { config.handover } else { Nanos::ZERO };
         for process in processes.values_mut() {
-            late = late.max(process.take_turn(&mut now, config));
+            late = late.max(process.take_turn(&mut now, config.turn, handover));
         }
         // With the kernels over, nothing else moves the clock on to a job that is about to come.
-        now += if kernels.is_empty() { config.handover } else { Nanos::ZERO };
+        now += if kernels.is_empty() && now == began { config.handover } else { Nanos::ZERO };
     }
     processes.values().flat_map(|it| &it.queue).map(|(job, _)| job.late_at(now)).fold(late, Option::max)
 }
@@ -104,12 +106,12 @@ struct Process {
 impl Process {
     /// Moves `now` on, and returns the priority of a job that has ended late. The next job waits for the host, so
     /// the turn ends there.
-    fn take_turn(&mut self, now: &mut Nanos, config: &Config) -> Option<i32> {
+    fn take_turn(&mut self, now: &mut Nanos, turn: Nanos, handover: Nanos) -> Option<i32> {
         if let Some((job, left)) = self.queue.front_mut().filter(|(job, _)| job.release <= *now) {
             // At worst it came just after its process had been passed over.
             job.due -= job.release - self.passed;
-            let runs = config.turn.min(*left).min(job.burst);
-            (*now, *left) = (*now + config.handover + runs, *left - runs);
+            let runs = turn.min(*left).min(job.burst);
+            (*now, *left) = (*now + handover + runs, *left - runs);
         }
         self.passed = *now;
         self.queue.front().filter(|(_, left)| left.is_zero())?;

@@ -41,7 +41,7 @@ fn offer(round: &mut Round, slot: usize) {
         {
             return;
         }
-        if !starving::is_harmless(round, slot, Obstacle::at_once(round, &offer)) {
+        if !starving::is_harmless(round, slot, Obstacle::at_once(round, &offer, long)) {
             round.queues.records[slot].next_try = now + near;
             return;
         }
@@ -51,7 +51,7 @@ fn offer(round: &mut Round, slot: usize) {
 
 /// Whether the card would take it on beside the long pieces of others. A process that runs dry loses its turn, so
 /// one grant is queued behind another, unless that is so long that nothing can be said of its end.
-fn can_start(round: &Round, offer: &Offer) -> bool {
+pub(super) fn can_start(round: &Round, offer: &Offer) -> bool {
     let (piece, tenant) = (&offer.footprint, round.lane.tenant(offer.slot));
     let is_own = |it| tenant.flights.iter().any(|flight| flight.footprint == it);
     // A job that waits for a long piece in its own process would also wait for each turn that others take from that.

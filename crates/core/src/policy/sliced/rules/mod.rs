@@ -2,6 +2,7 @@
 
 mod beside;
 mod deadlines;
+mod eager;
 mod floor;
 mod shedding;
 mod spare;
@@ -14,6 +15,7 @@ pub(super) fn apply(round: &mut Round) {
     floor::at_its_latest_start(round);
     floor::in_slack(round);
     beside::long_pieces(round);
+    eager::by_turns(round);
     starving::in_slack(round);
     deadlines::in_order(round);
     floor::at_its_pace(round);

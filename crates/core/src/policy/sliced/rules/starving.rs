@@ -71,26 +71,13 @@ pub(super) fn in_slack(round: &mut Round) {
     }
 }
 
+/// Whether the `obstacle` that a background asks for would make no job late, with a margin that suits its need.
 pub(super) fn is_harmless(round: &mut Round, slot: usize, mut obstacle: Obstacle) -> bool {
-    let starving = &mut round.queues.starving;
-    // How two programs slow each other is only a guess, so a miss is believed over it.
-    let misses = round.queues.foreground.iter().filter_map(|&slot| round.lane.tenant(slot).last_miss);
-    let (from, until) = starving.overran;
-    // It ends late, beside the foreground.
-    let is_near = |&(arrived, ended): &(Nanos, Nanos)| from < ended && arrived < until + (until - from) * 2;
-    for (arrived, ended) in misses.filter(is_near) {
-        starving.cautious_until = starving.cautious_until.max(ended + (ended - arrived) * CAUTION);
-    }
     let waited = round.now - round.lane.tenant(slot).waiting_since();
     round.queues.records[slot].has_starved |= waited > LONGEST_WAIT_FOR_A_GAP;
     let (queues, record) = (&*round.queues, &round.queues.records[slot]);
     let has_floor = record.account.is_some();
-    // One delay on top of another is hard to foresee.
-    let is_behind = || queues.pending.iter().any(|(_, slot)| round.lane.tenant(slot).jobs.len() > 1);
-    if round.now < queues.starving.cautious_until || !has_floor && is_behind() {
-        return false;
-    }
-    // And so are jobs that were on time beside what a floor had to take by force.
+    // Jobs that were on time beside what a floor had to take by force are believed over the guess.
     if has_floor && record.borne > queues.longest_period && has_never_missed(round) {
         return true;
     }
@@ -102,6 +89,25 @@ pub(super) fn is_harmless(round: &mut Round, slot: usize, mut obstacle: Obstacle
         () if obstacle.is_pressing => Ratio::ZERO,
         () => KEPT_IN_HAND[usize::from(queues.foreground.len() > 1)],
     };
+    // One delay on top of another is hard to foresee.
+    let is_behind = queues.pending.iter().any(|(_, slot)| round.lane.tenant(slot).jobs.len() > 1);
+    leaves_spare(round, obstacle, kept) && (has_floor || !is_behind)
+}
+
+/// Whether each job would end with the `kept` part of its spare time left.
+pub(super) fn leaves_spare(round: &mut Round, obstacle: Obstacle, kept: Ratio) -> bool {
+    let starving = &mut round.queues.starving;
+    // How two programs slow each other is only a guess, so a miss is believed over it.
+    let misses = round.queues.foreground.iter().filter_map(|&slot| round.lane.tenant(slot).last_miss);
+    let (from, until) = starving.overran;
+    // It ends late, beside the foreground.
+    let is_near = |&(arrived, ended): &(Nanos, Nanos)| from < ended && arrived < until + (until - from) * 2;
+    for (arrived, ended) in misses.filter(is_near) {
+        starving.cautious_until = starving.cautious_until.max(ended + (ended - arrived) * CAUTION);
+    }
+    if round.now < starving.cautious_until {
+        return false;
+    }
     let mut jobs = Lookahead::new(round, Some(obstacle), |_| true);
     jobs.hurry(|job| job.spare * kept);
     !jobs.has_lost_jobs() && jobs.late(Order::Deadline).is_none()
