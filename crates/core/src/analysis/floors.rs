@@ -207,7 +207,10 @@ impl LanePlan {
                 let within = horizon - (without_slack + longest).min(horizon / WINDOW_PART);
                 let runs_out = loads[index].stream.share() < served;
                 let spare = (within - floor.quota * forced / served).max(within / 3 * u64::from(runs_out));
-                let patience = rest.max(spare * PATIENCE);
+                // A long piece is followed by the wait that goes with it, or it would be served above its rate.
+                let spacing =
+                    within * Ratio::of(floor.piece_worth, floor.quota + floor.piece_worth) - longest;
+                let patience = rest.max(spare * PATIENCE).max(spacing);
                 (within - rest, rest, Service { rate: per_worth(within - patience).max(forced), within })
             };
             self.floors[index] = Some(FloorPlan {

@@ -253,7 +253,7 @@ impl Tenant {
     ) -> Option<Grant> {
         let (job, footprint) = (*self.current()?, self.next?.footprint);
         let (scale, is_listed) = (self.scale(job.size), self.work.is_listed());
-        let portion = self.work.take(if budget == Nanos::MAX { budget } else { budget / scale });
+        let portion = self.work.take(budget / scale);
         let sized = |time: Nanos| if job.size.is_one() || !is_listed { time } else { time * job.size };
         let (span, estimate, worth) =
             (portion.estimate * scale, sized(portion.estimate), sized(portion.worth));

@@ -18,8 +18,13 @@ pub(super) fn about(
     let (name, window) = (&results.name, account.terms.window);
     if let Some(time) = account.starved_for(now).filter(|_| results.drops.failed == 0 && !results.crashed) {
         let why = match policy {
-            _ if !account.was_resident || results.evictions > 0 && results.completed == 0 => {
+            _ if !account.was_resident
+                || results.evictions > 0 && (results.completed == 0 || !account.resident) =>
+            {
                 ", with no room for it in VRAM"
+            }
+            _ if account.is_steady(now) => {
+                ": its share was too small to end a job. Give it a higher floor, or a longer run"
             }
             _ if results.deadline_ms.is_some() || results.floor_pct.is_some() => "",
             Policy::Sliced if lane.top_foreground.is_some() => {

@@ -105,7 +105,7 @@ pub(super) struct Account {
     free_at: Nanos,
     /// When its last job that had run ended.
     pub(super) served_at: Nanos,
-    resident: bool,
+    pub(super) resident: bool,
     pub(super) was_resident: bool,
     /// Its last stretch without memory; the end is the largest time while that lasts.
     pub(super) absence: (Nanos, Nanos),
@@ -161,6 +161,11 @@ impl Account {
         if resident && !self.jobs.is_empty() { self.windows.resume(now) } else { self.windows.pause(now) }
     }
 
+    /// Whether it has made steady progress, however little.
+    pub(super) fn is_steady(&self, now: Nanos) -> bool {
+        self.windows.longest_stall(now) < LONGEST_STALL && self.windows.done() >= now * LEAST_PROGRESS
+    }
+
     /// For how long it was starved, if it was.
     pub(super) fn starved_for(&self, now: Nanos) -> Option<Nanos> {
         if self.pieces.whole_job().count > 0 && self.terms.sms == SmCount::ZERO {
@@ -171,6 +176,14 @@ impl Account {
         let stall = self.windows.longest_stall(now);
         if stall > LONGEST_STALL.max(self.terms.window * 2) + self.longest_grant * 4 {
             return Some(stall);
+        }
+        let evicted_for = now - self.absence.0.max(self.worked.1);
+        if self.was_resident
+            && !self.resident
+            && !self.jobs.is_empty()
+            && evicted_for > LONGEST_STALL.max(now / 2)
+        {
+            return Some(evicted_for);
         }
         let with_work = self.worked.0 + if self.jobs.is_empty() { Nanos::ZERO } else { now - self.worked.1 };
         let had = with_work - self.terms.vram.load_time;

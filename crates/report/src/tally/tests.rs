@@ -242,7 +242,7 @@ fn a_kernel_longer_than_the_run_is_progress_and_a_long_stall_is_not() {
 fn a_tenant_without_its_memory_is_not_told_to_get_a_floor() {
     let mut script = Script::resident([holding("a", 0, 8)]);
     script.arrive(0).at(300).join(holding("b", 1, 1)).drain(0, 1).evict(0, 1).at(5_000);
-    assert_eq!(script.results().notes, ["a was starved for 5 s, with no room for it in VRAM."]);
+    assert_eq!(script.results().notes, ["a was starved for 4.7 s, with no room for it in VRAM."]);
 }
 
 #[test]

@@ -36,6 +36,8 @@ struct Candidate {
     evidence: Evidence,
     subject: Subject,
     is_ordered: bool,
+    /// See [`Heading::is_plain`].
+    is_plain: bool,
 }
 
 /// The one column that is most like arrival times. Its cells count first, and headings only settle between equals.
@@ -57,7 +59,10 @@ pub fn choose(log: &Log, size_column: Option<usize>, options: &LogOptions) -> Re
     let is_a_guess = best.evidence == Evidence::Numbers;
     candidates.retain(|it| {
         it.evidence == best.evidence
-            && (is_a_guess || it.subject == best.subject || (it.is_ordered && !best.is_ordered))
+            && (is_a_guess
+                || !best.is_plain
+                || it.subject == best.subject
+                || (it.is_ordered && !best.is_ordered))
     });
     // The only numbers of a table with headings may be anything.
     if candidates.len() == 1 && (!is_a_guess || is_only_column || log.headings[best.column].is_empty()) {
@@ -121,5 +126,5 @@ fn examine(log: &Log, column: usize) -> Candidate {
         _ if names_times => Evidence::HeadingAlone,
         _ => Evidence::Numbers,
     };
-    Candidate { column, evidence, subject, is_ordered }
+    Candidate { column, evidence, subject, is_ordered, is_plain: heading.is_plain }
 }

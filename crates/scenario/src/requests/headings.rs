@@ -24,7 +24,7 @@ const WORDS: [(Subject, &str); 7] = [
     ),
     (
         Subject::Duration,
-        "latency latencies duration durations response service processing token ttft ttfts tpot tpots itl itls \
+        "latency latencies duration durations response service processing token ttfb ttlb ttft ttfts tpot tpots itl itls \
          e2e e2el e2els rtt wait waiting taken took timeout queue upstream runtime inference exec execution",
     ),
     (Subject::End, "end ended finish finished completed completion done stop updated expires deadline"),

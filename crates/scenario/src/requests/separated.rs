@@ -17,7 +17,8 @@ pub fn parse(text: &str, separator: u8, column_chosen: bool) -> Result<Log, LogE
     let body: Vec<_> = body.into_iter().filter(|row| !is_comment(row)).collect();
     let width = body.iter().take(SAMPLE_ROWS).map(Row::width).max().unwrap_or(0);
     let has_header_above = rows.len() > 1;
-    let units = rows.pop_if(|row| has_header_above && row.filled().any(is_unit));
+    let units = rows
+        .pop_if(|row| has_header_above && (row.filled().any(is_unit) || row.filled().all(|it| it == "-")));
     let most_filled = rows.iter().map(|row| row.filled().count().min(width)).max();
     let header = rows.iter().rposition(|row| Some(row.filled().count().min(width)) == most_filled);
     // A request that lacks its time may have no value at all.

@@ -62,9 +62,9 @@ fn runs_a_model(request: &str) -> bool {
 /// Whether a line has a method and then a path, as in `"POST /v1/chat HTTP/1.1"`.
 fn has_request(line: &str) -> bool {
     let before_a_path = |method: &&str| {
-        line.split(method)
-            .skip(1)
-            .any(|after| [" /", " \"/", " http"].iter().any(|path| after.starts_with(path)))
+        line.split(method).skip(1).any(|after| {
+            [" /", " \"/", " http", " path=", " url=", " uri="].iter().any(|path| after.starts_with(path))
+        })
     };
     METHODS.iter().any(before_a_path)
 }

@@ -23,6 +23,9 @@ fn every_spelling_of_a_log_gives_the_same_arrivals() {
         "when\n3/4/2024 1:00:00 PM\n3/4/2024 1:00:00.25 PM\n3/4/2024 1:00:01.5 PM\n",
         "time\n23:59:59\n23:59:59.25\n00:00:00.5\n",
         ",ts\n0,\"1,000\"\n1,\"1,000.25\"\n2,\"1,001.5\"\n",
+        "time,tokens\n,-\n0,1\n0.25,1\n1.5,1\n",
+        "time=2023-11-14T22:13:20Z method=POST path=/v1\ntime=2023-11-14T22:13:20.25Z method=POST path=/v1\n\
+         time=2023-11-14T22:13:21.5Z method=POST path=/v1\n",
         "id,time\n,[ms]\n1,0\n2,250\n3,1500\n",
         "ts\n20231116181759000\n20231116181759250\n20231116181800500\n",
         "ts,n\n20231116T235959Z,1\n20231116T235959.25Z,1\n20231117T000000.5Z,1\n",
@@ -243,4 +246,13 @@ fn ollamas_requests_that_run_no_model_are_left_out() {
 fn a_first_request_that_lacks_its_time_is_not_taken_for_a_title() {
     let error = parse_requests("arrival_s,user\n,a\n1.25,b\n3.75,c\n", &LogOptions::default()).unwrap_err();
     assert!(error.to_string().starts_with("line 2"), "{error}");
+}
+
+#[test]
+fn the_start_of_something_else_does_not_settle_between_two_dates() {
+    for header in ["session_start,request_time", "account_created,request_at"] {
+        let rows = "2023-11-14 22:13:00,2023-11-14 22:13:20\n2023-11-14 22:13:15,2023-11-14 22:13:23";
+        let refusal = refusal(&format!("{header}\n{rows}\n"));
+        assert!(header.split(',').all(|name| refusal.contains(name)), "{refusal}");
+    }
 }

@@ -26,6 +26,7 @@ const YEAR_AFTER_CLOCK: [&str; 1] = ["%b %d %H:%M:%S%.f %Y"];
 const CLOCKS: [&str; 3] = ["%H:%M:%S,%f", "%H:%M:%S%.f", "%H:%M"];
 /// Only after a date, since they are numbers otherwise.
 const PACKED_CLOCKS: [&str; 3] = ["%H%M%S%f", "%H%M%S%.f", "%H%M"];
+const FILE_NAME_CLOCKS: [&str; 1] = ["%H-%M-%S%.f"];
 /// How a spreadsheet shows a time with fractions of a second.
 const MINUTES: [&str; 2] = ["%M:%S.%f", "%M:%S,%f"];
 const OFFSETS: [&str; 2] = ["%z", "%:::z"];
@@ -59,7 +60,8 @@ pub enum Moment {
 /// Reads a cell as a moment. One that may be a number is not.
 pub fn parse_moment(cell: &str) -> Option<Moment> {
     const LONGEST: usize = 60;
-    let cell = cell.trim_matches(['[', ']']);
+    // JavaScript ends with the zone's name in words.
+    let cell = cell.split_once(" (").map_or(cell, |it| it.0).trim_matches(['[', ']']);
     let is_number = cell.bytes().all(|byte| byte.is_ascii_digit() || b".,".contains(&byte));
     if cell.len() > LONGEST || (is_number && cell.matches('.').count() != 2) {
         return None;
@@ -81,7 +83,15 @@ fn whole(text: &str) -> Option<Moment> {
         Some(Moment::Clock { time, wraps })
     };
     let dated = leading_date(text).and_then(|(moment, rest)| rest.is_empty().then_some(moment));
-    dated.or_else(|| alone(&CLOCKS, DAY)).or_else(|| alone(&MINUTES, HOUR))
+    // As `date` writes it: a zone stands between the clock and the year.
+    let year_last = || {
+        let [_, month, day, clock @ .., year] = &text.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let text = format!("{month} {day} {year} {}", clock.join(" "));
+        leading_date(&text).and_then(|(moment, rest)| rest.is_empty().then_some(moment))
+    };
+    dated.or_else(year_last).or_else(|| alone(&CLOCKS, DAY)).or_else(|| alone(&MINUTES, HOUR))
 }
 
 /// The date that `text` starts with, with any time of day, and the text after that.
@@ -116,7 +126,7 @@ pub fn leading_date(text: &str) -> Option<(Moment, &str)> {
 fn clock_after_date(text: &str) -> Option<(i128, &str)> {
     let text = text.trim_start_matches(|c: char| c.is_whitespace() || ",Tt:_-@".contains(c));
     let is_packed = text.bytes().take_while(u8::is_ascii_digit).count() >= 4;
-    clock(if is_packed { &PACKED_CLOCKS } else { &CLOCKS }, text)
+    clock(if is_packed { &PACKED_CLOCKS } else { &CLOCKS }, text).or_else(|| clock(&FILE_NAME_CLOCKS, text))
 }
 
 /// A time of day with what follows it (`pm`, a zone), as nanoseconds since midnight in UTC.
@@ -180,6 +190,9 @@ mod tests {
             "Nov 16, 2023 @ 18:17:03.500",
             "Thu, 16 Nov 2023 18:17:03.5 GMT",
             "Thu Nov 16 18:17:03.5 2023",
+            "Thu Nov 16 19:17:03.5 CET 2023",
+            "Thu Nov 16 2023 19:17:03.5 GMT+0100 (Central European Standard Time)",
+            "2023-11-16_18-17-03.5",
             "[16/Nov/2023:13:17:03.5 -0500]",
             "2023年11月16日 18:17:03.5",
         ] {

@@ -78,6 +78,7 @@ impl Sweep {
         let mut summary = Summary::default();
         let lot = (LOT / self.tenants).max(rayon::current_num_threads());
         for start in (0..self.runs()).step_by(lot) {
+            table.flush()?;
             let runs = (start..self.runs().min(start + lot)).into_par_iter().with_max_len(1);
             for record in runs.map(|run| self.record(run)).inspect(|_| on_run()).collect::<Vec<_>>() {
                 summary.count(&record);

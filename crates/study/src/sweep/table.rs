@@ -82,6 +82,10 @@ impl<'a, W: Write> Table<'a, W> {
         }
     }
 
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
+    }
+
     pub fn finish(mut self) -> io::Result<()> {
         if self.format == Format::Json {
             writeln!(self.sink, "\n]}}")?;

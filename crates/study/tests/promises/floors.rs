@@ -98,3 +98,41 @@ fn a_long_piece_starts_in_time_among_floors_that_are_always_due() {
     let results = run(RUN, &tenants.each_ref().map(String::as_str));
     assert!(results.tenants.iter().all(|it| it.floor_held == Some(true)), "{results}");
 }
+
+#[test]
+fn a_floor_of_long_pieces_takes_little_more_than_it_asks() {
+    let greedy =
+        r#"name: "a", arrivals: Backlogged, deadline: "100ms", work: Timed(solo: "20ms", pieces: 200)"#;
+    for percent in [10, 20, 40] {
+        let tenants = run(RUN, &[greedy, &background("b", 10.0, &floor(percent))]).tenants;
+        assert_eq!(tenants[1].floor_held, Some(true));
+        assert!(progress(&tenants[1]) <= f64::from(percent) * 1.15 + 1.0, "{tenants:?}");
+    }
+}
+
+#[test]
+fn a_job_of_many_seconds_alone_makes_progress_in_every_window() {
+    let long =
+        format!(r#"name: "a", arrivals: Backlogged, work: Timed(solo: "20s", pieces: 2000), {}"#, floor(90));
+    for policy in ["Native", "Priority", "Sliced"] {
+        let results = run(&format!(r#"duration: "10s", policy: {policy}"#), &[&long]);
+        assert!(
+            results.tenants[0].floor_held == Some(true) && progress(&results.tenants[0]) > 99.0,
+            "{results}"
+        );
+    }
+}
+
+#[test]
+fn a_tenant_that_never_gets_its_memory_back_or_never_ends_a_job_is_told_which() {
+    let low = background("low", 1.0, r#"vram: "5GiB""#);
+    let high = background("high", 1.0, r#"vram: "5GiB", priority: 5, joins: "1s""#);
+    let text = run(r#"duration: "10s""#, &[&low, &high]).to_string();
+    assert!(text.starts_with("NOT OK") && text.contains("with no room for it in VRAM"), "{text}");
+
+    let camera =
+        r#"name: "a", arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "30ms", pieces: 100)"#;
+    let slow = r#"name: "b", arrivals: Backlogged, work: Timed(solo: "3s", pieces: 6000)"#;
+    let text = run(r#"duration: "10s""#, &[camera, slow]).to_string();
+    assert!(text.starts_with("NOT OK") && text.contains("too small to end a job"), "{text}");
+}
