@@ -325,13 +325,21 @@ impl Meter {
         wants
     }
 
-    /// How long the program must have been quiet before a look can find anything. Background is in no hurry.
+    /// How long the program must have been quiet before a look can find anything. Background is in no hurry, and nor
+    /// is a job that is expected to go on: each look may take the program's core.
     fn notice(&self) -> u64 {
         match self.jobs.linger(&self.orders, self.last, self.worked, 0) {
             Some(0) => 0,
-            _ if self.orders.deadline > 0 => BRIEF_PAUSE,
-            _ => 2 * BRIEF_PAUSE,
+            _ if self.orders.deadline == 0 => 2 * BRIEF_PAUSE,
+            Some(linger) if self.orders.metering == Metering::On && !self.expects_pause() => {
+                (linger / 2).clamp(BRIEF_PAUSE, LONG_PAUSE)
+            }
+            _ => BRIEF_PAUSE,
         }
+    }
+
+    fn expects_pause(&self) -> bool {
+        self.costs.pause_after(self.last) >= LONG_PAUSE || self.backlog.next_copy().is_some()
     }
 
     /// Ends the job if it is over, or else returns when it will be, unless the program goes on.

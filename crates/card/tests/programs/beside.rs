@@ -8,8 +8,8 @@ use crate::{END, FROM, WARM, assert_within, run};
 
 /// A job of 16 ms, with kernels for 6 ms of it.
 fn camera() -> Program {
-    let stage = [[Op::Kernel(40), Op::Host(95)].repeat(20), vec![Op::Wait]].concat();
-    Program::periodic(33, stage.repeat(8))
+    let stage = [[Op::Kernel(40), Op::Host(95)].repeat(8), vec![Op::Wait]].concat();
+    Program::periodic(33, stage.repeat(20))
 }
 
 /// A job of 12 ms, with kernels all through it.
