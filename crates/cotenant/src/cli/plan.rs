@@ -192,6 +192,19 @@ mod tests {
     }
 
     #[test]
+    fn the_lines_for_mps_parse() {
+        let lines = parsed_lines(
+            r#"(name: "a", process: "a", arrivals: Every("33ms"), deadline: "24ms",
+                work: Kernels([(blocks: 16, threads: 256, flops: 4e9, repeat: 30)])),
+               (name: "b", process: "b", arrivals: Backlogged, minimum_background_progress_pct: 20, work: Timed(solo: "50ms"))"#,
+        );
+        assert!(
+            lines.contains("serve --mps") && lines.contains("--sms") && !lines.contains("-pct"),
+            "{lines}"
+        );
+    }
+
+    #[test]
     fn the_lines_for_time_slices_parse() {
         let lines = parsed_lines(
             r#"(name: "-a 'b'", process: "a", priority: -1, pinned: true, vram: "1.5GB", arrivals: Every("30fps"),

@@ -66,13 +66,23 @@ impl Sharing {
             *scene = Scene::new(&books.config, lane, &books.tenants, from..until);
             period.add(scene);
             let is_over = period.length >= shortest_period;
+            // A program has the whole card, so under MPS the kernels of other lanes are on its SMs.
+            let has_visitors = books.lanes.len() > 1
+                && lane.members.iter().map(|id| &books.tenants[id]).find(|it| !it.is_listed()).is_some_and(
+                    |program| {
+                        books
+                            .tenants
+                            .values()
+                            .any(|it| it.lane != program.lane && it.activity(from) == Activity::Kernels)
+                    },
+                );
             for id in &lane.members {
                 let (Some(tenant), account) = (books.tenants.get_mut(id), &mut self.accounts[id.index()])
                 else {
                     continue;
                 };
                 let activity = tenant.activity(from);
-                if activity == Activity::Kernels && scene.on_sms > 1 {
+                if activity == Activity::Kernels && (scene.on_sms > 1 || has_visitors) {
                     tenant.crowded += until - from;
                 }
                 account.enter(tenant, activity, scene, period, violations);

@@ -26,7 +26,7 @@ type Culprit = (Cause, Option<Arc<str>>);
 pub(super) struct Split(BTreeMap<Culprit, Nanos>);
 
 impl Split {
-    fn add(&mut self, mut culprit: Culprit, time: Nanos) {
+    pub(super) fn add(&mut self, mut culprit: Culprit, time: Nanos) {
         if self.0.len() >= MOST_CAUSES && !self.0.contains_key(&culprit) {
             culprit.1 = None;
         }
@@ -157,6 +157,8 @@ pub(super) struct Case {
     pub(super) rivals: Split,
     /// The same for those in other processes, as what the driver switched to.
     pub(super) processes: Split,
+    /// Tenants of other lanes that had work on its SMs, as MPS allows. They weigh by their SMs.
+    pub(super) beside: Split,
 }
 
 impl Case {
@@ -198,7 +200,7 @@ impl Case {
             split.add((cause, None), take(time));
         }
         split.share(take(self.rivals.total()), &self.rivals, Cause::Queued);
-        split.add((Cause::Queued, None), take(losses.blocks - self.rivals.total()));
+        split.share(take(losses.blocks - self.rivals.total()), &self.beside, Cause::Queued);
         split.add((self.waited.1, None), take(self.waited.0 - self.absent - self.rivals.total()));
         split.add((Cause::OwnLength, None), worth + take(self.under_way) - worth.max(self.deadline));
         split.add((Cause::Unexplained, None), take(Nanos::MAX));

@@ -50,6 +50,12 @@ pub(super) fn of(
             case.add_rival(turn, rival.map(|rival| rival.name.clone()), is_apart);
         }
     }
+    for other in accounts.iter().flatten().filter(|other| other.lane != account.lane) {
+        let has_worked = !other.flights.is_empty() || other.served_at > case.first;
+        if has_worked && other.terms.partition.min(account.terms.partition) == 0 {
+            case.beside.add((Cause::Queued, Some(other.name.clone())), Nanos(other.terms.sms.0.into()));
+        }
+    }
     case.extend_rivals(lane.remembers_from());
     case
 }
@@ -81,6 +87,7 @@ fn as_seen_by(account: &Account, job: JobId, arrived: Nanos, now: Nanos) -> Case
         absent: account.absence.1.min(now) - account.absence.0.max(first),
         rivals: Split::default(),
         processes: Split::default(),
+        beside: Split::default(),
     }
 }
 

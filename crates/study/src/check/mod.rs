@@ -21,8 +21,8 @@ use cotenant_scenario::Spec;
 
 pub use self::assessment::{Assessment, Conflict, ConflictKind, Outlook};
 use self::bench::Bench;
-use self::member::Member;
-use crate::run::{Run, is_one_lane};
+use self::member::{Member, listed};
+use crate::run::{Run, is_one_lane, runs_beside};
 
 /// A process's streams have this many hardware queues, so no more kernels run side by side.
 const MOST_SIDE_BY_SIDE: u64 = 8;
@@ -80,10 +80,38 @@ pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
         remedies::suggest(members, config, spec, &mut verdict.conflicts);
         assessment.take(verdict);
     }
+    allow_for_unheld(spec, &mut assessment)?;
     if exact != *spec {
         assessment.notes.push("faults and wrong estimates are left out; `run` shows what they do".to_owned());
     }
     Ok(assessment.concluded())
+}
+
+/// A background that runs beside the foreground is in no lane with it, but can cost it as much as with no scheduler.
+fn allow_for_unheld(spec: &Spec, assessment: &mut Assessment) -> Result<(), GpuError> {
+    let beside = runs_beside(spec);
+    let unheld: Vec<_> = spec.tenants.iter().filter(|it| beside(it)).map(|it| it.name.as_str()).collect();
+    if unheld.is_empty() {
+        return Ok(());
+    }
+    let native = check(&Spec { policy: Policy::Native, ..spec.clone() })?;
+    for index in (0..spec.tenants.len()).filter(|&it| spec.tenants[it].deadline.is_some()) {
+        assessment.tenants[index] = native.tenants[index].clone();
+    }
+    for mut conflict in native.conflicts.into_iter().filter(|it| it.kind == ConflictKind::Deadline) {
+        conflict.problem = format!(
+            "Nothing keeps the deadline of {:?}: under MPS a limit holds no launch, so {} can be on SMs that it needs",
+            conflict.tenant,
+            listed(unheld.iter().copied())
+        );
+        conflict.longest_safe_piece_ms = None;
+        conflict.remedies =
+            vec!["see with `run` whether the limit is enough, or with `plan` which one is".to_owned()];
+        if assessment.conflicts.iter().all(|it| it.index != conflict.index) {
+            assessment.conflicts.push(conflict);
+        }
+    }
+    Ok(())
 }
 
 /// A whole number of kernels fit side by side, and their traffic slows each other well before the bandwidth runs out.

@@ -35,7 +35,10 @@ impl Commands {
             let mut line = Line::new("exec");
             line.option("--name", Some(&tenant.name));
             if shares_time || observes {
-                line.promises(tenant);
+                line.deadline(tenant);
+            }
+            if kind == Kind::Slices || observes {
+                line.floor(tenant);
             }
             line.option("--sms", sms.as_ref().and_then(|cut| cut.of(index)).map(|it| it.sms.0));
             line.option("--priority", Some(tenant.priority).filter(|&it| it != 0));
@@ -61,7 +64,6 @@ fn not_enforced(spec: &Spec, kind: Kind, cut_would_gain: bool) -> Vec<String> {
             spec.tenants.iter().filter(|it| test(it)).map(|it| format!("{:?}", it.name)).collect();
         (!names.is_empty()).then(|| list(&names, 4))
     };
-    let shares_time = matches!(kind, Kind::Slices | Kind::Mps);
     let has_company =
         |tenant: &TenantSpec| spec.tenants.iter().filter(|it| it.process == tenant.process).nth(1).is_some();
     let sentences = [
@@ -72,7 +74,7 @@ fn not_enforced(spec: &Spec, kind: Kind, cut_would_gain: bool) -> Vec<String> {
             "`exec` cannot enforce a partition: the program must run each tenant in a green context of that size.".to_owned()
         }),
         named(&has_company).map(|names| {
-            format!("`exec` cannot enforce anything within one process, and {names} share theirs with another tenant. If they are separate programs, give each a `process` and plan again.")
+            format!("`exec` cannot enforce anything within one process, such as that of {names}. If they are separate programs, give each a `process` and plan again.")
         }),
         named(&|it| kind == Kind::Slices && it.cut == Cut::Blocks).map(|names| {
             format!("`exec` cannot cut a kernel into blocks: {names} must launch kernels no longer than a slice.")
@@ -80,7 +82,10 @@ fn not_enforced(spec: &Spec, kind: Kind, cut_would_gain: bool) -> Vec<String> {
         cut_would_gain.then(|| "`exec` cannot cut a kernel: the finer cut needs a change to the program.".to_owned()),
         (kind == Kind::Slices && spec.slice != Config::SLICE)
             .then(|| format!("`serve` cannot set slices of {}: it uses its own length.", spec.slice)),
-        named(&|it| shares_time && it.floor.is_some() && it.progress_window < SHORTEST_WINDOW)
+        named(&|it| kind == Kind::Mps && it.floor.is_some()).map(|names| {
+            format!("Nothing enforces the floor of {names} but the SMs that it has: with --minimum-background-progress-pct, the daemon would have all tenants take turns.")
+        }),
+        named(&|it| kind == Kind::Slices && it.floor.is_some() && it.progress_window < SHORTEST_WINDOW)
             .map(|names| format!("`exec` cannot keep the floor of {names} in a window under {SHORTEST_WINDOW}.")),
     ];
     sentences.into_iter().flatten().collect()
@@ -109,12 +114,15 @@ impl Line {
         self
     }
 
-    fn promises(&mut self, tenant: &TenantSpec) {
+    fn deadline(&mut self, tenant: &TenantSpec) {
         // A period would make a background foreground.
         if let (Some(_), Arrivals::Every { period, .. }) = (tenant.deadline, &tenant.arrivals) {
             self.option("--period", Some(exact_nanos(*period)));
         }
         self.option("--deadline", tenant.deadline.map(exact_nanos));
+    }
+
+    fn floor(&mut self, tenant: &TenantSpec) {
         self.option("--minimum-background-progress-pct", tenant.floor.map(|it| it.0 as f64 / 1e4));
         let window = tenant.floor.map(|_| tenant.progress_window.max(SHORTEST_WINDOW));
         self.option("--progress-window", window.map(exact_nanos));

@@ -15,8 +15,8 @@ use cotenant_scenario::Spec;
 use cotenant_scenario::profile::same_card;
 use cotenant_sim::Simulator;
 
-pub(crate) use setup::is_one_lane;
 pub use setup::setup;
+pub(crate) use setup::{is_one_lane, runs_beside};
 pub(crate) use terms::rhythm;
 
 /// A scenario whose card is prepared. Make the observers from its header, then drive it at once:

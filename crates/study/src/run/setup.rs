@@ -18,9 +18,13 @@ pub fn setup(spec: &Spec) -> Setup {
     let has_promises = spec.tenants.iter().any(|it| it.deadline.is_some() || it.floor.is_some());
     let (one_lane, sharing_the_rest) =
         (is_one_lane(spec), spec.tenants.iter().filter(|it| it.sms == Sms::Rest).count());
+    let beside = runs_beside(spec);
+    let in_one_lane = spec.tenants.iter().filter(|it| !beside(it)).count();
     let takes_turns = |tenant: &TenantSpec| {
-        let lane_mates = if one_lane {
-            spec.tenants.len()
+        let lane_mates = if beside(tenant) {
+            1
+        } else if one_lane {
+            in_one_lane
         } else if tenant.sms == Sms::Rest {
             sharing_the_rest
         } else {
@@ -68,6 +72,16 @@ pub(super) fn processes(spec: &Spec) -> Vec<u32> {
 /// The whole card overlaps every partition, and the driver runs one process at a time.
 pub(crate) fn is_one_lane(spec: &Spec) -> bool {
     spec.tenants.iter().any(works_on_whole_card) || spec.is_time_sliced() || has_overlapping_limits(spec)
+}
+
+/// Tells the tenants that take no turns although others can use their SMs. As under `serve --mps`, those are the
+/// backgrounds with a limit, unless there is a floor, which only turns keep.
+pub(crate) fn runs_beside(spec: &Spec) -> impl Fn(&TenantSpec) -> bool + use<> {
+    let is_possible = spec.mps
+        && policy::of(spec.policy).keeps_promises()
+        && spec.tenants.iter().all(|it| it.floor.is_none())
+        && is_one_lane(spec);
+    move |tenant| is_possible && tenant.deadline.is_none() && tenant.sms != Sms::All
 }
 
 pub(super) fn has_overlapping_limits(spec: &Spec) -> bool {

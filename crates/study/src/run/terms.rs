@@ -3,11 +3,11 @@
 use cotenant_core::{Allotment, Nanos, PieceRun, Ratio, Rhythm, Sms, Terms, policy};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
-use super::setup::{has_overlapping_limits, is_one_lane, processes, works_on_whole_card};
+use super::setup::{has_overlapping_limits, is_one_lane, processes, runs_beside, works_on_whole_card};
 
 pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, allotments: Vec<Allotment>) -> Vec<Terms> {
     let (one_lane, processes) = (is_one_lane(spec), processes(spec));
-    let overlap = has_overlapping_limits(spec);
+    let (overlap, beside) = (has_overlapping_limits(spec), runs_beside(spec));
     let tenant_terms =
         |(index, (tenant, (rhythm, allotment))): (usize, (&TenantSpec, (Rhythm, Allotment)))| Terms {
             name: tenant.name.clone(),
@@ -22,7 +22,7 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, allotments: Vec<Allotment
                 .collect(),
             joins: tenant.joins,
             leaves: tenant.leaves,
-            lane: if one_lane || tenant.sms == Sms::Rest { 0 } else { index as u32 + 1 },
+            lane: if (one_lane || tenant.sms == Sms::Rest) && !beside(tenant) { 0 } else { index as u32 + 1 },
             process: if spec.mps { 0 } else { processes[index] },
             partition: match tenant.sms {
                 _ if overlap => 0,
@@ -38,7 +38,9 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, allotments: Vec<Allotment
 
 pub(super) fn overlap_warning(spec: &Spec) -> Option<String> {
     let whole = spec.tenants.iter().find(|tenant| works_on_whole_card(tenant))?;
-    let partitioned = spec.tenants.iter().find(|tenant| matches!(tenant.sms, Sms::Count(_)))?;
+    let beside = runs_beside(spec);
+    let partitioned =
+        spec.tenants.iter().find(|tenant| matches!(tenant.sms, Sms::Count(_)) && !beside(tenant))?;
     policy::of(spec.policy).keeps_promises().then(|| {
         if spec.mps {
             return format!(

@@ -78,3 +78,25 @@ fn check_counts_on_no_interruption_but_on_limits_that_do_not_overlap() {
     assert!(judged(MPS, &format!("{foreground}, sms: Count(10)"), "Count(30)").holds);
     assert!(!judged(MPS, &format!("{foreground}, sms: Count(20)"), "Count(30)").holds);
 }
+
+#[test]
+fn under_slices_a_limited_background_runs_beside_the_foreground_unless_there_is_a_floor() {
+    let (sliced, limited) = (r#"duration: "1s", mps: true"#, background(1, "Count(30)"));
+    let (results, alone) = (run(sliced, &[SMALL, &limited]), run(MPS, &[SMALL, &limited]));
+    assert!(results.deadline_misses() == 0 && (progress(&results) - progress(&alone)).abs() < 2.0);
+    assert!(!results.warnings.concat().contains("take turns"));
+    assert!(!check(&scenario(sliced, &[SMALL, &limited])).unwrap().holds);
+
+    let with_floor = run(sliced, &[SMALL, &format!("{limited}, minimum_background_progress_pct: 1")]);
+    assert!(with_floor.warnings.concat().contains("take turns"));
+}
+
+#[test]
+fn a_limit_that_leaves_too_little_is_a_cause_of_misses() {
+    for fields in [MPS, r#"duration: "1s", mps: true"#] {
+        let wide = r#"name: "fg", process: "fg", arrivals: Every("100ms"), deadline: "10ms", work: Timed(solo: "8ms", pieces: 20)"#;
+        let results = run(fields, &[wide, &background(50, "Count(36)")]);
+        let first = &results.tenants[0].explanation.as_ref().unwrap().causes[0];
+        assert_eq!(first.behind.as_deref(), Some("bg"), "{fields}: {first:?}");
+    }
+}
