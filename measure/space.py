@@ -18,6 +18,7 @@ PROMISES = {
 }
 # The first pair's programs load as they start, which would disturb any measurement before theirs.
 PAIRS = ["foreground:background", "camera:train", "camera:graphed", "camera:video:75%", "control:train", "chat:train"]
+TERMS = {"off": [], "floor": ["--minimum-background-progress-pct", "20"]}
 COUNT_SMS = """
 from ctypes import CDLL, byref, c_int, c_void_p
 cuda, context, sms = CDLL("libcuda.so.1"), c_void_p(), c_int()
@@ -111,11 +112,10 @@ def measure(rig: Rig, options: argparse.Namespace) -> None:
     limits(rig)
     started = []
     for number, pair in enumerate(options.pairs):
-        (foreground, background, *limit), daemon = pair.split(":"), f"d{number}"
-        mps = [] if limit == ["off"] else ["--mps"]
-        serve = rig.serve(daemon, *mps, "--log", str(rig.folder / f"{daemon}.log"))
-        limit = ["--sms", *limit] if limit and mps else []
-        programs = start(rig, daemon, foreground, *PROMISES[foreground]), start(rig, daemon, background, *limit)
+        (foreground, background, *words), daemon = pair.split(":"), f"d{number}"
+        serve = rig.serve(daemon, "--log", str(rig.folder / f"{daemon}.log"), *([] if "off" in words else ["--mps"]))
+        terms = [option for word in words for option in TERMS.get(word, ["--sms", word])]
+        programs = start(rig, daemon, foreground, *PROMISES[foreground]), start(rig, daemon, background, *terms)
         started.append((pair, daemon, programs, serve))
     for pair, daemon, programs, serve in started:
         share(rig, pair, daemon, programs, options.seconds)
@@ -137,7 +137,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cotenant")
     parser.add_argument("out", type=Path)
-    parser.add_argument("pairs", nargs="*", default=PAIRS, help="FOREGROUND:BACKGROUND, then :LIMIT or :off for no MPS")
+    parser.add_argument(
+        "pairs", nargs="*", default=PAIRS, help="FOREGROUND:BACKGROUND, then :LIMIT, :floor, or :off for no MPS"
+    )
     parser.add_argument("--seconds", type=float, default=6)
     options = parser.parse_args()
     with Rig(options.cotenant, options.out / "space.jsonl") as rig:

@@ -3,13 +3,13 @@
 //! Turns suit a foreground that fills the card. One that waits for its host leaves room, so background runs on into
 //! each job, for as long as the job could bear to make no progress at all. That overlap then follows the latencies
 //! that are seen, up to the whole job. A background with a limit on its SMs runs beside any foreground, unbounded.
-//! Either goes back to turns if deadlines are missed.
+//! Either goes back to turns if deadlines are missed or a floor is in danger.
 
 use std::collections::BTreeMap;
 
 use cotenant_core::{Nanos, Ratio, TenantId};
 
-use crate::space::{Access, News, aim};
+use crate::space::{Access, News, aim, with_spare};
 use crate::tenant::{Mode, Tenant};
 
 /// A foreground whose kernels run for more of its job than this fills the card.
@@ -41,17 +41,14 @@ pub fn choose(tenants: &mut Tenants) -> bool {
     let mut room = Nanos::MAX;
     for tenant in tenants.values_mut() {
         let own = tenant.space.take_news();
+        news = News { jobs: news.jobs.max(own.jobs), is_harmed: news.is_harmed || own.is_harmed };
         if contends(tenant) && tenant.is_foreground() {
-            news = News { jobs: news.jobs.max(own.jobs), is_harmed: news.is_harmed || own.is_harmed };
             tenant.space.overlap = tenant.space.overlap.or_else(|| safe_overlap(tenant));
             room = room.min(tenant.space.overlap.unwrap_or_default());
             are_steady &= tenant.space.is_steady();
             is_possible &= tenant.access() != Access::Direct;
         }
-        // Only grants keep a floor, and they are worth their time only if nobody runs beside them.
-        is_possible &= !contends(tenant) || tenant.terms.floor.is_none();
     }
-    let (mut is_any_beside, mut is_any_bounded) = (false, false);
     for tenant in tenants.values_mut().filter(|it| !it.is_foreground()) {
         let fits = match tenant.access() {
             Access::Direct => false,
@@ -61,7 +58,14 @@ pub fn choose(tenants: &mut Tenants) -> bool {
             }
             Access::Limited => true,
         };
-        tenant.space.is_beside = tenant.space.hear(news) && fits && is_possible && contends(tenant);
+        let is_modest = tenant.terms.floor.is_none_or(|floor| with_spare(floor) < Ratio::ONE);
+        tenant.space.is_beside = tenant.space.hear(news) && fits && is_modest && contends(tenant);
+        // A floor's turns are worth their time only if nobody runs beside them.
+        is_possible &= tenant.space.is_beside || !contends(tenant) || tenant.terms.floor.is_none();
+    }
+    let (mut is_any_beside, mut is_any_bounded) = (false, false);
+    for tenant in tenants.values_mut() {
+        tenant.space.is_beside &= is_possible;
         if tenant.space.is_beside {
             tenant.mode = Mode::Beside;
             (is_any_beside, is_any_bounded) = (true, is_any_bounded || tenant.access() == Access::Mps);
@@ -104,8 +108,7 @@ pub fn case_for_mps(tenants: &Tenants) -> Option<String> {
     let foregrounds = contenders().filter(|it| it.is_foreground());
     let (room, foreground) = foregrounds.map(|it| (safe_overlap(it), it)).min_by_key(|it| it.0)?;
     let is_held = |it: &&Tenant| !it.is_foreground() && it.figures.progress.is_some_and(|it| it < HELD);
-    let background =
-        contenders().find(is_held).filter(|_| contenders().all(|it| it.terms.floor.is_none()))?;
+    let background = contenders().find(is_held)?;
     let limit = if background.longest_launch() > room? { ", given `exec --sms 75%`" } else { "" };
     Some(format!(
         "{} leaves the card idle for {:.0}% of each job, while {} gets {:.0}% of its speed; \

@@ -1,6 +1,6 @@
 //! What is known of one tenant's part in sharing by space. [`beside`](crate::beside) has the choice itself.
 
-use cotenant_core::{Nanos, Ratio};
+use cotenant_core::{Nanos, Ratio, Terms};
 use cotenant_meter::Job;
 
 use crate::reading::LONGEST;
@@ -16,6 +16,10 @@ const FIRST_PENALTY: u64 = 32;
 const LONGEST_PENALTY: u64 = 8192;
 /// Its failures are forgotten once it has run beside so many jobs without another.
 const FORGIVEN: u64 = 1000;
+
+/// Beside a foreground, a floor is checked so many times in each window, with a quarter to spare. What a failed check
+/// has cost the window is then within the margin that turns give a floor.
+const CHECKS: u64 = 16;
 
 /// How a tenant reaches the card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,9 +52,11 @@ pub struct Space {
     penalty: u64,
     /// The jobs that it has run beside since then.
     served: u64,
+    /// When its floor was last checked, and the time that it has lost since.
+    checked: Option<(Nanos, Nanos)>,
 }
 
-/// What foregrounds' jobs have shown since the last choice.
+/// What has been seen since the last choice: foregrounds' jobs, and whether a deadline or a floor is failing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct News {
     pub jobs: u64,
@@ -75,6 +81,23 @@ impl Space {
         self.overlap = self.overlap.map(|it| (it + (aim - latency) / 8 - (latency - aim)).min(aim));
     }
 
+    /// Follows the progress of a background with a floor, which has just `lost` so much. Returns when to be called again.
+    pub fn watch_floor(&mut self, terms: &Terms, lost: Nanos, now: Nanos) -> Nanos {
+        let Some(floor) = terms.floor.filter(|_| self.is_beside) else {
+            self.checked = None;
+            return Nanos::MAX;
+        };
+        let (since, lost) = self.checked.map_or((now, Nanos::ZERO), |(since, before)| (since, before + lost));
+        let (span, passed) = (terms.window / CHECKS, now - since);
+        if passed < span {
+            self.checked = Some((since, lost));
+            return since + span;
+        }
+        self.checked = Some((now, Nanos::ZERO));
+        self.news.is_harmed |= passed - lost < passed * with_spare(floor);
+        if self.news.is_harmed { now } else { now + span }
+    }
+
     pub fn is_steady(&self) -> bool {
         self.on_time >= STEADY
     }
@@ -95,6 +118,11 @@ impl Space {
         }
         self.waits == 0
     }
+}
+
+/// The progress that a background with that floor must keep, to run beside a foreground.
+pub fn with_spare(floor: Ratio) -> Ratio {
+    Ratio(floor.0 + floor.0 / 4)
 }
 
 /// The latency that background may push a job to.

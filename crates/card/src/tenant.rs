@@ -208,6 +208,7 @@ impl Tenant {
             self.grants.give_back(&reading, now, events);
         }
         self.wake = self.wake.min(self.grants.expire(&reading, now, events));
+        self.wake = self.wake.min(self.space.watch_floor(&self.terms, reading.lost, now));
         if self.job.is_some() {
             self.grants.follow_need(&reading, now, events);
         }

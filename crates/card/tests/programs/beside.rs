@@ -74,13 +74,28 @@ fn a_limited_background_takes_turns_only_if_the_foreground_misses() {
 }
 
 #[test]
-fn a_floor_is_kept_by_turns() {
+fn a_floor_that_is_safe_needs_no_turns() {
     for access in [Access::Mps, Access::Limited] {
-        let floored = batch(access).with(|it| it.floor = Some(20));
-        let daemon = under_mps(camera(), floored, 3, END);
-        assert_eq!(daemon.tenant(1).mode, Mode::Scheduled);
-        assert_within(daemon.worst_window(1, WARM), 20.0..=60.0);
+        let daemon = under_mps(camera(), batch(access).with(|it| it.floor = Some(20)), 3, END);
+        assert_eq!((daemon.tenant(1).mode, daemon.programs[0].misses(0)), (Mode::Beside, 0));
+        assert_within(daemon.worst_window(1, 0), 65.0..=80.0);
     }
+}
+
+#[test]
+fn a_floor_gets_turns_before_any_window_falls_short() {
+    // From then on it wants the whole card and is never late, and background beside it has half its speed.
+    let greedy = Program::serving(60_000, [1500; 200], kernels(200, 500));
+    let daemon = under_mps(greedy, batch(Access::Limited).with(|it| it.floor = Some(60)), 2, END);
+    assert_eq!(daemon.tenant(1).mode, Mode::Scheduled);
+    assert_within(daemon.worst_window(1, 0), 60.0..=90.0);
+}
+
+#[test]
+fn nobody_runs_beside_a_floors_turns() {
+    let floored = batch(Access::Direct).with(|it| it.floor = Some(20));
+    let daemon = run([camera().with(|it| it.access = Access::Mps), batch(Access::Limited), floored]);
+    assert_eq!(daemon.tenant(1).mode, Mode::Scheduled);
 }
 
 #[test]

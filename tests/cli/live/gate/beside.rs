@@ -3,7 +3,7 @@
 use super::Rig;
 
 #[test]
-fn a_limited_background_runs_beside_the_foreground_until_a_floor_is_to_be_kept() {
+fn a_limited_background_runs_beside_the_foreground_until_a_floor_needs_turns() {
     let mut rig = Rig::new("--mps --log log");
     let work = "period=20 kernels=10 kernel=300";
     let _foreground = rig.launcher("camera", "--deadline 600s", work);
@@ -11,7 +11,8 @@ fn a_limited_background_runs_beside_the_foreground_until_a_floor_is_to_be_kept()
     let before = rig.await_gate("video", |gate| gate.beside);
     rig.await_gate("video", |gate| gate.beside && !gate.scheduled && gate.launches > before.launches + 100);
     assert!(rig.run("status").stdout.contains("video runs beside the foreground"));
-    let floored = rig.launcher("train", "--minimum-background-progress-pct 20", work);
+    // No sharing by space is safe for so high a floor.
+    let floored = rig.launcher("train", "--minimum-background-progress-pct 90", work);
     rig.await_gate("video", |gate| gate.scheduled && !gate.beside);
     assert!(rig.run("status").stdout.contains("video takes turns"));
     drop(floored);
