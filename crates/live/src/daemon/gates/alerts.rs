@@ -8,7 +8,7 @@ use cotenant_core::{Nanos, TenantId};
 use super::connection::Connection;
 use crate::registry::{Tenant, Tenants};
 
-/// Between reviews. An alert is raised at the second that finds its cause, since gates take a moment to
+/// Before each review. An alert is raised at the second that finds its cause, since gates take up to 0.8 s to
 /// find a restarted daemon.
 const REVIEW: Nanos = Nanos::millis(500);
 
@@ -28,7 +28,7 @@ impl Alerts {
     }
 
     pub fn review(&mut self, tenants: &Tenants, card: &Card, gates: &[Connection], now: Nanos) {
-        if now < self.review {
+        if now < self.review.max(REVIEW) {
             return;
         }
         self.review = now + REVIEW;
