@@ -98,7 +98,11 @@ def end_in_mid_kernel(rig: Rig, pair: str, daemon: str, programs: tuple[Program,
     code, took = background.process.wait(), time.monotonic() - began
     logs = [line for log in (rig.folder / f"{daemon}.mps/log").iterdir() for line in log.read_text().splitlines()]
     said = [line for line in logs if "terminat" in line.lower()]
-    rig.write("ending", pair=pair, recovered=tenants, code=code, took_s=round(took, 2), mps=said, **figures(foreground))
+    try:
+        outcome = figures(foreground)
+    except ValueError:
+        outcome = {"foreground_died": True}
+    rig.write("ending", pair=pair, recovered=tenants, code=code, took_s=round(took, 2), mps=said, **outcome)
     serve.process.terminate()
 
 

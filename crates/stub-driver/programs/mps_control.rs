@@ -31,7 +31,8 @@ fn main() {
             ["get_server_list"] => println!("{SERVER}"),
             ["get_client_list", SERVER] => clients().for_each(|pid| println!("{pid}")),
             ["terminate_client", SERVER, pid] if clients().any(|it| it.to_string() == pid) => {
-                folder::append("mps", format!("terminate {pid}\n"));
+                let is_stopped = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
+                folder::append("mps", format!("terminate {pid}{}\n", if is_stopped { ", stopped" } else { "" }));
                 println!("0");
             }
             ["quit"] => {

@@ -69,14 +69,14 @@ fn the_server_waits_for_a_client_whose_exec_was_killed() {
 }
 
 #[test]
-fn a_clients_work_is_ended_before_a_signal_kills_it() {
+fn a_client_is_stopped_and_its_work_ended_before_a_signal_kills_it() {
     let rig = Rig::new("--mps");
     let mut victim = rig.tenant("victim", 6, "--terminate");
     let mut other = rig.tenant("other", 6, "--priority 5");
     assert_eq!(victim.wait().code(), Some(128 + 15));
     signal(other.pid(), Signal::SIGTERM);
     assert_eq!(other.wait().code(), Some(128 + 15));
-    let [victim, other] = [victim, other].map(|it| format!("terminate {}\n", it.worker().unwrap()));
+    let [victim, other] = [victim, other].map(|it| format!("terminate {}, stopped\n", it.worker().unwrap()));
     assert_eq!(rig.card("mps"), [START, &victim, &other].concat());
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::JoinHandle;
 
 use nix::sys::signal::Signal;
 
@@ -12,13 +13,16 @@ use crate::mps::{self, Folder};
 use crate::system::process::Process;
 use crate::system::socket::{Lock, SocketPath};
 
+/// A signal for a process, on behalf of a user.
+type Signalling = (Process, Signal, u32);
+
 /// A daemon without a server has this too, since it may take over the clients of an earlier one's.
 pub struct Mps {
     /// The card's SMs, if there is a server and they can be counted.
     pub sms: Option<u32>,
     /// What went wrong in signalling clients.
     pub complaints: Receiver<String>,
-    signals: Sender<(Process, Signal, u32)>,
+    signals: Option<(Sender<Signalling>, JoinHandle<()>)>,
     _hold: Option<Lock>,
 }
 
@@ -33,17 +37,28 @@ impl Mps {
         let hold = keeper.map(|keeper| mps::start(socket, uuid.as_deref(), keeper)).transpose()?;
         let (folder, (signals, queue), (complain, complaints)) =
             (Folder::of(socket), mpsc::channel(), mpsc::channel());
-        spawn("mps-signals", move || {
+        let signaller = spawn("mps-signals", move || {
             for (process, signal, user) in queue {
-                let _ =
-                    mps::prepare_for_signal(&folder, process, signal, user).map_err(|why| complain.send(why));
-                process.signal(signal, user);
+                let send = || _ = Process::signal(process, signal, user);
+                let _ = mps::signal_with_care(&folder, process, signal, user, send)
+                    .map_err(|it| complain.send(it));
             }
         })?;
-        Ok(Self { sms: uuid.as_deref().and_then(sms::count), complaints, signals, _hold: hold })
+        let sms = uuid.as_deref().and_then(sms::count);
+        Ok(Self { sms, complaints, signals: Some((signals, signaller)), _hold: hold })
     }
 
     pub fn signal(&self, process: Process, signal: Signal, user: u32) {
-        let _ = self.signals.send((process, signal, user));
+        self.signals.iter().for_each(|(queue, _)| _ = queue.send((process, signal, user)));
+    }
+}
+
+impl Drop for Mps {
+    /// A client that is being ended must not be left stopped.
+    fn drop(&mut self) {
+        if let Some((queue, signaller)) = self.signals.take() {
+            drop(queue);
+            let _ = signaller.join();
+        }
     }
 }

@@ -247,7 +247,11 @@ impl Daemon {
                 // The daemon may have been started by a tenant.
                 Order::Signal(process, ..) if process.pid == Pid::this().as_raw() => {}
                 Order::Signal(process, signal, user)
-                    if self.registry.tenants().all().any(|it| it.record.mps) =>
+                    if self
+                        .registry
+                        .tenants()
+                        .all()
+                        .any(|it| it.record.mps && it.record.tree.contains(process)) =>
                 {
                     self.mps.signal(process, signal, user)
                 }

@@ -296,13 +296,15 @@ impl Supervisor<'_> {
     }
 
     fn signal(&self, command: Pid, signal: Signal) {
-        if let Some(mps) = &self.mps
-            && let Some(process) = Process::find(command.as_raw())
-            && let Err(complaint) = mps::prepare_for_signal(&mps.folder, process, signal, geteuid().as_raw())
-        {
-            (self.say)(&complaint);
+        let send = || _ = kill(command, signal);
+        let Some((mps, process)) =
+            self.mps.as_ref().and_then(|it| Some((it, Process::find(command.as_raw())?)))
+        else {
+            return send();
+        };
+        if let Err(warning) = mps::signal_with_care(&mps.folder, process, signal, geteuid().as_raw(), send) {
+            (self.say)(&warning);
         }
-        let _ = kill(command, signal);
     }
 
     fn serve_daemon(&mut self) {

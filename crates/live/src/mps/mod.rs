@@ -8,7 +8,7 @@ mod folder;
 mod membership;
 mod server;
 
-pub use self::ending::prepare_for_signal;
+pub use self::ending::signal_with_care;
 pub use self::folder::Folder;
 pub use self::membership::Membership;
 pub use self::server::{keep_mps, start};
