@@ -14,6 +14,7 @@ use crate::agenda::Agenda;
 use crate::bound::worst_draw;
 use crate::engine::{Engine, Layout, SmSet};
 use crate::faults::{Hazards, Stalls, happening};
+use crate::gated::WAKING;
 use crate::physics::{Physics, micros};
 use crate::power::Regulator;
 use crate::program::Program;
@@ -143,7 +144,12 @@ impl Preparation<'_> {
 
     fn card(&self, cut: &Partitioning, world: &World, tenants: Vec<Allotment>) -> Card {
         let profile = self.profile;
-        let switch = if world.processes.len() > 1 { switch_time(profile, 1.0) } else { Nanos::ZERO };
+        let switch = match (world.processes.len(), world.clients.len()) {
+            (2.., _) => switch_time(profile, 1.0),
+            // Under MPS the driver switches nothing, but a held program still has to wake.
+            (_, 2..) => WAKING,
+            _ => Nanos::ZERO,
+        };
         let green_contexts = cut.split.map_or(0, |_| cut.partitions.len());
         let uncalibrated = format!(
             "the profile of the {} is not calibrated, so its rates and delays are estimates; run `cotenant calibrate` on such a card",

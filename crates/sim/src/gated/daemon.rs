@@ -10,7 +10,7 @@ use crate::stream::State;
 use crate::world::World;
 
 /// From a grant to the held launch that it lets go: a futex's waking of a thread on an idle core.
-const WAKING: Nanos = Nanos::micros(50);
+pub(crate) const WAKING: Nanos = Nanos::micros(50);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Daemon {

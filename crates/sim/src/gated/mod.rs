@@ -5,4 +5,4 @@ mod events;
 mod host;
 mod progress;
 
-pub(crate) use daemon::Daemon;
+pub(crate) use daemon::{Daemon, WAKING};

@@ -100,3 +100,15 @@ fn a_limit_that_leaves_too_little_is_a_cause_of_misses() {
         assert_eq!(first.behind.as_deref(), Some("bg"), "{fields}: {first:?}");
     }
 }
+
+#[test]
+fn a_handover_between_clients_is_a_waking_and_no_switch() {
+    let handover = |fields, background: &str| {
+        Run::simulated(&scenario(fields, &[SMALL, background])).unwrap().0.header().config.handover
+    };
+    let apart = background(1, "All");
+    let together = apart.replace("process: \"bg", "process: \"fg");
+    assert!(
+        handover(MPS, &together) < handover(MPS, &apart) && handover(MPS, &apart) < handover(NATIVE, &apart)
+    );
+}
