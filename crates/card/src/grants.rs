@@ -181,7 +181,9 @@ impl Grants {
         let need = if need < SMALL_NEED && !self.flights.is_empty() { Nanos::ZERO } else { need };
         // The need falls all the time while work in flight runs on.
         let excess = if reading.is_starved { TOLERANCE } else { TOLERANCE.max(self.need / 4) };
-        if !self.is_paused && (need > self.need + TOLERANCE || need + excess < self.need) {
+        // However small a need is, a grant that it does not fit would be given back and made again for ever.
+        let is_unknown = self.need.is_zero() && self.flights.is_empty() && !need.is_zero();
+        if !self.is_paused && (is_unknown || need > self.need + TOLERANCE || need + excess < self.need) {
             self.need = need;
             events.push(Event::Needs { tenant: self.tenant, span: need, sms: None });
         }

@@ -57,17 +57,22 @@ fn a_job_that_comes_early_takes_back_the_time_that_was_thought_free() {
 
 #[test]
 fn a_grant_in_which_nothing_fits_is_given_back_at_once() {
+    given_back(Nanos::millis(4), Nanos::millis(9));
+    given_back(Nanos::micros(10), Nanos::micros(30));
+}
+
+fn given_back(span: Nanos, need: Nanos) {
     let (id, now, mut card, mut events) = (TenantId(0), Nanos::millis(1), Card::default(), Vec::new());
     card.add(id, batch().terms(0), Nanos::ZERO, Arrivals::Scripted, now);
-    let (span, size, ground) = (Nanos::millis(4), Ratio::ONE, Ground::Spare);
+    let (size, ground) = (Ratio::ONE, Ground::Spare);
     let grant =
         Grant { id: GrantId(0), tenant: id, job: JobId(0), pieces: 0..0, span, sms: None, size, ground };
     card.command(&Command::Run(grant), now);
-    let waiting = Report { job: Some(MS), need: 9 * MS, ready: MS, starved: Some(MS), ..Report::default() };
+    let waiting = Report { job: Some(MS), need: need.0, ready: MS, starved: Some(MS), ..Report::default() };
     card.report(id, 0, waiting, std::iter::empty());
     card.tend(now, &mut events);
     assert!(
-        matches!(events[..], [.., Event::Finished { .. }, Event::Needs { span: Nanos(9_000_000), .. }]),
+        matches!(events[..], [.., Event::Finished { .. }, Event::Needs { span, .. }] if span == need),
         "{events:?}"
     );
 }
