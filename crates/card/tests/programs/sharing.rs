@@ -42,6 +42,15 @@ fn a_period_that_drifts_is_followed() {
 }
 
 #[test]
+fn a_period_is_found_again_after_its_phase_has_jumped() {
+    for jump in [8, 11, 14] {
+        let due = |it: u64| it * 33_333_333 - if it > 14 { jump * MS } else { 0 };
+        let daemon = run([camera().with(|it| it.due = (1..200).map(due).collect()), batch()]);
+        assert_within(daemon.share(1, 2 * WARM, END), 56.0..=65.0);
+    }
+}
+
+#[test]
 fn a_job_with_no_period_waits_only_for_the_work_in_flight() {
     let daemon = run([Program::serving(50, (1..50).map(|it| it * 77), kernels(40, 300)), batch()]);
     assert_within(daemon.programs[0].latency(FROM, 100), 12_000..=14_500);

@@ -76,10 +76,13 @@ impl Sightings {
         let (nominal, earliest) = self.arrivals.iter().map(in_phase).min().unwrap_or((at, at));
         if self.arrivals.len() == SIGHTINGS {
             let anchor = *self.anchor.get_or_insert(earliest);
-            let periods = periods_since(anchor).saturating_sub(periods_since(earliest));
+            // Counting by the measured period would keep a wrong one for ever.
+            let periods = (earliest + self.given_period / 2 - anchor).0 / self.given_period.0;
             if periods >= MEASURED_PERIODS {
                 let (measured, drift) = ((earliest - anchor) / periods, self.given_period / MOST_DRIFT);
-                if (self.given_period - drift..=self.given_period + drift).contains(&measured) {
+                let is_countable = periods < MOST_DRIFT / 2;
+                if is_countable && (self.given_period - drift..=self.given_period + drift).contains(&measured)
+                {
                     *period = measured;
                 }
                 self.anchor = Some(earliest);
