@@ -99,6 +99,8 @@ pub(super) struct Queues {
     /// The foreground's process, if it has only one, and then whether its kernels can run side by side.
     pub process: Option<u32>,
     pub is_narrow: bool,
+    /// Whether any kernels can run beside others: there are several processes, or some leave SMs free.
+    pub can_overlap: bool,
     /// Whether some foreground always has work, so that any time for background is time that it loses.
     pub wants_it_all: bool,
     /// How many foregrounds may need the card with no warning.
@@ -244,6 +246,8 @@ impl Queues {
         self.process = process.filter(|&first| foreground().all(|it| it.terms.process == first));
         self.is_narrow =
             self.process.is_some() && foreground().all(|it| it.work.phases.whole.width < LEAVES_ROOM);
+        let mut footprints = all().flat_map(|(_, it)| it.work.phases.list.iter().map(|it| &it.footprint));
+        self.can_overlap = footprints.any(|it| it.is_narrow() || Some(it.process) != self.process);
         self.wants_it_all = foreground().any(|it| it.terms.rhythm == Rhythm::Backlogged);
         self.turn = TURN.max(lane.config.handover * HANDOVERS_PER_TURN);
         self.starving.oversized = None;

@@ -9,7 +9,9 @@ use crate::{Ground, Nanos};
 
 pub(super) fn long_pieces(round: &mut Round) {
     let now = round.now;
-    if round.overruns().next().is_none() && !round.queues.starving.is_spoiled(now) {
+    if round.overruns().next().is_none()
+        && !(round.queues.can_overlap && round.queues.starving.is_spoiled(now))
+    {
         return;
     }
     let is_due = move |&(at, _): &(Nanos, usize)| at <= now;
