@@ -66,7 +66,7 @@ BUGS = [
     Bug("a piece that fits no gap runs whatever it costs", RULES + "starving.rs",
         "!is_harmless(round, offer.slot, Obstacle::of(round, offer, Nanos::ZERO))", "false"),
     Bug("background runs beside the foreground for no reason", RULES + "beside.rs", "!is_urgent", "false",
-        also=(RULES + "beside.rs", "!round.queues.starving.is_spoiled(now)", "false")),
+        also=(RULES + "beside.rs", "round.queues.can_overlap && round.queues.starving.is_spoiled(now)", "true")),
     Bug("background takes turns with a job that fills the card", RULES + "eager.rs",
         "tenant.work.phases.entries >= EAGER_ENTRIES && tenant.work.phases.on_sms < EAGER_ON_SMS", "true",
         also=(RULES + "eager.rs", "lost < job", "true")),
