@@ -136,3 +136,11 @@ fn a_tenant_that_never_gets_its_memory_back_or_never_ends_a_job_is_told_which() 
     let text = run(r#"duration: "10s""#, &[camera, slow]).to_string();
     assert!(text.starts_with("NOT OK") && text.contains("too small to end a job"), "{text}");
 }
+
+#[test]
+fn a_floor_that_copies_between_short_kernels_holds_beside_a_floor_of_long_ones() {
+    let work = r#"Kernels([CopyToDevice("10MB"), Timed(solo: "2.6ms")])"#;
+    let short = format!(r#"name: "a", arrivals: Backlogged, work: {work}, {}"#, floor(15));
+    let results = run(RUN, &[&short, &background("b", 45.0, &floor(27))]);
+    assert!(results.tenants.iter().all(|it| it.floor_held == Some(true)), "{results}");
+}

@@ -116,11 +116,19 @@ pub(super) fn at_its_pace(round: &mut Round) {
         |_| true,
         |round, offer| {
             let room = round.foreground_needs(offer, |_| true) - offer.start;
-            if offer.length <= room {
+            if offer.length <= room && !holds_up_one_that_is_due(round, offer) {
                 round.grant(offer, Ground::Pace, Entry::After, round.background_slice(offer, room));
             }
         },
     );
+}
+
+/// Whether another floor is past its latest start and only briefly off the SMs. Floors allow for one long piece of
+/// each other's, not for one at every copy.
+pub(super) fn holds_up_one_that_is_due(round: &Round, offer: &Offer) -> bool {
+    round.floor_needs(offer).is_some_and(|(at, slot)| {
+        at < offer.start + offer.length && round.queues.latest_starts.key(slot) <= Some(offer.start)
+    })
 }
 
 /// Visits the floor whose stint, on a ground that `goes_on`, is not over; then those whose time in a `queue` has come.

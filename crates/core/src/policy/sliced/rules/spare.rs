@@ -1,6 +1,6 @@
 //! Low latency without waste: background gets all that no foreground needs, and ends before one does.
 
-use super::starving;
+use super::{floor, starving};
 use crate::analysis::choices::SLOWED_BESIDE;
 use crate::policy::sliced::round::{Entry, Round};
 use crate::{Ground, Nanos};
@@ -19,7 +19,9 @@ pub(super) fn offer(round: &mut Round, slot: usize) {
     // Floors' latest starts already allow for one piece of each other's, but not for one after they are due.
     let has_floor = round.queues.records[slot].account.is_some();
     let before_floors = round.floor_needs(&offer).map_or(Nanos::MAX, |(at, _)| at - offer.start);
-    if offer.length > before_floors && (!has_floor || before_floors.is_zero()) {
+    if offer.length > before_floors
+        && (!has_floor || before_floors.is_zero() || floor::holds_up_one_that_is_due(round, &offer))
+    {
         return;
     }
     let gap_end = round.foreground_needs(&offer, |_| true);
