@@ -7,9 +7,6 @@ use serde::Serialize;
 use crate::wording::{columns, count, figure, list, printable};
 use crate::{Results, TenantResults, Verdict};
 
-/// What a table says of a metric outside the tolerance.
-pub(crate) const DIFFERS: &str = "DIFFERS";
-
 /// How two results differ. `Display` gives the verdict and a table.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -24,6 +21,9 @@ pub struct Comparison {
     pub a: String,
     /// What the second is of.
     pub b: String,
+    /// The files that the two were read from, if they were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<[String; 2]>,
     /// Tenants that only the first has.
     pub only_in_a: Vec<String>,
     /// Tenants that only the second has.
@@ -121,6 +121,7 @@ pub fn compare(a: &Results, b: &Results, tolerance_pct: f64) -> Comparison {
         tolerance_pct,
         a: a.caption(),
         b: b.caption(),
+        files: None,
         only_in_a,
         only_in_b,
         metrics,
@@ -175,12 +176,24 @@ impl Comparison {
         Verdict::new(false, format!("{}.", failures.join("; ")))
     }
 
-    /// The heading and the rows of the table, less the metrics that are zero or absent in both.
-    pub(crate) fn table(&self) -> ([&'static str; 6], Vec<Vec<String>>) {
+    /// A line for each result, saying what it is of.
+    pub(crate) fn sides(&self) -> [String; 2] {
+        [(0, "A", &self.a), (1, "B", &self.b)].map(|(index, side, caption)| match &self.files {
+            Some(files) => format!("{side}: {}, {caption}", files[index]),
+            None => format!("{side}: {caption}"),
+        })
+    }
+
+    /// The metrics, less those that are zero or absent in both.
+    pub(crate) fn telling(&self) -> impl Iterator<Item = &Metric> {
         let telling =
             |it: &&Metric| it.metric == "deadline_misses" || it.a != it.b || it.a.is_some_and(|a| a != 0.0);
-        let rows = self.metrics.iter().filter(telling).map(Metric::row).collect();
-        (["tenant", "metric", "A", "B", "difference", ""], rows)
+        self.metrics.iter().filter(telling)
+    }
+
+    /// The heading, and a row for each telling metric.
+    pub(crate) fn table(&self) -> ([&'static str; 6], Vec<Vec<String>>) {
+        (["tenant", "metric", "A", "B", "B against A", ""], self.telling().map(Metric::row).collect())
     }
 }
 
@@ -192,21 +205,34 @@ impl Metric {
             Some(value) if whole => format!("{value}"),
             _ => figure(value),
         };
-        let difference = match self.difference_pct {
-            None => figure(None),
-            Some(share) if share.abs() < 0.05 => "0.0%".to_owned(),
-            Some(share) => format!("{share:+.1}%"),
+        let difference = match self.a.zip(self.b) {
+            Some((a, b)) if self.metric != "floor_held" => change(a, b),
+            _ => figure(None),
         };
-        let judgement = self.within.map_or("not judged", |within| if within { "ok" } else { DIFFERS });
+        let judgement = self.within.map_or("not judged", |within| if within { "ok" } else { "DIFFERS" });
         let tenant = self.tenant.clone().unwrap_or_default();
         vec![tenant, self.metric.to_owned(), value(self.a), value(self.b), difference, judgement.to_owned()]
+    }
+}
+
+/// How `b` stands to `a`: as a percentage of it while they are close, and as a factor from twice or half on.
+fn change(a: f64, b: f64) -> String {
+    let factor = |times: f64| format!("{times:.*}x", usize::from(times < 100.0));
+    match b / a {
+        _ if a == b => "0.0%".to_owned(),
+        _ if a == 0.0 => "from 0".to_owned(),
+        _ if b == 0.0 => "to 0".to_owned(),
+        ratio if ratio >= 2.0 => format!("{} higher", factor(ratio)),
+        ratio if ratio <= 0.5 => format!("{} lower", factor(1.0 / ratio)),
+        ratio => format!("{:+.1}%", 100.0 * (ratio - 1.0)),
     }
 }
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (heading, rows) = self.table();
-        writeln!(f, "{}\nA: {}\nB: {}\n", self.verdict(), printable(&self.a), printable(&self.b))?;
+        let [a, b] = self.sides();
+        writeln!(f, "{}\n{}\n{}\n", self.verdict(), printable(&a), printable(&b))?;
         writeln!(f, "{}", columns(&heading, rows, 2))
     }
 }
@@ -245,6 +271,14 @@ mod tests {
         assert!(agree(misses, 2, 3, 10.0));
         assert!(!agree(misses, 2, 4, 10.0));
         assert!(!agree(misses, 0, 1, 10.0));
+    }
+
+    #[test]
+    fn a_change_is_told_from_the_first_figure() {
+        let changes =
+            [(13.0, 14_054.0), (14_054.0, 13.0), (200.0, 270.0), (4.0, 3.0), (0.0, 9.0), (0.0, 0.0)];
+        let words = ["1081x higher", "1081x lower", "+35.0%", "-25.0%", "from 0", "0.0%"];
+        assert_eq!(changes.map(|(a, b)| change(a, b)), words);
     }
 
     #[test]

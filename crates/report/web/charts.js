@@ -1,6 +1,8 @@
 // Every chart but the timeline.
 
-const fromZero = (least = 0) => ({ range: (_, __, max) => [0, Math.max(max ?? 0, least, 1e-9) * 1.15] });
+const largest = (values) => values.reduce((most, value) => Math.max(most, value), 0);
+/** Shorter latencies are drawn as this, in milliseconds: a logarithmic axis has no zero. */
+const LEAST_LATENCY = 0.001;
 const valueAxis = (unit) => axis({ size: 78, values: (_, ticks) => ticks.map((tick) => (tick === null ? "" : `${number(tick, 6)}${unit}`)) });
 
 function drawCauses(figure, { timeline, name, late, dropped, causes, worst }) {
@@ -18,35 +20,55 @@ function drawCauses(figure, { timeline, name, late, dropped, causes, worst }) {
   const longest = Math.max(...worst.map((job) => total(job.causes)));
   const jobRow = ({ job, arrived, latency, causes: parts }) => {
     const label = `job ${job} at ${instant(arrived, 1e3)}`;
-    const link = timeline === null ? span(label) : button(label, () => jobViewers.get(timeline)(arrived, latency));
+    const link = timeline === null ? span(label) : button(label, () => timelineViews.get(timeline).revealJob(arrived, latency));
     return [link, bar(parts, longest), span(`took ${duration(latency)}`)];
   };
   figure.append(element("div", "bars", ...causes.filter((cause) => cause.ms >= total(causes) / 2000).slice(0, 8).flatMap(causeRow)));
   if (worst.length) figure.append(element("p", "hint", "The jobs that took longest"), element("div", "bars", ...worst.flatMap(jobRow)));
 }
 
-/** Latency by percentile, on an axis that gives each further nine the same room. */
-function drawLatency(figure, { timeline, name, deadline, dropped, curves }) {
+/** A line for each deadline. One that not all the curves share is named after its own, and has its colour. */
+function deadlineLimits(curves, colour) {
+  const deadlines = [...new Set(curves.map((curve) => curve.deadline))].filter((value) => value !== null);
+  // The highest is drawn first, so that its line crosses no other's name.
+  return deadlines.sort((a, b) => b - a).map((value) => {
+    const owners = curves.filter((curve) => curve.deadline === value);
+    const label = `deadline ${duration(value * 1e3)}`;
+    if (owners.length === curves.length) return { value, label, colour: COLOURS.bad };
+    return { value, label: `${owners.map((curve) => curve.label).join(", ")}: ${label}`, colour: colour(curves.indexOf(owners[0])) };
+  });
+}
+
+/** Latency by percentile. Each further nine has the same room across, and each doubling the same room up. */
+function drawLatency(figure, { timeline, name, curves }) {
   const finer = DATA.timelines[timeline]?.rows.find((row) => !row.shared && row.name === name)?.latency;
   const reach = Math.min(4, Math.max(1, Math.log10(Math.max(...curves.map((curve) => curve.jobs)))));
   const nines = (percentile) => (percentile >= 100 ? reach + 0.3 : -Math.log10(1 - percentile / 100));
   const table = ({ points }) => {
     const kept = (finer?.length ? finer : points).filter(([share]) => share >= 100 || nines(share) <= reach + 1e-6);
-    return [kept.map(([share]) => nines(share)), kept.map(([, ms]) => ms)];
+    return [kept.map(([share]) => nines(share)), kept.map(([, ms]) => Math.max(ms, LEAST_LATENCY))];
   };
   const data = uPlot.join(curves.map(table));
   const percentile = (at) => (at > reach + 0.1 ? "max" : at === 0 ? "min" : `p${number(100 - 100 / 10 ** at, 6)}`);
-  const colour = (index) => (curves.length > 1 ? PALETTE[index % PALETTE.length] : colourOf(name));
-  const head = caption(figure, name, curves.length > 1 ? curves.map((curve, index) => [curve.label, colour(index)]) : []);
-  if (dropped && curves.length === 1) head.append(element("span", "key", `without its ${number(dropped, 15)} dropped`));
-  const series = (_, index) => ({ stroke: colour(index), width: 2, spanGaps: true, fill: curves.length > 1 ? null : `${colour(0)}22`, points: { show: !finer } });
+  const [{ label, dropped }] = curves;
+  const colour = (index) => (label ? PALETTE[curves[index].run % PALETTE.length] : colourOf(name));
+  const head = caption(figure, name, label ? curves.map((curve, index) => [curve.label, colour(index)]) : []);
+  if (dropped && !label) head.append(element("span", "key", `without its ${number(dropped, 15)} dropped`));
+  const coversAnother = (index) => data.slice(1, index + 1).some((other) => String(other) === String(data[index + 1]));
+  const series = (_, index) => ({ stroke: colour(index), width: 2, dash: coversAnother(index) ? [6, 6] : [], spanGaps: true, points: { show: !finer } });
+  const limits = deadlineLimits(curves, colour);
+  const heights = [...data.slice(1).flat().filter(Boolean), ...limits.map((limit) => limit.value)];
+  // Five times from end to end is the least that holds two round values.
+  const max = largest(heights) * 1.25 * (largest(heights) / Math.min(...heights)) ** 0.12;
+  const min = Math.min(Math.min(...heights) / 1.5, max / 5);
+  const times = { splits: () => logarithmicTicks(min, max, 6), filter: (_, ticks) => ticks, values: (_, ticks) => ticks.map((ms) => duration(ms * 1e3)) };
   const splits = () => [...[50, 90, 99, 99.9, 99.99].map(nines).filter((at) => at <= reach - 0.2), reach + 0.3];
   const options = {
     height: 200,
-    scales: { x: { time: false, range: [0, reach + 0.3] }, y: fromZero(deadline ?? 0) },
-    axes: [axis({ size: 28, splits, values: (_, ticks) => ticks.map(percentile) }), valueAxis(" ms")],
+    scales: { x: { time: false, range: [0, reach + 0.3] }, y: { distr: 3, range: () => [min, max] } },
+    axes: [axis({ size: 28, splits, values: (_, ticks) => ticks.map(percentile) }), axis({ size: 62, ...times })],
     series: [{}, ...curves.map(series)],
-    hooks: { draw: [(chart) => deadline !== null && drawLimit(chart, deadline, `deadline ${duration(deadline * 1e3)}`, COLOURS.bad)] },
+    hooks: { draw: [(chart) => limits.forEach((limit, place) => drawLimit(chart, limit, place))] },
   };
   plot(figure, options, data, (chart, left) => {
     const at = chart.posToIdx(left);
@@ -63,19 +85,23 @@ function drawOverTime(figure, { timeline, title, unit, times, lines, limits = []
   const heights = lines.map(({ values }) => (stacked ? (below = values.map((value, at) => value + below[at])) : values));
   const paths = stepped ? { paths: uPlot.paths.stepped({ align: 1 }) } : {};
   const series = (line) => ({ stroke: colour(line), width: stacked ? 0 : (line.width ?? 1.5), fill: stacked ? colour(line) : null, points: { show: false }, ...paths });
+  // Zooming keeps the whole run's scale, so that a quiet stretch looks quiet.
+  const top = largest([...heights.flat(), ...limits.map((limit) => limit.value)]) * 1.15 || 1;
   const options = {
     height: 190,
-    scales: { x: { time: false }, y: fromZero(Math.max(0, ...limits.map((limit) => limit.value))) },
+    scales: { x: { time: false }, y: { range: () => [0, top] } },
     axes: [timeAxis(), valueAxis(unit)],
     // The top of a stack is drawn first, so that each layer below covers its own part.
     series: [{}, ...lines.map(series).reverse()],
     cursor: { drag: { x: true }, sync: { key: `run ${timeline}` } },
-    hooks: { draw: [(chart) => limits.forEach((limit) => drawLimit(chart, limit.value, limit.label, limit.colour))] },
+    hooks: { draw: [(chart) => limits.forEach((limit, place) => drawLimit(chart, limit, place))] },
   };
   plot(figure, options, [times, ...heights.reverse()], (chart, left) => {
-    const at = Math.max(0, times.findLastIndex((time) => time <= chart.posToVal(left, "x")));
+    const now = chart.posToVal(left, "x");
+    const at = stepped ? Math.max(0, times.findLastIndex((time) => time <= now)) : chart.posToIdx(left);
     const line = ({ name, values }) => (values[at] === null ? [] : [`${name}: ${number(values[at], 4)}${unit}`]);
-    return [instant(times[at], DATA.timelines[timeline].bucket), ...lines.flatMap(line)].join("\n");
+    const total = stacked && lines.length > 1 ? line({ name: "total", values: below }) : [];
+    return [instant(now, chart.posToVal(left + 1, "x") - now), ...lines.flatMap(line), ...total].join("\n");
   });
 }
 
@@ -176,8 +202,7 @@ function drawScatter(figure, { title, unit, axes, points: all, tolerance }) {
     }
   });
   const scale = () => ({ time: false, distr: logarithmic ? 3 : 1, range: () => [min, max] });
-  const decades = () => ROUND_STEPS.map((step) => step / 1e4).filter((it) => min <= it && it <= max && (max / min < 1e3 || /^[0.]*10*$/.test(it)));
-  const named = (index, size) => ({ ...valueAxis(""), size, label: unit ? `${axes[index]}, ${unit}` : axes[index], labelSize: 20, ...(logarithmic && { splits: decades, filter: (_, ticks) => ticks }) });
+  const named = (index, size) => ({ ...valueAxis(""), size, label: unit ? `${axes[index]}, ${unit}` : axes[index], labelSize: 20, ...(logarithmic && { splits: () => logarithmicTicks(min, max, 9), filter: (_, ticks) => ticks }) });
   const options = {
     height: title ? 320 : 460,
     scales: { x: scale(), y: scale() },

@@ -4,8 +4,12 @@
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const FONT = "Inter, system-ui, sans-serif";
 const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-const COLOURS = Object.fromEntries(["ink", "muted", "line", "card", "good", "bad"].map((name) => [name, theme(name)]));
-const PALETTE = theme("palette").split(",").map((colour) => colour.trim());
+let COLOURS, PALETTE;
+
+function readTheme() {
+  COLOURS = Object.fromEntries(["ink", "muted", "line", "card", "good", "bad"].map((name) => [name, theme(name)]));
+  PALETTE = theme("palette").split(",").map((colour) => colour.trim());
+}
 
 const colourNumbers = new Map();
 /** A name has one colour throughout the page. */
@@ -82,13 +86,25 @@ function timeAxis() {
   return axis({ size: 28, space: 90, incrs: ROUND_STEPS, values });
 }
 
+/** Round values from `min` to `max` for a logarithmic axis, at most `most` of them. */
+function logarithmicTicks(min, max, most) {
+  const every = (stride) => ROUND_STEPS.filter((_, index) => index % stride === 0).map((step) => step / 1e4);
+  const choices = [1, 3, 6, 12].map((stride) => every(stride).filter((tick) => min <= tick && tick <= max));
+  return choices.find((ticks) => ticks.length <= most);
+}
+
+/** Undoes each chart that is on the page. */
+const disposers = [];
+
 /** A chart that fills its figure's width. `describe(chart, x, y)` gives the tooltip at a pixel. */
 function plot(figure, options, data, describe) {
   const holder = figure.appendChild(element("div"));
   const cursor = { y: false, points: { show: false }, drag: { x: false }, ...options.cursor };
   const chart = new uPlot({ width: holder.clientWidth, legend: { show: false }, padding: [8, 28, 0, 0], ...options, cursor }, data, holder);
   const fit = () => holder.clientWidth !== chart.width && chart.setSize({ width: holder.clientWidth, height: options.height });
-  new ResizeObserver(() => requestAnimationFrame(fit)).observe(holder);
+  const observer = new ResizeObserver(() => requestAnimationFrame(() => holder.isConnected && fit()));
+  observer.observe(holder);
+  disposers.push(() => observer.disconnect(), () => chart.destroy());
   chart.over.addEventListener("mousemove", (event) => showTooltip(event, describe(chart, event.offsetX, event.offsetY)));
   chart.over.addEventListener("mouseleave", (event) => showTooltip(event, ""));
   return chart;
@@ -105,8 +121,8 @@ function paint(chart, draw) {
   ctx.restore();
 }
 
-/** A dashed line across a chart at a limit, with its name. */
-function drawLimit(chart, value, label, colour) {
+/** A dashed line across a chart at a limit, with its name. Those in odd `place`s are named on the right. */
+function drawLimit(chart, { value, label, colour }, place) {
   paint(chart, (ctx, x, y) => {
     const [left, right] = [x(chart.scales.x.min), x(chart.scales.x.max)];
     Object.assign(ctx, { strokeStyle: colour, fillStyle: colour, lineWidth: 1.5 });
@@ -117,7 +133,9 @@ function drawLimit(chart, value, label, colour) {
     ctx.stroke();
     Object.assign(ctx, { strokeStyle: COLOURS.card, lineWidth: 4, lineJoin: "round" });
     ctx.setLineDash([]);
-    ctx.strokeText(label, left + 6, y(value) - 10);
-    ctx.fillText(label, left + 6, y(value) - 10);
+    ctx.textAlign = place % 2 ? "right" : "left";
+    const at = [place % 2 ? right - 6 : left + 6, y(value) - 10];
+    ctx.strokeText(label, ...at);
+    ctx.fillText(label, ...at);
   });
 }

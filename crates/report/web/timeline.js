@@ -1,11 +1,11 @@
 // The timeline: a row for each tenant, grouped by partition, above a strip that shows the whole run.
 
 const [RAN, RAN_AHEAD, JOB, MISSED_JOB] = [0, 1, 2, 3];
-const [ROW_HEIGHT, GROUP_HEIGHT, LABEL_WIDTH, STRIP_ROW] = [44, 22, 130, 9];
+const [ROW_HEIGHT, GROUP_HEIGHT, STRIP_ROW] = [44, 22, 9];
 const NARROWEST_VIEW = 20;
 
-/** For each timeline, the function that brings a job into view. */
-const jobViewers = new Map();
+/** Each timeline's view, which outlasts a change of theme. */
+const timelineViews = new Map();
 
 function unpackExcerpts(timeline) {
   return timeline.excerpts.map(({ from, until, marks: numbers }) => {
@@ -34,10 +34,16 @@ function layOut(rows) {
   return layout;
 }
 
-function shortened(ctx, text, width) {
-  const characters = [...text].slice(0, 60);
-  while (characters.length > 1 && ctx.measureText(characters.join("")).width > width) characters.splice(-2, 2, "…");
-  return characters.join("");
+/** The names of the partitions and the rows, as text that lies over the chart's left margin. */
+function nameColumn(rows, layout) {
+  const placed = (className, text, top) => {
+    const name = element("div", className, element("span", "", text));
+    name.title = text;
+    name.style.top = `${top + 8}px`;
+    return name;
+  };
+  const groups = layout.groups.map((group) => placed("partition", group.name, group.top));
+  return element("div", "names", ...groups, ...rows.map((row, index) => placed("name", row.name, layout.tops[index])));
 }
 
 function drawMissMarker(ctx, x, top) {
@@ -54,8 +60,23 @@ class TimelineView {
     this.excerpts = unpackExcerpts(timeline);
     this.layout = layOut(timeline.rows);
     this.end = Math.max(timeline.end, NARROWEST_VIEW);
-    const misses = this.excerpts.flatMap((excerpt) => excerpt.marks.filter((mark) => mark.shape === MISSED_JOB));
-    this.misses = misses.sort((a, b) => a.until - b.until);
+    this.misses = this.findMisses();
+  }
+
+  /** In order of time: each miss that is kept in detail, and each bucket with misses of which none is. */
+  findMisses() {
+    const { rows, bucket } = this.timeline;
+    const marks = this.excerpts.flatMap((excerpt) => excerpt.marks.filter((mark) => mark.shape === MISSED_JOB));
+    // Excerpts can overlap.
+    const kept = [...new Map(marks.map((it) => [`${it.row} ${it.from} ${it.until}`, { ...it, at: this.missedAt(it) }])).values()];
+    const detailed = new Set(kept.map((miss) => Math.floor(miss.at / bucket)));
+    const coarse = (rows[0]?.misses ?? []).flatMap((_, index) => {
+      const [from, until] = [index * bucket, (index + 1) * bucket];
+      const count = rows.reduce((sum, row) => sum + row.misses[index], 0);
+      const isShown = detailed.has(index) || this.excerpts.some((it) => it.from <= from && Math.min(until, this.end) <= it.until);
+      return count && !isShown ? [{ from, until, at: from + bucket / 2, count }] : [];
+    });
+    return [...kept, ...coarse].sort((a, b) => a.at - b.at);
   }
 
   missedAt(mark) {
@@ -114,7 +135,6 @@ class TimelineView {
     this.shown = this.detail();
     const isDetailed = (at) => this.shown.some((it) => it.from <= at && at <= it.until);
     paint(chart, (ctx, x) => {
-      this.drawLabels(ctx, origin);
       ctx.beginPath();
       ctx.rect(x(min) - 4, origin, x(max) - x(min) + 8, height);
       ctx.clip();
@@ -130,7 +150,9 @@ class TimelineView {
         for (const mark of marks) if ((mark.shape === MISSED_JOB) === missed) this.drawMark(ctx, x, mark, origin);
       }
     });
+    this.names.style.width = `${chart.bbox.left / uPlot.pxRatio - 10}px`;
     this.heading.textContent = `${duration(max - min)} from ${instant(min, (max - min) / 100)}`;
+    this.status.textContent = this.missInWords();
     Object.assign(this.heading.dataset, { from: min, until: max });
     this.strip?.redraw(false);
   }
@@ -144,15 +166,6 @@ class TimelineView {
       covered = Math.max(covered, until);
     }
     return covered < max ? [...gaps, [covered, max]] : gaps;
-  }
-
-  drawLabels(ctx, origin) {
-    ctx.fillStyle = COLOURS.muted;
-    for (const group of this.layout.groups) ctx.fillText(group.name, 0, origin + group.top + 12);
-    Object.assign(ctx, { fillStyle: COLOURS.ink, font: `600 13px ${FONT}` });
-    this.timeline.rows.forEach((row, index) => {
-      ctx.fillText(shortened(ctx, row.name, LABEL_WIDTH - 12), 0, origin + this.layout.tops[index] + 20);
-    });
   }
 
   drawStrip(strip) {
@@ -194,13 +207,20 @@ class TimelineView {
   show(from, length) {
     const span = Math.min(this.end, Math.max(NARROWEST_VIEW, length));
     const min = Math.min(this.end - span, Math.max(0, from));
+    this.stretch = [min, span];
     this.chart.setScale("x", { min, max: min + span });
   }
 
+  /** Moves the view by that share of its length. */
+  pan(share) {
+    const [from, length] = this.stretch;
+    this.show(from + share * length, length);
+  }
+
   zoom(factor, around) {
-    const { min, max } = this.chart.scales.x;
-    const centre = around ?? (min + max) / 2;
-    this.show(centre - (centre - min) * factor, (max - min) * factor);
+    const [from, length] = this.stretch;
+    const centre = around ?? from + length / 2;
+    this.show(centre - (centre - from) * factor, length * factor);
   }
 
   showJob(arrived, latency) {
@@ -208,47 +228,96 @@ class TimelineView {
     this.show(arrived - margin, latency + 2 * margin);
   }
 
+  selectJob(arrived, latency) {
+    this.atMiss = this.misses.findIndex((miss) => Math.abs(miss.from - arrived) <= 1 && Math.abs(miss.until - arrived - latency) <= 2);
+    this.showJob(arrived, latency);
+  }
+
+  revealJob(arrived, latency) {
+    this.selectJob(arrived, latency);
+    this.names.closest("figure").scrollIntoView({ block: "nearest" });
+  }
+
   shortestDeadline() {
     const deadlines = this.timeline.rows.map((row) => row.deadline).filter((it) => it !== null);
     return deadlines.length ? Math.min(...deadlines) : null;
   }
 
-  stepToMiss(direction) {
-    const count = this.misses.length;
-    const { min, max } = this.chart.scales.x;
-    const current = this.misses[this.atMiss];
-    const from = current && current.until >= min && current.from <= max ? current.until : (min + max) / 2;
-    const next = direction > 0 ? this.misses.findIndex((it) => it.until > from) : this.misses.findLastIndex((it) => it.until < from);
-    this.atMiss = next >= 0 ? next : direction > 0 ? 0 : count - 1;
-    const miss = this.misses[this.atMiss];
+  /** The miss that was last gone to, while it is in view. */
+  currentMiss() {
+    const [miss, [from, length] = []] = [this.misses[this.atMiss], this.stretch];
+    return miss && miss.until >= from && miss.from <= from + length ? miss : null;
+  }
+
+  missInWords() {
+    const miss = this.currentMiss();
+    if (!miss) return "";
+    if (miss.count) return `${miss.count} missed near ${instant(miss.at, this.timeline.bucket)}; no detail is kept`;
+    return `${this.timeline.rows[miss.row].name} missed at ${instant(miss.at, 1e3)}`;
+  }
+
+  showMiss(index) {
+    const miss = this.misses[index];
+    if (!miss) return;
+    this.atMiss = index;
     this.showJob(miss.from, miss.until - miss.from);
   }
 
+  /** From the current miss, or else from the middle of the view; past the last comes the first. */
+  stepToMiss(direction) {
+    const middle = this.stretch[0] + this.stretch[1] / 2;
+    const before = this.misses.findLastIndex((miss) => miss.at < middle);
+    const next = this.currentMiss() ? this.atMiss + direction : before + Math.max(0, direction);
+    this.showMiss((next + this.misses.length) % this.misses.length);
+  }
+
   onWheel(event) {
-    const { min, max } = this.chart.scales.x;
     const sideways = event.shiftKey ? event.deltaY || event.deltaX : Math.abs(event.deltaX) > Math.abs(event.deltaY) && event.deltaX;
     if (event.ctrlKey || event.metaKey) this.zoom(event.deltaY > 0 ? 1.25 : 0.8, this.chart.posToVal(event.offsetX, "x"));
-    else if (sideways) this.show(min + (sideways / this.chart.width) * (max - min), max - min);
+    else if (sideways) this.pan(sideways / this.chart.width);
     else return;
+    event.preventDefault();
+  }
+
+  onKey(event) {
+    const action = {
+      ArrowLeft: () => this.pan(-0.2),
+      ArrowRight: () => this.pan(0.2),
+      Home: () => this.pan(-Infinity),
+      End: () => this.pan(Infinity),
+      "+": () => this.zoom(0.5),
+      "=": () => this.zoom(0.5),
+      "-": () => this.zoom(2),
+      f: () => this.showMiss(0),
+      n: () => this.stepToMiss(1),
+      p: () => this.stepToMiss(-1),
+    }[event.key];
+    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+    action();
     event.preventDefault();
   }
 }
 
-function timeChartOptions(height, hooks, drag) {
+function timeChartOptions(height, namesWidth, hooks, drag) {
   const scales = { x: { time: false, range: (_, min, max) => [min, max] }, y: { range: [0, 1] } };
-  const blank = axis({ size: LABEL_WIDTH, values: () => [], grid: { show: false } });
+  const blank = axis({ size: (chart) => Math.min(namesWidth + 12, chart.width / 3), values: () => [], grid: { show: false } });
   return { height, scales, hooks, series: [{}, { paths: () => null, points: { show: false } }], axes: [timeAxis(), blank], cursor: { drag } };
 }
 
 function drawTimeline(figure, { timeline: index, worst }) {
-  const view = new TimelineView(DATA.timelines[index]);
+  if (!timelineViews.has(index)) timelineViews.set(index, new TimelineView(DATA.timelines[index]));
+  const view = timelineViews.get(index);
   const { rows } = view.timeline;
   if (!rows.length) return;
-  const missButtons = [button("◂ Miss", () => view.stepToMiss(-1)), button("Miss ▸", () => view.stepToMiss(1))];
+  const missButtons = [button("First miss", () => view.showMiss(0)), button("Previous miss", () => view.stepToMiss(-1)), button("Next miss", () => view.stepToMiss(1))];
   const zoomButtons = [button("Zoom in", () => view.zoom(0.4)), button("Zoom out", () => view.zoom(2.5)), button("Whole run", () => view.show(0, view.end))];
   const head = caption(figure, "");
   view.heading = head.firstChild;
-  head.append(element("span", "buttons", ...(view.misses.length ? missButtons : []), ...zoomButtons));
+  view.status = element("output", "key");
+  head.append(view.status, element("span", "buttons", ...(view.misses.length ? missButtons : []), ...zoomButtons));
+  Object.assign(figure, { tabIndex: 0, onkeydown: (event) => view.onKey(event) });
+  view.names = figure.appendChild(nameColumn(rows, view.layout));
+  const namesWidth = Math.max(60, ...[...view.names.children].map((name) => name.offsetWidth + 1));
 
   const data = [[0, view.end], [0, 0]];
   const select = (chart) => {
@@ -258,27 +327,25 @@ function drawTimeline(figure, { timeline: index, worst }) {
     chart.setSelect({ width: 0, height: 0 }, false);
   };
   const drag = { x: true, setScale: false };
-  const options = timeChartOptions(view.layout.height + 36, { draw: [(chart) => view.draw(chart)], setSelect: [select] }, drag);
+  const options = timeChartOptions(view.layout.height + 36, namesWidth, { draw: [(chart) => view.draw(chart)], setSelect: [select] }, drag);
   view.chart = plot(figure, options, data, (...where) => view.describe(...where));
   view.chart.over.addEventListener("wheel", (event) => view.onWheel(event), { passive: false });
 
   const stripHeight = Math.min(110, Math.max(24, rows.length * STRIP_ROW) + 44);
-  view.strip = plot(figure, timeChartOptions(stripHeight, { draw: [(strip) => view.drawStrip(strip)], setSelect: [select] }, drag), data, () => "");
+  view.strip = plot(figure, timeChartOptions(stripHeight, namesWidth, { draw: [(strip) => view.drawStrip(strip)], setSelect: [select] }, drag), data, () => "");
   view.strip.over.addEventListener("click", (event) => {
     const { min, max } = view.chart.scales.x;
     view.show(view.strip.posToVal(event.offsetX, "x") - (max - min) / 2, max - min);
   });
-  const key = "Bars: work on the card (underlined: ahead of the foreground). Lines: jobs, from arrival to end. Red: missed deadlines. ";
+  const key = "Bars: work on the card (underlined: ahead of the foreground). Lines: jobs, from arrival to end. Red: missed deadlines.";
   const sampled = view.excerpts[0].until < view.timeline.end ? " Detail is kept for the start and around misses; elsewhere, height shows the share of time." : "";
-  figure.append(element("p", "hint", `${key}Drag or Ctrl-scroll to zoom.${sampled}`));
+  const keys = `Drag or Ctrl-scroll to zoom. Keys: ← and → pan, + and − zoom${view.misses.length ? "; f, p and n go to the first, previous and next miss" : ""}.`;
+  figure.append(element("p", "hint", `${key}${sampled}`), element("p", "hint", keys));
 
-  jobViewers.set(index, (arrived, latency) => {
-    view.showJob(arrived, latency);
-    figure.scrollIntoView({ block: "nearest" });
-  });
+  if (view.stretch) view.show(...view.stretch);
   // Behind a backlog that grows without bound, the first miss says more than the worst.
-  if (worst && worst[1] < view.shortestDeadline() * 20) view.showJob(...worst);
-  else if (view.misses.length) view.showJob(view.misses[0].from, view.misses[0].until - view.misses[0].from);
+  else if (worst && worst[1] < view.shortestDeadline() * 20) view.selectJob(...worst);
+  else if (view.misses.length) view.showMiss(0);
   else if (view.timeline.memory.points.length > rows.length + 1) view.show(0, view.end);
   else view.show(view.excerpts[0].marks[0]?.from ?? 0, (view.shortestDeadline() ?? view.end) * 8);
 }

@@ -34,7 +34,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
             .iter()
             .for_each(|warning| output::warn(format_args!("{}: {warning}", path.display())));
     }
-    let comparison = compare(&a, &b, args.tolerance);
+    let mut comparison = compare(&a, &b, args.tolerance);
+    comparison.files = Some([&args.a, &args.b].map(|path| path.display().to_string()));
     if let Some(path) = &args.html {
         Page::of_comparison(&comparison, &a, &b).write(path).map_err(Failure::writing(path))?;
     }

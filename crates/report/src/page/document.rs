@@ -9,7 +9,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::html::{Html, Text};
+use super::html::{Emphasis, Html, Text};
 use crate::{AtomicFile, Timeline, Verdict};
 
 const STYLES: [&str; 2] = [include_str!("../../web/uplot/uPlot.min.css"), include_str!("../../web/page.css")];
@@ -61,9 +61,25 @@ impl<'a> Page<'a> {
         }
     }
 
-    /// Adds a paragraph.
+    /// Adds a paragraph, unless it is empty.
     pub fn text(mut self, text: &str) -> Self {
-        self.body.paragraph("", text);
+        if !text.is_empty() {
+            self.body.paragraph("", text);
+        }
+        self
+    }
+
+    /// Adds reasons to doubt the figures.
+    pub fn warnings(mut self, warnings: &[String]) -> Self {
+        warnings.iter().for_each(|line| self.body.paragraph("remark warning", line));
+        self
+    }
+
+    /// Starts a part of the page that has a verdict of its own.
+    pub fn section(mut self, title: &str, caption: &str, verdict: &Verdict) -> Self {
+        self.body.heading(1, title);
+        self.body.paragraph("caption", caption);
+        self.body.verdict("minor", verdict);
         self
     }
 
@@ -75,9 +91,20 @@ impl<'a> Page<'a> {
     }
 
     /// Adds a table. Columns of figures are aligned right.
-    pub fn table(mut self, title: &str, heading: &[&str], rows: Vec<Vec<String>>) -> Self {
+    pub fn table(self, title: &str, heading: &[&str], rows: Vec<Vec<String>>) -> Self {
+        self.table_with(title, heading, rows, &Emphasis::default())
+    }
+
+    /// Adds a table in which something stands out.
+    pub fn table_with(
+        mut self,
+        title: &str,
+        heading: &[&str],
+        rows: Vec<Vec<String>>,
+        emphasis: &Emphasis,
+    ) -> Self {
         self.body.heading(2, title);
-        self.body.table(heading, &rows);
+        self.body.table(heading, &rows, emphasis);
         self
     }
 

@@ -23,6 +23,15 @@ impl fmt::Display for Text<'_> {
     }
 }
 
+/// What stands out in a table.
+#[derive(Clone, Debug, Default)]
+pub struct Emphasis {
+    /// The column to prefer.
+    pub chosen_column: Option<usize>,
+    /// For each row, whether something is wrong in it.
+    pub flagged_rows: Vec<bool>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Html(String);
 
@@ -47,23 +56,26 @@ impl Html {
         ));
     }
 
-    pub(super) fn table(&mut self, heading: &[&str], rows: &[Vec<String>]) {
+    pub(super) fn table(&mut self, heading: &[&str], rows: &[Vec<String>], emphasis: &Emphasis) {
         let is_figure = |cell: &String| {
-            cell.is_empty() || cell.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c))
+            cell.is_empty() || cell.starts_with(|c: char| c.is_ascii_digit() || "+-!".contains(c))
         };
         let figures = |column: usize| {
             column > 0
                 && 2 * rows.iter().filter(|row| row.get(column).is_none_or(is_figure)).count() > rows.len()
         };
-        let classes: Vec<&str> =
-            (0..heading.len()).map(|column| if figures(column) { "figure" } else { "" }).collect();
+        let class = |column| {
+            let chosen = if emphasis.chosen_column == Some(column) { " chosen" } else { "" };
+            format!("{}{chosen}", if figures(column) { "figure" } else { "" })
+        };
+        let classes: Vec<String> = (0..heading.len()).map(class).collect();
         self.push(format_args!("<div class=\"scroll\"><table>\n<thead><tr>"));
         for (title, class) in heading.iter().zip(&classes) {
             self.push(format_args!("<th class=\"{class}\">{}</th>", Text(title)));
         }
         self.push(format_args!("</tr></thead>\n<tbody>\n"));
-        for row in rows.iter().take(MOST_ROWS) {
-            let flagged = row.iter().skip(1).any(|cell| cell == crate::compare::DIFFERS);
+        for (index, row) in rows.iter().enumerate().take(MOST_ROWS) {
+            let flagged = emphasis.flagged_rows.get(index) == Some(&true);
             self.push(format_args!("<tr{}>", if flagged { " class=\"flagged\"" } else { "" }));
             for (cell, class) in row.iter().zip(&classes) {
                 self.push(format_args!("<td class=\"{class}\">{}</td>", Text(cell)));

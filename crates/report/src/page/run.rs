@@ -1,9 +1,12 @@
 //! The sections of a page that show runs.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use super::document::{Page, Point};
-use crate::{Comparison, Decision, Delay, Results, TenantResults, Timeline};
+use super::document::Page;
+use super::html::Emphasis;
+use crate::{Decision, Delay, Results, TenantResults, Timeline};
 
 /// Tenants that get a chart of their own, and remarks that are listed.
 const MOST: usize = 12;
@@ -16,44 +19,14 @@ impl<'a> Page<'a> {
         Self::new(results.caption(), results.verdict()).run_body(results, Some(timeline))
     }
 
-    /// The page of a comparison of `a` with `b`.
-    pub fn of_comparison(comparison: &Comparison, a: &Results, b: &Results) -> Self {
-        let (heading, rows) = comparison.table();
-        let names = [("A", a), ("B", b)].map(|(side, results)| format!("{side}: {}", results.caption()));
-        // A simulated result goes on the vertical axis, whichever side it is.
-        let flipped = a.backend == "sim" && b.backend != "sim";
-        let chart = |title: &str, unit: &str, wanted: fn(&str) -> bool| {
-            let point = |it: &crate::Metric| {
-                let (measured, simulated) = if flipped { it.b.zip(it.a) } else { it.a.zip(it.b) }?;
-                Some(Point { label: it.metric.to_owned(), group: it.tenant.clone()?, measured, simulated })
-            };
-            let points: Vec<Point> =
-                comparison.metrics.iter().filter(|it| wanted(it.metric)).filter_map(point).collect();
-            let axes = match (a.backend == "sim") == (b.backend == "sim") {
-                true => ["A", "B"],
-                false => ["measured", "simulated"],
-            };
-            json!({"kind": "scatter", "title": title, "unit": unit, "axes": axes, "points": points, "tolerance": comparison.tolerance_pct})
-        };
-        let mut page =
-            Self::new("Two results compared", comparison.verdict()).text(&names[0]).text(&names[1]);
-        page.body.heading(2, "One against the other");
-        page.chart_grid(vec![
-            chart("Latency", "ms", |metric| metric.starts_with("latency_ms")),
-            chart("Progress", "%", |metric| metric.ends_with("progress_pct")),
-        ]);
-        page.latencies(&[("A", a), ("B", b)]).table("Metric by metric", &heading, rows)
-    }
-
     /// Adds a run: its verdict, table and explanations, and its charts if there is a timeline.
-    pub fn run(mut self, title: &str, results: &Results, timeline: Option<&'a Timeline>) -> Self {
-        self.body.heading(1, title);
-        self.body.paragraph("caption", &results.caption());
-        self.body.verdict("minor", &results.verdict());
-        self.run_body(results, timeline)
+    /// `remark` follows the line that says what was run.
+    pub fn run(self, title: &str, remark: &str, results: &Results, timeline: Option<&'a Timeline>) -> Self {
+        let caption = format!("{}. {remark}", results.caption());
+        self.section(title, caption.trim_end(), &results.verdict()).run_body(results, timeline)
     }
 
-    /// Adds each tenant's latencies in several named runs, against its deadline.
+    /// Adds each tenant's latencies in several named runs, against its deadline in each.
     pub fn latencies(mut self, runs: &[(&str, &Results)]) -> Self {
         self.latency_charts(runs, None);
         self
@@ -61,7 +34,7 @@ impl<'a> Page<'a> {
 
     fn run_body(mut self, results: &Results, timeline: Option<&'a Timeline>) -> Self {
         let (heading, rows) = results.table();
-        self.body.table(&heading, &rows);
+        self.body.table(&heading, &rows, &Emphasis::default());
         for (class, lines) in [
             ("remark", &results.reasons()),
             ("remark", &results.notes),
@@ -112,22 +85,28 @@ impl<'a> Page<'a> {
         }
     }
 
-    /// One chart for each tenant of the first run, foreground first, with a curve for each run.
+    /// One chart for each tenant, foreground first, with a curve for each run that has it.
     fn latency_charts(&mut self, runs: &[(&str, &Results)], timeline: Option<usize>) {
         let chart = |tenant: &TenantResults| {
-            let curve = |(label, results): &(&str, &Results)| {
+            let curve = |(run, (label, results)): (usize, &(&str, &Results))| {
                 let found = results.tenant(&tenant.name).filter(|it| it.latency_ms.max.is_some())?;
                 let it = found.latency_ms;
                 let points = [(0, it.min), (50, it.p50), (90, it.p90), (99, it.p99), (100, it.max)];
                 let points: Vec<_> =
                     points.into_iter().filter_map(|(share, ms)| Some((share, ms?))).collect();
-                Some(json!({"label": label, "jobs": found.completed, "points": points}))
+                Some(
+                    json!({"run": run, "label": label, "jobs": found.completed, "dropped": found.dropped, "deadline": found.deadline_ms, "points": points}),
+                )
             };
-            let curves: Vec<Value> = runs.iter().filter_map(curve).collect();
-            (!curves.is_empty()).then(|| json!({"kind": "latency", "timeline": timeline, "name": tenant.name, "deadline": tenant.deadline_ms, "dropped": tenant.dropped, "curves": curves}))
+            let curves: Vec<Value> = runs.iter().enumerate().filter_map(curve).collect();
+            (!curves.is_empty()).then(
+                || json!({"kind": "latency", "timeline": timeline, "name": tenant.name, "curves": curves}),
+            )
         };
-        let mut tenants: Vec<_> = runs.iter().take(1).flat_map(|(_, results)| &results.tenants).collect();
+        let mut tenants: Vec<_> = runs.iter().flat_map(|(_, results)| &results.tenants).collect();
         tenants.sort_by_key(|it| (it.deadline_misses == 0, it.deadline_ms.is_none()));
+        let mut seen = BTreeSet::new();
+        tenants.retain(|it| seen.insert(&it.name));
         let charts: Vec<Value> = tenants.into_iter().filter_map(chart).take(MOST).collect();
         if !charts.is_empty() {
             self.body.heading(2, "Latency");

@@ -4,7 +4,7 @@ use std::fmt;
 
 use cotenant_core::GpuError;
 use cotenant_report::wording::{columns, count, list, percent};
-use cotenant_report::{Page, Recorder, Results, Tally, Timeline, Verdict, printable};
+use cotenant_report::{Emphasis, Page, Recorder, Results, Tally, Timeline, Verdict, printable};
 use cotenant_scenario::Spec;
 use rayon::prelude::*;
 
@@ -19,11 +19,21 @@ impl Plan {
             self.options.par_iter().map(|it| record(&Spec { duration, ..it.spec.clone() })).collect();
         let runs = runs.into_iter().collect::<Result<Vec<_>, _>>()?;
         let page = Page::new(self.caption(), Verdict::new(self.works, &self.advice));
-        let page = page.table("The ways side by side", &self.heading(), self.rows());
+        let chosen_column =
+            self.options.iter().position(|it| Some(it.kind) == self.recommended).map(|it| it + 1);
+        let mut heading = self.heading();
+        let marked = chosen_column.map(|column| (column, format!("{} (recommended)", heading[column])));
+        if let Some((column, label)) = &marked {
+            heading[*column] = label;
+        }
+        let emphasis = Emphasis { chosen_column, ..Emphasis::default() };
+        let page = page
+            .table_with("The ways side by side", &heading, self.rows(), &emphasis)
+            .warnings(self.warnings());
         let mut page = self.remarks().concat().iter().fold(page, |page, line| page.text(line));
         let named: Vec<_> =
             self.options.iter().zip(&runs).map(|(it, (results, _))| (it.kind.label(), results)).collect();
-        page = page.latencies(&named);
+        page = page.latencies(&named).text(&self.one_run_remark());
         if let Some(text) = scenario {
             page = page.listing("The recommended scenario", text);
         }
@@ -35,9 +45,32 @@ impl Plan {
         let mut ways: Vec<_> = self.options.iter().zip(&runs).collect();
         ways.sort_by_key(|(it, _)| Some(it.kind) != self.recommended);
         for (option, (results, timeline)) in ways {
-            page = page.run(&format!("With {}", option.setup), results, Some(timeline));
+            let lead = if Some(option.kind) == self.recommended { "Recommended:" } else { "With" };
+            page = page.run(
+                &format!("{lead} {}", option.setup),
+                &self.one_run_remark(),
+                results,
+                Some(timeline),
+            );
         }
         Ok(page.to_html())
+    }
+
+    /// Why the figures of one run can differ from the table's.
+    fn one_run_remark(&self) -> String {
+        let tenants = self.options.iter().flat_map(|it| &it.tenants);
+        let has_ranges =
+            tenants.flat_map(|it| [it.p99_ms, it.progress_pct]).flatten().any(|it| it.low != it.high);
+        let seeds =
+            (self.seeds.len() > 1).then(|| format!("each figure's worst of {} seeds", self.seeds.len()));
+        let ranges = has_ranges.then(|| "a range over the bandwidth that the work might use".to_owned());
+        match list(&seeds.into_iter().chain(ranges).collect::<Vec<_>>(), 2).as_str() {
+            "" => String::new(),
+            table => format!(
+                "These figures are from seed {} with the work as written. The table of the ways gives {table}, so it can differ.",
+                self.seeds[0]
+            ),
+        }
     }
 
     fn caption(&self) -> String {

@@ -2,13 +2,15 @@
 
 use std::fmt;
 
-use cotenant_report::wording::{columns, count, figure};
-use cotenant_report::{Page, Point, Verdict, printable};
+use cotenant_report::wording::{columns, count, figure, list};
+use cotenant_report::{Emphasis, Page, Point, Verdict, printable};
 use serde::Serialize;
 
 use super::Validation;
 use super::errors::{Errors, Figure, Metric};
 
+/// The rows of the table at the top of the page.
+const WORST_SHOWN: usize = 5;
 const FIGURES: [&str; 8] = ["case", "tenant", "figure", "card", "noise", "simulator", "error", "naive error"];
 const ERRORS: [&str; 10] = [
     "kind",
@@ -44,10 +46,35 @@ impl Validations {
 
     /// The page, with simulated against measured values.
     pub fn page(&self) -> Page<'static> {
-        let verdicts: Vec<_> = self.cards.iter().map(Validation::verdict).collect();
-        let page =
-            Page::new("The simulator against real cards", Verdict::new(self.passed, verdicts.join(" ")));
+        let mut judged: Vec<_> =
+            self.cards.iter().flat_map(|card| card.judged().map(move |figure| (card, figure))).collect();
+        // Cards have limits of their own, so the worst is the one furthest past its limit, or nearest to it.
+        let excess = |(card, it): &(&Validation, &Figure)| it.error_pct.abs() - card.tolerance.worst_pct;
+        judged.sort_by(|a, b| excess(b).total_cmp(&excess(a)));
+        judged.truncate(WORST_SHOWN);
+        let worst = judged.first().map(|(card, figure)| card.worst_case(figure)).unwrap_or_default();
+        let verdict = Verdict::new(self.passed, format!("{} {worst}", self.outcome()).trim_end());
+
+        let row = |(card, figure): &(&Validation, &Figure)| {
+            let mut row = card.figure_row(figure);
+            row.insert(1, card.card.clone());
+            row
+        };
+        let heading = [&FIGURES[..1], &["on"], &FIGURES[1..]].concat();
+        let flagged_rows = judged.iter().map(|(card, figure)| card.is_past_limit(figure)).collect();
+        let page = Page::new("The simulator against real cards", verdict).table_with(
+            "The worst cases",
+            &heading,
+            judged.iter().map(row).collect(),
+            &Emphasis { flagged_rows, ..Emphasis::default() },
+        );
         self.cards.iter().fold(page, |page, card| card.add_to(page))
+    }
+
+    fn outcome(&self) -> String {
+        let cards = self.cards.iter().filter(|card| card.passed == self.passed);
+        let cards: Vec<_> = cards.map(|card| format!("the {}", card.card)).collect();
+        format!("The simulator {} on {}.", if self.passed { "passes" } else { "fails" }, list(&cards, 4))
     }
 }
 
@@ -56,7 +83,8 @@ impl fmt::Display for Validations {
         for card in &self.cards {
             writeln!(f, "{}\n{}\n", printable(&card.title()), printable(&card.origin))?;
             if !card.figures.is_empty() {
-                writeln!(f, "{}\n", columns(&FIGURES, card.figure_rows(), 3))?;
+                let rows = card.figures.iter().map(|it| card.figure_row(it)).collect();
+                writeln!(f, "{}\n", columns(&FIGURES, rows, 3))?;
                 writeln!(f, "{}\n", columns(&ERRORS, card.error_rows(), 1))?;
             }
             let omissions = card.omission_rows();
@@ -101,21 +129,44 @@ impl Validation {
         )
     }
 
-    fn figure_rows(&self) -> Vec<Vec<String>> {
-        let row = |it: &Figure| {
-            let flag = if it.error_pct.abs() > self.tolerance.worst_pct { "! " } else { "" };
-            vec![
-                fitted(&it.case, it.fitted),
-                it.tenant.clone(),
-                it.metric.label().to_owned(),
-                figure(Some(it.measured)),
-                size(it.noise_pct),
-                figure(Some(it.simulated)),
-                format!("{flag}{:+.1}%", it.error_pct),
-                format!("{:+.1}%", it.naive_error_pct),
-            ]
-        };
-        self.figures.iter().map(row).collect()
+    /// The figures that decide whether it passes.
+    fn judged(&self) -> impl Iterator<Item = &Figure> {
+        self.figures.iter().filter(|it| it.fitted == self.unfitted.is_none())
+    }
+
+    fn is_past_limit(&self, figure: &Figure) -> bool {
+        figure.error_pct.abs() > self.tolerance.worst_pct
+    }
+
+    fn worst_case(&self, it: &Figure) -> String {
+        let (metric, unit) = it.metric.name_and_unit();
+        let gap = if it.metric == Metric::ProgressPct { "" } else { " " };
+        format!(
+            "Its worst case is {} on the {}, where it errs by {:+.1}% (limit {}%): the {metric} of {} is {}{gap}{unit}, \
+             and it predicts {}{gap}{unit}.",
+            fitted(&it.case, it.fitted),
+            self.card,
+            it.error_pct,
+            self.tolerance.worst_pct,
+            it.tenant,
+            figure(Some(it.measured)),
+            figure(Some(it.simulated)),
+        )
+    }
+
+    fn figure_row(&self, it: &Figure) -> Vec<String> {
+        let flag = if self.is_past_limit(it) { "! " } else { "" };
+        let (metric, unit) = it.metric.name_and_unit();
+        vec![
+            fitted(&it.case, it.fitted),
+            it.tenant.clone(),
+            format!("{metric}, {unit}"),
+            figure(Some(it.measured)),
+            size(it.noise_pct),
+            figure(Some(it.simulated)),
+            format!("{flag}{:+.1}%", it.error_pct),
+            format!("{:+.1}%", it.naive_error_pct),
+        ]
     }
 
     fn error_rows(&self) -> Vec<Vec<String>> {
@@ -139,10 +190,11 @@ impl Validation {
     }
 
     fn add_to(&self, page: Page<'static>) -> Page<'static> {
-        let mut page = page.table(&self.title(), &ERRORS, self.error_rows()).text(&self.origin);
-        for (metric, title, unit) in
-            [(Metric::MeanLatencyMs, "latency", "ms"), (Metric::ProgressPct, "progress", "%")]
-        {
+        let mut page = page
+            .section(&self.title(), &self.origin, &Verdict::new(self.passed, self.verdict()))
+            .table("Errors by kind", &ERRORS, self.error_rows());
+        for metric in [Metric::MeanLatencyMs, Metric::ProgressPct] {
+            let (title, unit) = metric.name_and_unit();
             let point = |it: &Figure| Point {
                 label: format!("{}, {}", it.case, it.tenant),
                 group: fitted(&it.group, it.fitted),
@@ -160,15 +212,23 @@ impl Validation {
             page =
                 page.table(&format!("{}: cases left out", self.card), &["case", "outcome", "why"], omissions);
         }
-        page.table(&format!("{}: every figure", self.card), &FIGURES, self.figure_rows())
+        let mut figures: Vec<_> = self.figures.iter().collect();
+        figures.sort_by(|a, b| b.error_pct.abs().total_cmp(&a.error_pct.abs()));
+        let flagged_rows = figures.iter().map(|it| self.is_past_limit(it)).collect();
+        page.table_with(
+            &format!("{}: every figure, largest error first", self.card),
+            &FIGURES,
+            figures.iter().map(|it| self.figure_row(it)).collect(),
+            &Emphasis { flagged_rows, ..Emphasis::default() },
+        )
     }
 }
 
 impl Metric {
-    fn label(self) -> &'static str {
+    fn name_and_unit(self) -> (&'static str, &'static str) {
         match self {
-            Self::MeanLatencyMs => "latency, ms",
-            Self::ProgressPct => "progress, %",
+            Self::MeanLatencyMs => ("latency", "ms"),
+            Self::ProgressPct => ("progress", "%"),
         }
     }
 }
