@@ -32,6 +32,17 @@ pub enum Event {
     Adopted { tenant: TenantId, resident: bool },
     /// Its claim on memory has changed.
     Revised { tenant: TenantId, vram: VramTerms },
+    /// A live program has begun or ceased to use the card. A tenant also has work while it has a job.
+    Activity { tenant: TenantId, busy: bool },
+    /// An allocation waits for the tenant's footprint to be `bytes`. The answer is [`Command::Load`] or
+    /// [`Note::Denied`]. It replaces an earlier one, and gets no answer if it is not above the present size.
+    Asked { tenant: TenantId, bytes: Bytes },
+    /// The operator has given it another priority.
+    Reprioritised { tenant: TenantId, priority: i32 },
+    /// The operator wants its memory released. If it has work, it then stays out until `Wake`.
+    Evict { tenant: TenantId },
+    /// The operator wants it back, as if it had work.
+    Wake { tenant: TenantId },
     /// It wants no more. The job in flight ends, and a foreground's waiting ones; then its memory is released.
     Left { tenant: TenantId },
     /// It died: all its jobs are dropped and its grants are void. The backend reports no more of them.
@@ -72,9 +83,9 @@ pub enum Event {
     Retimed { tenant: TenantId, pieces: Vec<PieceRun>, lead: Nanos },
     /// The answer to [`Command::Load`]: the memory is there.
     Loaded { tenant: TenantId },
-    /// The answer to [`Command::Load`]: the tenant holds nothing.
+    /// The answer to [`Command::Load`]: the tenant holds no more than before.
     LoadFailed { tenant: TenantId, out_of_memory: bool },
-    /// The answer to [`Command::Release`]: the memory was seen free.
+    /// The answer to [`Command::Release`]: the memory was seen free. After a swap, `Observed` comes first.
     Released { tenant: TenantId },
     /// The answer to [`Command::Release`]: the tenant still has its memory and can go on.
     ReleaseFailed { tenant: TenantId },
@@ -117,10 +128,16 @@ impl Losses {
 pub enum Command {
     /// Run this, after the tenant's earlier grants.
     Run(Grant),
-    /// Give the tenant its memory. `bytes` are reserved from now on.
+    /// Give the tenant its memory. `bytes` are reserved from now on. A resident tenant grows, and runs on meanwhile.
     Load { tenant: TenantId, bytes: Bytes },
     /// Free the tenant's memory, once its grants in flight and any load under way have ended.
-    Release { tenant: TenantId, cause: ReleaseCause },
+    /// With `bytes`, swap only so much of its charge out to the host.
+    Release {
+        tenant: TenantId,
+        cause: ReleaseCause,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        bytes: Option<Bytes>,
+    },
     /// Nothing to do: a decision on the record.
     Note { tenant: TenantId, note: Note },
 }
@@ -182,12 +199,14 @@ pub enum Ground {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ReleaseCause {
-    /// To make room for this tenant. The victim returns when there is room.
+    /// To make room for this tenant. The victim returns when it has work and there is room.
     EvictedFor(TenantId),
     /// The tenant left or crashed.
     Left,
     /// Its load did not end in time.
     LoadTimedOut,
+    /// The operator ordered it.
+    Operator,
 }
 
 /// A decision that needs nothing of the backend.
@@ -204,10 +223,12 @@ pub enum Note {
     /// A tenant that lists no pieces need not wait for a grant for work that ends by `until`. Said at each change.
     #[serde(alias = "standing")]
     Unheld { until: Nanos },
-    /// The tenant's request for memory waits. Said once for each change of cause, and not of an evicted tenant.
+    /// The tenant's request for memory waits. Said once for each change of cause, and not of a mere return.
     Waiting { cause: WaitCause },
     /// The tenant is turned away for good; `Departed` follows once it has left.
     Refused { cause: Refusal },
+    /// No room can be made for what the tenant [asked](Event::Asked); it goes on at its old size.
+    Denied,
     /// The tenant is to make room for `by`: it finishes its job in flight and starts no other.
     Draining { by: TenantId },
     /// The tenant was draining, but its memory is no longer needed.
@@ -245,6 +266,8 @@ pub enum WaitCause {
     Releases,
     /// A tenant that it must evict is still loading or within its minimum residency.
     Protected { victim: TenantId },
+    /// There will be room when `holder`, and perhaps others, go idle or have had their turn.
+    Busy { holder: TenantId },
     /// It would be `short` by this much even after every eviction open to it. Results count this,
     /// and a refusal that no such wait came before, as one refusal.
     NoRoom { short: Bytes },

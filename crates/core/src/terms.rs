@@ -141,12 +141,52 @@ pub struct VramTerms {
     pub pinned: bool,
     /// Whether it evicts others to get in.
     pub may_evict: bool,
-    /// How long a load is expected to take.
+    /// How long its first load is expected to take, and any after it was released whole.
     pub load_time: Nanos,
-    /// How long after a load it is safe from eviction.
+    /// How long after a load it is safe from eviction. With zero, that follows from the cost of a swap, and holds
+    /// only while it is busy.
     pub min_residency: Nanos,
     /// How long it waits for room before it is turned away.
     pub patience: Nanos,
+    /// How long without work makes it idle, so that any tenant may take its memory. `Nanos::MAX` is never;
+    /// for `None`, see [`idle_after`](Self::idle_after).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub yield_after: Option<Nanos>,
+    /// The longest that it waits for its turn among busy equals. With `Nanos::MAX` it neither takes turns nor gives them.
+    #[serde(default = "VramTerms::usual_max_wait")]
+    pub max_wait: Nanos,
+    /// How long all of `movable` takes to move one way.
+    #[serde(default, skip_serializing_if = "Nanos::is_zero")]
+    pub swap_time: Nanos,
+    /// The part of its charge that can leave piecewise. With none, it can only be released whole.
+    #[serde(default, skip_serializing_if = "Bytes::is_zero")]
+    pub movable: Bytes,
+    /// The part that cannot leave by any means. With any, it is never released whole.
+    #[serde(default, skip_serializing_if = "Bytes::is_zero")]
+    pub stays: Bytes,
+}
+
+impl VramTerms {
+    /// The least that makes a tenant idle by default: longer than the pauses within one request.
+    pub const YIELD_AFTER: Nanos = Nanos::seconds(2);
+
+    /// The default [`max_wait`](Self::max_wait).
+    pub const fn usual_max_wait() -> Nanos {
+        Nanos::seconds(30)
+    }
+
+    /// How long its return takes once a request has taken what it can of `bytes`.
+    pub fn return_time(&self, bytes: Bytes) -> Nanos {
+        if self.movable.is_zero() {
+            return self.load_time + self.swap_time;
+        }
+        self.swap_time * Ratio::of(Nanos(bytes.min(self.movable).0), Nanos(self.movable.0))
+    }
+
+    /// How long without work makes it idle to a request for `bytes`: by default 2 s, or five such returns if longer.
+    pub fn idle_after(&self, bytes: Bytes) -> Nanos {
+        self.yield_after.unwrap_or_else(|| Self::YIELD_AFTER.max(self.return_time(bytes) * 5))
+    }
 }
 
 impl Default for VramTerms {
@@ -158,6 +198,11 @@ impl Default for VramTerms {
             load_time: Nanos::ZERO,
             min_residency: Nanos::ZERO,
             patience: Nanos::seconds(600),
+            yield_after: None,
+            max_wait: Self::usual_max_wait(),
+            swap_time: Nanos::ZERO,
+            movable: Bytes::ZERO,
+            stays: Bytes::ZERO,
         }
     }
 }

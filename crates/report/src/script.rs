@@ -148,6 +148,7 @@ impl Script {
         self.command(Command::Release {
             tenant: TenantId(victim),
             cause: ReleaseCause::EvictedFor(TenantId(by)),
+            bytes: None,
         })
     }
 

@@ -257,6 +257,8 @@ impl Tally {
             Event::Retimed { tenant, ref pieces, .. } if self.header.backend != "live" => {
                 find(accounts, tenant)?.job_length = Some(PieceRun::joined(pieces).estimate)
             }
+            Event::Reprioritised { tenant, priority } => find(accounts, tenant)?.terms.priority = priority,
+            Event::Activity { .. } | Event::Asked { .. } | Event::Evict { .. } | Event::Wake { .. } => {}
             Event::Joined { .. } | Event::Left { .. } | Event::Needs { .. } | Event::Retimed { .. } => {}
         }
         Some(())
@@ -271,7 +273,7 @@ impl Tally {
             Command::Load { tenant, bytes } => {
                 self.ledger.load(find(&mut self.accounts, tenant)?, bytes, now)
             }
-            Command::Release { tenant, cause } => {
+            Command::Release { tenant, cause, .. } => {
                 let other =
                     self.describe(if let ReleaseCause::EvictedFor(by) = cause { Some(by) } else { None });
                 let account = find(&mut self.accounts, tenant)?;

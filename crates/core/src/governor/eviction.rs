@@ -1,74 +1,119 @@
-//! Chooses whom to evict.
+//! Chooses whom to evict, and how much of each.
 
 use crate::{Bytes, Nanos, TenantId};
 
-/// A tenant that holds memory and is not pinned.
+/// Kinds of victim, in the order in which they are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    /// It was evicted in part, so it cannot run anyway.
+    Out,
+    /// An earlier pass chose it.
+    Draining,
+    Idle,
+    Busy,
+}
+
+/// A tenant whose memory is open to a request.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Candidate {
     pub tenant: TenantId,
+    pub rank: Rank,
     pub priority: i32,
-    pub charge: Bytes,
     /// Until when it must be left alone, if that is still to come.
     pub protected_until: Option<Nanos>,
+    pub last_used: Nanos,
+    /// What can leave piecewise.
+    pub part: Bytes,
+    /// What can leave by any means.
+    pub whole: Bytes,
 }
 
-/// Puts candidates in the order in which they are taken: lowest priority first, and within one
-/// priority those that can go now, smallest first.
-pub(super) fn order(candidates: &mut [Candidate]) {
-    candidates.sort_by_key(|it| (it.priority, it.protected_until, it.charge, it.tenant));
+/// A candidate that is to go.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Victim {
+    pub tenant: TenantId,
+    pub protected_until: Option<Nanos>,
+    pub frees: Bytes,
+    pub is_whole: bool,
 }
 
-/// The victims among ordered `candidates` that free `short` bytes for a request of `priority`,
-/// or else how much would still be missing.
-pub(super) fn plan(candidates: &[Candidate], priority: i32, short: Bytes) -> Result<Vec<Candidate>, Bytes> {
-    let mut freed = Bytes::ZERO;
-    let mut victims = Vec::new();
-    for candidate in candidates.iter().take_while(|it| it.priority < priority) {
+/// The victims that free `short` bytes, if there are enough. None is released whole where moving parts would do.
+pub(super) fn plan(mut candidates: Vec<Candidate>, short: Bytes) -> Option<Vec<Victim>> {
+    // Sums stop at the largest size, so a shortfall that has reached it is not known to be covered.
+    if short == Bytes::MAX || candidates.iter().map(|it| it.whole).sum::<Bytes>() < short {
+        return None;
+    }
+    candidates
+        .sort_by_key(|it| (it.rank, it.priority, it.protected_until, it.last_used, it.whole, it.tenant));
+    let victim = |it: &Candidate, frees, is_whole| Victim {
+        tenant: it.tenant,
+        protected_until: it.protected_until,
+        frees,
+        is_whole,
+    };
+    let parts = candidates.iter().map(|it| it.part).sum();
+    let wholes = cover(&candidates, |it| it.whole - it.part, short - parts);
+    let mut victims: Vec<_> = wholes.iter().map(|it| victim(it, it.whole, true)).collect();
+    let mut lacking = short - victims.iter().map(|it| it.frees).sum();
+    candidates.retain(|it| victims.iter().all(|victim| victim.tenant != it.tenant));
+    for candidate in cover(&candidates, |it| it.part, lacking) {
+        let frees = candidate.part.min(lacking);
+        victims.push(victim(&candidate, frees, false));
+        lacking -= frees;
+    }
+    Some(victims)
+}
+
+/// The first `candidates` whose sizes come to `short`, less those that later ones make needless.
+fn cover(candidates: &[Candidate], size: impl Fn(&Candidate) -> Bytes, short: Bytes) -> Vec<Candidate> {
+    let (mut freed, mut chosen) = (Bytes::ZERO, Vec::new());
+    for candidate in candidates.iter().filter(|it| !size(it).is_zero()) {
         if freed >= short {
             break;
         }
-        freed += candidate.charge;
-        victims.push(*candidate);
+        freed += size(candidate);
+        chosen.push(*candidate);
     }
-    // Sums stop at the largest size, so a shortfall that has reached it is not known to be covered.
-    if freed < short || short == Bytes::MAX {
-        return Err(short - freed);
-    }
-    // A later, larger victim may have made earlier ones unnecessary; the most valuable are spared first.
-    for index in (0..victims.len()).rev() {
-        if freed - victims[index].charge >= short {
-            freed -= victims.remove(index).charge;
+    // The most valuable are spared first.
+    for index in (0..chosen.len()).rev() {
+        if freed - size(&chosen[index]) >= short {
+            freed -= size(&chosen.remove(index));
         }
     }
-    Ok(victims)
+    chosen
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn victims(tenants: &[(i32, u64)], priority: i32, short: u64) -> Result<Vec<u32>, Bytes> {
-        let candidate = |(id, &(priority, charge)): (u32, &(i32, u64))| Candidate {
+    /// Each tenant is its priority, its movable part and its whole. Each victim is its place and what it frees.
+    fn victims(tenants: &[(i32, u64, u64)], short: u64) -> Option<Vec<(u32, u64)>> {
+        let candidate = |(id, &(priority, part, whole)): (u32, &(i32, u64, u64))| Candidate {
             tenant: TenantId(id),
+            rank: Rank::Busy,
             priority,
-            charge: Bytes(charge),
             protected_until: None,
+            last_used: Nanos::ZERO,
+            part: Bytes(part),
+            whole: Bytes(whole),
         };
-        let mut candidates: Vec<_> = (0..).zip(tenants).map(candidate).collect();
-        order(&mut candidates);
-        plan(&candidates, priority, Bytes(short))
-            .map(|victims| victims.iter().map(|it| it.tenant.0).collect())
+        let victims = plan((0..).zip(tenants).map(candidate).collect(), Bytes(short))?;
+        Some(victims.iter().map(|it| (it.tenant.0, it.frees.0)).collect())
     }
 
     #[test]
     fn the_lowest_go_first_and_needless_victims_are_spared() {
-        assert_eq!(victims(&[(2, 4), (1, 4)], 5, 3), Ok(vec![1]));
-        assert_eq!(victims(&[(1, 1), (2, 8)], 5, 6), Ok(vec![1]));
-        assert_eq!(victims(&[(1, 8), (1, 2)], 5, 1), Ok(vec![1]));
+        assert_eq!(victims(&[(2, 0, 4), (1, 0, 4)], 3), Some(vec![(1, 4)]));
+        assert_eq!(victims(&[(1, 0, 1), (2, 0, 8)], 6), Some(vec![(1, 8)]));
+        assert_eq!(victims(&[(1, 0, 8), (1, 0, 2)], 1), Some(vec![(1, 2)]));
+        assert_eq!(victims(&[(1, 0, 2)], 6), None);
     }
 
     #[test]
-    fn equals_are_never_evicted() {
-        assert_eq!(victims(&[(1, 2), (5, 8)], 5, 6), Err(Bytes(4)));
+    fn only_the_shortfall_moves_and_parts_go_before_wholes() {
+        assert_eq!(victims(&[(1, 4, 5), (2, 4, 5)], 6), Some(vec![(0, 4), (1, 2)]));
+        assert_eq!(victims(&[(1, 0, 8), (2, 4, 5)], 3), Some(vec![(1, 3)]));
+        assert_eq!(victims(&[(1, 4, 5), (2, 4, 5)], 9), Some(vec![(0, 5), (1, 4)]));
     }
 }

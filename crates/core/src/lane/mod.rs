@@ -33,7 +33,7 @@ pub struct Lane {
     pub(crate) config: Config,
     /// The slots with grants in flight.
     pub(crate) busy: Ranking<()>,
-    /// Goes up when a tenant comes, goes, or gains or loses its memory.
+    /// Goes up when a tenant comes, goes, changes its priority, or gains or loses its memory.
     pub(crate) roster: u64,
     tenants: Vec<Option<Tenant>>,
     vacant: Vec<usize>,
@@ -132,6 +132,11 @@ impl Lane {
         self.tenants[slot] = None;
         self.vacant.push(slot);
         self.roster += 1;
+    }
+
+    pub(crate) fn reprioritise(&mut self, slot: usize, priority: i32) {
+        self.roster += 1;
+        self.update(slot, |tenant| tenant.terms.priority = priority);
     }
 
     /// Forgets a tenant's grants in flight.

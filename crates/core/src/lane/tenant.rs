@@ -6,7 +6,7 @@ use super::estimator::Estimator;
 use super::footprint::Footprint;
 use super::forecast::Forecast;
 use super::work::Work;
-use crate::governor::Access;
+use crate::governor::{Access, Change};
 use crate::{
     Command, DropCause, Grant, GrantId, Ground, JobId, Nanos, Note, Queue, Ratio, Rhythm, TenantId, Terms,
 };
@@ -339,7 +339,8 @@ impl Tenant {
     }
 
     /// Follows the governor's word on whether it may use the card.
-    pub(crate) fn set_access(&mut self, access: Access, now: Nanos, out: &mut Vec<Command>) {
+    pub(crate) fn set_access(&mut self, change: Change, now: Nanos, out: &mut Vec<Command>) {
+        let Change { access, keeps_job, .. } = change;
         let before = std::mem::replace(&mut self.access, access);
         match access {
             Access::Closed => {
@@ -351,7 +352,7 @@ impl Tenant {
             }
             Access::Absent => {
                 self.evicted |= matches!(before, Access::Resident | Access::Draining);
-                if self.work.has_begun() {
+                if self.work.has_begun() && !keeps_job {
                     self.end_job(Some(DropCause::Evicted), now, out);
                 }
             }

@@ -42,6 +42,8 @@ struct Scheduled {
 struct Place {
     lane: usize,
     slot: usize,
+    /// What the governor was last told.
+    has_jobs: bool,
 }
 
 impl Scheduler {
@@ -123,6 +125,10 @@ impl Scheduler {
                 self.governor.handle(event, now, out);
                 self.in_lane(tenant, Lane::void_grants);
             }
+            Event::Reprioritised { tenant, priority } => {
+                self.governor.handle(event, now, out);
+                self.in_lane(tenant, |lane, slot| lane.reprioritise(slot, priority));
+            }
             _ => self.governor.handle(event, now, out),
         }
     }
@@ -140,7 +146,7 @@ impl Scheduler {
         let (is_listed, slot) = (tenant.work.is_listed(), self.lanes[lane].lane.add(tenant));
         self.lanes[lane].unheld.extend((!is_listed).then_some((slot, Nanos::ZERO)));
         self.places.resize(self.places.len().max(id.index() + 1), None);
-        self.places[id.index()] = Some(Place { lane, slot });
+        self.places[id.index()] = Some(Place { lane, slot, has_jobs: false });
         self.wakes.set_time(lane, self.now);
         self.governor.declare(id, terms);
     }
@@ -153,12 +159,16 @@ impl Scheduler {
         self.in_lane(tenant, |lane, slot| lane.update(slot, change));
     }
 
-    /// Changes a tenant's lane, marks it for a decision, and tells the governor if the tenant has drained.
+    /// Changes a tenant's lane, marks it for a decision, and tells the governor of its work.
     fn in_lane(&mut self, tenant: TenantId, change: impl FnOnce(&mut Lane, usize)) {
-        let Some(Place { lane, slot }) = self.place(tenant) else { return };
-        self.wakes.set_time(lane, self.now);
-        let lane = &mut self.lanes[lane].lane;
+        let Some(Some(place)) = self.places.get_mut(tenant.index()) else { return };
+        self.wakes.set_time(place.lane, self.now);
+        let (lane, slot) = (&mut self.lanes[place.lane].lane, place.slot);
         change(lane, slot);
+        let has_jobs = !lane.tenant(slot).jobs.is_empty();
+        if std::mem::replace(&mut place.has_jobs, has_jobs) != has_jobs {
+            self.governor.set_has_jobs(tenant, has_jobs, self.now);
+        }
         if lane.tenant(slot).is_drained() {
             self.governor.drained(tenant);
         }
@@ -167,8 +177,8 @@ impl Scheduler {
     fn follow_governor(&mut self, out: &mut Vec<Command>) {
         let now = self.now;
         while let Some(change) = self.governor.next_change() {
-            self.update(change.tenant, |tenant| tenant.set_access(change.access, now, out));
-            if let Some(Place { lane, slot }) = self.place(change.tenant).filter(|_| change.departed) {
+            self.update(change.tenant, |tenant| tenant.set_access(change, now, out));
+            if let Some(Place { lane, slot, .. }) = self.place(change.tenant).filter(|_| change.departed) {
                 self.lanes[lane].lane.remove(slot);
                 self.lanes[lane].unheld.retain(|&(other, _)| other != slot);
                 self.places[change.tenant.index()] = None;

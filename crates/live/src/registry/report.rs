@@ -88,7 +88,7 @@ impl Report<'_> {
                 .tenants
                 .get(victim)
                 .map_or("a tenant cannot be evicted just yet".into(), |victim| self.protection(victim)),
-            WaitCause::NoRoom { .. } => {
+            WaitCause::NoRoom { .. } | WaitCause::Busy { .. } => {
                 format!(
                     "there is no room for {} in a budget of {}",
                     tenant.record.requested, self.cx.rules.budget

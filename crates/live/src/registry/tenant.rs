@@ -157,6 +157,9 @@ impl Tenant {
             min_residency: record.min_residency,
             // Clients keep their own time, and leave when they have waited enough.
             patience: Nanos::MAX,
+            yield_after: Some(Nanos::MAX),
+            max_wait: Nanos::MAX,
+            ..VramTerms::default()
         }
     }
 

@@ -142,6 +142,8 @@ impl Books {
                 (tenant.terms.vram, tenant.reserved) = (vram.clone(), vram.bytes);
             }
             Event::Observed { tenant, bytes } => tenants.touch(tenant)?.observed = bytes,
+            Event::Reprioritised { tenant, priority } => tenants.touch(tenant)?.terms.priority = priority,
+            Event::Activity { .. } | Event::Asked { .. } | Event::Evict { .. } | Event::Wake { .. } => {}
             Event::Joined { tenant }
             | Event::Adopted { tenant, .. }
             | Event::Loaded { tenant }

@@ -46,6 +46,7 @@ pub(super) fn release(tenant: &mut Tenant, cause: ReleaseCause, now: Nanos, viol
     require!(violations, Bookkeeping, tenant, holds, "was released while it held nothing");
     let by = match cause {
         ReleaseCause::EvictedFor(by) => Some(by),
+        ReleaseCause::Operator => None,
         ReleaseCause::Left => {
             require!(violations, Bookkeeping, tenant, tenant.going, "was released as gone, but had not left");
             None

@@ -137,10 +137,10 @@ impl Ledger {
     /// `other` describes a tenant.
     pub(super) fn release(&mut self, account: &mut Account, cause: ReleaseCause, other: &str, now: Nanos) {
         let bytes = account.holding.charge();
-        account.holding.evicted = matches!(cause, ReleaseCause::EvictedFor(_));
+        account.holding.evicted = matches!(cause, ReleaseCause::EvictedFor(_) | ReleaseCause::Operator);
         account.counts.evictions += u64::from(account.holding.evicted);
         let (action, reason) = match cause {
-            ReleaseCause::EvictedFor(_) => {
+            ReleaseCause::EvictedFor(_) | ReleaseCause::Operator => {
                 let reason = format!("is evicted, freeing {bytes} for {other}");
                 let number = self.omitted + self.decisions.len() as u64;
                 self.evictions
@@ -185,6 +185,7 @@ impl Ledger {
                     "has priority {priority}, so it must give up {bytes} to {other} after its present job"
                 ),
             ),
+            Note::Denied => (VramAction::Refused, "cannot grow: no room can be made".into()),
             Note::Spared => (VramAction::Spared, "is spared: its memory is no longer needed".into()),
             Note::ReleaseOverdue => {
                 let limit = self.config.timeouts.release;
@@ -250,6 +251,7 @@ fn waiting(cause: WaitCause, account: &Account, other: &str) -> String {
             format!("finds no room: it is {short} short even after every eviction open to it")
         }
         WaitCause::NoRoom { short } => format!("finds no room: it is {short} short and may not evict"),
+        WaitCause::Busy { .. } => format!("waits for {other}, which is busy"),
         WaitCause::Retry => "will try its load again after a pause".into(),
     }
 }
@@ -257,9 +259,10 @@ fn waiting(cause: WaitCause, account: &Account, other: &str) -> String {
 /// The other tenant that a note speaks of.
 pub(super) fn named_in(note: &Note) -> Option<TenantId> {
     match *note {
-        Note::Draining { by: other } | Note::Waiting { cause: WaitCause::Protected { victim: other } } => {
-            Some(other)
-        }
+        Note::Draining { by: other }
+        | Note::Waiting {
+            cause: WaitCause::Protected { victim: other } | WaitCause::Busy { holder: other },
+        } => Some(other),
         _ => None,
     }
 }

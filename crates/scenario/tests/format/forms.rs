@@ -55,6 +55,7 @@ fn a_tenants_fields_are_read() {
             load_time: Nanos::micros(500),
             min_residency: Nanos::seconds(5),
             patience: Nanos::seconds(7),
+            ..VramTerms::default()
         },
         estimate_factor: Ratio::percent(50),
         expect: Expectations {

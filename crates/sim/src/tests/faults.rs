@@ -7,7 +7,7 @@ use cotenant_scenario::{Fault, FaultKind};
 use super::rig::{Rig, assert_near, timed};
 
 const FIRST: TenantId = TenantId(0);
-const RELEASE: Command = Command::Release { tenant: FIRST, cause: ReleaseCause::Left };
+const RELEASE: Command = Command::Release { tenant: FIRST, cause: ReleaseCause::Left, bytes: None };
 
 /// Two tenants with 10 ms jobs; the fault strikes the first from 2 ms to 50 ms. The clock is at 2 ms.
 fn struck_by(kind: FaultKind, chance: Ratio) -> Rig {

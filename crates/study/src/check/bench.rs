@@ -40,7 +40,7 @@ impl Bench {
         for member in members {
             let (tenant, vram) = (TenantId(member.index as u32), &member.terms.vram);
             total += self.time(Command::Load { tenant, bytes: vram.bytes })? - vram.load_time;
-            let release = self.time(Command::Release { tenant, cause: ReleaseCause::Left })?;
+            let release = self.time(Command::Release { tenant, cause: ReleaseCause::Left, bytes: None })?;
             total += if leaves(member) { release } else { Nanos::ZERO };
         }
         Ok(total)

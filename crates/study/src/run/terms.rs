@@ -1,6 +1,6 @@
 //! What the scheduler is told about a scenario's tenants.
 
-use cotenant_core::{Allotment, Nanos, PieceRun, Ratio, Rhythm, Sms, Terms, policy};
+use cotenant_core::{Allotment, Nanos, PieceRun, Ratio, Rhythm, Sms, Terms, VramTerms, policy};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 use super::setup::{has_overlapping_limits, is_one_lane, processes, runs_beside, works_on_whole_card};
@@ -31,7 +31,7 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, allotments: Vec<Allotment
                 Sms::Count(_) => index as u32 + 2,
             },
             sms: allotment.sms,
-            vram: tenant.vram.clone(),
+            vram: VramTerms { yield_after: Some(Nanos::MAX), max_wait: Nanos::MAX, ..tenant.vram.clone() },
         };
     spec.tenants.iter().zip(rhythms.into_iter().zip(allotments)).enumerate().map(tenant_terms).collect()
 }

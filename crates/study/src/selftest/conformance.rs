@@ -27,7 +27,7 @@ pub const CHECKS: Checks = &[
 ];
 
 const FIRST: TenantId = TenantId(0);
-const RELEASE: Command = Command::Release { tenant: FIRST, cause: ReleaseCause::Left };
+const RELEASE: Command = Command::Release { tenant: FIRST, cause: ReleaseCause::Left, bytes: None };
 
 fn waiting(rig: &mut Rig) -> Seen {
     let mut session = rig.start(vec![waves("a", Nanos::millis(1), 20)])?;
@@ -321,7 +321,7 @@ fn processes(rig: &mut Rig) -> Seen {
     }
     let time = session.time_job(1, 3)?;
     ensure!(time > Nanos::millis(9), "in a second process, 10 ms of work ended after {time}");
-    let answer = session.ask(Command::Release { tenant, cause: ReleaseCause::Left })?;
+    let answer = session.ask(Command::Release { tenant, cause: ReleaseCause::Left, bytes: None })?;
     ensure!(answer == Event::Released { tenant }, "in a second process, a release gave {answer:?}");
     session.finish()?;
     Ok(format!("a second process loads, runs and releases{partitions}"))

@@ -85,7 +85,7 @@ fn release(rig: &mut Rig) -> Seen {
     session.ask(Command::Load { tenant: holder, bytes })?;
     let start = session.sync()?;
     session.grant_job(1, 1)?;
-    session.gpu.submit(&Command::Release { tenant: holder, cause: ReleaseCause::Left })?;
+    session.gpu.submit(&Command::Release { tenant: holder, cause: ReleaseCause::Left, bytes: None })?;
     let (mut worst, mut released, mut awaited, mut events) = (Nanos::ZERO, Nanos::ZERO, 2, Vec::new());
     while awaited > 0 {
         let (asked, quick) = (session.now, session.grant_job(0, 1)?[0]);
