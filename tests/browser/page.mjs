@@ -31,9 +31,9 @@ function scenario(duration, tenants) {
 
 /** A detector that misses deadlines to the floor of a job that cannot be cut. */
 const clashing = (duration) => scenario(duration, `
-  (name: ${JSON.stringify(NAMES[0])}, vram: "1GiB", arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "13ms")),
+  (name: ${JSON.stringify(NAMES[0])}, vram: "1GiB", arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "13ms", pieces: 1)),
   (name: ${JSON.stringify(NAMES[1])}, vram: "4GiB", arrivals: Backlogged, minimum_background_progress_pct: 20,
-   work: Timed(solo: "90ms", memory_pct: 50))`);
+   work: Timed(solo: "90ms", pieces: 1, memory_pct: 50))`);
 
 function cotenant(...args) {
   const { status, stdout, stderr } = spawnSync(program, args, { cwd: folder, encoding: "utf8" });
@@ -302,6 +302,6 @@ test("a plan shows each way of sharing", () =>
   }));
 
 test("a run in which nothing ran still has a page", () =>
-  withPage("empty", ["run", scenario("1ms", `(name: "a", joins: "500us", arrivals: At(["400us"]), work: Timed(solo: "1s"))`)], async (page) => {
+  withPage("empty", ["run", scenario("1ms", `(name: "a", joins: "500us", arrivals: At(["400us"]), work: Timed(solo: "1s", pieces: 1))`)], async (page) => {
     await press(page, "Zoom in");
   }));

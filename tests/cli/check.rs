@@ -40,15 +40,15 @@ fn is_rejected_until(eased: &str, tenants: &str) -> String {
 fn allows_for_host_gaps_that_slices_expose() {
     let conflicts = is_rejected_until(
         "f.deadline=19ms",
-        r#"(name: "f", arrivals: Every("20ms"), deadline: "9.8ms", work: Timed(solo: "3ms", repeat: 2, host_gap: "3ms")),
-        (name: "b", process: "p", arrivals: Backlogged, work: Timed(solo: "1ms"))"#,
+        r#"(name: "f", arrivals: Every("20ms"), deadline: "9.8ms", work: Timed(solo: "3ms", pieces: 1, repeat: 2, host_gap: "3ms")),
+        (name: "b", process: "p", arrivals: Backlogged, work: Timed(solo: "1ms", pieces: 1))"#,
     );
     assert!(conflicts.contains("when cut into slices"), "{conflicts}");
     is_rejected_until(
         "b.minimum_background_progress_pct=40",
-        r#"(name: "f", arrivals: Every(period: "33ms", jitter: "9ms"), deadline: "33ms", work: Timed(solo: "3ms")),
+        r#"(name: "f", arrivals: Every(period: "33ms", jitter: "9ms"), deadline: "33ms", work: Timed(solo: "3ms", pieces: 1)),
         (name: "b", arrivals: Backlogged, minimum_background_progress_pct: 85,
-            work: Timed(solo: "1ms", repeat: 47, host_gap: "1.5ms"))"#,
+            work: Timed(solo: "1ms", pieces: 1, repeat: 47, host_gap: "1.5ms"))"#,
     );
 }
 

@@ -9,9 +9,10 @@ use crate::support::{Outcome, Sandbox, in_repository};
 
 const BUSY: &str =
     r#"(name: "a", arrivals: Backlogged, work: Timed(solo: "2ms", pieces: 4, memory_pct: 10))"#;
-const PARTITIONED: &str = r#"(name: "a", sms: Count(8), arrivals: Backlogged, work: Timed(solo: "1ms"))"#;
+const PARTITIONED: &str =
+    r#"(name: "a", sms: Count(8), arrivals: Backlogged, work: Timed(solo: "1ms", pieces: 1))"#;
 /// The second tenant is in a worker, and only it has work.
-const REMOTE: &str = r#"(name: "idle", joins: "59s", arrivals: Backlogged, work: Timed(solo: "1ms")),
+const REMOTE: &str = r#"(name: "idle", joins: "59s", arrivals: Backlogged, work: Timed(solo: "1ms", pieces: 1)),
     (name: "remote", process: "p", arrivals: Backlogged, work: Timed(solo: "2ms", pieces: 4))"#;
 const RUN: [&str; 5] = ["run", "s.ron", "--backend", "cuda", "--json"];
 

@@ -9,6 +9,8 @@ mod floors;
 mod import;
 mod init;
 mod live;
+mod llm;
+mod pieces;
 mod plan;
 mod real_models;
 mod run;

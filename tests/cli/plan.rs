@@ -9,9 +9,9 @@ const SHORT: [&str; 2] = ["--duration", "2s"];
 
 /// Two tenants that do not fit in the budget together; the less urgent one has the higher priority.
 const CROWDED: &str = r#"Scenario(device: "h100", duration: "400ms", vram_budget: "8GiB", tenants: [
-    (name: "camera", vram: "5GiB", arrivals: Every("20ms"), deadline: "20ms", work: Timed(solo: "2ms", memory_pct: 0)),
+    (name: "camera", vram: "5GiB", arrivals: Every("20ms"), deadline: "20ms", work: Timed(solo: "2ms", pieces: 1, memory_pct: 0)),
     (name: "batch", vram: "5GiB", priority: 5, joins: "100ms", patience: "1ms",
-     arrivals: Backlogged, work: Timed(solo: "5ms", memory_pct: 0)),
+     arrivals: Backlogged, work: Timed(solo: "5ms", pieces: 1, memory_pct: 0)),
 ])"#;
 
 fn plan(sandbox: &Sandbox, args: &[&str]) -> Outcome {
@@ -99,7 +99,7 @@ fn a_stated_bandwidth_use_gives_no_range() {
 #[test]
 fn a_tenant_that_is_alone_needs_nothing() {
     let sandbox = Sandbox::new();
-    let tenant = r#"(name: "<script>", arrivals: Every("10ms"), deadline: "10ms", work: Timed(solo: "1ms"))"#;
+    let tenant = r#"(name: "<script>", arrivals: Every("10ms"), deadline: "10ms", work: Timed(solo: "1ms", pieces: 1))"#;
     sandbox.write("one.ron", format!(r#"Scenario(device: "h100", duration: "1s", tenants: [{tenant}])"#));
     plan(&sandbox, &["one.ron", "--html", "plan.html"]).exits(0).prints("Do nothing");
     assert!(sandbox.read("plan.html").contains("&lt;script&gt;: misses"));
@@ -208,7 +208,7 @@ fn a_load_that_makes_the_first_frames_late_is_shortened() {
 #[test]
 fn a_window_shorter_than_a_piece_is_lengthened() {
     let sandbox = Sandbox::new();
-    let tenant = r#"(name: "a", arrivals: Backlogged, minimum_background_progress_pct: 20, progress_window: "50ms", work: Timed(solo: "90ms"))"#;
+    let tenant = r#"(name: "a", arrivals: Backlogged, minimum_background_progress_pct: 20, progress_window: "50ms", work: Timed(solo: "90ms", pieces: 1))"#;
     sandbox.write("one.ron", format!(r#"Scenario(device: "h100", duration: "2s", tenants: [{tenant}])"#));
     plan(&sandbox, &["one.ron"]).exits(1).prints(r#"judge the floor of "a" over windows of 9"#);
 }
@@ -227,7 +227,7 @@ fn a_partition_is_found_in_a_layout_that_did_not_start_best() {
     let sandbox = Sandbox::new();
     let scenario = r#"Scenario(device: "rtx3070-laptop", duration: "3s", tenants: [
         (name: "a", arrivals: Bursts(every: "80ms", size: 3), deadline: "31ms", work: Timed(solo: "5ms", pieces: 4, memory_pct: 0)),
-        (name: "b", arrivals: Bursts(every: "132ms", size: 3), deadline: "55ms", priority: 3, work: Timed(solo: "1.7ms", memory_pct: 0)),
+        (name: "b", arrivals: Bursts(every: "132ms", size: 3), deadline: "55ms", priority: 3, work: Timed(solo: "1.7ms", pieces: 1, memory_pct: 0)),
         (name: "c", arrivals: Backlogged, minimum_background_progress_pct: 30, work: Timed(solo: "90ms", pieces: 2, memory_pct: 0)),
     ])"#;
     sandbox.write("three.ron", scenario);
@@ -263,7 +263,7 @@ fn every_tenant_is_served_and_named_in_the_advice() {
 
 #[test]
 fn a_finer_cut_pays_a_host_gap_once() {
-    let gap = r#"vlm.work=Timed(solo: "90ms", host_gap: "1ms")"#;
+    let gap = r#"vlm.work=Timed(solo: "90ms", pieces: 1, host_gap: "1ms")"#;
     let plan = plan(&Sandbox::new(), &["detector-uncut", SHORT[0], SHORT[1], "--set", gap, "--json"])
         .exits(0)
         .json();
@@ -279,7 +279,7 @@ fn a_finer_cut_pays_a_host_gap_once() {
 const NARROW: &str = r#"Scenario(device: "h100", duration: "2s", tenants: [
     (name: "-the user's $camera", process: "a", vram: "1200MiB", priority: -2, arrivals: Every("30fps"), deadline: "24ms",
      work: Kernels([(blocks: 16, threads: 256, flops: 4e9, repeat: 30)])),
-    (name: "video", process: "b", arrivals: Backlogged, work: Timed(solo: "50ms", memory_pct: 0)),
+    (name: "video", process: "b", arrivals: Backlogged, work: Timed(solo: "50ms", pieces: 1, memory_pct: 0)),
 ])"#;
 
 /// The lines that end the text, which must be those of the JSON, as words.

@@ -4,7 +4,7 @@ use crate::stub_driver::Stubbed;
 use crate::support::{Outcome, Sandbox, in_repository};
 
 const ONE_TENANT: &str = r#"Scenario(device: "h200", duration: "50ms", tenants: [
-    (name: "<b>", arrivals: Every("10ms"), work: Timed(solo: "1ms")),
+    (name: "<b>", arrivals: Every("10ms"), work: Timed(solo: "1ms", pieces: 1)),
 ])"#;
 
 #[test]

@@ -13,6 +13,7 @@ pub mod policy;
 mod protocol;
 mod ranking;
 mod scheduler;
+mod serving;
 mod terms;
 mod units;
 mod work;
@@ -26,6 +27,7 @@ pub use protocol::{
     Command, DropCause, Event, Grant, Ground, Losses, Note, Refusal, ReleaseCause, Step, WaitCause,
 };
 pub use scheduler::{REVISION, Scheduler};
+pub use serving::{RequestNews, Wait};
 pub use terms::{Config, PieceRun, Policy, Queue, Rhythm, Terms, Timeouts, Uses, VramConfig, VramTerms};
 pub use units::{Bytes, GrantId, JobId, Nanos, Ratio, SmCount, TenantId};
 pub use work::{Action, Cut, Demand, Kernel, Math, Op, PeakRates, TileSharing, TracedCard, Workload};

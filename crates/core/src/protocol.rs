@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::serving::{RequestNews, Wait};
 use crate::{Bytes, GrantId, JobId, Nanos, PieceRun, Ratio, SmCount, TenantId, Terms, VramTerms};
 
 /// One turn of the drive loop: the time, what had happened by then, and what the scheduler said to it.
@@ -81,6 +82,13 @@ pub enum Event {
     /// The jobs of a tenant that lists no pieces have been measured to be like `pieces`, in no order.
     /// Background is to end `lead` before each of its jobs that is anticipated.
     Retimed { tenant: TenantId, pieces: Vec<PieceRun>, lead: Nanos },
+    /// The tenant is a language model's server, and its deadline is for this wait of each request. Its jobs are
+    /// steps, of which each serves a batch of requests, and it has one at a time.
+    Serves { tenant: TenantId, deadline_for: Wait },
+    /// The deadline of such a tenant's next step. The step is never shed.
+    StepDeadline { tenant: TenantId, deadline: Nanos },
+    /// News of one of its requests, which are counted from zero.
+    Request { tenant: TenantId, request: JobId, news: RequestNews },
     /// The answer to [`Command::Load`]: the memory is there.
     Loaded { tenant: TenantId },
     /// The answer to [`Command::Load`]: the tenant holds no more than before.

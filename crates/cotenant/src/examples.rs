@@ -25,6 +25,7 @@ const SCENARIOS: &[(&str, &str)] = embedded![
     "tiles-sparse.ron",
     "tiles-large.ron",
     "real-models.ron",
+    "chat.ron",
     "rtx3070-compute.ron",
     "rtx3070-compute-10-sms.ron",
     "rtx3070-compute-beside-copy.ron",

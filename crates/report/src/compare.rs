@@ -83,6 +83,13 @@ const TENANT_METRICS: [(&str, Reading, Allowance); 14] = [
     ("out_of_memory", |it| Some(it.out_of_memory as f64), Allowance::Absolute(0.0)),
 ];
 
+const TOKEN_METRICS: [(&str, Reading, Allowance); 4] = [
+    ("first_token_ms.p50", |it| it.first_token_ms?.p50, LATENCY_NOISE),
+    ("first_token_ms.p99", |it| it.first_token_ms?.p99, LATENCY_NOISE),
+    ("between_tokens_ms.p50", |it| it.between_tokens_ms?.p50, LATENCY_NOISE),
+    ("between_tokens_ms.p99", |it| it.between_tokens_ms?.p99, LATENCY_NOISE),
+];
+
 /// Compares `a` with `b`. Tenants are matched by name, and those of one name in order.
 pub fn compare(a: &Results, b: &Results, tolerance_pct: f64) -> Comparison {
     let metric = |tenant: Option<&String>, metric, a, b, allowance| Metric {
@@ -105,6 +112,9 @@ pub fn compare(a: &Results, b: &Results, tolerance_pct: f64) -> Comparison {
             metric(Some(&ours.name), name, read(ours), read(theirs), allowance)
         };
         metrics.extend(TENANT_METRICS.map(measure));
+        if ours.first_token_ms.or(theirs.first_token_ms).is_some() {
+            metrics.extend(TOKEN_METRICS.map(measure));
+        }
     }
     let whole = |name, read: fn(&Results) -> u64, allowance| {
         metric(None, name, Some(read(a) as f64), Some(read(b) as f64), allowance)

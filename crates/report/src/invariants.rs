@@ -82,6 +82,7 @@ impl Observer for Checker {
             }
             books.command(command, violations);
         }
+        step.events.iter().for_each(|event| _ = books.set_step_deadline(event));
         for tenant in books.tenants.touched() {
             jobs::after_step(tenant, violations);
             let holds_nobody = books.config.policy != Policy::Sliced

@@ -6,6 +6,7 @@ mod events;
 mod latency;
 mod memory;
 mod remarks;
+mod requests;
 mod tenant;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use cotenant_core::{
     Bytes, Command, DropCause, Ending, Event, Grant, GrantId, Ground, Header, JobId, Losses, Nanos, Note,
-    Observer, PieceRun, Ratio, ReleaseCause, Step, TenantId, Terms,
+    Observer, PieceRun, Ratio, ReleaseCause, RequestNews, Step, TenantId, Terms,
 };
 
 use crate::{Cause, Results, TenantResults};
@@ -24,6 +25,7 @@ use events::{EventSink, Lateness};
 pub(crate) use events::{JobEnd, Outcome, RunEvent, Stretch, TenantInfo};
 pub(crate) use latency::Latencies;
 use memory::Ledger;
+use requests::{Books, Requests};
 use tenant::{Account, Flight};
 
 /// Tenants that have left and are still listed; a daemon sees any number of them.
@@ -97,17 +99,17 @@ impl Tally {
 
     /// The jobs that have not ended, if the run does `at` that time.
     pub(crate) fn unfinished(&self, at: Nanos) -> impl Iterator<Item = JobEnd> {
-        let jobs = self
-            .accounts
-            .iter()
-            .flatten()
-            .flat_map(|account| account.jobs.iter().map(|job| (account.id, job)));
-        jobs.map(move |(tenant, job)| JobEnd {
-            tenant,
-            job: job.id,
-            arrived: job.arrived,
-            at,
-            outcome: Outcome::Unfinished,
+        self.accounts.iter().flatten().flat_map(move |account| {
+            let jobs =
+                account.jobs.iter().filter(|_| account.requests.is_none()).map(|it| (it.id, it.arrived));
+            let (tenant, waits) = (account.id, account.requests.iter().flat_map(|it| it.waits()));
+            jobs.chain(waits).map(move |(job, arrived)| JobEnd {
+                tenant,
+                job,
+                arrived,
+                at,
+                outcome: Outcome::Unfinished,
+            })
         })
     }
 
@@ -156,9 +158,14 @@ impl Tally {
     fn close(&self, account: &Account, now: Nanos) -> Departed {
         let lane = &self.lanes[account.lane];
         let mut results = account.results(lane, now);
-        if let Some(job) = account.overdue(now) {
+        let overdue = match &account.requests {
+            Some(requests) => (requests.overdue_case(account, now))
+                .map(|own| case::with_rivals(&self.header, &self.accounts, lane, account, own, false)),
+            None => account.overdue(now).map(|job| self.case(account, job, false, now)),
+        };
+        if let Some(case) = overdue {
             let mut blame = account.blame.clone();
-            blame.add(&self.case(account, job, false, now));
+            blame.add(&case);
             results.explanation = blame.explanation();
         }
         let remark = remarks::about(account, &results, lane, self.header.config.policy, now);
@@ -187,8 +194,18 @@ impl Tally {
         });
     }
 
+    fn hear(&mut self, tenant: TenantId, request: JobId, news: RequestNews) -> Option<()> {
+        let Self { header, accounts, lanes, sink, sample_allowance: allowance, now, .. } = self;
+        Books { header, accounts, lanes, sink, allowance, now: *now }.hear(tenant, request, news)
+    }
+
     fn depart(&mut self, tenant: TenantId) {
         self.void_grants(tenant);
+        for request in
+            self.account(tenant).and_then(|it| Some(it.requests.as_ref()?.open())).unwrap_or_default()
+        {
+            self.hear(tenant, request, RequestNews::Dropped(DropCause::TenantGone));
+        }
         let Some(mut account) = self.accounts.get_mut(tenant.index()).and_then(Option::take) else { return };
         self.ledger.freed(&mut account);
         self.ledger.observed(&mut account, Bytes::ZERO);
@@ -216,6 +233,11 @@ impl Tally {
             Event::Arrived { tenant, at, size } => find(accounts, tenant)?.arrive(at.min(now), size, now),
             Event::JobEnded { tenant } => self.end_unlisted_job(tenant)?,
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
+            Event::Serves { tenant, deadline_for } => {
+                find(accounts, tenant)?.requests = Some(Box::new(Requests::new(deadline_for)))
+            }
+            Event::Request { tenant, request, news } => self.hear(tenant, request, news)?,
+            Event::StepDeadline { .. } => {}
             Event::Crashed { tenant } => {
                 find(accounts, tenant)?.counts.crashed = true;
                 self.void_grants(tenant);
@@ -385,7 +407,7 @@ impl Tally {
             DropCause::Failed | DropCause::TenantGone => None,
         };
         let case = blamed
-            .filter(|_| account.terms.deadline.is_some())
+            .filter(|_| account.terms.deadline.is_some() && account.requests.is_none())
             .map(|job| self.case(account, job, false, now));
         let account = find(&mut self.accounts, tenant)?;
         match (case, cause) {
@@ -399,13 +421,18 @@ impl Tally {
             }
         }
         account.drop_job(job, arrived, cause, &self.lanes[account.lane], now);
-        let outcome = Outcome::Dropped(cause);
-        self.sink.emit(|| RunEvent::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
+        if account.requests.is_none() {
+            let outcome = Outcome::Dropped(cause);
+            self.sink.emit(|| RunEvent::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
+        }
         Some(())
     }
 
     fn complete(&mut self, tenant: TenantId, job: JobId, arrived: Nanos) -> Option<()> {
         let (now, account) = (self.now, self.account(tenant)?);
+        if account.requests.is_some() {
+            return find(&mut self.accounts, tenant).map(|account| account.complete(job, now));
+        }
         let late = account.terms.deadline.is_some_and(|deadline| now > arrived + deadline);
         let case = late.then(|| self.case(account, (job, arrived), true, now));
         let account = find(&mut self.accounts, tenant)?;

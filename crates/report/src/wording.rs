@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use cotenant_core::{DropCause, Ground, SmCount};
+use cotenant_core::{DropCause, Ground, SmCount, Wait};
 
 /// `text` with the characters escaped that would move a terminal's cursor or reorder its line.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -91,6 +91,15 @@ pub fn columns(heading: &[&str], rows: Vec<Vec<String>>, text_columns: usize) ->
         }
     }
     table.trim_fmt()
+}
+
+/// What follows a time to say which wait it is, as in `50 ms between tokens`.
+pub fn wait(wait: Wait) -> &'static str {
+    match wait {
+        Wait::FirstToken => " to the first token",
+        Wait::BetweenTokens => " between tokens",
+        _ => "",
+    }
 }
 
 #[cfg(test)]

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cotenant_core::{
-    Bytes, Config, Cut, Nanos, Policy, Queue, Ratio, Sms, SplitMode, Timeouts, VramTerms, Workload,
+    Bytes, Config, Cut, Nanos, Policy, Queue, Ratio, Sms, SplitMode, Timeouts, VramTerms, Wait, Workload,
 };
 
-use crate::Profile;
 use crate::profile::{PartitionError, Partitioning};
 use crate::requests::{LogOptions, Requests};
+use crate::{Llm, Profile, Timed};
 
 /// A validated scenario.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +57,8 @@ pub struct TenantSpec {
     pub arrivals_file: Option<RequestLog>,
     /// Having one makes it foreground.
     pub deadline: Option<Nanos>,
+    /// What that limits; the whole job unless it has an `llm`.
+    pub deadline_for: Wait,
     /// Its floor, as a share of its progress alone.
     pub floor: Option<Ratio>,
     /// The window of its floor, and of its least progress in the results.
@@ -65,6 +67,10 @@ pub struct TenantSpec {
     pub work: Arc<Workload>,
     /// The file that `work` was read from, as the scenario names it.
     pub work_file: Option<String>,
+    /// The language model that it serves. `work` is then the usual request, served by itself.
+    pub llm: Option<Arc<Llm>>,
+    /// Whether `work` is `Timed`, in the pieces of a typical model because the scenario gives none.
+    pub guesses_pieces: bool,
     /// Where a job may be cut.
     pub cut: Cut,
     /// The SMs that it asks for.
@@ -162,6 +168,21 @@ impl TenantSpec {
         self.leaves.map_or(duration, |leaves| leaves.min(duration)) - self.joins
     }
 
+    /// Makes its work one kernel, if its pieces are a guess.
+    pub fn join_guessed_pieces(&mut self) {
+        if let Some(timed) = Timed::of(&self.work.ops).filter(|_| std::mem::take(&mut self.guesses_pieces)) {
+            Arc::make_mut(&mut self.work).ops = Timed { pieces: 1, ..timed }.ops();
+        }
+    }
+
+    /// Its deadline as a scenario writes it.
+    pub fn deadline_text(&self, time: impl Fn(Nanos) -> String) -> Option<String> {
+        self.deadline.map(time).map(|time| match self.deadline_for {
+            Wait::Whole => time,
+            wait => format!("{wait:?}({time})"),
+        })
+    }
+
     /// A tenant with every optional field at its default.
     pub fn new(name: &str, arrivals: Arrivals, work: Arc<Workload>) -> Self {
         Self {
@@ -170,10 +191,13 @@ impl TenantSpec {
             arrivals,
             arrivals_file: None,
             deadline: None,
+            deadline_for: Wait::Whole,
             floor: None,
             progress_window: Nanos::seconds(1),
             work,
             work_file: None,
+            llm: None,
+            guesses_pieces: false,
             cut: Cut::default(),
             sms: Sms::default(),
             process: None,
@@ -237,6 +261,10 @@ pub struct Expectations {
     pub max_misses: Option<u64>,
     /// The longest 99th-percentile latency.
     pub max_p99: Option<Nanos>,
+    /// The longest 99th-percentile time to a language model's first token.
+    pub max_first_token_p99: Option<Nanos>,
+    /// The same from one of its tokens to the next.
+    pub max_between_tokens_p99: Option<Nanos>,
     /// The least progress over the run.
     pub min_progress: Option<Ratio>,
     /// The least progress in any window.

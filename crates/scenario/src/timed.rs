@@ -25,6 +25,15 @@ impl Timed {
     /// Each repeat of work in several pieces is written out.
     pub const MOST_REPEATS_IN_PIECES: u32 = 1_000;
 
+    /// The pieces of a typical model that takes `solo`.
+    ///
+    /// In the median of 29 models traced on an H200, half of the time is in kernels of at least 45 us, a 67th of the
+    /// job; the longest such kernels take 0.57 ms.
+    pub fn typical_pieces(solo: Nanos) -> u32 {
+        let (most, fewest) = (solo.0 / Nanos::micros(50).0, solo.0.div_ceil(Nanos::micros(500).0));
+        most.min(64).max(fewest).try_into().unwrap_or(u32::MAX)
+    }
+
     /// Its operations.
     pub fn ops(self) -> Vec<Op> {
         let action = Action::Wave { solo: piece(self.solo, self.pieces), memory: self.memory };
@@ -63,15 +72,22 @@ fn piece(solo: Nanos, pieces: u32) -> Nanos {
     (solo + Nanos(u64::from(pieces) / 2)) / u64::from(pieces)
 }
 
-impl fmt::Display for Timed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Timed {
+    /// Its text, with or without its `pieces`.
+    pub(crate) fn text(&self, states_pieces: bool) -> String {
         let fields = [
             Some(format!("solo: {:?}", exact_nanos(self.solo))),
-            (self.pieces != 1).then(|| format!("pieces: {}", self.pieces)),
+            states_pieces.then(|| format!("pieces: {}", self.pieces)),
             (self.memory > Ratio::ZERO).then(|| format!("memory_pct: {}", self.memory.0 as f64 / 1e4)),
             (self.repeat != 1).then(|| format!("repeat: {}", self.repeat)),
             (!self.host_gap.is_zero()).then(|| format!("host_gap: {:?}", exact_nanos(self.host_gap))),
         ];
-        write!(f, "Timed({})", fields.into_iter().flatten().collect::<Vec<_>>().join(", "))
+        format!("Timed({})", fields.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl fmt::Display for Timed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text(true))
     }
 }

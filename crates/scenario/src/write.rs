@@ -8,7 +8,9 @@ use cotenant_core::{Action, Bytes, Demand, Kernel, Math, Nanos, Op, Ratio};
 use crate::files::rebase;
 use crate::limits::VERSION;
 use crate::quantity::{exact_bytes, exact_nanos, parse_period};
-use crate::{Arrivals, Expectations, Fault, FaultKind, Profile, RequestLog, Spec, TenantSpec, Timed};
+use crate::{
+    Arrivals, Expectations, Fault, FaultKind, Length, Llm, Profile, RequestLog, Spec, TenantSpec, Timed,
+};
 
 /// Why a scenario cannot be written as text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -142,7 +144,7 @@ impl Writer<'_> {
             .unless("priority", tenant.priority, usual.priority, plain)
             .unless("vram", vram.bytes, usual_vram.bytes, size)
             .put("arrivals", arrivals)
-            .maybe("deadline", tenant.deadline.map(period))
+            .maybe("deadline", tenant.deadline_text(period))
             .maybe("minimum_background_progress_pct", tenant.floor.map(percent))
             .unless("progress_window", tenant.progress_window, usual.progress_window, time)
             .put("work", self.work(tenant)?)
@@ -163,10 +165,16 @@ impl Writer<'_> {
     }
 
     fn work(&self, tenant: &TenantSpec) -> Result<String, Unwritable> {
+        if let Some(model) = &tenant.llm {
+            return Ok(llm(model));
+        }
         let mut ops = &tenant.work.ops[..];
         match (&tenant.work_file, Timed::of(ops)) {
             (Some(path), _) => return Ok(format!("File({})", quoted(&(self.path)(path)))),
-            (None, Some(timed)) => return Ok(timed.to_string()),
+            (None, Some(timed)) => {
+                let is_usual = tenant.guesses_pieces && timed.pieces == Timed::typical_pieces(timed.solo);
+                return Ok(timed.text(!is_usual));
+            }
             (None, None) => {}
         }
         let mut lines = Vec::new();
@@ -216,10 +224,33 @@ fn arrivals(arrivals: &Arrivals) -> String {
     }
 }
 
+fn llm(llm: &Llm) -> String {
+    let length = |length: &Length| match length {
+        Length::Fixed(tokens) => tokens.to_string(),
+        Length::Between(least, most) => format!("Between({least}, {most})"),
+        Length::Column { name, .. } => format!("Column({})", quoted(name)),
+    };
+    let batched = |(requests, rate)| format!("(requests: {requests}, output_tokens_per_second: {rate})");
+    Record::default()
+        .put("prompt_tokens_per_second", llm.prompt_tokens_per_second)
+        .put("output_tokens_per_second", llm.output_tokens_per_second)
+        .put("prompt_tokens", length(&llm.prompt_tokens))
+        .put("output_tokens", length(&llm.output_tokens))
+        .unless("max_batch", llm.max_batch, Llm::MAX_BATCH, plain)
+        .unless("prompt_chunk", llm.prompt_chunk, Llm::PROMPT_CHUNK, plain)
+        .maybe("batched", llm.batched.map(batched))
+        .unless("clients", llm.clients, 1, plain)
+        .maybe("pieces", llm.pieces)
+        .block("Llm")
+}
+
 fn op(op: &Op) -> Result<String, Unwritable> {
     let (name, record) = match op.action {
         Action::Kernel(ref launch) => ("", kernel(launch)?),
-        Action::Wave { .. } => return Ok(Timed::of(std::slice::from_ref(op)).ok_or(Unwritable)?.to_string()),
+        Action::Wave { .. } => {
+            let timed = Timed::of(std::slice::from_ref(op)).ok_or(Unwritable)?;
+            return Ok(timed.text(timed.pieces != 1));
+        }
         Action::Copy { bytes, to_host, .. } => {
             (if to_host { "CopyToHost" } else { "CopyToDevice" }, Record::default().put("bytes", size(bytes)))
         }
@@ -256,6 +287,8 @@ fn expectations(expect: Expectations) -> Record {
     Record::default()
         .maybe("max_misses", expect.max_misses)
         .maybe("max_p99", expect.max_p99.map(time))
+        .maybe("max_first_token_p99", expect.max_first_token_p99.map(time))
+        .maybe("max_between_tokens_p99", expect.max_between_tokens_p99.map(time))
         .maybe("min_progress_pct", expect.min_progress.map(percent))
         .maybe("min_window_progress_pct", expect.min_window_progress.map(percent))
         .maybe("max_evictions", expect.max_evictions)

@@ -1,7 +1,7 @@
 //! A scenario's `expect` limits, held against its results.
 
-use cotenant_core::Ratio;
-use cotenant_report::{Results, TenantResults};
+use cotenant_core::{Nanos, Ratio};
+use cotenant_report::{Latency, Results, TenantResults};
 use cotenant_scenario::{Expectations, Spec};
 
 /// A sentence for each limit that `results` break. A limit on a figure with no samples is broken.
@@ -25,9 +25,22 @@ fn broken(expect: &Expectations, got: &TenantResults) -> impl Iterator<Item = St
     let percent = |ratio: Ratio| ratio.0 as f64 / 1e4;
     let count = |count: u64| count as f64;
     let misses = (got.deadline_ms.is_none() || got.arrived > 0).then(|| count(got.deadline_misses));
+    let p99 = |latency: Option<Latency>| latency?.p99;
     let limits = [
         ("max_misses", "", expect.max_misses.map(count), misses),
         ("max_p99", " ms", expect.max_p99.map(|p99| p99.as_millis()), got.latency_ms.p99),
+        (
+            "max_first_token_p99",
+            " ms",
+            expect.max_first_token_p99.map(Nanos::as_millis),
+            p99(got.first_token_ms),
+        ),
+        (
+            "max_between_tokens_p99",
+            " ms",
+            expect.max_between_tokens_p99.map(Nanos::as_millis),
+            p99(got.between_tokens_ms),
+        ),
         ("min_progress_pct", "%", expect.min_progress.map(percent), got.progress_pct),
         (
             "min_window_progress_pct",
@@ -50,8 +63,6 @@ fn broken(expect: &Expectations, got: &TenantResults) -> impl Iterator<Item = St
 
 #[cfg(test)]
 mod tests {
-    use cotenant_core::Nanos;
-
     use super::*;
 
     #[test]
@@ -62,6 +73,7 @@ mod tests {
             min_progress: Some(Ratio::percent(20)),
             min_window_progress: Some(Ratio::percent(20)),
             max_evictions: Some(0),
+            ..Expectations::default()
         };
         let mut got = TenantResults::default();
         (got.deadline_misses, got.evictions, got.latency_ms.p99) = (2, 0, Some(14.0));

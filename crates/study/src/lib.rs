@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod expect;
+pub mod guess;
 pub mod plan;
 pub mod run;
 pub mod selftest;

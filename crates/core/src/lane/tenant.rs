@@ -67,6 +67,8 @@ pub struct Tenant {
     pub(crate) lead: Nanos,
     pub(crate) forecast: Option<Forecast>,
     pub(crate) estimator: Estimator,
+    /// Whether its jobs are steps that later ones build on, so that dropping one gains nothing.
+    pub(crate) has_steps: bool,
     next: Option<Piece>,
     arrivals: u64,
     failed: bool,
@@ -90,6 +92,7 @@ impl Tenant {
             lead: Nanos::ZERO,
             forecast: Forecast::new(&terms).filter(|_| terms.deadline.is_some()),
             estimator: Estimator::default(),
+            has_steps: false,
             next: None,
             arrivals: 0,
             failed: false,
@@ -108,6 +111,11 @@ impl Tenant {
     /// Whether it has a deadline.
     pub fn is_foreground(&self) -> bool {
         self.terms.deadline.is_some()
+    }
+
+    /// See [`Event::StepDeadline`](crate::Event::StepDeadline).
+    pub(crate) fn set_step_deadline(&mut self, deadline: Nanos) {
+        (self.terms.deadline, self.has_steps) = (self.terms.deadline.and(Some(deadline)), true);
     }
 
     /// Its grants that have not been seen to end.

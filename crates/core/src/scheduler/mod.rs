@@ -121,6 +121,10 @@ impl Scheduler {
                 it.work.retime(pieces, &it.terms);
                 it.lead = lead;
             }),
+            Event::StepDeadline { tenant, deadline } => {
+                self.update(tenant, |it| it.set_step_deadline(deadline))
+            }
+            Event::Serves { .. } | Event::Request { .. } => {}
             Event::Crashed { tenant } => {
                 self.governor.handle(event, now, out);
                 self.in_lane(tenant, Lane::void_grants);

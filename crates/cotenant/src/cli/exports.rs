@@ -60,18 +60,13 @@ impl Observer for Readers<'_> {
 }
 
 impl Readers<'_> {
-    /// Prints and saves the results, then fails on a broken promise or an expectation that `unmet` finds.
-    pub fn finish(
-        self,
-        ending: &Ending,
-        warning: Option<String>,
-        unmet: impl FnOnce(&Results) -> Vec<String>,
-    ) -> Result<(), Failure> {
+    /// Prints and saves the results, then fails on a broken promise or an expectation that is not met.
+    /// `judge` adds the unmet expectations and any further warnings.
+    pub fn finish(self, ending: &Ending, judge: impl FnOnce(&mut Results)) -> Result<(), Failure> {
         let mut results = self.tally.finish(ending);
-        results.warnings.extend(warning);
+        judge(&mut results);
         results.warnings.iter().for_each(output::warn);
         results.broken_promises = self.checker.finish(ending).iter().map(ToString::to_string).collect();
-        results.unmet_expectations = unmet(&results);
         let printed =
             if self.exports.json { output::print(results.to_json()) } else { output::print(&results) };
         if let Some(path) = &self.exports.output {

@@ -196,7 +196,7 @@ mod tests {
         let lines = parsed_lines(
             r#"(name: "a", process: "a", arrivals: Every("33ms"), deadline: "24ms",
                 work: Kernels([(blocks: 16, threads: 256, flops: 4e9, repeat: 30)])),
-               (name: "b", process: "b", arrivals: Backlogged, minimum_background_progress_pct: 20, work: Timed(solo: "50ms"))"#,
+               (name: "b", process: "b", arrivals: Backlogged, minimum_background_progress_pct: 20, work: Timed(solo: "50ms", pieces: 1))"#,
         );
         assert!(
             lines.contains("serve --mps") && lines.contains("--sms") && !lines.contains("-pct"),

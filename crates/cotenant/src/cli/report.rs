@@ -21,5 +21,5 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let log = LogReader::open(&args.log)?;
     let mut readers = args.exports.start(log.header())?;
     let end = log.feed(&mut readers)?;
-    readers.finish(&end.ending, end.warning(), |_| Vec::new())
+    readers.finish(&end.ending, |results| results.warnings.extend(end.warning()))
 }

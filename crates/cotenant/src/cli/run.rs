@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use cotenant_core::{Nanos, Observer, Step};
 use cotenant_report::LogWriter;
-use cotenant_study::expect;
 use cotenant_study::run::Run;
+use cotenant_study::{expect, guess};
 use indicatif::ProgressBar;
 
 use super::exports::Exports;
@@ -65,7 +65,12 @@ pub fn run(args: Args) -> Result<(), Failure> {
 
     let faults_ignored = backend != Backend::Sim && !spec.faults.is_empty();
     let warning = faults_ignored.then(|| "the scenario's faults apply only in the simulator".to_owned());
-    let judged = readers.finish(&ending, warning, |results| expect::unmet(&spec, results));
+    let judged = readers.finish(&ending, |results| {
+        results.unmet_expectations = expect::unmet(&spec, results);
+        let is_ok = results.verdict().ok;
+        let doubt = (backend == Backend::Sim).then(|| guess::warning(&spec, is_ok, guess::run_is_ok));
+        results.warnings.extend(warning.into_iter().chain(doubt.flatten()));
+    });
     logged.transpose().and(judged)
 }
 

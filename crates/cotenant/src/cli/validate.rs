@@ -192,7 +192,9 @@ impl Args {
             output::check_paths(&document.files_read(), &[Some(&self.output), self.html.as_deref()])?;
             // The card decides which profile is used, so the one that the scenario names need not exist.
             document.set_device(Profile::BUILT_IN[0])?;
-            let spec = document.validate_for_any_card()?;
+            let mut spec = document.validate_for_any_card()?;
+            // The record must say what ran.
+            spec.tenants.iter_mut().for_each(|tenant| tenant.guesses_pieces = false);
             let text = match document.folder() {
                 Folder::Disk(from) => to_text_moved(&spec, from, output::folder_for(&self.output)),
                 Folder::Embedded(_) => to_text(&spec),

@@ -84,7 +84,12 @@ impl Books {
         let (now, tenants) = (self.now, &mut self.tenants);
         if !matches!(
             event,
-            Event::Arrived { .. } | Event::Finished { .. } | Event::Needs { .. } | Event::JobEnded { .. }
+            Event::Arrived { .. }
+                | Event::Finished { .. }
+                | Event::Needs { .. }
+                | Event::JobEnded { .. }
+                | Event::Request { .. }
+                | Event::StepDeadline { .. }
         ) {
             self.governor_due = Nanos::ZERO;
         }
@@ -136,6 +141,8 @@ impl Books {
                 let (lane, piece) = (tenant.lane, tenant.lengths.piece);
                 self.lanes[lane].lost += piece.max(self.config.slice) * 2;
             }
+            // The commands of this step may still end the job before, so the checker takes up a deadline after them.
+            Event::StepDeadline { .. } | Event::Serves { .. } | Event::Request { .. } => {}
             Event::Left { tenant } => tenants.touch(tenant)?.leave(now),
             Event::Revised { tenant, ref vram } => {
                 let tenant = tenants.touch(tenant)?;
@@ -152,6 +159,12 @@ impl Books {
             | Event::ReleaseFailed { tenant } => memory::follow(tenants.touch(tenant)?, event, now),
         }
         Some(())
+    }
+
+    /// Gives a language model's next step its deadline.
+    pub(super) fn set_step_deadline(&mut self, event: &Event) -> Option<()> {
+        let Event::StepDeadline { tenant, deadline } = *event else { return None };
+        self.tenants.touch(tenant)?.terms.deadline.as_mut().map(|it| *it = deadline)
     }
 
     fn declare(&mut self, id: TenantId, terms: &Terms) {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use cotenant_core::Wait;
 use serde_json::{Value, json};
 
 use super::document::Page;
 use super::html::Emphasis;
-use crate::{Decision, Delay, Results, TenantResults, Timeline};
+use crate::{Decision, Delay, Results, TenantResults, Timeline, wording};
 
 /// Tenants that get a chart of their own, and remarks that are listed.
 const MOST: usize = 12;
@@ -85,29 +86,33 @@ impl<'a> Page<'a> {
         }
     }
 
-    /// One chart for each tenant, foreground first, with a curve for each run that has it.
+    /// One chart for each wait of each tenant, foreground first, with a curve for each run that has it.
     fn latency_charts(&mut self, runs: &[(&str, &Results)], timeline: Option<usize>) {
-        let chart = |tenant: &TenantResults| {
+        let chart = |(tenant, wait): (&TenantResults, Wait)| {
             let curve = |(run, (label, results)): (usize, &(&str, &Results))| {
-                let found = results.tenant(&tenant.name).filter(|it| it.latency_ms.max.is_some())?;
-                let it = found.latency_ms;
+                let found = results.tenant(&tenant.name).filter(|it| it.waits_ms(wait).max.is_some())?;
+                let (it, deadline) =
+                    (found.waits_ms(wait), found.deadline_ms.filter(|_| found.deadline_for == wait));
                 let points = [(0, it.min), (50, it.p50), (90, it.p90), (99, it.p99), (100, it.max)];
                 let points: Vec<_> =
                     points.into_iter().filter_map(|(share, ms)| Some((share, ms?))).collect();
                 Some(
-                    json!({"run": run, "label": label, "jobs": found.completed, "dropped": found.dropped, "deadline": found.deadline_ms, "points": points}),
+                    json!({"run": run, "label": label, "jobs": found.completed, "dropped": found.dropped, "deadline": deadline, "points": points}),
                 )
             };
             let curves: Vec<Value> = runs.iter().enumerate().filter_map(curve).collect();
-            (!curves.is_empty()).then(
-                || json!({"kind": "latency", "timeline": timeline, "name": tenant.name, "curves": curves}),
-            )
+            // A timeline has the waits that the deadline limits.
+            let (timeline, name) =
+                (timeline.filter(|_| tenant.deadline_for == wait), tenant.name.clone() + wording::wait(wait));
+            (!curves.is_empty())
+                .then(|| json!({"kind": "latency", "timeline": timeline, "name": name, "curves": curves}))
         };
         let mut tenants: Vec<_> = runs.iter().flat_map(|(_, results)| &results.tenants).collect();
         tenants.sort_by_key(|it| (it.deadline_misses == 0, it.deadline_ms.is_none()));
         let mut seen = BTreeSet::new();
         tenants.retain(|it| seen.insert(&it.name));
-        let charts: Vec<Value> = tenants.into_iter().filter_map(chart).take(MOST).collect();
+        let waits = tenants.into_iter().flat_map(|tenant| Wait::ALL.map(|wait| (tenant, wait)));
+        let charts: Vec<Value> = waits.filter_map(chart).take(MOST).collect();
         if !charts.is_empty() {
             self.body.heading(2, "Latency");
             self.chart_grid(charts);

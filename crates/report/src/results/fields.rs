@@ -1,5 +1,6 @@
 //! The fields of results. They are a stored format: fields are only ever added.
 
+use cotenant_core::{DropCause, Wait};
 use serde::{Deserialize, Serialize};
 
 use super::explanation::Explanation;
@@ -120,6 +121,12 @@ pub struct TenantResults {
     pub deadline_misses: u64,
     /// From arrival to completion as the host saw it, over the completed jobs.
     pub latency_ms: Latency,
+    /// For a language model, whose jobs are requests: from each one's arrival to its first token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_token_ms: Option<Latency>,
+    /// Likewise, from each token to the same request's next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub between_tokens_ms: Option<Latency>,
     /// The whole-card solo time of its finished pieces, over the length of the run.
     pub progress_pct: Option<f64>,
     /// The least progress in any sliding window throughout which it was resident and had work.
@@ -132,6 +139,9 @@ pub struct TenantResults {
     pub priority: i32,
     /// Its deadline, if it is foreground.
     pub deadline_ms: Option<f64>,
+    /// The wait that the deadline limits.
+    #[serde(skip_serializing_if = "Wait::is_whole")]
+    pub deadline_for: Wait,
     /// Its floor, if it has one.
     pub floor_pct: Option<f64>,
     /// The length of its sliding window.
@@ -214,6 +224,34 @@ impl Results {
     /// Deadline misses of all tenants.
     pub fn deadline_misses(&self) -> u64 {
         self.tenants.iter().fold(0, |sum, tenant| sum.saturating_add(tenant.deadline_misses))
+    }
+}
+
+impl TenantResults {
+    /// The times that its deadline limits.
+    pub fn judged_ms(&self) -> Latency {
+        self.waits_ms(self.deadline_for)
+    }
+
+    /// The times of that `wait`.
+    pub fn waits_ms(&self, wait: Wait) -> Latency {
+        match wait {
+            Wait::FirstToken => self.first_token_ms.unwrap_or_default(),
+            Wait::BetweenTokens => self.between_tokens_ms.unwrap_or_default(),
+            _ => self.latency_ms,
+        }
+    }
+
+    pub(crate) fn count_drop(&mut self, cause: DropCause) {
+        *match cause {
+            DropCause::QueueFull => &mut self.drops.queue_full,
+            DropCause::Replaced => &mut self.drops.replaced,
+            DropCause::Shed => &mut self.drops.shed,
+            DropCause::Failed => &mut self.drops.failed,
+            DropCause::Evicted => &mut self.drops.evicted,
+            DropCause::TenantGone => &mut self.drops.tenant_gone,
+        } += 1;
+        self.dropped += 1;
     }
 }
 

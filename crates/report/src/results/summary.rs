@@ -4,7 +4,7 @@ use std::fmt;
 
 use cotenant_core::{DropCause, Nanos};
 
-use super::fields::{Decision, Results, TenantResults, VramAction, VramResults};
+use super::fields::{Decision, Latency, Results, TenantResults, VramAction, VramResults};
 use crate::wording::{columns, count, drop_cause, figure, list, percent, printable};
 
 /// The most lines of one kind under the table; the JSON has the others.
@@ -207,6 +207,11 @@ impl TenantResults {
     }
 }
 
+fn median_and_tail(latency: Option<Latency>) -> String {
+    let both = latency.filter(|it| it.p50.is_some());
+    both.map_or_else(|| figure(None), |it| format!("{}, {}", figure(it.p50), figure(it.p99)))
+}
+
 struct Column {
     title: &'static str,
     cell: fn(&TenantResults) -> String,
@@ -222,7 +227,7 @@ const fn when(needed: fn(&TenantResults) -> bool, column: Column) -> Column {
     Column { needed: Some(needed), ..column }
 }
 
-const COLUMNS: [Column; 14] = [
+const COLUMNS: [Column; 16] = [
     always("tenant", |it| it.name.clone()),
     always("SMs", |it| if it.granted_sms == 0 { figure(None) } else { it.granted_sms.to_string() }),
     always("arrived", |it| it.arrived.to_string()),
@@ -232,6 +237,14 @@ const COLUMNS: [Column; 14] = [
     always("p50 ms", |it| figure(it.latency_ms.p50)),
     always("p99 ms", |it| figure(it.latency_ms.p99)),
     always("max ms", |it| figure(it.latency_ms.max)),
+    when(
+        |it| it.first_token_ms.is_some(),
+        always("first token p50, p99", |it| median_and_tail(it.first_token_ms)),
+    ),
+    when(
+        |it| it.between_tokens_ms.is_some(),
+        always("between tokens p50, p99", |it| median_and_tail(it.between_tokens_ms)),
+    ),
     always("progress", |it| percent(it.progress_pct.filter(|_| it.arrived > 0))),
     when(
         |it| it.min_window_progress_pct.is_some(),

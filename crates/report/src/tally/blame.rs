@@ -147,6 +147,8 @@ pub(super) struct Case {
     /// The mean time between the arrivals from this job to the last one waiting.
     pub(super) gap: Nanos,
     pub(super) service: Service,
+    /// What that service is, as a cause of delay.
+    pub(super) own_work: Cause,
     /// The most that it can have done in a grant that has not ended.
     pub(super) under_way: Nanos,
     /// How long since `first` the tenant was without its memory.
@@ -190,7 +192,7 @@ impl Case {
         let mut split = Split::default();
         split.add((Cause::Reload, None), take(self.absent));
         take(worth.min(self.deadline));
-        split.add((Cause::OwnLength, None), take(worth - self.deadline));
+        split.add((self.own_work, None), take(worth - self.deadline));
         split.share(take(losses.processes), &self.processes, Cause::ProcessSwitch);
         for (cause, time) in [
             (Cause::Bandwidth, losses.bandwidth),
@@ -202,7 +204,7 @@ impl Case {
         split.share(take(self.rivals.total()), &self.rivals, Cause::Queued);
         split.share(take(losses.blocks - self.rivals.total()), &self.beside, Cause::Queued);
         split.add((self.waited.1, None), take(self.waited.0 - self.absent - self.rivals.total()));
-        split.add((Cause::OwnLength, None), worth + take(self.under_way) - worth.max(self.deadline));
+        split.add((self.own_work, None), worth + take(self.under_way) - worth.max(self.deadline));
         split.add((Cause::Unexplained, None), take(Nanos::MAX));
         split
     }
@@ -237,6 +239,13 @@ impl Blame {
         self.late_jobs += 1;
         split.0.iter().for_each(|(culprit, &time)| self.total.add(culprit.clone(), time));
         self.rank(case, &split);
+        split
+    }
+
+    /// The same for a further late wait of a job that has been counted.
+    pub(super) fn add_again(&mut self, case: &Case) -> Split {
+        let split = self.add(case);
+        self.late_jobs -= 1;
         split
     }
 

@@ -18,7 +18,19 @@ pub(super) fn of(
     finished: bool,
     now: Nanos,
 ) -> Case {
-    let mut case = as_seen_by(account, job, arrived, now);
+    with_rivals(header, accounts, lane, account, as_seen_by(account, job, arrived, now), finished)
+}
+
+/// A `case` as the tenant itself knows it, with what the others did meanwhile.
+pub(super) fn with_rivals(
+    header: &Header,
+    accounts: &[Option<Box<Account>>],
+    lane: &LaneHistory,
+    account: &Account,
+    mut case: Case,
+    finished: bool,
+) -> Case {
+    let now = case.ended;
     if account.terms.sms >= header.sms {
         case.service.estimate = case.service.worth;
     }
@@ -82,6 +94,7 @@ fn as_seen_by(account: &Account, job: JobId, arrived: Nanos, now: Nanos) -> Case
         deadline: account.terms.deadline.unwrap_or(Nanos::MAX),
         gap: (newest - arrived) / (account.jobs.len() as u64).saturating_sub(1),
         service,
+        own_work: Cause::OwnLength,
         under_way: own_flight.map_or(Nanos::ZERO, |flight| flight.sum.worth.min(running)),
         waited,
         absent: account.absence.1.min(now) - account.absence.0.max(first),

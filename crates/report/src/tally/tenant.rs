@@ -10,6 +10,7 @@ use cotenant_core::{
 use super::blame::{Blame, LaneHistory, Service, Turn};
 use super::events::{EventSink, RunEvent, Stretch};
 use super::latency::Latencies;
+use super::requests::Requests;
 use super::window::Windows;
 use crate::worth::PieceTable;
 use crate::{Cause, TenantResults};
@@ -95,6 +96,8 @@ pub(super) struct Account {
     pub(super) holding: Holding,
     pub(super) latencies: Latencies,
     pub(super) blame: Blame,
+    /// Only for a language model. Its `service` then adds up over all its steps.
+    pub(super) requests: Option<Box<Requests>>,
     pub(super) flights: VecDeque<Flight>,
     /// In order.
     pub(super) jobs: VecDeque<Job>,
@@ -138,6 +141,7 @@ impl Account {
             holding: Holding::default(),
             latencies: Latencies::default(),
             blame: Blame::default(),
+            requests: None,
             flights: VecDeque::new(),
             jobs: VecDeque::new(),
             not_yet_due: VecDeque::new(),
@@ -282,7 +286,7 @@ impl Account {
     #[inline]
     fn credit(&mut self, flight: &Flight, losses: &Losses, now: Nanos) {
         self.windows.credit(now, flight.sum.worth);
-        if self.service.job != flight.job {
+        if self.service.job != flight.job && self.requests.is_none() {
             self.service = Service { job: flight.job, ..Service::default() };
         }
         self.service.last_grant = flight.id;
@@ -315,16 +319,7 @@ impl Account {
         lane: &LaneHistory,
         now: Nanos,
     ) {
-        let drops = &mut self.counts.drops;
-        *match cause {
-            DropCause::QueueFull => &mut drops.queue_full,
-            DropCause::Replaced => &mut drops.replaced,
-            DropCause::Shed => &mut drops.shed,
-            DropCause::Failed => &mut drops.failed,
-            DropCause::Evicted => &mut drops.evicted,
-            DropCause::TenantGone => &mut drops.tenant_gone,
-        } += 1;
-        self.counts.dropped += 1;
+        self.counts.count_drop(cause);
         if let Some(deadline) = self.terms.deadline {
             let crowded_out = matches!(cause, DropCause::QueueFull | DropCause::Replaced);
             let for_floor = cause == DropCause::Shed || (crowded_out && lane.floor_ran_after(arrived));
@@ -388,6 +383,7 @@ impl Account {
                 results.misses_for_floors += u64::from(self.resident && lane.floor_ran_after(arrived));
             }
         }
+        self.requests.iter().for_each(|requests| requests.report(&mut results, self.terms.deadline, now));
         let least = self.windows.least(now).map(|work| Ratio::of(work, self.terms.window.max(Nanos(1))));
         results.latency_ms = self.latencies.summary();
         results.progress_pct = progress(self.windows.done(), now);

@@ -128,7 +128,7 @@ impl Reader<'_> {
     }
 
     /// A column's name, or its position.
-    fn column(&self, node: &Node) -> Option<String> {
+    pub(super) fn column(&self, node: &Node) -> Option<String> {
         let position = node.spelling().filter(|word| word.parse::<u32>().is_ok());
         position.or_else(|| self.text(node)).map(str::to_owned)
     }

@@ -4,6 +4,7 @@ mod arrivals;
 mod card;
 mod faults;
 mod fields;
+mod llm;
 mod tenant;
 mod values;
 mod work;

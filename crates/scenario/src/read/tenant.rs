@@ -3,10 +3,11 @@
 use cotenant_core::{Action, Cut, Nanos, Queue, Ratio, Sms, VramTerms};
 
 use super::fields::Fields;
+use super::work::omits_pieces;
 use super::{Reader, span_of};
 use crate::limits::MAX_QUEUE;
 use crate::syntax::Node;
-use crate::{Expectations, TenantSpec};
+use crate::{Expectations, TenantSpec, Timed};
 
 const CUTS: &[(&str, Cut)] = &[("Kernels", Cut::Kernels), ("Never", Cut::Never), ("Blocks", Cut::Blocks)];
 const FLOOR: &str = "minimum_background_progress_pct";
@@ -16,9 +17,10 @@ impl Reader<'_> {
         let mut fields = self.record(node, "Tenant")?;
         let name = fields.need("name", "\"detector\"").and_then(|node| self.name(node));
         let arrivals = fields.need("arrivals", "Every(\"33ms\")").and_then(|node| self.arrivals(node));
-        let work = fields.need("work", "Timed(solo: \"13ms\")").and_then(|node| self.work(node));
+        let work =
+            fields.need("work", "Timed(solo: \"13ms\")").and_then(|node| self.work(node, arrivals.as_ref()));
         let priority = fields.get("priority", |node| self.whole(node, i32::MIN..=i32::MAX));
-        let deadline = fields.get("deadline", |node| self.period(node, "the deadline"));
+        let (deadline, deadline_for) = fields.get("deadline", |node| self.deadline(node)).unzip();
         let floor = fields.get(FLOOR, |node| self.percent(node)).filter(|&floor| floor > Ratio::ZERO);
         let window = fields.get("progress_window", |node| self.lasting(node, "the progress window"));
         let cut = fields.get("cut", |node| self.choice(node, CUTS));
@@ -41,20 +43,34 @@ impl Reader<'_> {
             let remedy = format!("make `leaves` later than {joins}; both count from the start of the run");
             self.report(span_of(node, "leaves"), "the tenant leaves no later than it joins", remedy);
         }
-        let (work, work_file) = work?;
+        let ((work, work_file, llm), deadline_for) = (work?, deadline_for.unwrap_or_default());
+        let limits_tokens =
+            expect.is_some_and(|it| it.max_first_token_p99.or(it.max_between_tokens_p99).is_some());
+        for (field, is_for_tokens) in [("deadline", !deadline_for.is_whole()), ("expect", limits_tokens)] {
+            if is_for_tokens && llm.is_none() {
+                let remedy = "describe the work with `Llm(..)`, or limit the time of the whole job";
+                self.report(span_of(node, field), "only a language model has tokens", remedy);
+            }
+        }
         if cut == Some(Cut::Blocks) && work.ops.iter().all(|op| matches!(op.action, Action::Wave { .. })) {
             let remedy = "raise `pieces` to cut it finer, or describe the work with `Kernels([..])`";
-            self.report(span_of(node, "cut"), "`Timed` work cannot be cut between blocks", remedy);
+            let form = if llm.is_some() { "Llm" } else { "Timed" };
+            self.report(span_of(node, "cut"), format!("`{form}` work cannot be cut between blocks"), remedy);
         }
         let (arrivals, arrivals_file) = arrivals?;
+        let guesses_pieces = node.field("work").is_some_and(omits_pieces)
+            && Timed::of(&work.ops).is_some_and(|it| it.pieces > 1);
         let plain = TenantSpec::new(&name?, arrivals, work);
         Some(TenantSpec {
             priority: priority.unwrap_or(plain.priority),
             arrivals_file,
             deadline,
+            deadline_for,
             floor,
             progress_window: window.unwrap_or(plain.progress_window),
             work_file,
+            llm,
+            guesses_pieces,
             cut: cut.unwrap_or(plain.cut),
             sms: sms.unwrap_or(plain.sms),
             process,
@@ -121,6 +137,8 @@ impl Reader<'_> {
         let expect = Expectations {
             max_misses: fields.get("max_misses", |node| self.whole(node, 0..=u64::MAX)),
             max_p99: fields.get::<Nanos>("max_p99", |node| self.time(node)),
+            max_first_token_p99: fields.get("max_first_token_p99", |node| self.time(node)),
+            max_between_tokens_p99: fields.get("max_between_tokens_p99", |node| self.time(node)),
             min_progress: fields.get("min_progress_pct", |node| self.percent(node)),
             min_window_progress: fields.get("min_window_progress_pct", |node| self.percent(node)),
             max_evictions: fields.get("max_evictions", |node| self.whole(node, 0..=u64::MAX)),

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use cotenant_core::{Action, Demand, Kernel, Math, Nanos, Op, Ratio, TileSharing, Workload};
 
 use super::fields::Fields;
+use super::llm::Source;
 use super::{Reader, span_of};
+use crate::Llm;
 use crate::limits::MAX_DURATION;
 use crate::profile::PORTABLE_CLUSTER;
 use crate::syntax::{Node, Shape};
@@ -23,38 +25,46 @@ const MAX_CLUSTER: u32 = 16;
 /// Some years of the fastest card's tensor cores.
 const MAX_FLOPS: f64 = 1e23;
 
+/// A job, and the file or the language model that it came from.
+pub(super) type Work = (Arc<Workload>, Option<String>, Option<Arc<Llm>>);
+
 impl Reader<'_> {
-    /// A job, and the file that it came from.
-    pub(super) fn work(&self, node: &Node) -> Option<(Arc<Workload>, Option<String>)> {
-        let (form, mut fields) = self.variant(node, &["Timed", "Kernels", "File"])?;
-        let inline = |ops| (Arc::new(Workload { ops, traced_on: None }), None);
+    pub(super) fn work(&self, node: &Node, source: Option<&Source>) -> Option<Work> {
+        let (form, mut fields) = self.variant(node, &["Timed", "Kernels", "File", "Llm"])?;
+        let inline = |ops| (Arc::new(Workload { ops, traced_on: None }), None, None);
         let work = match form {
-            "Timed" => self.timed(node, &mut fields).map(inline),
+            "Timed" => self.timed(node, &mut fields, Timed::typical_pieces).map(inline),
             "Kernels" => self.ops(&mut fields).map(inline),
+            "Llm" => self
+                .llm(node, &mut fields, source)
+                .map(|llm| (Arc::new(llm.usual_request()), None, Some(Arc::new(llm)))),
             _ => self.workload_file(&mut fields),
         };
         fields.finish();
         work
     }
 
-    fn workload_file(&self, fields: &mut Fields<'_, '_>) -> Option<(Arc<Workload>, Option<String>)> {
+    fn workload_file(&self, fields: &mut Fields<'_, '_>) -> Option<Work> {
         let node = fields.need_leading("path", "\"workload.ron\"")?;
         let path = self.text(node)?;
         match self.files.workload(path) {
-            Ok(workload) => Some((workload, Some(path.to_owned()))),
+            Ok(workload) => Some((workload, Some(path.to_owned()), None)),
             Err(error) => self.refuse(node.span, error.message, error.remedy),
         }
     }
 
-    fn timed(&self, node: &Node, fields: &mut Fields<'_, '_>) -> Option<Vec<Op>> {
+    /// `usual` gives the pieces of a time, if they are left out.
+    fn timed(&self, node: &Node, fields: &mut Fields<'_, '_>, usual: fn(Nanos) -> u32) -> Option<Vec<Op>> {
         let solo =
             fields.need_leading("solo", "\"13ms\"").and_then(|node| self.lasting(node, "the solo time"));
-        let count = fields.get("pieces", |node| self.whole(node, 1..=u32::MAX)).unwrap_or(1);
-        let most_repeats = if count == 1 { u32::MAX } else { Timed::MOST_REPEATS_IN_PIECES };
+        let count = fields.get("pieces", |node| self.whole(node, 1..=u32::MAX));
+        let most_repeats = if count.unwrap_or(1) == 1 { u32::MAX } else { Timed::MOST_REPEATS_IN_PIECES };
         let repeat = fields.get("repeat", |node| self.whole(node, 1..=most_repeats)).unwrap_or(1);
         let memory = fields.get("memory_pct", |node| self.percent(node)).unwrap_or(Ratio::ZERO);
         let host_gap = self.host_gap(fields);
-        let (solo, pieces) = (solo?, u64::from(count));
+        let solo = solo?;
+        let count = count.unwrap_or(if repeat > Timed::MOST_REPEATS_IN_PIECES { 1 } else { usual(solo) });
+        let pieces = u64::from(count);
         if solo > MAX_DURATION {
             return self.refuse(
                 span_of(node, "solo"),
@@ -90,7 +100,7 @@ impl Reader<'_> {
             _ => ("Kernel", self.record(node, "Kernel")?),
         };
         let op = if form == "Timed" {
-            self.timed(node, &mut fields)
+            self.timed(node, &mut fields, |_| 1)
         } else {
             let action = match form {
                 "Kernel" => self.kernel(node, &mut fields).map(Action::Kernel),
@@ -162,4 +172,10 @@ impl Reader<'_> {
         fields.finish();
         Some(Demand::Tiles { sharing: sharing?, tile: tile?, tiles: tiles?, reuse })
     }
+}
+
+/// Whether `work` is `Timed(..)` with no `pieces`.
+pub(super) fn omits_pieces(work: &Node) -> bool {
+    matches!(&work.shape, Shape::Group(Some(form), _) if form.eq_ignore_ascii_case("Timed"))
+        && work.field("pieces").is_none_or(|it| it.spelling() == Some("None"))
 }

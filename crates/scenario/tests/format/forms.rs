@@ -64,6 +64,7 @@ fn a_tenants_fields_are_read() {
             min_progress: Some(Ratio::percent(2)),
             min_window_progress: Some(Ratio::percent(1)),
             max_evictions: Some(0),
+            ..Expectations::default()
         },
         ..TenantSpec::new("<camera> \"é\"", arrivals, tenants[0].work.clone())
     };

@@ -9,6 +9,7 @@ mod deadlines;
 mod lane;
 mod member;
 mod memory;
+mod models;
 mod reasons;
 mod remedies;
 mod starvation;
@@ -29,6 +30,14 @@ const MOST_SIDE_BY_SIDE: u64 = 8;
 
 /// Judges `spec` on its device profile. Faults and wrong estimates are left out.
 pub fn check(spec: &Spec) -> Result<Assessment, GpuError> {
+    let mut plain = spec.clone();
+    plain.tenants.iter_mut().for_each(models::as_plain_jobs);
+    let mut assessment = assess(&plain)?;
+    models::conclude(spec, &mut assessment);
+    Ok(assessment.concluded())
+}
+
+fn assess(spec: &Spec) -> Result<Assessment, GpuError> {
     let mut exact = Spec { faults: Vec::new(), ..spec.clone() };
     exact.tenants.iter_mut().for_each(|tenant| tenant.estimate_factor = Ratio::ONE);
     let (run, gpu) = Run::simulated(&exact)?;
@@ -94,7 +103,7 @@ fn allow_for_unheld(spec: &Spec, assessment: &mut Assessment) -> Result<(), GpuE
     if unheld.is_empty() {
         return Ok(());
     }
-    let native = check(&Spec { policy: Policy::Native, ..spec.clone() })?;
+    let native = assess(&Spec { policy: Policy::Native, ..spec.clone() })?;
     for index in (0..spec.tenants.len()).filter(|&it| spec.tenants[it].deadline.is_some()) {
         assessment.tenants[index] = native.tenants[index].clone();
     }

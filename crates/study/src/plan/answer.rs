@@ -1,8 +1,8 @@
 //! What a plan says. These types are its JSON: fields are only ever added.
 
-use cotenant_core::PieceRun;
+use cotenant_core::{PieceRun, Wait};
 use cotenant_report::TenantResults;
-use cotenant_report::wording::{count, list, percent};
+use cotenant_report::wording::{count, list, percent, wait};
 use cotenant_scenario::Spec;
 use serde::Serialize;
 
@@ -65,9 +65,15 @@ pub(super) struct Share {
     pub name: String,
     pub granted_sms: u32,
     pub deadline_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Wait::is_whole")]
+    pub deadline_for: Wait,
     pub floor_pct: Option<f64>,
     pub deadline_misses: Span<u64>,
     pub p99_ms: Option<Span<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_token_p99_ms: Option<Span<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub between_tokens_p99_ms: Option<Span<f64>>,
     pub progress_pct: Option<Span<f64>>,
     pub min_window_progress_pct: Option<Span<f64>>,
 }
@@ -126,6 +132,7 @@ impl Plan {
         brief: &Brief,
         finer_cut: Option<FinerCut>,
         changes: Vec<Change>,
+        doubt: Option<String>,
     ) -> Self {
         let (spec, choice) = (search.spec, search.choice());
         let runs = &search.finalists[0].stated;
@@ -144,7 +151,7 @@ impl Plan {
             duration_s: runs[0].results.duration_s,
             ways_tried: search.screened.len() + 2,
             notes: notes(search, brief),
-            warnings: runs[0].results.warnings.clone(),
+            warnings: runs[0].results.warnings.iter().cloned().chain(doubt).collect(),
         }
     }
 
@@ -217,8 +224,9 @@ fn notes(search: &Search, brief: &Brief) -> Vec<String> {
     let jobs = spec.tenants.iter().zip(pieces(spec).unwrap_or_default());
     let too_long = jobs.filter_map(|(tenant, pieces)| {
         let (name, job) = (&tenant.name, PieceRun::joined(&pieces).worth);
-        let deadline = tenant.deadline.filter(|&deadline| job >= deadline)?;
-        Some(format!("One job of {name:?} takes {job} alone on the whole card, so no way of sharing meets its deadline of {deadline}."))
+        let job = tenant.llm.as_ref().and_then(|llm| llm.token_time(tenant.deadline_for, llm.prompt_tokens.usual())).unwrap_or(job);
+        let (deadline, wait) = (tenant.deadline.filter(|&deadline| job >= deadline)?, wait(tenant.deadline_for));
+        Some(format!("One job of {name:?} takes {job}{wait} alone on the whole card, so no way of sharing meets its deadline of {deadline}."))
     });
     notes.extend(too_long.take(4));
     let unknown: Vec<_> =
@@ -310,18 +318,31 @@ impl Share {
             name: first.name.clone(),
             granted_sms: first.granted_sms,
             deadline_ms: first.deadline_ms,
+            deadline_for: first.deadline_for,
             floor_pct: first.floor_pct,
             deadline_misses: outcome.count(|it| it.results.tenants[index].deadline_misses),
             p99_ms: span(f64::max, |it| it.latency_ms.p99),
+            first_token_p99_ms: span(f64::max, |it| it.first_token_ms?.p99),
+            between_tokens_p99_ms: span(f64::max, |it| it.between_tokens_ms?.p99),
             progress_pct: span(f64::min, |it| it.progress_pct),
             min_window_progress_pct: span(f64::min, |it| it.min_window_progress_pct),
+        }
+    }
+
+    pub fn p99_of(&self, wait: Wait) -> Option<Span<f64>> {
+        match wait {
+            Wait::FirstToken => self.first_token_p99_ms,
+            Wait::BetweenTokens => self.between_tokens_p99_ms,
+            _ => self.p99_ms,
         }
     }
 
     /// The figure that matters most to this tenant.
     fn figure(&self) -> Option<String> {
         match self.deadline_ms {
-            Some(_) => Some(self.p99_ms?.in_words(millis) + " ms"),
+            Some(_) => {
+                Some(self.p99_of(self.deadline_for)?.in_words(millis) + " ms" + wait(self.deadline_for))
+            }
             None => Some(self.progress_pct?.in_words(|it| percent(Some(it)))),
         }
     }

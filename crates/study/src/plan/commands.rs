@@ -79,6 +79,9 @@ fn not_enforced(spec: &Spec, kind: Kind, cut_would_gain: bool) -> Vec<String> {
         named(&|it| kind == Kind::Slices && it.cut == Cut::Blocks).map(|names| {
             format!("`exec` cannot cut a kernel into blocks: {names} must launch kernels no longer than a slice.")
         }),
+        named(&|it| it.llm.is_some() && it.deadline.is_some()).map(|names| {
+            format!("`exec` sees no requests or tokens: it gives the deadline of {names} to each burst of launches.")
+        }),
         cut_would_gain.then(|| "`exec` cannot cut a kernel: the finer cut needs a change to the program.".to_owned()),
         (kind == Kind::Slices && spec.slice != Config::SLICE)
             .then(|| format!("`serve` cannot set slices of {}: it uses its own length.", spec.slice)),
@@ -116,7 +119,9 @@ impl Line {
 
     fn deadline(&mut self, tenant: &TenantSpec) {
         // A period would make a background foreground.
-        if let (Some(_), Arrivals::Every { period, .. }) = (tenant.deadline, &tenant.arrivals) {
+        if let (Some(_), None, Arrivals::Every { period, .. }) =
+            (tenant.deadline, &tenant.llm, &tenant.arrivals)
+        {
             self.option("--period", Some(exact_nanos(*period)));
         }
         self.option("--deadline", tenant.deadline.map(exact_nanos));

@@ -59,7 +59,7 @@ impl Recut {
         if *cut != was.cut {
             self.settings.push(format!("{name}.cut={cut:?}"));
         }
-        let how = match Timed::of(&work.ops) {
+        let how = match Timed::of(&work.ops).filter(|_| was.llm.is_none()) {
             Some(timed) => {
                 self.settings.push(format!("{name}.work={timed}"));
                 format!("into {} pieces of {longest}", timed.pieces)
@@ -97,6 +97,10 @@ fn cut_between_kernels(tenant: &mut TenantSpec, limit: Nanos) {
     if tenant.cut == Cut::Never {
         tenant.cut = Cut::Kernels;
     }
+    if tenant.llm.is_some() {
+        return;
+    }
+    tenant.guesses_pieces = false;
     let finer = |timed: Timed| {
         let pieces = timed.solo.0.div_ceil(limit.0.max(1)).clamp(1, u32::MAX.into()) as u32;
         Timed { pieces: if timed.repeat > Timed::MOST_REPEATS_IN_PIECES { 1 } else { pieces }, ..timed }.ops()

@@ -19,9 +19,11 @@ use cotenant_scenario::Spec;
 
 pub use answer::Plan;
 pub use judge::Brief;
-use judge::Judge;
+use judge::{Depth, Judge};
 use search::Search;
 pub use sketch::Sketch;
+
+use crate::guess;
 
 /// Searches the ways to share the card among the tenants of `spec`, on the current thread pool.
 /// `on_run` is called after each simulation.
@@ -32,5 +34,8 @@ pub fn plan(spec: &Spec, brief: &Brief, on_run: &(dyn Fn() + Sync)) -> Result<Pl
         Some(choice) => (cuts::gain(&search, choice, &judge), Vec::new()),
         None => (None, remedies::find(&search, &judge)),
     };
-    Ok(Plan::new(&search, brief, finer_cut, changes))
+    let doubt = search.choice().and_then(|choice| {
+        guess::warning(spec, true, |joined| Some(judge.works(joined, &choice.way, Depth::Full)))
+    });
+    Ok(Plan::new(&search, brief, finer_cut, changes, doubt))
 }

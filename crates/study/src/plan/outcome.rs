@@ -66,7 +66,7 @@ impl Outcome {
     }
 
     pub fn tightness(&self) -> f64 {
-        self.most(|trial| trial.tightness(|it| it.latency_ms.p99))
+        self.most(|trial| trial.tightness(|it| it.p99))
     }
 
     /// How far it is from working.
@@ -120,7 +120,9 @@ pub(super) fn is_random(spec: &Spec) -> bool {
         Arrivals::Poisson { .. } | Arrivals::Bursts { random: true, .. } => true,
         _ => false,
     };
-    spec.tenants.iter().any(random) || spec.faults.iter().any(|fault| !fault.chance.is_one())
+    let draws_lengths = |tenant: &TenantSpec| tenant.llm.as_ref().is_some_and(|llm| llm.is_random());
+    spec.tenants.iter().any(|it| random(it) || draws_lengths(it))
+        || spec.faults.iter().any(|fault| !fault.chance.is_one())
 }
 
 pub(super) fn of_kind(outcomes: &[Outcome], kind: Kind) -> impl Iterator<Item = &Outcome> {

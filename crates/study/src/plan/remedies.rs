@@ -1,7 +1,9 @@
 //! The smallest changes to a scenario that let some way work. Each is confirmed by full runs.
 
-use cotenant_core::{Bytes, Nanos, Ratio};
-use cotenant_report::wording::list;
+use std::sync::Arc;
+
+use cotenant_core::{Bytes, Nanos, Ratio, Wait};
+use cotenant_report::wording::{list, wait};
 use cotenant_scenario::quantity::{exact_bytes, exact_nanos};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 use rayon::prelude::*;
@@ -17,6 +19,8 @@ use super::way::{Kind, Memory, Way, budget, is_foreground};
 /// Deadlines and periods grow in steps of 2%, to about fifty times their length.
 const STRETCH: f64 = 1.02;
 const STRETCHES: usize = 200;
+/// The prompt tokens in a language model's step are halved up to this many times.
+const CHUNK_HALVINGS: usize = 6;
 /// Memory changes in steps of this size.
 const MEMORY_STEP: Bytes = Bytes::mib(64);
 
@@ -42,8 +46,7 @@ pub(super) fn find(search: &Search, judge: &Judge) -> Vec<Change> {
             .any(|it| it.results.tenant(name).is_some_and(|got| got.deadline_misses > 0))
     };
     let late: Vec<bool> = spec.tenants.iter().map(|tenant| late(&tenant.name)).collect();
-    let fastest =
-        closest_partition(search, |it| (it.fails_otherwise, it.tightness(|got| got.latency_ms.max)));
+    let fastest = closest_partition(search, |it| (it.fails_otherwise, it.tightness(|got| got.max)));
     let fullest = closest_partition(search, |it| (it.miss_rate() > 0.0, it.floor_deficit()));
     let limits = cuts::limits(spec);
     let dials = [
@@ -51,6 +54,7 @@ pub(super) fn find(search: &Search, judge: &Judge) -> Vec<Change> {
             Recut::to(limits[step - 1], spec).map(|it| (it.spec.clone(), it.into_change()))
         }),
         Dial::new(1, fastest, |_| longer_queues(spec, &late)),
+        Dial::new(CHUNK_HALVINGS, fastest, |step| smaller_chunks(spec, &late, step)),
         Dial::new(STRETCHES, fastest, |step| later_deadlines(spec, &late, step)),
         Dial::new(STRETCHES, fastest, |step| rarer_arrivals(spec, step)),
         Dial::new(STRETCHES * 2, fastest, |step| shorter_loads(spec, step)),
@@ -155,11 +159,28 @@ fn longer_queues(spec: &Spec, late: &[bool]) -> Turn {
     turn.map(|(spec, change)| (spec, Change { size_pct: None, ..change }))
 }
 
+/// A step that reads prompts holds up every running request's next token.
+fn smaller_chunks(spec: &Spec, late: &[bool], step: usize) -> Turn {
+    let turn = edited(spec, (ChangeKind::Cut, "have", 0.0), |index, tenant| {
+        let llm =
+            tenant.llm.as_mut().filter(|_| late[index] && tenant.deadline_for == Wait::BetweenTokens)?;
+        let chunk = (llm.prompt_chunk >> step).max(1);
+        Arc::make_mut(llm).prompt_chunk = chunk;
+        tenant.work = Arc::new(llm.usual_request());
+        Some((
+            format!("read at most {chunk} prompt tokens in a step"),
+            vec![format!("work.prompt_chunk={chunk}")],
+        ))
+    });
+    turn.map(|(spec, change)| (spec, Change { size_pct: None, ..change }))
+}
+
 fn later_deadlines(spec: &Spec, late: &[bool], step: usize) -> Turn {
     edited(spec, (ChangeKind::Deadline, "give", stretch(step) - 1.0), |index, tenant| {
         let deadline = tenant.deadline.as_mut().filter(|_| late[index])?;
         *deadline = stretched(*deadline, stretch(step));
-        Some((format!("a deadline of {deadline}"), vec![format!("deadline={}", exact_nanos(*deadline))]))
+        let phrase = format!("a deadline of {deadline}{}", wait(tenant.deadline_for));
+        Some((phrase, vec![format!("deadline={}", tenant.deadline_text(exact_nanos)?)]))
     })
 }
 
@@ -169,7 +190,7 @@ fn rarer_arrivals(spec: &Spec, step: usize) -> Turn {
     edited(spec, (ChangeKind::Rate, "run", factor - 1.0), |_, tenant| {
         match (&mut tenant.arrivals, &mut tenant.deadline) {
             (Arrivals::Every { period, .. }, Some(deadline)) => {
-                let follows = deadline == period;
+                let follows = deadline == period && tenant.deadline_for.is_whole();
                 *period = stretched(*period, factor);
                 let mut fields = vec![format!("arrivals.period={}", exact_nanos(*period))];
                 if follows {

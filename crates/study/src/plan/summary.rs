@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use cotenant_core::GpuError;
-use cotenant_report::wording::{columns, count, list, percent};
+use cotenant_core::{GpuError, Wait};
+use cotenant_report::wording::{columns, count, list, percent, wait};
 use cotenant_report::{Emphasis, Page, Recorder, Results, Tally, Timeline, Verdict, printable};
 use cotenant_scenario::Spec;
 use rayon::prelude::*;
@@ -105,11 +105,16 @@ impl Plan {
                 rows.push(row(format!("{}: {title}", tenant.name), &|it| cell(&it.tenants[index])));
             };
             add("SMs", &|it| it.granted_sms.to_string());
-            if let Some(deadline) = tenant.deadline_ms {
-                add("misses", &|it| whole(it.deadline_misses));
-                add(&format!("p99 ms (deadline {deadline})"), &|it| or_dash(it.p99_ms, millis));
-            } else {
-                add("progress", &|it| or_dash(it.progress_pct, pct));
+            match tenant.deadline_ms {
+                Some(_) => add("misses", &|it| whole(it.deadline_misses)),
+                None => add("progress", &|it| or_dash(it.progress_pct, pct)),
+            }
+            for each in Wait::ALL {
+                let deadline = tenant.deadline_ms.filter(|_| each == tenant.deadline_for);
+                if deadline.is_some() || self.options[0].spec.tenants[index].llm.is_some() {
+                    let deadline = deadline.map_or(String::new(), |it| format!(" (deadline {it})"));
+                    add(&format!("p99 ms{}{deadline}", wait(each)), &|it| or_dash(it.p99_of(each), millis));
+                }
             }
             if let Some(floor) = tenant.floor_pct {
                 add(&format!("worst window (floor {floor}%)"), &|it| {

@@ -7,7 +7,7 @@ use cotenant_core::{
     Terms,
 };
 use cotenant_report::wording::{count, percent};
-use cotenant_report::{Results, Tally, TenantResults};
+use cotenant_report::{Latency, Results, Tally, TenantResults};
 use cotenant_scenario::profile::{Partition, Partitioning};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
@@ -61,13 +61,16 @@ impl Trial {
     }
 
     /// The foreground's worst latency of that kind, as a share of its deadline.
-    pub fn tightness(&self, latency: impl Fn(&TenantResults) -> Option<f64>) -> f64 {
+    pub fn tightness(&self, latency: impl Fn(Latency) -> Option<f64>) -> f64 {
         let shares = self
             .results
             .tenants
             .iter()
-            .filter(|it| it.arrived > 0)
-            .filter_map(|tenant| Some(latency(tenant).unwrap_or(f64::INFINITY) / tenant.deadline_ms?));
+            // Answers of one token have no time between tokens.
+            .filter(|it| it.arrived > 0 && (it.completed == 0 || it.judged_ms().max.is_some()))
+            .filter_map(|tenant| {
+                Some(latency(tenant.judged_ms()).unwrap_or(f64::INFINITY) / tenant.deadline_ms?)
+            });
         shares.fold(0.0, f64::max)
     }
 
@@ -125,7 +128,9 @@ fn overloaded(spec: &Spec, terms: &[Terms]) -> Vec<bool> {
             (
                 Rhythm::Periodic { period: gap, .. } | Rhythm::Bounded { gap, .. } | Rhythm::Random { gap },
                 _,
-            ) if queues_without_end(tenant) => Ratio::of(time, gap),
+            ) if queues_without_end(tenant) => {
+                Ratio::of(tenant.llm.as_ref().map_or(time, |llm| time * llm.batching()), gap)
+            }
             _ => Ratio::ZERO,
         };
         *loads.entry(terms.lane).or_default() += load.as_f64();
@@ -164,7 +169,7 @@ fn shortage(got: &TenantResults) -> Option<String> {
 }
 
 fn has_margin(spec: &Spec, tenant: &TenantSpec, got: &TenantResults) -> bool {
-    let latency = if got.deadline_misses == 0 { got.latency_ms.max } else { None };
+    let latency = if got.deadline_misses == 0 { got.judged_ms().max } else { None };
     let in_time =
         latency.zip(got.deadline_ms).is_none_or(|(latency, deadline)| latency * (1.0 + MARGIN) <= deadline);
     // On the whole card the scheduler steers by the progress that it sees, so a floor needs no margin.

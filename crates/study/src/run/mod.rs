@@ -2,6 +2,7 @@
 
 mod programs;
 mod script;
+mod serving;
 mod setup;
 mod terms;
 mod waits;
@@ -26,6 +27,8 @@ pub struct Run<'a> {
     spec: &'a Spec,
     header: Header,
     terms: Vec<Terms>,
+    /// The terms that the scheduler gets instead for each language model, by the tenant's position.
+    servers: Vec<(usize, Terms)>,
     /// Whether tenants that could be programs under `cotenant exec` run as such.
     gates_programs: bool,
     new_policy: policy::Maker,
@@ -45,8 +48,16 @@ impl<'a> Run<'a> {
             config: config(spec, &card),
             warnings: warnings(spec, &card),
         };
-        let terms = terms::terms(spec, rhythms, card.tenants);
-        Ok(Self { spec, header, terms, gates_programs: gpu.gates_programs(), new_policy: policy::of })
+        let mut terms = terms::terms(spec, rhythms, card.tenants);
+        let servers = serving::describe(spec, &mut terms);
+        Ok(Self {
+            spec,
+            header,
+            terms,
+            servers,
+            gates_programs: gpu.gates_programs(),
+            new_policy: policy::of,
+        })
     }
 
     /// Prepares a simulator with the device, seed and faults of `spec`.
@@ -70,7 +81,8 @@ impl<'a> Run<'a> {
         Self { new_policy, ..self }
     }
 
-    /// Each tenant's terms. The scheduler is not told the pieces of one that runs as a program.
+    /// Each tenant's terms. The scheduler is not told the pieces of one that runs as a program, and is told of a
+    /// language model's steps in place of its requests.
     pub fn terms(&self) -> &[Terms] {
         &self.terms
     }
@@ -85,7 +97,13 @@ impl<'a> Run<'a> {
             programs::unlist(self.spec, &mut self.terms);
         }
         let mut scheduler = Scheduler::with_policy(self.header.config, self.new_policy);
-        drive(&mut scheduler, gpu, script::script(self.spec, self.terms), self.spec.duration, observer)
+        let has_servers = !self.servers.is_empty();
+        self.servers.into_iter().for_each(|(index, terms)| self.terms[index] = terms);
+        let (script, end) = (script::script(self.spec, self.terms), self.spec.duration);
+        match has_servers {
+            true => drive(&mut scheduler, &mut serving::Served::new(self.spec, gpu), script, end, observer),
+            false => drive(&mut scheduler, gpu, script, end, observer),
+        }
     }
 }
 

@@ -10,9 +10,12 @@ use cotenant_scenario::{Spec, TenantSpec, arrivals};
 /// Every tenant is declared at the start, so that one that joins later is expected.
 /// At one instant, events keep the order of their tenants.
 pub(super) fn script(spec: &Spec, terms: Vec<Terms>) -> impl Iterator<Item = (Nanos, Event)> {
-    let declarations = (0..)
-        .zip(terms)
-        .map(|(id, terms)| (Nanos::ZERO, Event::Declared { tenant: TenantId(id), terms: Box::new(terms) }));
+    let declarations = (0..).map(TenantId).zip(terms).zip(&spec.tenants).flat_map(|((tenant, terms), of)| {
+        let serves = of.llm.as_ref().map(|_| Event::Serves { tenant, deadline_for: of.deadline_for });
+        iter::once(Event::Declared { tenant, terms: Box::new(terms) })
+            .chain(serves)
+            .map(|it| (Nanos::ZERO, it))
+    });
     let mut lives: Vec<_> =
         (0..).zip(&spec.tenants).map(|(id, tenant)| life(spec, TenantId(id), tenant).peekable()).collect();
     let mut order: BinaryHeap<_> = lives
@@ -28,6 +31,7 @@ pub(super) fn script(spec: &Spec, terms: Vec<Terms>) -> impl Iterator<Item = (Na
     }))
 }
 
+/// A language model's server takes its requests itself, and leaves when it has answered them.
 fn life(spec: &Spec, tenant: TenantId, of: &TenantSpec) -> impl Iterator<Item = (Nanos, Event)> {
     iter::once((of.joins, Event::Joined { tenant }))
         .chain(
@@ -35,4 +39,5 @@ fn life(spec: &Spec, tenant: TenantId, of: &TenantSpec) -> impl Iterator<Item = 
                 .map(move |(at, size)| (at, Event::Arrived { tenant, at, size })),
         )
         .chain(of.leaves.map(|at| (at, Event::Left { tenant })))
+        .take(if of.llm.is_some() { 1 } else { usize::MAX })
 }

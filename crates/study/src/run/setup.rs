@@ -35,10 +35,14 @@ pub fn setup(spec: &Spec) -> Setup {
     let tenant_setup = |((tenant, process), stream_priority): ((&TenantSpec, u32), u32)| {
         TenantSetup {
             name: tenant.name.clone(),
-            work: if takes_turns(tenant) { waits::cut(spec, tenant) } else { (*tenant.work).clone() },
+            work: match &tenant.llm {
+                Some(llm) => llm.steps(),
+                None if takes_turns(tenant) => waits::cut(spec, tenant),
+                None => (*tenant.work).clone(),
+            },
             // With nobody to take turns with, a job is launched as its program would launch it,
             // and its progress is seen kernel by kernel.
-            cut: if takes_turns(tenant) { tenant.cut } else { Cut::Kernels },
+            cut: if takes_turns(tenant) && tenant.llm.is_none() { tenant.cut } else { Cut::Kernels },
             sms: tenant.sms,
             process,
             stream_priority,

@@ -41,6 +41,7 @@ pub struct Sweep {
     /// How many seeds each combination gets, from its own on.
     seeds: usize,
     tenants: usize,
+    has_tokens: bool,
 }
 
 impl Sweep {
@@ -57,13 +58,15 @@ impl Sweep {
         if let Some((_, axis)) = axes.iter().enumerate().find(repeated) {
             return Err(SweepError::Twice(axis.path.clone()));
         }
-        let mut sweep = Self { document, axes, seeds: seeds.max(1) as usize, tenants: 1 };
+        let mut sweep = Self { document, axes, seeds: seeds.max(1) as usize, tenants: 1, has_tokens: false };
         let points =
             || (0..sweep.runs() / sweep.seeds).into_par_iter().map(|point| sweep.spec(&sweep.values(point)));
         if let Some(error) = points().find_map_first(Result::err) {
             return Err(error.into());
         }
-        sweep.tenants = points().take(1).flatten().map(|spec| spec.tenants.len()).max().unwrap_or(1);
+        if let Ok(Spec { tenants, .. }) = sweep.spec(&sweep.values(0)) {
+            (sweep.tenants, sweep.has_tokens) = (tenants.len(), tenants.iter().any(|it| it.llm.is_some()));
+        }
         Ok(sweep)
     }
 
@@ -74,7 +77,7 @@ impl Sweep {
 
     /// Runs it on the current thread pool and writes it to `sink`. `on_run` is called after each run.
     pub fn write(&self, format: Format, sink: impl Write, on_run: impl Fn() + Sync) -> io::Result<Summary> {
-        let mut table = Table::start(format, sink, &self.axes)?;
+        let mut table = Table::start(format, sink, &self.axes, self.has_tokens)?;
         let mut summary = Summary::default();
         let lot = (LOT / self.tenants).max(rayon::current_num_threads());
         for start in (0..self.runs()).step_by(lot) {

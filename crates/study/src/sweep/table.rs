@@ -39,6 +39,14 @@ const COLUMNS: &[Column] = &[
     ("vram_peak_mib", |run, _| run.vram.peak_mib.to_string()),
 ];
 
+/// These end each row if there is a language model.
+const TOKEN_COLUMNS: &[Column] = &[
+    ("first_token_p50_ms", |_, it| optional(it.first_token_ms.and_then(|it| it.p50))),
+    ("first_token_p99_ms", |_, it| optional(it.first_token_ms.and_then(|it| it.p99))),
+    ("between_tokens_p50_ms", |_, it| optional(it.between_tokens_ms.and_then(|it| it.p50))),
+    ("between_tokens_p99_ms", |_, it| optional(it.between_tokens_ms.and_then(|it| it.p99))),
+];
+
 /// How a sweep is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -52,12 +60,15 @@ pub(super) struct Table<'a, W> {
     format: Format,
     sink: W,
     axes: &'a [Axis],
+    /// The columns at the end of a row.
+    tokens: &'static [Column],
     is_empty: bool,
 }
 
 impl<'a, W: Write> Table<'a, W> {
-    pub fn start(format: Format, sink: W, axes: &'a [Axis]) -> io::Result<Self> {
-        let mut table = Self { format, sink, axes, is_empty: true };
+    pub fn start(format: Format, sink: W, axes: &'a [Axis], has_tokens: bool) -> io::Result<Self> {
+        let tokens = if has_tokens { TOKEN_COLUMNS } else { &[] };
+        let mut table = Self { format, sink, axes, tokens, is_empty: true };
         match format {
             Format::Json => write!(table.sink, "{{\"version\":{VERSION},\"runs\":[")?,
             Format::Csv => {
@@ -68,6 +79,7 @@ impl<'a, W: Write> Table<'a, W> {
                         .chain(["seed"])
                         .chain(figures)
                         .chain(["error", "format_version"])
+                        .chain(tokens.iter().map(|&(title, _)| title))
                         .map(str::to_owned),
                 )?;
             }
@@ -121,14 +133,18 @@ impl<'a, W: Write> Table<'a, W> {
         let values = self.axes.iter().zip(&record.values).filter(|(axis, _)| axis.path != "seed");
         let keys: Vec<_> =
             values.map(|(_, &value)| value.to_owned()).chain([record.seed.to_string()]).collect();
-        let mut row = |figures: Vec<String>, error: String| {
-            self.row(keys.iter().cloned().chain(figures).chain([error, VERSION.to_string()]))
+        let tokens = self.tokens;
+        let mut row = |cell: &dyn Fn(&Column) -> String, error: String| {
+            let figures =
+                COLUMNS.iter().map(cell).chain([error, VERSION.to_string()]).chain(tokens.iter().map(cell));
+            self.row(keys.iter().cloned().chain(figures))
         };
         match &record.results {
-            Ok(results) => results.tenants.iter().try_for_each(|tenant| {
-                row(COLUMNS.iter().map(|(_, cell)| cell(results, tenant)).collect(), String::new())
-            }),
-            Err(error) => row(vec![String::new(); COLUMNS.len()], error.to_string()),
+            Ok(results) => results
+                .tenants
+                .iter()
+                .try_for_each(|tenant| row(&|(_, cell)| cell(results, tenant), String::new())),
+            Err(error) => row(&|_| String::new(), error.to_string()),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cotenant_scenario::{Document, Folder, Profile, Spec};
+use cotenant_scenario::{Document, Folder, Profile, Spec, TenantSpec};
 use serde::{Deserialize, Serialize};
 
 use super::Case;
@@ -205,7 +205,10 @@ impl SavedCase {
             document.set_device(Profile::BUILT_IN[0])?;
             document.validate_for_any_card()
         });
-        read.map_err(|error| self.error(&format!("its scenario cannot be read:\n{error}")))
+        let mut spec = read.map_err(|error| self.error(&format!("its scenario cannot be read:\n{error}")))?;
+        // A record leaves out `pieces` only where the card ran one.
+        spec.tenants.iter_mut().for_each(TenantSpec::join_guessed_pieces);
+        Ok(spec)
     }
 
     fn error(&self, reason: &str) -> SavedError {

@@ -127,7 +127,10 @@ fn accepted(tenants: &[&str]) {
 #[test]
 fn a_floor_is_no_conflict_with_tenants_that_it_never_meets() {
     let uncut = |times: &str| {
-        format!(r#"name: "vlm", arrivals: Backlogged, work: Timed(solo: "90ms"), {}, {times}"#, floor(60))
+        format!(
+            r#"name: "vlm", arrivals: Backlogged, work: Timed(solo: "90ms", pieces: 1), {}, {times}"#,
+            floor(60)
+        )
     };
     let detector = |times: &str| format!("{DETECTOR}, {times}");
     accepted(&[&detector(r#"leaves: "2s""#), &uncut(r#"joins: "2s""#)]);
@@ -167,14 +170,16 @@ fn a_tenant_larger_than_the_budget_is_in_nobody_elses_way() {
 
 #[test]
 fn only_those_that_must_be_cut_are_told_to_be() {
-    let urgent = r#"name: "urgent", arrivals: At(["1s"]), deadline: "15ms", work: Timed(solo: "10ms")"#;
+    let urgent =
+        r#"name: "urgent", arrivals: At(["1s"]), deadline: "15ms", work: Timed(solo: "10ms", pieces: 1)"#;
     let assessment = checked(RUN, &[urgent, &background("vlm", 90.0, "")]);
     assert!(assessment.conflicts[0].remedies[0].starts_with(r#"cut the work of "vlm" into"#), "{assessment}");
 }
 
 #[test]
 fn slices_that_are_too_long_for_an_unannounced_job_are_shortened() {
-    let urgent = r#"name: "urgent", arrivals: At(["1s"]), deadline: "2ms", work: Timed(solo: "1ms")"#;
+    let urgent =
+        r#"name: "urgent", arrivals: At(["1s"]), deadline: "2ms", work: Timed(solo: "1ms", pieces: 1)"#;
     let assessment = checked(RUN, &[urgent, &background("vlm", 0.1, "")]);
     assert!(assessment.conflicts[0].problem.contains("with the next slice"), "{assessment}");
     assert_eq!(assessment.conflicts[0].remedies[0], r#"set `slice: "250us"`"#);
@@ -182,7 +187,7 @@ fn slices_that_are_too_long_for_an_unannounced_job_are_shortened() {
 
 #[test]
 fn a_burst_that_overflows_its_queue_is_blamed_on_the_queue() {
-    let bursts = r#"name: "a", arrivals: Bursts(every: "1s", size: 3), deadline: "100ms", queue: Latest, work: Timed(solo: "10ms")"#;
+    let bursts = r#"name: "a", arrivals: Bursts(every: "1s", size: 3), deadline: "100ms", queue: Latest, work: Timed(solo: "10ms", pieces: 1)"#;
     let assessment = checked(RUN, &[bursts, &background("vlm", 90.0, "")]);
     assert!(assessment.conflicts[0].problem.contains("its queue"), "{assessment}");
 }
@@ -196,7 +201,8 @@ fn suggested<'a>(assessment: &'a Assessment, form: &str) -> &'a str {
 #[test]
 fn a_deadline_beyond_the_next_burst_gains_all_the_time_that_it_adds() {
     let slack = |deadline: &str| {
-        let fields = r#"name: "a", arrivals: Bursts(every: "100ms", size: 2), work: Timed(solo: "20ms")"#;
+        let fields =
+            r#"name: "a", arrivals: Bursts(every: "100ms", size: 2), work: Timed(solo: "20ms", pieces: 1)"#;
         checked(RUN, &[&format!(r#"{fields}, deadline: "{deadline}""#)]).tenants[0].slack_ms.unwrap()
     };
     assert!((slack("110ms") - slack("100ms") - 10.0).abs() < 0.01);
@@ -206,7 +212,9 @@ fn a_deadline_beyond_the_next_burst_gains_all_the_time_that_it_adds() {
 fn the_deadline_suggested_for_listed_arrivals_is_accepted() {
     let listed = |deadline: &str| {
         let arrivals = r#"At(["0ms", "0ms", "26ms", "26ms", "52ms", "52ms", "78ms", "78ms"])"#;
-        format!(r#"name: "a", arrivals: {arrivals}, deadline: "{deadline}", work: Timed(solo: "5ms")"#)
+        format!(
+            r#"name: "a", arrivals: {arrivals}, deadline: "{deadline}", work: Timed(solo: "5ms", pieces: 1)"#
+        )
     };
     let coarse = background("vlm", 17.0, "");
     let assessment = checked(RUN, &[&listed("26ms"), &coarse]);
@@ -239,7 +247,7 @@ fn small_kernels_count_for_the_sms_that_they_take() {
 #[test]
 fn a_frame_is_allowed_the_clock_that_the_power_cap_leaves_it() {
     let prefill = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scenarios/workloads/llm-prefill.ron");
-    let frames = r#"name: "frames", arrivals: Every("20ms"), deadline: "4.87ms", work: Timed(solo: "4.7ms")"#;
+    let frames = r#"name: "frames", arrivals: Every("20ms"), deadline: "4.87ms", work: Timed(solo: "4.7ms", pieces: 1)"#;
     let beside = |work: &str| {
         let tenants = format!(r#"[({frames}), (name: "other", arrivals: Backlogged, work: {work})]"#);
         let text = format!(r#"Scenario(device: "h200", duration: "1s", tenants: {tenants})"#);

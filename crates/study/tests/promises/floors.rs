@@ -76,7 +76,7 @@ fn a_long_window_is_kept_in_the_gaps() {
 #[test]
 fn the_slack_of_many_staggered_tenants_keeps_a_floor() {
     let camera = |index: u32| {
-        let work = r#"arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "214us")"#;
+        let work = r#"arrivals: Every("33ms"), deadline: "33ms", work: Timed(solo: "214us", pieces: 1)"#;
         format!(r#"name: "camera{index}", joins: "{}us", {work}"#, index * 471)
     };
     let tenants: Vec<_> = (0..70).map(camera).chain([background("vlm", 0.5, &floor(20))]).collect();

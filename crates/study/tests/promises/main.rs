@@ -10,6 +10,7 @@ mod everyday;
 mod floors;
 mod fourth_policy;
 mod generate;
+mod llm;
 mod memory;
 mod mps;
 mod programs;

@@ -8,7 +8,7 @@ const RUN: &str = r#"duration: "3s", vram_budget: "6GiB""#;
 
 fn tenant(name: &str, priority: u32, gib: u32, more: &str) -> String {
     format!(
-        r#"name: "{name}", priority: {priority}, vram: "{gib}GiB", arrivals: Every("100ms"), work: Timed(solo: "10ms"), {more}"#
+        r#"name: "{name}", priority: {priority}, vram: "{gib}GiB", arrivals: Every("100ms"), work: Timed(solo: "10ms", pieces: 1), {more}"#
     )
 }
 

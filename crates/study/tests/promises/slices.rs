@@ -186,7 +186,8 @@ fn a_floor_runs_in_the_slack_of_a_backlogged_foreground() {
 
 #[test]
 fn a_long_piece_of_lower_priority_is_held_back() {
-    let long = r#"name: "long", arrivals: Every("250ms"), deadline: "800ms", work: Timed(solo: "94ms")"#;
+    let long =
+        r#"name: "long", arrivals: Every("250ms"), deadline: "800ms", work: Timed(solo: "94ms", pieces: 1)"#;
     let tenants = run(RUN, &[DETECTOR, long, &background("filler", 1.0, "")]).tenants;
     assert_eq!((tenants[0].deadline_misses, tenants[1].completed), (0, 0));
     assert!(progress(&tenants[2]) > 55.0, "what it cannot use is not wasted");
@@ -204,15 +205,14 @@ fn background_goes_by_priority_above_the_floors_and_equals_share() {
 #[test]
 fn a_tenant_that_only_holds_memory_leaves_partitions_side_by_side() {
     let half = |name: &str, sms: &str| format!("{}, sms: {sms}", DETECTOR.replace("detector", name));
-    let holder = r#"name: "holder", vram: "1GiB", arrivals: At([]), work: Timed(solo: "1ms")"#;
+    let holder = r#"name: "holder", vram: "1GiB", arrivals: At([]), work: Timed(solo: "1ms", pieces: 1)"#;
     let results = run(RUN, &[&half("left", "Count(20)"), &half("right", "Rest"), holder]);
     assert_eq!(results.deadline_misses(), 0, "{results}");
 }
 
 #[test]
 fn a_long_piece_of_equal_priority_waits_for_the_gap_that_it_fits() {
-    let long =
-        r#"name: "long", priority: 10, arrivals: Every("250ms"), deadline: "1s", work: Timed(solo: "36ms")"#;
+    let long = r#"name: "long", priority: 10, arrivals: Every("250ms"), deadline: "1s", work: Timed(solo: "36ms", pieces: 1)"#;
     let results = run(RUN, &[DETECTOR, long]);
     assert_eq!((results.deadline_misses(), results.tenants[1].completed), (0, 24), "{results}");
 }
@@ -225,7 +225,7 @@ fn long_pieces_that_fit_no_gap_do_not_wait_until_they_are_late() {
     };
     let long = |index: u32| {
         format!(
-            r#"name: "long{index}", arrivals: Every("200ms"), deadline: "200ms", work: Timed(solo: "7ms")"#
+            r#"name: "long{index}", arrivals: Every("200ms"), deadline: "200ms", work: Timed(solo: "7ms", pieces: 1)"#
         )
     };
     let tenants: Vec<_> = [0, 5].map(camera).into_iter().chain((0..8).map(long)).collect();
@@ -302,7 +302,7 @@ fn shed_frames_are_blamed_on_the_floor_and_not_left_unexplained() {
 fn a_wait_for_more_urgent_work_is_not_blamed_on_its_being_uncut() {
     let tenant = |name: &str, priority: i32| {
         format!(
-            r#"name: "{name}", priority: {priority}, arrivals: Every("100ms"), deadline: "30ms", work: Timed(solo: "20ms")"#
+            r#"name: "{name}", priority: {priority}, arrivals: Every("100ms"), deadline: "30ms", work: Timed(solo: "20ms", pieces: 1)"#
         )
     };
     let results = run(RUN, &[&tenant("first", 1), &tenant("second", 0)]);

@@ -10,7 +10,7 @@ use super::{generate, harm_done, scenario, seeds, simulate, wrongly_accepted};
 
 /// Twelve steps, each of 0.6 ms on the host and then 0.5 ms on the card.
 const EAGER: &str = r#"name: "fg", process: "fg", arrivals: Every("100ms"), deadline: "100ms",
-    work: Timed(solo: "0.5ms", host_gap: "0.6ms", repeat: 12)"#;
+    work: Timed(solo: "0.5ms", pieces: 1, host_gap: "0.6ms", repeat: 12)"#;
 const BUSY: &str =
     r#"name: "bg", process: "bg", arrivals: Backlogged, work: Timed(solo: "20ms", pieces: 50)"#;
 

@@ -9,7 +9,7 @@ pub(super) fn is_due(round: &Round, tenant: &Tenant, offer: &Offer) -> bool {
     let queues = &*round.queues;
     let (Some(job), Some(deadline)) = (tenant.current(), tenant.terms.deadline) else { return false };
     // A program runs its own job whatever is decided, and a backlog's next job would be no better off.
-    let may_go = tenant.work.is_listed() && tenant.terms.rhythm != Rhythm::Backlogged;
+    let may_go = tenant.work.is_listed() && tenant.terms.rhythm != Rhythm::Backlogged && !tenant.has_steps;
     if queues.latest_starts.len() == 0 && job.arrived >= queues.last_forced
         || !may_go
         || !tenant.flights.is_empty()
