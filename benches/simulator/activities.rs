@@ -51,6 +51,7 @@ fn tenant(name: String, kernel: Kernel) -> TenantSetup {
         process: 0,
         stream_priority: 0,
         load_time: Nanos::ZERO,
+        swap_time_per_gib: Nanos::ZERO,
     }
 }
 

@@ -65,6 +65,9 @@ pub struct TenantSetup {
     pub stream_priority: u32,
     /// How long after [`Command::Load`] its memory is ready, at least.
     pub load_time: Nanos,
+    /// How long a GiB of its memory takes to swap one way, for a backend that does not model the host link.
+    #[serde(default)]
+    pub swap_time_per_gib: Nanos,
 }
 
 /// The SMs that a tenant asks for.

@@ -11,7 +11,7 @@ use cotenant_scenario::Profile;
 use crate::clock::{Clock, nap, relax};
 use crate::draft::Draft;
 use crate::driver::Stream;
-use crate::engine::{Engine, addressee};
+use crate::engine::{Engine, addressee, swap_for};
 use crate::hardware::Hardware;
 use crate::lane::Lane;
 use crate::partitions::Partitions;
@@ -174,9 +174,14 @@ impl Gpu for CudaGpu {
 
     fn submit(&mut self, command: &Command) -> Result<(), GpuError> {
         let run = self.run()?;
-        match addressee(command).and_then(|tenant| *run.homes.get(tenant.index())?) {
-            Some(worker) => run.workers[worker].send(&Request::Submit(command.clone())),
-            None => run.engine.submit(command, run.clock.now())?,
+        let home = |tenant: TenantId| *run.homes.get(tenant.index())?;
+        let own = addressee(command).and_then(home);
+        let other = swap_for(command).map(|(by, _)| home(by)).filter(|&other| other != own);
+        for home in [own].into_iter().chain(other) {
+            match home {
+                Some(worker) => run.workers[worker].send(&Request::Submit(command.clone())),
+                None => run.engine.submit(command, run.clock.now())?,
+            }
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cotenant_core::{Command, Event, GpuError, Nanos, TenantId};
+use cotenant_core::{Bytes, Command, Event, GpuError, Nanos, ReleaseCause, TenantId};
 
 use crate::clock::Patience;
 use crate::driver::DriverError;
@@ -41,6 +41,9 @@ impl Engine {
     /// Takes a command for one of its tenants. An idle stream gets its first launch at once.
     pub fn submit(&mut self, command: &Command, now: Nanos) -> Result<(), GpuError> {
         let Some(tenant) = addressee(command) else { return Ok(()) };
+        if let Some((by, bytes)) = swap_for(command) {
+            self.residency.room_is_made(by, bytes);
+        }
         let Ok(index) = self.lanes.binary_search_by_key(&tenant, Lane::id) else { return Ok(()) };
         if self.lanes.iter().all(Lane::is_idle) {
             self.progressed = now;
@@ -55,11 +58,11 @@ impl Engine {
                 }
             }
             Command::Load { bytes, .. } => {
-                self.residency
-                    .request(tenant, Change::Load { bytes, ready: now + lane.plan.setup.load_time });
+                self.residency.request(tenant, Change::Load { bytes, given: now }, &lane.plan.setup);
             }
-            Command::Release { .. } => {
-                self.residency.request(tenant, Change::Release { after_grants: lane.grants() })
+            Command::Release { bytes, .. } => {
+                let change = Change::Release { bytes, after_grants: lane.grants() };
+                self.residency.request(tenant, change, &lane.plan.setup)
             }
             Command::Note { .. } => {}
         }
@@ -132,6 +135,14 @@ impl Drop for Engine {
         if !self.hardware.device.is_wedged() {
             self.drain().ok();
         }
+    }
+}
+
+/// The tenant for which a command swaps memory out, and how much. Its process must hear of that too.
+pub fn swap_for(command: &Command) -> Option<(TenantId, Bytes)> {
+    match *command {
+        Command::Release { cause: ReleaseCause::EvictedFor(by), bytes: Some(bytes), .. } => Some((by, bytes)),
+        _ => None,
     }
 }
 

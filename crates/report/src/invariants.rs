@@ -5,14 +5,17 @@
 //! failed or overran, steps that came late, floors that cannot fit, and memory that outsiders hold.
 
 mod books;
+mod demand;
 mod governor;
 mod jobs;
 mod memory;
+mod room;
 mod sharing;
 mod tenant;
 mod tenants;
 #[cfg(test)]
 mod tests;
+mod victims;
 mod violation;
 
 use cotenant_core::{Ending, Event, Header, Observer, Policy, Step};
@@ -22,7 +25,7 @@ use sharing::Sharing;
 use violation::Violations;
 pub use violation::{Promise, Violation};
 
-/// Earlier schedulers made other promises about time, and are not held to these.
+/// Earlier schedulers made other promises about time and memory, and are not held to the new ones.
 const FIRST_JUDGED_REVISION: u32 = 3;
 
 /// Judges a run, simulated or real, as its steps go by.
@@ -39,7 +42,8 @@ impl Checker {
     pub fn new(header: &Header) -> Self {
         let is_promised =
             header.config.policy == Policy::Sliced && header.scheduler_revision >= FIRST_JUDGED_REVISION;
-        let (books, violations) = (Books::new(header.config.clone()), Violations::default());
+        let (mut books, violations) = (Books::new(header.config.clone()), Violations::default());
+        books.by_priority_alone = header.scheduler_revision < FIRST_JUDGED_REVISION;
         Self { books, sharing: is_promised.then(Sharing::default), violations }
     }
 
@@ -73,6 +77,7 @@ impl Observer for Checker {
                 governor::joined(books, *tenant);
             }
         }
+        books.tenants.update_touched(|tenant| memory::obey(tenant, books.now));
         for (index, command) in step.commands.iter().enumerate() {
             if governed {
                 governor::before_command(books, command, &step.commands[index..], violations);
@@ -89,6 +94,7 @@ impl Observer for Checker {
                 || sharing.is_some() && books.lanes[tenant.lane].promises == 0;
             jobs::check_launched(tenant, holds_nobody, books.now, violations);
         }
+        books.tenants.update_touched(|tenant| demand::after_step(tenant, books.now));
         if governed {
             governor::after_step(books, violations);
         }

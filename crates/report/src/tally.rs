@@ -10,6 +10,7 @@ mod requests;
 mod tenant;
 #[cfg(test)]
 mod tests;
+mod waits;
 mod window;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -244,8 +245,7 @@ impl Tally {
             }
             Event::Loaded { tenant } => {
                 let account = find(accounts, tenant)?;
-                self.ledger.loaded(account);
-                account.set_resident(true, now);
+                self.ledger.loaded(account, now);
             }
             Event::Revised { tenant, ref vram } => {
                 let account = find(accounts, tenant)?;
@@ -263,7 +263,7 @@ impl Tally {
             }
             Event::Released { tenant } => {
                 let account = find(accounts, tenant)?;
-                self.ledger.freed(account);
+                self.ledger.released(account, now);
                 account.set_resident(false, now);
             }
             Event::LoadFailed { tenant, out_of_memory } => {
@@ -280,7 +280,12 @@ impl Tally {
                 find(accounts, tenant)?.job_length = Some(PieceRun::joined(pieces).estimate)
             }
             Event::Reprioritised { tenant, priority } => find(accounts, tenant)?.terms.priority = priority,
-            Event::Activity { .. } | Event::Asked { .. } | Event::Evict { .. } | Event::Wake { .. } => {}
+            Event::Activity { tenant, busy } => find(accounts, tenant)?.set_busy(busy, now),
+            Event::Asked { tenant, bytes } => {
+                let Account { holding, terms, .. } = find(accounts, tenant)?;
+                holding.asked_at = (bytes > terms.vram.bytes).then(|| holding.asked_at.unwrap_or(now));
+            }
+            Event::Evict { .. } | Event::Wake { .. } => {}
             Event::Joined { .. } | Event::Left { .. } | Event::Needs { .. } | Event::Retimed { .. } => {}
         }
         Some(())
@@ -295,11 +300,11 @@ impl Tally {
             Command::Load { tenant, bytes } => {
                 self.ledger.load(find(&mut self.accounts, tenant)?, bytes, now)
             }
-            Command::Release { tenant, cause, .. } => {
+            Command::Release { tenant, cause, bytes } => {
                 let other =
                     self.describe(if let ReleaseCause::EvictedFor(by) = cause { Some(by) } else { None });
                 let account = find(&mut self.accounts, tenant)?;
-                self.ledger.release(account, cause, &other, now);
+                self.ledger.release(account, (cause, bytes), &other, now);
                 account.set_resident(false, now);
             }
         }

@@ -17,7 +17,7 @@ use crate::event_stream::EventStream;
 use crate::tally::{JobEnd, Latencies, Outcome, RunEvent, Stretch, TenantInfo};
 use crate::wording::{drop_cause, ground, micros, partition};
 use excerpts::{Excerpts, Mark, Shape};
-use memory::MemoryCurve;
+use memory::{MemoryCurve, Swap};
 use overview::Overview;
 
 /// Tenants with a row of their own; the others share one more.
@@ -108,6 +108,9 @@ impl Recorder {
             }
             RunEvent::Holds { tenant, bytes } => {
                 timeline.memory.hold(tenant, self.tenant_rows.get(&tenant)?.0, bytes, now)
+            }
+            RunEvent::Swapped { tenant, bytes, from, until } => {
+                timeline.memory.swap(Swap { row: self.tenant_rows.get(&tenant)?.0, bytes, from, until })
             }
             RunEvent::Outsiders(bytes) => timeline.memory.outsiders(bytes, now),
             RunEvent::Decided { .. } => {}

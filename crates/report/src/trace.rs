@@ -95,6 +95,8 @@ impl Trace {
                 vec![memory(&self.tracks.get(&tenant)?.who.name, bytes, now)]
             }
             RunEvent::Outsiders(bytes) => vec![memory("other programs", bytes, now)],
+            // The decision that follows marks it.
+            RunEvent::Swapped { .. } => Vec::new(),
             RunEvent::Decided { tenant, decision } => {
                 let name = format!("VRAM: {:?}", decision.action).to_lowercase();
                 vec![self.tracks.get(&tenant)?.instant(&name, now, json!({"reason": decision.reason}))]

@@ -159,6 +159,8 @@ impl Writer<'_> {
             .unless("may_evict", vram.may_evict, usual_vram.may_evict, plain)
             .unless("min_residency", vram.min_residency, usual_vram.min_residency, time)
             .unless("patience", vram.patience, usual_vram.patience, time)
+            .maybe("yield_after", vram.yield_after.map(time_or_never))
+            .unless("max_wait", vram.max_wait, usual_vram.max_wait, time_or_never)
             .unless("estimate_factor", tenant.estimate_factor, usual.estimate_factor, Ratio::as_f64)
             .nested("expect", expectations(tenant.expect));
         Ok(record.block(""))
@@ -281,6 +283,10 @@ fn kernel(kernel: &Kernel) -> Result<Record, Unwritable> {
         .unless("cluster", kernel.cluster, 1, plain)
         .unless("non_portable_cluster", kernel.non_portable_cluster, false, plain)
         .unless("cooperative", kernel.cooperative, false, plain))
+}
+
+fn time_or_never(span: Nanos) -> String {
+    if span == Nanos::MAX { "Never".to_owned() } else { time(span) }
 }
 
 fn expectations(expect: Expectations) -> Record {

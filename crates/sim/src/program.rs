@@ -280,7 +280,7 @@ fn wave(solo: Nanos, memory: Ratio, watch: &mut Stopwatch, lane: Lane) -> (Grid,
     (on(lane.sms), solo - watch.time(&on(physics.sms), watch.whole_card()))
 }
 
-fn copy_time(profile: &Profile, bytes: Bytes, to_host: bool) -> Nanos {
+pub(crate) fn copy_time(profile: &Profile, bytes: Bytes, to_host: bool) -> Nanos {
     let link = &profile.host_link;
     let rate = if to_host { *link.to_host_gb_s } else { *link.to_card_gb_s };
     micros(*link.latency_us) + nanos(bytes.0 as f64 / rate)

@@ -123,7 +123,7 @@ impl Gpu for Simulator {
         match command {
             Command::Run(grant) => world.grant(grant),
             Command::Load { bytes, .. } => world.load(tenant.index(), *bytes),
-            Command::Release { .. } => world.release(tenant.index()),
+            Command::Release { cause, bytes, .. } => world.release(tenant.index(), *cause, *bytes),
             Command::Note { .. } => {}
         }
         if world.processes.len() > 1 {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cotenant_core::{Bytes, GrantId, Losses, Nanos, PieceMap, Ratio};
+use cotenant_core::{Bytes, GrantId, Losses, Nanos, PieceMap, Ratio, ReleaseCause};
 
 use crate::engine::SmSet;
 use crate::faults::{Hazards, Stalls};
@@ -130,11 +130,18 @@ pub(crate) struct Readings {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Holding {
     pub load_time: Nanos,
+    /// What it has on the card, in whole pages, and what the governor takes that to be.
     pub bytes: Bytes,
+    pub charged: Bytes,
+    pub on_host: Bytes,
+    /// Whether the governor has been told what it holds, and so must hear of each change.
+    pub was_swapped: bool,
+    /// For how long memory has moved out to make room for its next load.
+    pub head_start: Nanos,
     /// When its last load or release is answered; the next waits for that.
     pub settled: Nanos,
     /// Releases that wait for its grants to end.
-    pub releases: u32,
+    pub releases: VecDeque<(ReleaseCause, Option<Bytes>)>,
 }
 
 impl Holding {

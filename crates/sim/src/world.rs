@@ -57,7 +57,7 @@ pub(crate) struct Client {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Chore {
     Load(usize, Bytes),
-    Free(usize),
+    Free(usize, Option<Bytes>),
     Crash(usize),
     OutsiderComes { bytes: Bytes, until: Nanos },
     OutsiderLeaves(Bytes),
@@ -130,6 +130,9 @@ pub(crate) struct Queues {
 pub(crate) struct Vram {
     pub free: Bytes,
     pub outsiders: Bytes,
+    /// When the swaps so far have come in, and gone out.
+    pub filled: Nanos,
+    pub emptied: Nanos,
 }
 
 impl World {
@@ -212,7 +215,7 @@ impl World {
         for chore in due {
             match chore {
                 Chore::Load(index, bytes) => self.load(index, bytes),
-                Chore::Free(index) => self.free(index),
+                Chore::Free(index, keeps) => self.free(index, keeps),
                 Chore::Crash(index) => self.crash(index),
                 Chore::OutsiderComes { bytes, until } => self.admit_outsider(bytes, until),
                 Chore::OutsiderLeaves(bytes) => self.dismiss_outsider(bytes),

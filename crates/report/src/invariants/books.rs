@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use cotenant_core::{
-    Bytes, Command, Config, Event, Grant, GrantId, JobId, Losses, Nanos, Note, Ratio, Rhythm, SmCount, Step,
-    TenantId, Terms,
+    Bytes, Command, Config, Event, Grant, GrantId, JobId, Losses, Nanos, Note, Ratio, ReleaseCause, Rhythm,
+    SmCount, Step, TenantId, Terms,
 };
 
 use super::tenant::{Flight, Job, Memory, Tenant};
 use super::tenants::Tenants;
 use super::violation::{Promise, Violations, require};
-use super::{jobs, memory};
+use super::{demand, jobs, memory};
 use crate::worth::PieceTable;
 
 /// How long a tenant whose launch failed may be left to rest.
@@ -43,6 +43,8 @@ pub(super) struct Books {
     lane_numbers: BTreeMap<u32, usize>,
     next_grant: GrantId,
     pub(super) outsiders: Bytes,
+    /// Whether its governor went by priority alone, whatever the terms default to.
+    pub(super) by_priority_alone: bool,
     /// When the governor must next be looked at: at once if a step touches memory.
     pub(super) governor_due: Nanos,
 }
@@ -58,6 +60,7 @@ impl Books {
             lane_numbers,
             next_grant: GrantId(0),
             outsiders,
+            by_priority_alone: false,
             governor_due: now,
         }
     }
@@ -145,12 +148,14 @@ impl Books {
             Event::StepDeadline { .. } | Event::Serves { .. } | Event::Request { .. } => {}
             Event::Left { tenant } => tenants.touch(tenant)?.leave(now),
             Event::Revised { tenant, ref vram } => {
-                let tenant = tenants.touch(tenant)?;
-                (tenant.terms.vram, tenant.reserved) = (vram.clone(), vram.bytes);
+                tenants.touch(tenant)?.revise(vram, self.by_priority_alone)
             }
             Event::Observed { tenant, bytes } => tenants.touch(tenant)?.observed = bytes,
             Event::Reprioritised { tenant, priority } => tenants.touch(tenant)?.terms.priority = priority,
-            Event::Activity { .. } | Event::Asked { .. } | Event::Evict { .. } | Event::Wake { .. } => {}
+            Event::Activity { tenant, .. }
+            | Event::Asked { tenant, .. }
+            | Event::Evict { tenant }
+            | Event::Wake { tenant } => demand::follow(tenants.touch(tenant)?, event),
             Event::Joined { tenant }
             | Event::Adopted { tenant, .. }
             | Event::Loaded { tenant }
@@ -170,7 +175,8 @@ impl Books {
     fn declare(&mut self, id: TenantId, terms: &Terms) {
         if id.0 < TenantId::LIMIT && self.tenants.get(&id).is_none() {
             let lane = *self.lane_numbers.entry(terms.lane).or_insert(self.lanes.len());
-            let tenant = Tenant::new(id, terms, lane);
+            let mut tenant = Tenant::new(id, terms, lane);
+            tenant.revise(&terms.vram, self.by_priority_alone);
             self.lanes.resize_with(self.lane_numbers.len(), Lane::default);
             self.lanes[lane].members.push(id);
             self.lanes[lane].promises += usize::from(tenant.has_promise());
@@ -239,6 +245,12 @@ impl Books {
     }
 
     pub(super) fn command(&mut self, command: &Command, violations: &mut Violations) {
+        if let Command::Note { note: Note::Draining { by }, .. }
+        | Command::Release { cause: ReleaseCause::EvictedFor(by), .. } = command
+            && let Some(request) = self.tenants.get_mut(by)
+        {
+            (request.demand.has_room_made, request.turn_began) = (true, self.now);
+        }
         let (Command::Run(Grant { tenant: id, .. })
         | Command::Load { tenant: id, .. }
         | Command::Release { tenant: id, .. }
@@ -253,7 +265,9 @@ impl Books {
         };
         match *command {
             Command::Load { bytes, .. } => return memory::load(tenant, bytes, now, violations),
-            Command::Release { cause, .. } => return memory::release(tenant, cause, now, violations),
+            Command::Release { cause, bytes, .. } => {
+                return memory::release(tenant, (cause, bytes), now, violations);
+            }
             Command::Run(ref grant) => {
                 require!(
                     violations,

@@ -3,63 +3,15 @@
 use cotenant_core::{Bytes, Command, DropCause, Nanos, Note, Refusal, ReleaseCause, TenantId};
 
 use super::books::Books;
+use super::room::{
+    could_fit, free, has_just_failed, has_victims, is_on_its_way_back, may_be_protected, need, signed,
+};
 use super::tenant::{Memory, Tenant};
+use super::victims::{check_choice, check_eviction, check_release, drain_limit, is_owed_its_job};
 use super::violation::{Violations, require};
 
-/// How long a tenant that has returned from an eviction is safe from the next.
-const RETURN_PROTECTION: Nanos = Nanos::seconds(1);
-/// How long after a failed load or release the governor may leave that tenant alone.
-const BACK_OFF: Nanos = Nanos::seconds(2);
 /// How long a request that can be met may go unanswered.
 const GRACE: Nanos = Nanos::seconds(1);
-
-/// Bytes, signed: tenants seen to outgrow their reservations can leave less than no room.
-fn signed(bytes: Bytes) -> i128 {
-    bytes.0.into()
-}
-
-fn total<'a>(tenants: impl Iterator<Item = &'a Tenant>) -> i128 {
-    tenants.map(|tenant| signed(tenant.charge())).sum()
-}
-
-fn free(books: &Books) -> i128 {
-    let vram = &books.config.vram;
-    signed(vram.budget.min(vram.capacity - books.outsiders))
-        - signed(vram.contexts)
-        - total(books.tenants.values())
-}
-
-/// The most that the tenant could be asking for: it may have been seen to outgrow its reservation.
-fn wanted(tenant: &Tenant) -> i128 {
-    signed(tenant.terms.vram.bytes.max(tenant.reserved).max(tenant.observed))
-}
-
-fn is_on_its_way_back(tenant: &Tenant) -> bool {
-    match tenant.memory {
-        Memory::Draining { .. } => true,
-        Memory::Releasing { overdue, .. } => !overdue,
-        Memory::Resident | Memory::Loading => tenant.going,
-        Memory::Absent | Memory::Waiting => false,
-    }
-}
-
-fn has_just_failed(books: &Books, tenant: &Tenant) -> bool {
-    tenant.failed_at.is_some_and(|at| books.now < at + BACK_OFF)
-}
-
-/// Whether nothing at all speaks against evicting `tenant` for `request`.
-fn is_plainly_evictable(books: &Books, tenant: &Tenant, request: &Tenant) -> bool {
-    let vram = &tenant.terms.vram;
-    let protection = if tenant.returning {
-        vram.min_residency.max(RETURN_PROTECTION).max(vram.load_time)
-    } else {
-        vram.min_residency
-    };
-    let open = tenant.terms.priority < request.terms.priority && !vram.pinned && request.terms.vram.may_evict;
-    open && tenant.is_settled()
-        && books.now >= tenant.loaded_at + protection
-        && !has_just_failed(books, tenant)
-}
 
 /// Works out whether a tenant that has just joined must be refused.
 pub(super) fn joined(books: &mut Books, id: TenantId) {
@@ -99,8 +51,8 @@ pub(super) fn before_command(
     let Some(tenant) = books.tenants.get(tenant) else { return };
     match *command {
         Command::Load { bytes, .. } => {
-            let (free, asked) = (free(books), tenant.terms.vram.bytes);
-            let (added, shown) = (bytes - tenant.observed, Bytes(u64::try_from(free).unwrap_or(0)));
+            let (free, asked) = (free(books), tenant.asks());
+            let (added, shown) = (bytes - tenant.charge(), Bytes(u64::try_from(free).unwrap_or(0)));
             require!(
                 violations,
                 Budget,
@@ -110,15 +62,23 @@ pub(super) fn before_command(
             );
             require!(violations, Budget, tenant, bytes >= asked, "was charged {bytes} of its {asked}");
         }
-        Command::Release { cause: ReleaseCause::EvictedFor(_), .. } => {
-            check_eviction(books, tenant, violations)
+        Command::Release { cause: ReleaseCause::EvictedFor(by), bytes, .. } => {
+            check_eviction(books, tenant, (by, bytes), rest, violations)
+        }
+        Command::Release { cause: ReleaseCause::Operator, bytes, .. } => {
+            require!(violations, Eviction, tenant, tenant.demand.ordered_out, "was evicted by no order");
+            check_release(books, tenant, bytes, false, violations);
+        }
+        Command::Note { note: Note::Denied, .. } => {
+            let is_founded = tenant.demand.asked.is_some() && (tenant.going || !could_fit(books, tenant));
+            require!(violations, Refusals, tenant, is_founded, "was denied room that it could have had");
         }
         Command::Release { cause: ReleaseCause::LoadTimedOut, .. } => {
             let overdue = tenant.memory == Memory::Loading && books.now >= load_limit(books, tenant);
             require!(violations, Eviction, tenant, overdue, "had its load undone before the time-out");
         }
         Command::Note { note: Note::Draining { by }, .. } => {
-            check_victim(books, tenant, by, rest, violations)
+            check_choice(books, tenant, by, rest, violations)
         }
         Command::Note { note: Note::Refused { cause }, .. } => {
             require!(
@@ -131,7 +91,7 @@ pub(super) fn before_command(
         }
         Command::Note { note: Note::Dropped { job, cause: DropCause::Evicted, .. }, .. } => {
             let started = tenant.position(job).is_some_and(|position| tenant.jobs[position].granted > 0);
-            let early = started && tenant.is_draining() && books.now < drain_limit(books, tenant);
+            let early = started && is_owed_its_job(books, tenant);
             require!(
                 violations,
                 Eviction,
@@ -146,11 +106,7 @@ pub(super) fn before_command(
 }
 
 fn load_limit(books: &Books, tenant: &Tenant) -> Nanos {
-    tenant.since + tenant.terms.vram.load_time + books.config.vram.timeouts.load
-}
-
-fn drain_limit(books: &Books, tenant: &Tenant) -> Nanos {
-    tenant.since + books.config.vram.timeouts.drain
+    tenant.since + tenant.terms.vram.load_time + tenant.terms.vram.swap_time + books.config.vram.timeouts.load
 }
 
 fn may_refuse(books: &Books, tenant: &Tenant, cause: Refusal) -> bool {
@@ -160,97 +116,14 @@ fn may_refuse(books: &Books, tenant: &Tenant, cause: Refusal) -> bool {
         || match cause {
             Refusal::DuplicateName => others.any(|it| it.terms.name == tenant.terms.name),
             Refusal::TooManyTenants => others.count() >= vram.max_tenants as usize,
-            Refusal::TooLarge => wanted(tenant) > signed(vram.budget.min(vram.capacity) - vram.contexts),
+            Refusal::TooLarge => {
+                signed(tenant.asks().max(tenant.observed))
+                    > signed(vram.budget.min(vram.capacity) - vram.contexts)
+            }
             Refusal::TimedOut => {
                 tenant.failed_at.is_some() || books.now >= tenant.since + tenant.terms.vram.patience
             }
         }
-}
-
-fn check_eviction(books: &Books, tenant: &Tenant, violations: &mut Violations) {
-    require!(violations, WholePlan, tenant, tenant.is_draining(), "was evicted by no plan");
-    let busy = tenant.jobs.front().is_some_and(|job| job.granted > 0 && !job.over);
-    let early = busy && books.now < drain_limit(books, tenant);
-    require!(violations, Eviction, tenant, !early, "was evicted before its job in flight was done");
-}
-
-fn check_victim(books: &Books, victim: &Tenant, by: TenantId, rest: &[Command], violations: &mut Violations) {
-    let vram = &victim.terms.vram;
-    require!(violations, Eviction, victim, !vram.pinned, "is pinned, but was told to make room");
-    require!(
-        violations,
-        Eviction,
-        victim,
-        books.now >= victim.loaded_at + vram.min_residency,
-        "was denied its minimum residency"
-    );
-    let request = books.tenants.get(&by).filter(|it| it.memory == Memory::Waiting && it.terms.vram.may_evict);
-    require!(
-        violations,
-        Victims,
-        victim,
-        request.is_some(),
-        "was told to make room for no request that may evict"
-    );
-    let Some(request) = request else { return };
-    let name = &request.terms.name;
-    require!(
-        violations,
-        Victims,
-        victim,
-        victim.terms.priority < request.terms.priority,
-        "made room for {name}, whose priority is no higher"
-    );
-
-    // Victims named earlier in this step are draining by now, so the plan is whole at each of its notes.
-    let named = |it: &Tenant| rest.contains(&Command::Note { tenant: it.id, note: Note::Draining { by } });
-    let chosen = |it: &&Tenant| {
-        named(it)
-            || matches!(it.memory, Memory::Draining { by: whom } | Memory::Releasing { by: Some(whom), overdue: false } if whom == by)
-    };
-    let tenants = || books.tenants.values();
-    let at_best = free(books) + total(tenants().filter(|it| named(it) || is_on_its_way_back(it)));
-    require!(
-        violations,
-        WholePlan,
-        victim,
-        at_best >= signed(request.terms.vram.bytes - request.observed),
-        "was told to make room for {name}, which still cannot fit"
-    );
-
-    // What is free, or comes back for other reasons, may be spoken for by other requests.
-    let rivals: i128 = tenants()
-        .filter(|it| {
-            it.id != by
-                && it.memory == Memory::Waiting
-                && (it.terms.priority >= request.terms.priority || has_victims(books, it))
-        })
-        .map(wanted)
-        .sum();
-    let lacking = wanted(request) - (free(books) - rivals);
-    let planned = total(tenants().filter(chosen));
-    require!(
-        violations,
-        Victims,
-        victim,
-        planned - signed(victim.charge()) < lacking,
-        "was told to make room that {name} does not need"
-    );
-    let lower = |it: &&Tenant| {
-        it.terms.priority < victim.terms.priority && (chosen(it) || is_plainly_evictable(books, it, request))
-    };
-    require!(
-        violations,
-        Victims,
-        victim,
-        total(tenants().filter(lower)) < lacking,
-        "made room for {name} where lower priorities would have done"
-    );
-}
-
-fn has_victims(books: &Books, request: &Tenant) -> bool {
-    let for_it = |it: &Tenant| matches!(it.memory, Memory::Draining { by } | Memory::Releasing { by: Some(by), .. } if by == request.id);
-    books.tenants.values().any(for_it)
 }
 
 pub(super) fn after_step(books: &mut Books, violations: &mut Violations) {
@@ -321,18 +194,23 @@ fn check_time_outs(books: &Books, tenant: &Tenant, violations: &mut Violations) 
 
 /// The request that no other can be ahead of.
 fn first_request(books: &Books) -> Option<&Tenant> {
-    let waiting = books.tenants.values().filter(|it| it.memory == Memory::Waiting && !it.going);
-    let first = waiting.clone().max_by_key(|it| it.terms.priority)?;
-    let tied = waiting.filter(|it| it.terms.priority == first.terms.priority);
-    tied.max_by_key(|it| wanted(it))
+    let waiting = books.tenants.values().filter(|it| it.is_request() && !it.going);
+    waiting.max_by_key(|it| (it.terms.priority, need(it)))
 }
 
 /// Whether the governor, with nothing else under way, could load the request or evict for it.
 fn is_servable(books: &Books, request: &Tenant) -> bool {
+    let is_unsettled = |it: &Tenant| {
+        it.memory == Memory::Loading
+            || is_on_its_way_back(it) && !it.charge().is_zero()
+            || has_just_failed(books, it)
+    };
+    // The governor waits for a victim that it prefers, even if another could go now.
+    let is_awaited = |it: &Tenant| {
+        let mut requests = books.tenants.values().filter(|other| other.is_request());
+        it.memory == Memory::Resident
+            && requests.any(|other| other.id != it.id && may_be_protected(books, it, other))
+    };
     let tenants = || books.tenants.values();
-    let evictable =
-        total(tenants().filter(|it| !request.returning && is_plainly_evictable(books, it, request)));
-    let quiet =
-        !tenants().any(|it| it.memory == Memory::Loading || is_on_its_way_back(it) && !it.charge().is_zero());
-    quiet && !tenants().any(|it| has_just_failed(books, it)) && free(books) + evictable >= wanted(request)
+    !tenants().any(is_unsettled) && could_fit(books, request) && !tenants().any(is_awaited)
 }

@@ -1,20 +1,23 @@
 //! Where each tenant's memory is: it moves only from a state that allows the move.
 
-use cotenant_core::{Bytes, Event, Nanos, Note, ReleaseCause};
+use cotenant_core::{Bytes, Event, Nanos, Note, ReleaseCause, TenantId};
 
 use super::tenant::{Memory, Tenant};
 use super::violation::{Promise, Violations, require};
 
 pub(super) fn follow(tenant: &mut Tenant, event: &Event, now: Nanos) {
-    let asks_again = if tenant.going { Memory::Absent } else { Memory::Waiting };
+    let holds_a_rest = !tenant.is_emptied && !tenant.observed.is_zero();
+    let asks_again = if tenant.going && !holds_a_rest { Memory::Absent } else { Memory::Waiting };
     let memory = match (event, tenant.memory) {
         (Event::Joined { .. }, Memory::Absent) if !tenant.going => Memory::Waiting,
         (Event::Adopted { resident: false, .. }, Memory::Absent) => {
-            tenant.returning = true;
+            (tenant.returning, tenant.is_emptied) = (true, tenant.terms.vram.movable.is_zero());
             Memory::Waiting
         }
         (Event::Adopted { .. }, Memory::Absent) | (Event::Loaded { .. }, Memory::Loading) => {
-            tenant.loaded_at = now;
+            (tenant.loaded_at, tenant.turn_began, tenant.demand.worked_at) = (now, now, now);
+            (tenant.is_emptied, tenant.demand.woken) = (false, false);
+            tenant.safe_until = now + tenant.terms.vram.min_residency;
             Memory::Resident
         }
         (Event::LoadFailed { .. }, Memory::Loading) => {
@@ -23,30 +26,73 @@ pub(super) fn follow(tenant: &mut Tenant, event: &Event, now: Nanos) {
         }
         (Event::Released { .. }, Memory::Releasing { by, .. }) => {
             tenant.returning |= by.is_some();
+            if tenant.is_out && tenant.giving.is_some() && tenant.observed >= tenant.held_before {
+                tenant.failed_at = Some(now);
+            }
             asks_again
         }
         (Event::ReleaseFailed { .. }, Memory::Releasing { by, .. }) => {
             tenant.failed_at = Some(now);
-            if by.is_some() { Memory::Resident } else { Memory::Releasing { by, overdue: true } }
+            tenant.is_emptied &= by.is_none();
+            tenant.demand.kept_out &= tenant.is_out || tenant.demand.ordered_out;
+            match by {
+                Some(_) if tenant.is_out => Memory::Waiting,
+                Some(_) => Memory::Resident,
+                None => Memory::Releasing { by, overdue: true },
+            }
         }
         _ => return,
     };
     tenant.present |= tenant.memory == Memory::Absent;
+    tenant.is_out |= memory == Memory::Waiting && tenant.returning;
     tenant.set_memory(memory, now);
 }
 
-pub(super) fn load(tenant: &mut Tenant, bytes: Bytes, now: Nanos, violations: &mut Violations) {
-    require!(violations, Bookkeeping, tenant, tenant.memory == Memory::Waiting, "was loaded without asking");
-    tenant.reserved = bytes;
-    tenant.set_memory(Memory::Loading, now);
+/// A tenant that the operator has ordered out drains, with no note of it.
+pub(super) fn obey(tenant: &mut Tenant, now: Nanos) {
+    if tenant.demand.ordered_out && !tenant.going {
+        drain(tenant, tenant.id, now);
+    }
 }
 
-pub(super) fn release(tenant: &mut Tenant, cause: ReleaseCause, now: Nanos, violations: &mut Violations) {
-    let holds = !matches!(tenant.memory, Memory::Absent | Memory::Waiting);
+fn drain(tenant: &mut Tenant, by: TenantId, now: Nanos) {
+    match tenant.memory {
+        Memory::Resident => tenant.set_memory(Memory::Draining { by }, now),
+        Memory::Draining { .. } => tenant.memory = Memory::Draining { by },
+        _ => return,
+    }
+    tenant.was_victim = true;
+}
+
+pub(super) fn load(tenant: &mut Tenant, bytes: Bytes, now: Nanos, violations: &mut Violations) {
+    require!(violations, Bookkeeping, tenant, tenant.is_request(), "was loaded without asking");
+    let demand = &mut tenant.demand;
+    (demand.asked, demand.waiting_since, demand.has_room_made, demand.worked_at) = (None, None, false, now);
+    (tenant.terms.vram.bytes, tenant.is_out, demand.ordered_out) = (bytes, false, false);
+    if tenant.memory != Memory::Resident {
+        tenant.set_memory(Memory::Loading, now);
+    }
+}
+
+pub(super) fn release(
+    tenant: &mut Tenant,
+    (cause, bytes): (ReleaseCause, Option<Bytes>),
+    now: Nanos,
+    violations: &mut Violations,
+) {
+    let holds = match tenant.memory {
+        Memory::Absent => false,
+        Memory::Waiting => tenant.is_out && !tenant.observed.is_zero(),
+        _ => true,
+    };
     require!(violations, Bookkeeping, tenant, holds, "was released while it held nothing");
+    (tenant.giving, tenant.is_emptied, tenant.held_before) = (bytes, bytes.is_none(), tenant.charge());
     let by = match cause {
         ReleaseCause::EvictedFor(by) => Some(by),
-        ReleaseCause::Operator => None,
+        ReleaseCause::Operator => {
+            tenant.demand.ordered_out = false;
+            Some(tenant.id)
+        }
         ReleaseCause::Left => {
             require!(violations, Bookkeeping, tenant, tenant.going, "was released as gone, but had not left");
             None
@@ -68,15 +114,16 @@ pub(super) fn take_note(tenant: &mut Tenant, note: &Note, now: Nanos, violations
                 tenant.set_memory(Memory::Absent, now);
             }
         }
-        (&Note::Draining { by }, Memory::Resident | Memory::Draining { .. }) => {
-            tenant.was_victim = true;
-            tenant.set_memory(Memory::Draining { by }, now);
+        (&Note::Draining { by }, Memory::Resident | Memory::Draining { .. }) => drain(tenant, by, now),
+        (Note::Spared, Memory::Draining { .. }) => {
+            tenant.set_memory(Memory::Resident, now);
+            obey(tenant, now);
         }
-        (Note::Spared, Memory::Draining { .. }) => tenant.set_memory(Memory::Resident, now),
+        (Note::Denied, _) => tenant.demand.asked = None,
         (Note::ReleaseOverdue, Memory::Releasing { by, .. }) => {
             tenant.memory = Memory::Releasing { by, overdue: true }
         }
-        (Note::Waiting { .. }, Memory::Waiting) => {}
+        (Note::Waiting { .. }, _) if tenant.is_request() => {}
         (_, memory) => violations.add(
             Promise::Bookkeeping,
             Some(tenant),

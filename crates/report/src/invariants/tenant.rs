@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cotenant_core::{Bytes, GrantId, JobId, Nanos, PieceRun, Ratio, Refusal, TenantId, Terms};
+use cotenant_core::{Bytes, GrantId, JobId, Nanos, PieceRun, Ratio, Refusal, TenantId, Terms, VramTerms};
 
 use crate::worth::PieceTable;
 
@@ -14,6 +14,7 @@ pub(super) enum Memory {
     Waiting,
     Loading,
     Resident,
+    /// For itself, if the operator ordered it.
     Draining {
         by: TenantId,
     },
@@ -47,6 +48,22 @@ pub(super) struct Flight {
     pub(super) granted: Nanos,
     /// Its listed pieces together, or else the time for which the program was told to run.
     pub(super) work: PieceRun,
+}
+
+/// What it and the operator have said of its need for memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Demand {
+    pub(super) busy: bool,
+    pub(super) asked: Option<Bytes>,
+    pub(super) ordered_out: bool,
+    pub(super) kept_out: bool,
+    pub(super) woken: bool,
+    /// Whether it had work when this step began, and when it last had any before.
+    pub(super) had_work: bool,
+    pub(super) worked_at: Nanos,
+    pub(super) waiting_since: Option<Nanos>,
+    /// Whether a tenant has been told to make room for its present request.
+    pub(super) has_room_made: bool,
 }
 
 /// The most that a tenant's work should take, by its terms and by how it has run lately.
@@ -96,9 +113,18 @@ pub(super) struct Tenant {
     pub(super) memory: Memory,
     /// When `memory` last changed.
     pub(super) since: Nanos,
-    pub(super) reserved: Bytes,
+    pub(super) demand: Demand,
     pub(super) observed: Bytes,
     pub(super) loaded_at: Nanos,
+    /// The end of its minimum residency, and when it last loaded or had room made for it.
+    pub(super) safe_until: Nanos,
+    pub(super) turn_began: Nanos,
+    /// What its last release was to free, if not all, and its charge then.
+    pub(super) giving: Option<Bytes>,
+    pub(super) held_before: Bytes,
+    /// Whether it is evicted, even if more is being released, and whether it has been released whole.
+    pub(super) is_out: bool,
+    pub(super) is_emptied: bool,
     /// When a load or a release of its last failed.
     pub(super) failed_at: Option<Nanos>,
     /// Until when it may be left alone after a failed launch.
@@ -145,9 +171,15 @@ impl Tenant {
             queued: 0,
             memory: Memory::Absent,
             since: zero,
-            reserved: terms.vram.bytes,
+            demand: Demand::default(),
             observed: Bytes::ZERO,
             loaded_at: zero,
+            safe_until: zero,
+            turn_began: zero,
+            giving: None,
+            held_before: Bytes::ZERO,
+            is_out: false,
+            is_emptied: false,
             failed_at: None,
             rests_until: zero,
             servable_since: None,
@@ -160,6 +192,13 @@ impl Tenant {
         };
         tenant.measure();
         tenant
+    }
+
+    pub(super) fn revise(&mut self, vram: &VramTerms, by_priority_alone: bool) {
+        self.terms.vram = vram.clone();
+        if by_priority_alone {
+            (self.terms.vram.yield_after, self.terms.vram.max_wait) = (Some(Nanos::MAX), Nanos::MAX);
+        }
     }
 
     /// Works out its `lengths` anew.
@@ -213,6 +252,13 @@ impl Tenant {
         matches!(self.memory, Memory::Draining { .. })
     }
 
+    pub(super) fn makes_room_for(&self) -> Option<TenantId> {
+        match self.memory {
+            Memory::Draining { by } | Memory::Releasing { by: Some(by), .. } => Some(by),
+            _ => None,
+        }
+    }
+
     /// Whether it is resident and means to stay.
     pub(super) fn is_settled(&self) -> bool {
         self.memory == Memory::Resident && !self.going
@@ -223,7 +269,8 @@ impl Tenant {
         match self.memory {
             Memory::Absent => Bytes::ZERO,
             Memory::Waiting => self.observed,
-            _ => self.reserved.max(self.observed),
+            _ if self.is_out => self.observed,
+            _ => self.terms.vram.bytes.max(self.observed),
         }
     }
 

@@ -37,6 +37,10 @@ impl Tenants {
         self.touched.iter().filter_map(|id| self.get(id))
     }
 
+    pub(super) fn update_touched(&mut self, mut change: impl FnMut(&mut Tenant)) {
+        self.touched.iter().for_each(|id| self.places[id.index()].iter_mut().for_each(&mut change));
+    }
+
     /// Ends a step.
     pub(super) fn forget_touches(&mut self) {
         for id in self.touched.drain(..) {

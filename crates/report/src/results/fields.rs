@@ -135,6 +135,18 @@ pub struct TenantResults {
     pub evictions: u64,
     /// Requests for memory that were turned away, or found no room even after every eviction open to them.
     pub refusals: u64,
+    /// Times that part of its memory moved to the host.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub swaps: u64,
+    /// What those moved, in all.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub swapped_mib: u64,
+    /// Times that its work waited for its memory to return or to grow.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub vram_waits: u64,
+    /// The longest of those waits that ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub longest_vram_wait_ms: Option<f64>,
     /// Its priority.
     pub priority: i32,
     /// Its deadline, if it is foreground.

@@ -227,7 +227,7 @@ const fn when(needed: fn(&TenantResults) -> bool, column: Column) -> Column {
     Column { needed: Some(needed), ..column }
 }
 
-const COLUMNS: [Column; 16] = [
+const COLUMNS: [Column; 17] = [
     always("tenant", |it| it.name.clone()),
     always("SMs", |it| if it.granted_sms == 0 { figure(None) } else { it.granted_sms.to_string() }),
     always("arrived", |it| it.arrived.to_string()),
@@ -252,5 +252,6 @@ const COLUMNS: [Column; 16] = [
     ),
     when(|it| it.floor_pct.is_some(), always("floor", |it| percent(it.floor_pct))),
     when(|it| it.evictions > 0, always("evictions", |it| it.evictions.to_string())),
+    when(|it| it.vram_waits > 0, always("VRAM wait ms", |it| figure(it.longest_vram_wait_ms))),
     when(|it| it.refusals > 0, always("refusals", |it| it.refusals.to_string())),
 ];

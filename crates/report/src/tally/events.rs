@@ -21,6 +21,13 @@ pub(crate) enum RunEvent {
         tenant: TenantId,
         bytes: Bytes,
     },
+    /// Part of a tenant's memory has moved to the host.
+    Swapped {
+        tenant: TenantId,
+        bytes: Bytes,
+        from: Nanos,
+        until: Nanos,
+    },
     Outsiders(Bytes),
     Decided {
         tenant: TenantId,

@@ -17,6 +17,8 @@ pub(super) struct Ledger {
     config: VramConfig,
     used: Bytes,
     peak: Bytes,
+    /// What swaps under way are to free. Others fill it before it is seen free, so it would count twice.
+    swapping: Bytes,
     pub(super) outsiders: Bytes,
     out_of_memory: u64,
     decisions: VecDeque<Decision>,
@@ -33,6 +35,7 @@ impl Ledger {
             config: config.clone(),
             used,
             peak: used,
+            swapping: Bytes::ZERO,
             outsiders: Bytes::ZERO,
             out_of_memory: 0,
             decisions,
@@ -43,14 +46,15 @@ impl Ledger {
     }
 
     fn update(&mut self, account: &mut Account, change: impl FnOnce(&mut Holding)) {
-        let before = account.holding.charge();
+        let (before, swapping) = (account.holding.charge(), account.holding.swapping.unwrap_or_default());
         change(&mut account.holding);
+        self.swapping = self.swapping - swapping + account.holding.swapping.unwrap_or_default();
         let (tenant, bytes) = (account.id, account.holding.charge());
         if bytes != before {
             self.sink.emit(|| RunEvent::Holds { tenant, bytes });
         }
         self.used = self.used - before + bytes;
-        self.peak = self.peak.max(self.used);
+        self.peak = self.peak.max(self.used - self.swapping);
     }
 
     fn record(&mut self, account: &Account, now: Nanos, action: VramAction, reason: String) {
@@ -68,10 +72,22 @@ impl Ledger {
         let VramConfig { governed, budget, capacity, .. } = self.config;
         let free = budget.min(capacity - self.outsiders) - self.used + account.holding.charge();
         let verb = if account.holding.evicted { "returns" } else { "is admitted" };
+        account.terms.vram.bytes = bytes;
+        let Holding { asked_at, evicted, .. } = account.holding;
+        let (grows, held) = (account.resident, account.holding.charge());
         self.update(account, |it| {
-            *it = Holding { reserved: bytes, charged: governed, observed: it.observed, ..Holding::default() }
+            let charged = governed || grows;
+            *it = Holding { reserved: bytes, charged, evicted: false, refused: false, loading: !grows, ..*it }
         });
-        if !bytes.is_zero() {
+        if grows {
+            // Most allocations find room at once, and are no news.
+            if asked_at.is_some_and(|at| at < now) {
+                self.record(account, now, VramAction::Admitted, format!("grows to {bytes}"));
+            }
+            account.end_wait(now);
+        } else if evicted && !account.terms.vram.movable.is_zero() {
+            self.record(account, now, VramAction::Admitted, format!("returns, swapping in {}", bytes - held));
+        } else if !bytes.is_zero() {
             let reason = match governed {
                 true => format!("{verb}: its {bytes} fit in the {free} free{}", self.outsiders_share()),
                 false => format!("loads {bytes} unchecked, as the governor is off"),
@@ -88,8 +104,12 @@ impl Ledger {
         }
     }
 
-    pub(super) fn loaded(&mut self, account: &mut Account) {
-        self.update(account, |it| it.charged = true);
+    pub(super) fn loaded(&mut self, account: &mut Account, now: Nanos) {
+        if account.holding.loading {
+            self.update(account, |it| (it.charged, it.loading) = (true, false));
+            account.end_wait(now);
+            account.set_resident(true, now);
+        }
     }
 
     pub(super) fn adopted(&mut self, account: &mut Account, resident: bool) {
@@ -106,8 +126,19 @@ impl Ledger {
         self.update(account, |it| it.observed = bytes);
     }
 
+    pub(super) fn released(&mut self, account: &mut Account, now: Nanos) {
+        if let Some(bytes) = account.holding.swapping {
+            account.holding.swapped += bytes;
+            account.counts.swaps += 1;
+            account.counts.swapped_mib = account.holding.swapped.as_mib();
+            let (tenant, from) = (account.id, account.holding.swap_began);
+            self.sink.emit(|| RunEvent::Swapped { tenant, bytes, from, until: now });
+        }
+        self.freed(account);
+    }
+
     pub(super) fn freed(&mut self, account: &mut Account) {
-        self.update(account, |it| it.charged = false);
+        self.update(account, |it| (it.charged, it.loading, it.swapping) = (false, false, None));
         let Some((number, decision)) = self.evictions.remove(&account.id) else { return };
         self.sink.emit(|| RunEvent::Decided { tenant: account.id, decision: decision.clone() });
         let kept = KEPT_DECISIONS as u64;
@@ -135,17 +166,28 @@ impl Ledger {
     }
 
     /// `other` describes a tenant.
-    pub(super) fn release(&mut self, account: &mut Account, cause: ReleaseCause, other: &str, now: Nanos) {
+    pub(super) fn release(
+        &mut self,
+        account: &mut Account,
+        (cause, part): (ReleaseCause, Option<Bytes>),
+        other: &str,
+        now: Nanos,
+    ) {
         let bytes = account.holding.charge();
+        let other = if cause == ReleaseCause::Operator { "the operator" } else { other };
+        self.update(account, |it| (it.swapping, it.swap_began, it.loading) = (part, now, false));
         account.holding.evicted = matches!(cause, ReleaseCause::EvictedFor(_) | ReleaseCause::Operator);
-        account.counts.evictions += u64::from(account.holding.evicted);
+        account.counts.evictions += u64::from(account.holding.evicted && account.holding.charged);
         let (action, reason) = match cause {
             ReleaseCause::EvictedFor(_) | ReleaseCause::Operator => {
-                let reason = format!("is evicted, freeing {bytes} for {other}");
+                let reason = match part {
+                    Some(part) => format!("swaps out {part} of its {bytes} for {other}"),
+                    None => format!("is evicted, freeing {bytes} for {other}"),
+                };
                 let number = self.omitted + self.decisions.len() as u64;
                 self.evictions
                     .insert(account.id, (number, decision(account, now, VramAction::Evicted, reason)));
-                (VramAction::Draining, format!("is asked to free {bytes} for {other}"))
+                (VramAction::Draining, format!("is asked to free {} for {other}", part.unwrap_or(bytes)))
             }
             ReleaseCause::Left if bytes.is_zero() => return,
             ReleaseCause::Left if account.counts.crashed => {
@@ -162,7 +204,8 @@ impl Ledger {
     /// An eviction that failed is no eviction. Says whether this was one, so that the tenant can go on.
     pub(super) fn release_failed(&mut self, account: &mut Account, now: Nanos) -> bool {
         self.evictions.remove(&account.id);
-        let stays = std::mem::take(&mut account.holding.evicted);
+        self.update(account, |it| it.swapping = None);
+        let stays = account.holding.charged && std::mem::take(&mut account.holding.evicted);
         account.counts.evictions = account.counts.evictions.saturating_sub(stays.into());
         self.record(account, now, VramAction::Failed, "keeps its memory: the release failed".into());
         stays
@@ -170,7 +213,7 @@ impl Ledger {
 
     /// `other` describes the tenant that the note names, if it names one.
     pub(super) fn note(&mut self, account: &mut Account, note: &Note, other: &str, now: Nanos) {
-        let (priority, bytes) = (account.terms.priority, account.terms.vram.bytes);
+        let priority = account.terms.priority;
         let (action, reason) = match *note {
             Note::Waiting { cause: cause @ WaitCause::NoRoom { .. } } => {
                 (VramAction::Waiting, waiting(cause, account, other) + &self.outsiders_share())
@@ -179,13 +222,16 @@ impl Ledger {
             Note::Refused { cause } => {
                 (VramAction::Refused, format!("is refused: {}", self.refusal(cause, account)))
             }
+            // With no job to finish it goes at once, and that is said.
+            Note::Draining { .. } if account.jobs.is_empty() => return,
             Note::Draining { .. } => (
                 VramAction::Draining,
-                format!(
-                    "has priority {priority}, so it must give up {bytes} to {other} after its present job"
-                ),
+                format!("has priority {priority}, and must make room for {other} after its present job"),
             ),
-            Note::Denied => (VramAction::Refused, "cannot grow: no room can be made".into()),
+            Note::Denied => {
+                account.holding.asked_at = None;
+                (VramAction::Refused, format!("cannot grow: no room can be made{}", self.outsiders_share()))
+            }
             Note::Spared => (VramAction::Spared, "is spared: its memory is no longer needed".into()),
             Note::ReleaseOverdue => {
                 let limit = self.config.timeouts.release;
@@ -251,7 +297,7 @@ fn waiting(cause: WaitCause, account: &Account, other: &str) -> String {
             format!("finds no room: it is {short} short even after every eviction open to it")
         }
         WaitCause::NoRoom { short } => format!("finds no room: it is {short} short and may not evict"),
-        WaitCause::Busy { .. } => format!("waits for {other}, which is busy"),
+        WaitCause::Busy { .. } => format!("waits for {other} to go idle or to have had its turn"),
         WaitCause::Retry => "will try its load again after a pause".into(),
     }
 }

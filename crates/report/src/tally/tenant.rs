@@ -36,6 +36,15 @@ pub(super) struct Holding {
     pub(super) evicted: bool,
     /// Whether its present request has been counted as a refusal.
     pub(super) refused: bool,
+    /// Whether a load is under way, or what a swap under way is to move.
+    pub(super) loading: bool,
+    pub(super) swapping: Option<Bytes>,
+    pub(super) swap_began: Nanos,
+    /// What it has had moved to the host so far.
+    pub(super) swapped: Bytes,
+    /// Since when it has said that it is busy, and since when an allocation has waited.
+    pub(super) busy_since: Option<Nanos>,
+    pub(super) asked_at: Option<Nanos>,
 }
 
 impl Holding {

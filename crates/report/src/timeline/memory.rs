@@ -23,6 +23,15 @@ impl Point {
     }
 }
 
+/// Memory of one row that moved to the host.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Swap {
+    pub row: usize,
+    pub bytes: Bytes,
+    pub from: Nanos,
+    pub until: Nanos,
+}
+
 #[derive(Debug)]
 pub(super) struct MemoryCurve {
     budget: Bytes,
@@ -33,12 +42,34 @@ pub(super) struct MemoryCurve {
     latest: Point,
     /// Changes closer together than this share a point.
     spacing: Nanos,
+    /// Every swap, or every `stride`th once there are too many to tell apart, and how many there were.
+    swaps: Vec<Swap>,
+    stride: usize,
+    swap_count: usize,
 }
 
 impl MemoryCurve {
     pub(super) fn new(config: &VramConfig) -> Self {
-        let (held, points, latest, spacing) = Default::default();
-        Self { budget: config.budget, contexts: config.contexts, held, points, latest, spacing }
+        let (held, points, latest, spacing, swaps, swap_count) = Default::default();
+        Self {
+            budget: config.budget,
+            contexts: config.contexts,
+            held,
+            points,
+            latest,
+            spacing,
+            swaps,
+            stride: 1,
+            swap_count,
+        }
+    }
+
+    pub(super) fn swap(&mut self, swap: Swap) {
+        self.swaps.extend(self.swap_count.is_multiple_of(self.stride).then_some(swap));
+        self.swap_count += 1;
+        if self.swaps.len() == MOST_POINTS {
+            (self.swaps, self.stride) = (self.swaps.iter().copied().step_by(2).collect(), self.stride * 2);
+        }
     }
 
     pub(super) fn hold(&mut self, tenant: TenantId, row: usize, bytes: Bytes, now: Nanos) {
@@ -64,7 +95,7 @@ impl MemoryCurve {
         }
     }
 
-    /// Each point is its time, each row's MiB, and then the outsiders'.
+    /// Each point is its time, each row's MiB, and then the outsiders'. Each swap is its row, start, end and MiB.
     pub(super) fn to_json(&self, rows: usize, sharers: usize) -> Value {
         let most = MOST_POINTS / sharers;
         let spacing = if self.points.len() > most { self.latest.at / most as u64 } else { Nanos::ZERO };
@@ -73,7 +104,12 @@ impl MemoryCurve {
             [micros(point.at)].into_iter().chain(held.chain([point.outsiders]).map(Bytes::as_mib)).collect()
         };
         let points: Value = spaced(&self.points, spacing).iter().chain([&self.latest]).map(point).collect();
-        json!({"budget": self.budget.as_mib(), "contexts": self.contexts.as_mib(), "points": points})
+        let swap = |it: &Swap| json!([it.row, micros(it.from), micros(it.until), it.bytes.as_mib()]);
+        let swaps: Value = self.swaps.iter().map(swap).collect();
+        json!({
+            "budget": self.budget.as_mib(), "contexts": self.contexts.as_mib(), "points": points,
+            "swaps": swaps, "swapCount": self.swap_count,
+        })
     }
 }
 

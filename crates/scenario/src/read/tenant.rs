@@ -92,7 +92,18 @@ impl Reader<'_> {
         fields.fill("load_time", &mut terms.load_time, |node| self.time(node));
         fields.fill("min_residency", &mut terms.min_residency, |node| self.time(node));
         fields.fill("patience", &mut terms.patience, |node| self.time(node));
+        terms.yield_after = fields.get("yield_after", |node| self.time_or_never(node));
+        fields.fill("max_wait", &mut terms.max_wait, |node| self.time_or_never(node));
         terms
+    }
+
+    fn time_or_never(&self, node: &Node) -> Option<Nanos> {
+        match node.spelling() {
+            Some(word) if word.starts_with(char::is_alphabetic) => {
+                self.choice(node, &[("Never", Nanos::MAX)])
+            }
+            _ => self.time(node),
+        }
     }
 
     fn sms(&self, node: &Node) -> Option<Sms> {

@@ -55,6 +55,8 @@ fn a_tenants_fields_are_read() {
             load_time: Nanos::micros(500),
             min_residency: Nanos::seconds(5),
             patience: Nanos::seconds(7),
+            yield_after: Some(Nanos::seconds(4)),
+            max_wait: Nanos::MAX,
             ..VramTerms::default()
         },
         estimate_factor: Ratio::percent(50),

@@ -1,7 +1,7 @@
 //! What the daemon's event loop does for real programs: it carries messages between meters, card and scheduler.
 
 use cotenant_card::{Arrivals, Card};
-use cotenant_core::{Command, Event, Losses, Nanos, Note, Setup, TenantId, Terms};
+use cotenant_core::{Bytes, Command, Event, Losses, Nanos, Note, ReleaseCause, Setup, TenantId, Terms};
 use cotenant_meter::Job;
 
 use super::host::Host;
@@ -24,7 +24,7 @@ pub(crate) struct Daemon {
     wakes: Vec<Nanos>,
     is_foreground: Vec<bool>,
     /// Releases that wait for their tenants' grants to end.
-    releases: Vec<TenantId>,
+    releases: Vec<(TenantId, ReleaseCause, Option<Bytes>)>,
     /// Kept for its capacity.
     seen: Vec<Event>,
 }
@@ -78,9 +78,11 @@ impl Daemon {
             Command::Run(ref grant) => host.grant(grant, world),
             Command::Note { note: Note::Dropped { job, .. }, .. } if host.job == Some(job) => host.abandon(),
             Command::Note { note: Note::Unheld { .. }, .. } => {}
-            Command::Release { .. } => self.releases.push(id),
-            Command::Load { .. } if self.releases.contains(&id) => {
-                self.releases.extract_if(.., |it| *it == id).for_each(|_| world.release(id.index()));
+            Command::Release { cause, bytes, .. } => self.releases.push((id, cause, bytes)),
+            Command::Load { .. } if self.releases.iter().any(|it| it.0 == id) => {
+                self.releases
+                    .extract_if(.., |it| it.0 == id)
+                    .for_each(|(_, cause, bytes)| world.release(id.index(), cause, bytes));
                 return false;
             }
             Command::Load { .. } | Command::Note { .. } => return false,
@@ -156,8 +158,11 @@ impl Daemon {
 
     fn tend(&mut self, world: &mut World, events: &mut Vec<Event>) {
         self.tends = self.card.tend(world.now, events);
-        let is_due = |id: &mut TenantId| self.card.tenant(*id).is_none_or(|tenant| !tenant.has_grants());
-        self.releases.extract_if(.., is_due).for_each(|id| world.release(id.index()));
+        let is_due =
+            |it: &mut (TenantId, _, _)| self.card.tenant(it.0).is_none_or(|tenant| !tenant.has_grants());
+        self.releases
+            .extract_if(.., is_due)
+            .for_each(|(id, cause, bytes)| world.release(id.index(), cause, bytes));
     }
 
     /// Adds to the card's events what only a simulator knows.

@@ -32,6 +32,7 @@ pub fn tenant(sms: Sms, ops: Vec<Op>) -> TenantSetup {
         process: 0,
         stream_priority: 0,
         load_time: Nanos::ZERO,
+        swap_time_per_gib: Nanos::ZERO,
     }
 }
 

@@ -8,9 +8,6 @@ use super::assessment::{Assessment, Conflict, ConflictKind};
 use super::bench::Bench;
 use super::member::{Member, listed};
 
-/// The driver rounds allocations up to this.
-const PAGE: Bytes = Bytes::mib(2);
-
 /// Adds the conflicts over memory, and fills in each member's `late` and `gone`.
 pub(super) fn judge(
     spec: &Spec,
@@ -118,12 +115,9 @@ fn larger_budget(need: Bytes, config: &Config) -> Option<String> {
 }
 
 fn shortfall(tenants: &[&Member], config: &Config) -> Bytes {
-    let sizes = || tenants.iter().map(|member| member.terms.vram.bytes);
-    let rounded: Bytes = sizes().map(|bytes| PAGE * bytes.0.div_ceil(PAGE.0)).sum();
     let vram = &config.vram;
-    let over_budget =
-        if vram.governed { sizes().sum::<Bytes>() + vram.contexts - vram.budget } else { Bytes::ZERO };
-    over_budget.max(rounded + vram.contexts - vram.capacity)
+    let limit = if vram.governed { vram.budget.min(vram.capacity) } else { vram.capacity };
+    tenants.iter().map(|member| member.terms.vram.bytes).sum::<Bytes>() + vram.contexts - limit
 }
 
 /// The conflict that `joiner` causes among `present`, itself included, while `count` tenants hold a place.

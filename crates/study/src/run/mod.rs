@@ -8,12 +8,12 @@ mod terms;
 mod waits;
 
 use cotenant_core::{
-    Card, Config, Ending, Gpu, GpuError, Header, Observer, REVISION, Scheduler, Terms, VramConfig, drive,
-    policy,
+    Bytes, Card, Config, Ending, Gpu, GpuError, Header, Observer, REVISION, Scheduler, Terms, VramConfig,
+    drive, policy,
 };
 use cotenant_report::wording::list;
-use cotenant_scenario::Spec;
 use cotenant_scenario::profile::same_card;
+use cotenant_scenario::{Spec, TenantSpec};
 use cotenant_sim::Simulator;
 
 pub use setup::setup;
@@ -108,6 +108,9 @@ impl<'a> Run<'a> {
 }
 
 fn config(spec: &Spec, card: &Card) -> Config {
+    // Swaps fill the card to the last byte, so what the driver adds to reach a whole page must not count as room.
+    let page = spec.profile.memory.page.0;
+    let rounding = |tenant: &TenantSpec| Bytes((page - tenant.vram.bytes.0 % page) % page);
     Config {
         policy: spec.policy,
         slice: spec.slice,
@@ -116,7 +119,7 @@ fn config(spec: &Spec, card: &Card) -> Config {
         vram: VramConfig {
             governed: spec.governed,
             budget: spec.vram_budget.map_or(card.free, |budget| budget.min(card.free)),
-            capacity: card.free,
+            capacity: card.free - spec.tenants.iter().map(rounding).sum(),
             contexts: card.contexts,
             max_tenants: spec.max_tenants,
             timeouts: spec.timeouts,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_core::{Cut, Setup, Sms, SplitMode, TenantSetup, policy};
+use cotenant_core::{Bytes, Cut, Nanos, Setup, Sms, SplitMode, TenantSetup, policy};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 use super::waits;
@@ -47,6 +47,7 @@ pub fn setup(spec: &Spec) -> Setup {
             process,
             stream_priority,
             load_time: tenant.vram.load_time,
+            swap_time_per_gib: swap_time(spec, Bytes::gib(1)),
         }
     };
     Setup {
@@ -54,6 +55,12 @@ pub fn setup(spec: &Spec) -> Setup {
         split: if spec.mps { SplitMode::default() } else { spec.split },
         mps: spec.mps,
     }
+}
+
+/// How long `bytes` take over the host link, in its slower direction.
+pub(super) fn swap_time(spec: &Spec, bytes: Bytes) -> Nanos {
+    let link = &spec.profile.host_link;
+    Nanos((bytes.0 as f64 / link.to_card_gb_s.min(*link.to_host_gb_s)) as u64)
 }
 
 /// MPS has two priorities, each for a whole process. One with no foreground gets the lower.

@@ -3,7 +3,9 @@
 use cotenant_core::{Allotment, Nanos, PieceRun, Ratio, Rhythm, Sms, Terms, VramTerms, policy};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
-use super::setup::{has_overlapping_limits, is_one_lane, processes, runs_beside, works_on_whole_card};
+use super::setup::{
+    has_overlapping_limits, is_one_lane, processes, runs_beside, swap_time, works_on_whole_card,
+};
 
 pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, allotments: Vec<Allotment>) -> Vec<Terms> {
     let (one_lane, processes) = (is_one_lane(spec), processes(spec));
@@ -31,7 +33,11 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, allotments: Vec<Allotment
                 Sms::Count(_) => index as u32 + 2,
             },
             sms: allotment.sms,
-            vram: VramTerms { yield_after: Some(Nanos::MAX), max_wait: Nanos::MAX, ..tenant.vram.clone() },
+            vram: VramTerms {
+                movable: tenant.vram.bytes,
+                swap_time: swap_time(spec, tenant.vram.bytes),
+                ..tenant.vram.clone()
+            },
         };
     spec.tenants.iter().zip(rhythms.into_iter().zip(allotments)).enumerate().map(tenant_terms).collect()
 }

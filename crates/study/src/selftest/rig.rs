@@ -220,6 +220,7 @@ pub fn tenant(name: &str, actions: impl IntoIterator<Item = (Action, u32)>) -> T
         process: 0,
         stream_priority: 0,
         load_time: Nanos::ZERO,
+        swap_time_per_gib: Nanos::ZERO,
     }
 }
 
