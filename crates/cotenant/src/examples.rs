@@ -20,6 +20,7 @@ const SCENARIOS: &[(&str, &str)] = embedded![
     "gate-m3-uncut.ron",
     "desktop.ron",
     "desktop-ungoverned.ron",
+    "services.ron",
     "tiles-matmul.ron",
     "tiles-attention.ron",
     "tiles-sparse.ron",

@@ -62,7 +62,7 @@ pub enum ConflictKind {
     Deadline,
     /// A tenant may fall below its floor.
     Floor,
-    /// A tenant will be refused, kept waiting or evicted.
+    /// A tenant will be refused, kept waiting for long, or evicted although it should stay.
     Vram,
     /// A tenant with no floor will get no time, because any would cost a deadline.
     Starvation,
@@ -76,6 +76,12 @@ pub struct Outlook {
     pub name: String,
     /// For a deadline that holds, the least time that is left over.
     pub slack_ms: Option<f64>,
+    /// For a tenant whose memory is swapped, the most that its return takes if the others are idle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub swap_ms: Option<f64>,
+    /// About how long it takes if they have only just got work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vram_wait_ms: Option<f64>,
     /// In words.
     pub outlook: String,
 }
@@ -99,7 +105,7 @@ impl Assessment {
     pub(super) fn new(spec: &Spec, header: &Header) -> Self {
         let outlook = |tenant: &TenantSpec| {
             let outlook = if tenant.joins < spec.duration { "no promise" } else { "joins after the end" };
-            Outlook { name: tenant.name.clone(), slack_ms: None, outlook: outlook.to_owned() }
+            Outlook { name: tenant.name.clone(), outlook: outlook.to_owned(), ..Outlook::default() }
         };
         Self {
             version: Self::VERSION,
@@ -130,6 +136,12 @@ impl Assessment {
     }
 }
 
+fn swap_outlook(swap_ms: f64, wait_ms: f64) -> String {
+    let rounded = |ms: f64| Nanos::millis(if ms < 1e3 { ms.ceil() } else { (ms / 100.0).round() * 100.0 } as u64);
+    let busy = (wait_ms > swap_ms).then(|| format!(", or about {} if others are busy", rounded(wait_ms)));
+    format!("; swaps back in within {}{}", rounded(swap_ms), busy.unwrap_or_default())
+}
+
 impl fmt::Display for Assessment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.conflicts.len() {
@@ -148,7 +160,8 @@ impl fmt::Display for Assessment {
             self.tenants.iter().map(|tenant| cotenant_report::printable(&tenant.name)).collect();
         let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
         for (name, tenant) in names.iter().zip(&self.tenants) {
-            writeln!(f, "{name:width$}  {}", tenant.outlook)?;
+            let swaps = tenant.swap_ms.zip(tenant.vram_wait_ms).map(|(swap, wait)| swap_outlook(swap, wait));
+            writeln!(f, "{name:width$}  {}{}", tenant.outlook, swaps.unwrap_or_default())?;
         }
         self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))
     }

@@ -1,4 +1,6 @@
-//! Whether every tenant gets its memory when it joins and keeps it, and how long it waits for it.
+//! Whether every tenant gets its memory when it needs it, and how long it waits for it.
+
+use std::collections::BTreeSet;
 
 use cotenant_core::analysis::Load;
 use cotenant_core::{Bytes, Config, GpuError, Nanos, PieceRun, Policy};
@@ -6,7 +8,9 @@ use cotenant_scenario::Spec;
 
 use super::assessment::{Assessment, Conflict, ConflictKind};
 use super::bench::Bench;
+use super::fitting;
 use super::member::{Member, listed};
+use super::swapping::{Crowd, Obstacle, has_jobs, shortfall};
 
 /// Adds the conflicts over memory, and fills in each member's `late` and `gone`.
 pub(super) fn judge(
@@ -33,22 +37,22 @@ pub(super) fn judge(
         (members[index].gone, members[index].late) = (gone, late);
     }
     order.sort_by_key(|&index| (members[index].joins, index));
+    let mut crowded = Vec::new();
     for (position, &index) in order.iter().enumerate() {
         let joins = members[index].joins;
-        let earlier = order[..=position].iter().map(|&index| &members[index]);
-        let lingering: Vec<_> = earlier.filter(|other| other.gone > joins).collect();
-        let present: Vec<_> = lingering.iter().copied().filter(|other| other.leaves > joins).collect();
-        if let Some(conflict) = oversize(&members[index], config) {
+        let lingering: Vec<_> = order[..=position].iter().copied().filter(|&at| members[at].gone > joins).collect();
+        let (present, leaving): (Vec<_>, Vec<_>) = lingering.iter().partition(|&&at| members[at].leaves > joins);
+        let is_short = |places: &[usize]| !shortfall(places.iter().map(|&at| &members[at]), config).is_zero();
+        let too_many = (lingering.len() > config.vram.max_tenants as usize).then(|| too_many(&members[index], lingering.len()));
+        if let Some(conflict) = oversize(&members[index], config).or(too_many) {
             assessment.conflicts.push(conflict);
             members[index].gone = joins;
-        } else if let Some(conflict) = crowding(&members[index], &present, lingering.len(), config) {
-            assessment.conflicts.push(conflict);
-            if lingering.len() > config.vram.max_tenants as usize {
-                members[index].gone = joins;
-            }
-        } else if shortfall(&lingering, config) > Bytes::ZERO {
-            let leaving = lingering.iter().filter(|other| other.leaves <= joins);
-            let wait = leaving.map(|other| other.gone - joins).max().unwrap_or_default();
+            continue;
+        }
+        if is_short(&present) && !members[index].terms.vram.bytes.is_zero() {
+            crowded.push((index, present));
+        }
+        if let Some(wait) = leaving.iter().map(|&at| members[at].gone - joins).max().filter(|_| is_short(&lingering)) {
             let member = &mut members[index];
             (member.late, member.waits_for_room) = (member.late + wait, true);
             if wait >= member.terms.vram.patience {
@@ -61,6 +65,7 @@ pub(super) fn judge(
             }
         }
     }
+    judge_crowding(&crowded, members, config, assessment);
     Ok(())
 }
 
@@ -114,41 +119,53 @@ fn larger_budget(need: Bytes, config: &Config) -> Option<String> {
     helps.then(|| format!("set `vram_budget: \"{}MiB\"`", need.0.div_ceil(Bytes::mib(1).0)))
 }
 
-fn shortfall(tenants: &[&Member], config: &Config) -> Bytes {
-    let vram = &config.vram;
-    let limit = if vram.governed { vram.budget.min(vram.capacity) } else { vram.capacity };
-    tenants.iter().map(|member| member.terms.vram.bytes).sum::<Bytes>() + vram.contexts - limit
+fn too_many(joiner: &Member, count: usize) -> Conflict {
+    let (name, at) = (joiner.name(), at_time(joiner.joins));
+    let problem = format!("{name:?} would be tenant number {count} {at}, and is refused");
+    Conflict::new(ConflictKind::Vram, joiner, problem).remedied_by(format!("set `max_tenants: {count}`"))
 }
 
-/// The conflict that `joiner` causes among `present`, itself included, while `count` tenants hold a place.
-fn crowding(joiner: &Member, present: &[&Member], count: usize, config: &Config) -> Option<Conflict> {
+/// The conflict that `joiner` causes among `present`, itself included, as swapping does not serve them.
+fn crowding(joiner: &Member, present: &[&Member], obstacle: &Obstacle, config: &Config) -> Conflict {
     let (name, at, vram) = (joiner.name(), at_time(joiner.joins), &config.vram);
-    if count > vram.max_tenants as usize {
-        let problem = format!("{name:?} would be tenant number {count} {at}, and is refused");
-        return Some(
-            Conflict::new(ConflictKind::Vram, joiner, problem)
-                .remedied_by(format!("set `max_tenants: {count}`")),
-        );
-    }
-    let short = shortfall(present, config);
-    if short.is_zero() || joiner.terms.vram.bytes.is_zero() {
-        return None;
-    }
+    let short = shortfall(present.iter().copied(), config);
     let need = present.iter().map(|member| member.terms.vram.bytes).sum::<Bytes>() + vram.contexts;
     let holders =
         present.iter().filter(|member| !member.terms.vram.bytes.is_zero()).map(|member| member.name());
     let contexts =
         if vram.contexts.is_zero() { String::new() } else { format!(" with {} of contexts", vram.contexts) };
-    let outcome = if vram.governed {
+    let outcome = obstacle.outcome.as_deref().unwrap_or(if vram.governed {
         "a tenant is evicted, kept waiting or refused"
     } else {
         "a load runs out of memory"
-    };
+    });
     let problem = format!(
         "When {name:?} joins {at}, the VRAM of {} comes to {need}{contexts}, {short} more than there is, so {outcome}",
         listed(holders)
     );
     let mut conflict = Conflict::new(ConflictKind::Vram, joiner, problem);
-    conflict.remedies.extend(larger_budget(need, config));
-    Some(conflict.remedied_by(format!("use {short} less VRAM, or let a tenant leave before this one joins")))
+    conflict.remedies.extend(larger_budget(need, config).into_iter().chain(obstacle.remedy.clone()));
+    conflict.remedied_by(format!("use {short} less VRAM, or let a tenant leave before this one joins"))
+}
+
+/// Judges the `crowded` joins, each a member's position and those of the members that are there then.
+fn judge_crowding(crowded: &[(usize, Vec<usize>)], members: &[Member], config: &Config, assessment: &mut Assessment) {
+    let named = |places: &[usize]| -> Vec<&Member> { places.iter().map(|&at| &members[at]).collect() };
+    let Some(short) = crowded.iter().map(|(_, present)| shortfall(named(present), config)).max() else {
+        // With no work to judge, this is all that was asked.
+        if assessment.conflicts.is_empty() && !members.iter().any(has_jobs) && shortfall(members, config).is_zero() {
+            assessment.notes.push(fitting::all_fit(members, config));
+        }
+        return;
+    };
+    let ever: BTreeSet<usize> = crowded.iter().flat_map(|(_, present)| present).copied().collect();
+    let mut ever = named(&Vec::from_iter(ever));
+    ever.retain(|member| !member.terms.vram.bytes.is_zero());
+    let crowd = Crowd { members: ever, short, config };
+    match crowd.waits() {
+        Ok(waits) => fitting::describe(&crowd, &waits, assessment),
+        Err(obstacle) => assessment.conflicts.extend(
+            crowded.iter().map(|(joiner, present)| crowding(&members[*joiner], &named(present), &obstacle, config)),
+        ),
+    }
 }

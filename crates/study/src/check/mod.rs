@@ -6,6 +6,7 @@ mod assessment;
 mod bench;
 mod company;
 mod deadlines;
+mod fitting;
 mod lane;
 mod member;
 mod memory;
@@ -13,6 +14,7 @@ mod models;
 mod reasons;
 mod remedies;
 mod starvation;
+mod swapping;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
