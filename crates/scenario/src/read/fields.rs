@@ -71,6 +71,11 @@ impl<'r, 'n> Fields<'r, 'n> {
         node
     }
 
+    /// Lets required fields be absent after all.
+    pub fn excuse(&mut self, names: &[&str]) {
+        self.missing.retain(|(name, _)| !names.contains(name));
+    }
+
     /// An optional field whose name may be left out, as in `Fifo(8)`.
     pub fn leading(&mut self, name: &'static str) -> Option<&'n Node> {
         let unnamed = self.entries.get(self.unnamed_taken).filter(|entry| entry.key.is_none());

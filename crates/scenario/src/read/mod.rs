@@ -85,6 +85,12 @@ impl Reader<'_> {
         let list = fields.need("tenants", "[(name: .., arrivals: .., work: ..)]");
         let tenants = list.and_then(|node| self.tenants(node));
         let nodes = list.map_or(&[][..], Node::items);
+        // With no work, a run has only the loads to show.
+        let is_idle = !nodes.is_empty() && nodes.iter().all(tenant::only_holds) && !root.mentions("duration");
+        if is_idle {
+            fields.excuse(&["duration"]);
+        }
+        let duration = duration.or(is_idle.then_some(Nanos::seconds(60)));
         let faults = fields.get("faults", |node| self.faults(node, nodes)).unwrap_or_default();
         fields.finish();
 

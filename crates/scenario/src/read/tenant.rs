@@ -1,16 +1,21 @@
 //! One tenant.
 
-use cotenant_core::{Action, Cut, Nanos, Queue, Ratio, Sms, VramTerms};
+use cotenant_core::{Action, Cut, Nanos, Op, Queue, Ratio, Sms, VramTerms, Workload};
 
 use super::fields::Fields;
 use super::work::omits_pieces;
 use super::{Reader, span_of};
 use crate::limits::MAX_QUEUE;
 use crate::syntax::Node;
-use crate::{Expectations, TenantSpec, Timed};
+use crate::{Arrivals, Expectations, TenantSpec, Timed};
 
 const CUTS: &[(&str, Cut)] = &[("Kernels", Cut::Kernels), ("Never", Cut::Never), ("Blocks", Cut::Blocks)];
 const FLOOR: &str = "minimum_background_progress_pct";
+
+/// Whether the tenant gives a size and no work, to ask what fits.
+pub(super) fn only_holds(node: &Node) -> bool {
+    node.mentions("vram") && !node.mentions("arrivals") && !node.mentions("work")
+}
 
 impl Reader<'_> {
     pub(super) fn tenant(&self, node: &Node) -> Option<TenantSpec> {
@@ -19,6 +24,19 @@ impl Reader<'_> {
         let arrivals = fields.need("arrivals", "Every(\"33ms\")").and_then(|node| self.arrivals(node));
         let work =
             fields.need("work", "Timed(solo: \"13ms\")").and_then(|node| self.work(node, arrivals.as_ref()));
+        let (arrivals, work) = if only_holds(node) {
+            fields.excuse(&["arrivals", "work"]);
+            let ops = vec![Op {
+                action: Action::Wave { solo: Nanos::millis(1), memory: Ratio::ZERO },
+                repeat: 1,
+                host_gap: Nanos::ZERO,
+                sync: None,
+            }];
+            let never_run = Workload { ops, traced_on: None };
+            (Some((Arrivals::At([].into()), None)), Some((never_run.into(), None, None)))
+        } else {
+            (arrivals, work)
+        };
         let priority = fields.get("priority", |node| self.whole(node, i32::MIN..=i32::MAX));
         let (deadline, deadline_for) = fields.get("deadline", |node| self.deadline(node)).unzip();
         let floor = fields.get(FLOOR, |node| self.percent(node)).filter(|&floor| floor > Ratio::ZERO);

@@ -76,7 +76,7 @@ pub struct Outlook {
     pub name: String,
     /// For a deadline that holds, the least time that is left over.
     pub slack_ms: Option<f64>,
-    /// For a tenant whose memory is swapped, the most that its return takes if the others are idle.
+    /// For a tenant whose memory is swapped, what its return takes if the others are idle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub swap_ms: Option<f64>,
     /// About how long it takes if they have only just got work.
@@ -136,10 +136,15 @@ impl Assessment {
     }
 }
 
-fn swap_outlook(swap_ms: f64, wait_ms: f64) -> String {
-    let rounded = |ms: f64| Nanos::millis(if ms < 1e3 { ms.ceil() } else { (ms / 100.0).round() * 100.0 } as u64);
-    let busy = (wait_ms > swap_ms).then(|| format!(", or about {} if others are busy", rounded(wait_ms)));
-    format!("; swaps back in within {}{}", rounded(swap_ms), busy.unwrap_or_default())
+impl Outlook {
+    /// What its requests wait for memory, in words.
+    pub(super) fn swapping(&self) -> Option<String> {
+        let (swap, wait) = self.swap_ms.zip(self.vram_wait_ms)?;
+        let rounded =
+            |ms: f64| Nanos::millis(if ms < 1e3 { ms.ceil() } else { (ms / 100.0).round() * 100.0 } as u64);
+        let busy = (wait > swap).then(|| format!(", or in about {} if the others are busy", rounded(wait)));
+        Some(format!("returns from a swap in {}{}", rounded(swap), busy.unwrap_or_default()))
+    }
 }
 
 impl fmt::Display for Assessment {
@@ -160,7 +165,7 @@ impl fmt::Display for Assessment {
             self.tenants.iter().map(|tenant| cotenant_report::printable(&tenant.name)).collect();
         let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
         for (name, tenant) in names.iter().zip(&self.tenants) {
-            let swaps = tenant.swap_ms.zip(tenant.vram_wait_ms).map(|(swap, wait)| swap_outlook(swap, wait));
+            let swaps = tenant.swapping().map(|words| format!("; {words}"));
             writeln!(f, "{name:width$}  {}{}", tenant.outlook, swaps.unwrap_or_default())?;
         }
         self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))

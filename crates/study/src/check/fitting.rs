@@ -34,18 +34,22 @@ fn groups(crowd: &Crowd) -> Option<String> {
     if moving.len() > MOST_GROUPED {
         return None;
     }
-    let group = |mask: usize| moving.iter().enumerate().filter(move |(at, _)| mask >> at & 1 == 1).map(|it| *it.1);
+    let group =
+        |mask: usize| moving.iter().enumerate().filter(move |(at, _)| mask >> at & 1 == 1).map(|it| *it.1);
     let fits = |mask: usize| shortfall(group(mask).chain(fixed.iter().copied()), crowd.config).is_zero();
     let is_full = |mask: usize| (0..moving.len()).all(|at| mask >> at & 1 == 1 || !fits(mask | 1 << at));
     let words = |mask: usize| match mask.count_ones() {
         1 => format!("{} alone", listed(group(mask).map(Member::name))),
         _ => listed(group(mask).map(Member::name)),
     };
-    let mut groups: Vec<_> = (1..1 << moving.len()).filter(|&it| fits(it) && is_full(it)).map(words).collect();
+    let mut groups: Vec<_> =
+        (1..1 << moving.len()).filter(|&it| fits(it) && is_full(it)).map(words).collect();
     if groups.len() > MOST_GROUPS {
         let more = groups.split_off(MOST_GROUPS - 1).len();
         groups.push(format!("{more} other groups"));
     }
-    let beside = (!fixed.is_empty()).then(|| format!(", beside {}", listed(fixed.iter().map(|it| it.name()))));
-    (!groups.is_empty()).then(|| format!("what fits at once{}: {}", beside.unwrap_or_default(), groups.join("; or ")))
+    let beside =
+        (!fixed.is_empty()).then(|| format!(", beside {}", listed(fixed.iter().map(|it| it.name()))));
+    (!groups.is_empty())
+        .then(|| format!("what fits at once{}: {}", beside.unwrap_or_default(), groups.join("; or ")))
 }

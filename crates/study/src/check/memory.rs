@@ -40,10 +40,13 @@ pub(super) fn judge(
     let mut crowded = Vec::new();
     for (position, &index) in order.iter().enumerate() {
         let joins = members[index].joins;
-        let lingering: Vec<_> = order[..=position].iter().copied().filter(|&at| members[at].gone > joins).collect();
-        let (present, leaving): (Vec<_>, Vec<_>) = lingering.iter().partition(|&&at| members[at].leaves > joins);
+        let lingering: Vec<_> =
+            order[..=position].iter().copied().filter(|&at| members[at].gone > joins).collect();
+        let (present, leaving): (Vec<_>, Vec<_>) =
+            lingering.iter().partition(|&&at| members[at].leaves > joins);
         let is_short = |places: &[usize]| !shortfall(places.iter().map(|&at| &members[at]), config).is_zero();
-        let too_many = (lingering.len() > config.vram.max_tenants as usize).then(|| too_many(&members[index], lingering.len()));
+        let too_many = (lingering.len() > config.vram.max_tenants as usize)
+            .then(|| too_many(&members[index], lingering.len()));
         if let Some(conflict) = oversize(&members[index], config).or(too_many) {
             assessment.conflicts.push(conflict);
             members[index].gone = joins;
@@ -52,7 +55,9 @@ pub(super) fn judge(
         if is_short(&present) && !members[index].terms.vram.bytes.is_zero() {
             crowded.push((index, present));
         }
-        if let Some(wait) = leaving.iter().map(|&at| members[at].gone - joins).max().filter(|_| is_short(&lingering)) {
+        if let Some(wait) =
+            leaving.iter().map(|&at| members[at].gone - joins).max().filter(|_| is_short(&lingering))
+        {
             let member = &mut members[index];
             (member.late, member.waits_for_room) = (member.late + wait, true);
             if wait >= member.terms.vram.patience {
@@ -149,11 +154,19 @@ fn crowding(joiner: &Member, present: &[&Member], obstacle: &Obstacle, config: &
 }
 
 /// Judges the `crowded` joins, each a member's position and those of the members that are there then.
-fn judge_crowding(crowded: &[(usize, Vec<usize>)], members: &[Member], config: &Config, assessment: &mut Assessment) {
+fn judge_crowding(
+    crowded: &[(usize, Vec<usize>)],
+    members: &[Member],
+    config: &Config,
+    assessment: &mut Assessment,
+) {
     let named = |places: &[usize]| -> Vec<&Member> { places.iter().map(|&at| &members[at]).collect() };
     let Some(short) = crowded.iter().map(|(_, present)| shortfall(named(present), config)).max() else {
         // With no work to judge, this is all that was asked.
-        if assessment.conflicts.is_empty() && !members.iter().any(has_jobs) && shortfall(members, config).is_zero() {
+        if assessment.conflicts.is_empty()
+            && !members.iter().any(has_jobs)
+            && shortfall(members, config).is_zero()
+        {
             assessment.notes.push(fitting::all_fit(members, config));
         }
         return;
@@ -165,7 +178,9 @@ fn judge_crowding(crowded: &[(usize, Vec<usize>)], members: &[Member], config: &
     match crowd.waits() {
         Ok(waits) => fitting::describe(&crowd, &waits, assessment),
         Err(obstacle) => assessment.conflicts.extend(
-            crowded.iter().map(|(joiner, present)| crowding(&members[*joiner], &named(present), &obstacle, config)),
+            crowded
+                .iter()
+                .map(|(joiner, present)| crowding(&members[*joiner], &named(present), &obstacle, config)),
         ),
     }
 }

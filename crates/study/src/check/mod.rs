@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use cotenant_core::{Cut, GpuError, Nanos, PieceRun, Policy, Ratio, TenantId, Terms, Uses};
-use cotenant_scenario::Spec;
+use cotenant_scenario::{Arrivals, Spec};
 
 pub use self::assessment::{Assessment, Conflict, ConflictKind, Outlook};
 use self::bench::Bench;
@@ -96,6 +96,15 @@ fn assess(spec: &Spec) -> Result<Assessment, GpuError> {
         assessment.notes.push("faults and wrong estimates are left out; `run` shows what they do".to_owned());
     }
     Ok(assessment.concluded())
+}
+
+/// For a scenario with no jobs, whose runs show no switch: what fits and what switching costs, in sentences.
+pub fn what_fits(spec: &Spec) -> Vec<String> {
+    let is_idle = spec.tenants.iter().all(|it| it.arrivals == Arrivals::At([].into()));
+    let Some(Ok(assessment)) = is_idle.then(|| check(spec)) else { return Vec::new() };
+    let capitalised = |note: &String| note[..1].to_uppercase() + &note[1..] + ".";
+    let swap = |it: &Outlook| Some(format!("{:?} {}.", it.name, it.swapping()?));
+    assessment.notes.iter().map(capitalised).chain(assessment.tenants.iter().filter_map(swap)).collect()
 }
 
 /// A background that runs beside the foreground is in no lane with it, but can cost it as much as with no scheduler.

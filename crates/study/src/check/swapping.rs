@@ -53,7 +53,8 @@ pub(super) struct Crowd<'a> {
 impl Crowd<'_> {
     pub fn waits(&self) -> Result<Vec<Wait>, Obstacle> {
         let is_evictable = |member: &Member| {
-            let outranks = |it: &&Member| it.terms.priority > member.terms.priority && it.terms.vram.may_evict;
+            let outranks =
+                |it: &&Member| it.terms.priority > member.terms.priority && it.terms.vram.may_evict;
             !member.terms.vram.pinned && self.members.iter().any(outranks)
         };
         if !self.config.vram.governed || self.members.iter().any(|it| stays(it) && is_evictable(it)) {
@@ -76,7 +77,9 @@ impl Crowd<'_> {
 
     /// Whether it fits beside all that are served before it.
     fn finds_room(&self, member: &Member) -> bool {
-        self.fit(|it| it.joins < member.joins || it.joins == member.joins && it.terms.priority >= member.terms.priority)
+        self.fit(|it| {
+            it.joins < member.joins || it.joins == member.joins && it.terms.priority >= member.terms.priority
+        })
     }
 
     fn wait(&self, member: &Member) -> Result<Wait, Obstacle> {
@@ -87,23 +90,28 @@ impl Crowd<'_> {
             let outcome = format!("{name:?} finds no room beside {}", listed(others.map(|it| it.name())));
             return Err(Obstacle { outcome: Some(outcome), remedy: None });
         }
-        let takes_turns =
-            |it: &Member| it.terms.priority == priority && it.terms.vram.max_wait.max(vram.max_wait) < Nanos::MAX;
+        let takes_turns = |it: &Member| {
+            it.terms.priority == priority && it.terms.vram.max_wait.max(vram.max_wait) < Nanos::MAX
+        };
         let is_above = |it: &Member| it.terms.priority >= priority && !takes_turns(it);
         let others = |kind: &dyn Fn(&Member) -> bool| -> Vec<&Member> {
             self.members.iter().copied().filter(|it| !is_kept(it) && kind(it)).collect()
         };
         let free = self.free_time();
-        let longest_job = |members: &[&Member]| members.iter().map(|it| it.job() / free).max().unwrap_or_default();
+        let longest_job =
+            |members: &[&Member]| members.iter().map(|it| it.job() / free).max().unwrap_or_default();
 
         let mut busy = Nanos::ZERO;
         if !self.fit(|it| is_kept(it) || is_above(it)) {
             let above = others(&is_above);
             busy = self.busy_spell(&above, free).ok_or_else(|| {
-                let above = listed(above.iter().filter(|it| has_jobs(it) || never_idles(it)).map(|it| it.name()));
+                let above =
+                    listed(above.iter().filter(|it| has_jobs(it) || never_idles(it)).map(|it| it.name()));
                 Obstacle {
                     outcome: Some(format!("{name:?} is kept waiting by {above}, which may never be idle")),
-                    remedy: Some(format!("give {name:?} the same priority and both a `max_wait`, so that they take turns")),
+                    remedy: Some(format!(
+                        "give {name:?} the same priority and both a `max_wait`, so that they take turns"
+                    )),
                 }
             })?;
         }
@@ -133,7 +141,10 @@ impl Crowd<'_> {
         let (outcome, remedy) = if first >= member.terms.vram.patience {
             ("and be refused", "give it more `patience`")
         } else if has_jobs(member) && (first + member.late) * 2 > stay {
-            ("which is much of its time in the run", "lengthen the run, or shorten `max_wait` and `yield_after`")
+            (
+                "which is much of its time in the run",
+                "lengthen the run, or shorten `max_wait` and `yield_after`",
+            )
         } else {
             return Ok(());
         };
@@ -152,7 +163,8 @@ impl Crowd<'_> {
     fn busy_spell(&self, members: &[&Member], free: Ratio) -> Option<Nanos> {
         let (mut at_once, mut busy) = (Nanos::ZERO, 0u64);
         for member in members.iter().filter(|it| has_jobs(it) || never_idles(it)) {
-            let each = Some(member.job() / free + member.terms.vram.idle_after(self.short)).filter(|&it| it < Nanos::MAX)?;
+            let each = Some(member.job() / free + member.terms.vram.idle_after(self.short))
+                .filter(|&it| it < Nanos::MAX)?;
             let burst = if let Rhythm::Bounded { burst, .. } = member.terms.rhythm { burst } else { 1 };
             (at_once, busy) = (at_once + each * u64::from(burst), busy.saturating_add(share(member, each).0));
         }

@@ -12,6 +12,7 @@ use super::outcome::{Grade, Outcome, best, is_random};
 use super::search::Search;
 use super::trial::{MARGIN, Trial};
 use super::way::{Kind, Way};
+use crate::check::what_fits;
 
 /// The most tenants in the advice and the table; the JSON has them all.
 pub(super) const MOST_TENANTS: usize = 16;
@@ -76,6 +77,8 @@ pub(super) struct Share {
     pub between_tokens_p99_ms: Option<Span<f64>>,
     pub progress_pct: Option<Span<f64>>,
     pub min_window_progress_pct: Option<Span<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub longest_vram_wait_ms: Option<Span<f64>>,
 }
 
 /// A figure as stated, and its range over the unknown bandwidth use.
@@ -242,6 +245,7 @@ fn notes(search: &Search, brief: &Brief) -> Vec<String> {
     if !refused.is_empty() {
         notes.push(format!("For part of the run there is no room in VRAM for {}.", list(&refused, 4)));
     }
+    notes.extend(what_fits(spec));
     if search.finalist(Kind::Partition).is_none() && spec.tenants.len() > 1 {
         notes.push("No legal partition of this card can launch these tenants' kernels.".to_owned());
     }
@@ -326,6 +330,7 @@ impl Share {
             between_tokens_p99_ms: span(f64::max, |it| it.between_tokens_ms?.p99),
             progress_pct: span(f64::min, |it| it.progress_pct),
             min_window_progress_pct: span(f64::min, |it| it.min_window_progress_pct),
+            longest_vram_wait_ms: span(f64::max, |it| it.longest_vram_wait_ms),
         }
     }
 

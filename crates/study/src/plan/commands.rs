@@ -1,6 +1,6 @@
 //! The `serve` and `exec` lines that enforce a way, and what they cannot enforce.
 
-use cotenant_core::{Config, Cut, Nanos};
+use cotenant_core::{Config, Cut, Nanos, VramTerms};
 use cotenant_report::wording::list;
 use cotenant_scenario::quantity::{exact_bytes, exact_nanos};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
@@ -44,6 +44,12 @@ impl Commands {
             line.option("--priority", Some(tenant.priority).filter(|&it| it != 0));
             line.option("--vram", Some(tenant.vram.bytes).filter(|it| !it.is_zero()).map(exact_bytes));
             line.flag("--pinned", tenant.vram.pinned).flag("--no-evict", !tenant.vram.may_evict);
+            let span = |span| if span == Nanos::MAX { "never".to_owned() } else { exact_nanos(span) };
+            line.option("--yield-after", tenant.vram.yield_after.map(span));
+            line.option(
+                "--max-wait",
+                Some(tenant.vram.max_wait).filter(|&it| it != VramTerms::usual_max_wait()).map(span),
+            );
             line.0 + " -- PROGRAM"
         };
         Self {

@@ -116,6 +116,9 @@ impl Plan {
                     add(&format!("p99 ms{}{deadline}", wait(each)), &|it| or_dash(it.p99_of(each), millis));
                 }
             }
+            if self.options.iter().any(|it| it.tenants[index].longest_vram_wait_ms.is_some()) {
+                add("longest wait for VRAM, ms", &|it| or_dash(it.longest_vram_wait_ms, millis));
+            }
             if let Some(floor) = tenant.floor_pct {
                 add(&format!("worst window (floor {floor}%)"), &|it| {
                     or_dash(it.min_window_progress_pct, pct)

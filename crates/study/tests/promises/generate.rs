@@ -77,6 +77,13 @@ pub fn with_faults(seed: u64) -> Spec {
             .for_each(|tenant| (tenant.work, tenant.cut) = (waves_only(&tenant.work), Cut::Kernels));
     }
     spec.faults = (0..draw.0.random_range(1..5)).map(|_| draw.fault(spec.tenants.len(), budget)).collect();
+    for vram in spec.tenants.iter_mut().map(|tenant| &mut tenant.vram) {
+        let mut short_or_never = || if draw.chance(0.3) { Nanos::MAX } else { draw.time(1.0, 500.0) };
+        let (yield_after, max_wait) = (short_or_never(), short_or_never());
+        if draw.chance(0.7) {
+            (vram.yield_after, vram.max_wait) = (Some(yield_after), max_wait);
+        }
+    }
     sometimes_under_mps(spec)
 }
 

@@ -4,6 +4,7 @@
 //! batch, and `COTENANT_SEEDS=17..18` one seed. A failure is shrunk and written out as a scenario file, with its log.
 //! `COTENANT_WHY=1` lists why `check` rejected the scenarios that then ran clean.
 
+mod asking;
 mod cases;
 mod checks;
 mod everyday;
@@ -17,6 +18,7 @@ mod programs;
 mod revision;
 mod shrink;
 mod slices;
+mod swapping;
 mod syncs;
 mod version_1;
 
@@ -185,7 +187,9 @@ fn broken_promise(spec: &Spec) -> Option<Failure> {
         _ if tenant.starved && spec.policy == Policy::Sliced && check(spec).unwrap().notes.is_empty() => {
             Some(("Starved", tenant))
         }
-        _ => (tenant.evictions + tenant.refusals + tenant.out_of_memory > 0).then_some(("Crowded", tenant)),
+        _ => (tenant.refusals + tenant.out_of_memory > 0
+            || tenant.evictions > 0 && tenant.deadline_ms.is_some())
+        .then_some(("Crowded", tenant)),
     });
     let broken = broken.map(|(kind, tenant)| (kind.to_owned(), format!("{kind}: {}", tenant.name)));
     broken.or_else(|| violations.first().map(|first| (format!("{:?}", first.promise), first.to_string())))
