@@ -205,6 +205,9 @@ impl Governor {
         } else {
             claim.terms.load_time
         };
+        if std::mem::take(&mut claim.has_stopped_another) && !claim.is_in_its_turn(now) {
+            (claim.has_turn, claim.turn_began) = (true, now);
+        }
         claim.terms.bytes = claim.wanted();
         out.push(Command::Load { tenant: id, bytes: claim.terms.bytes });
         (claim.asked, claim.waiting_since, claim.has_victims, claim.quiet_since) = (None, None, false, now);
@@ -223,9 +226,7 @@ impl Governor {
         let is_out = self.claims[&id].is_out;
         let Some(request) = self.claims.get_mut(&by) else { return };
         request.has_victims = true;
-        if !is_out && !request.is_in_its_turn(now) {
-            (request.has_turn, request.turn_began) = (true, now);
-        }
+        request.has_stopped_another |= !is_out;
         // A job goes on after a swap, so nobody need wait past its limit for one to end.
         let limit = request.waiting_since.filter(|_| !victim.is_whole).map(|it| it + request.terms.max_wait);
         let Some(claim) = self.claims.get_mut(&id) else { return };
@@ -233,9 +234,10 @@ impl Governor {
         if is_out {
             return self.release(id, cause, now, out);
         }
-        let timeout =
-            if claim.draining_for().is_some() { claim.timeout } else { now + self.config.timeouts.drain };
-        claim.timeout = timeout.min(limit.unwrap_or(Nanos::MAX));
+        if claim.draining_for().is_none() {
+            claim.drain_ends = now + self.config.timeouts.drain;
+        }
+        claim.timeout = claim.drain_ends.min(limit.unwrap_or(Nanos::MAX));
         if claim.draining_for() != Some(by) {
             out.push(Command::Note { tenant: id, note: Note::Draining { by } });
             let timeout = claim.timeout;

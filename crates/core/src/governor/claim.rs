@@ -77,6 +77,8 @@ pub(super) struct Claim {
     /// Whether tenants have been evicted for its present request, and whether their memory has begun to move.
     pub has_victims: bool,
     pub is_swapping_in: bool,
+    /// Whether one of them was resident.
+    pub has_stopped_another: bool,
 
     /// When a load under way should end.
     pub ready_at: Nanos,
@@ -90,6 +92,8 @@ pub(super) struct Claim {
     /// Whether it stopped another for this turn.
     pub has_turn: bool,
 
+    /// Until when it may go on with its job as a victim, unless the request cannot wait that long.
+    pub drain_ends: Nanos,
     /// What it is to give up as a victim, if not all.
     pub giving: Option<Bytes>,
     /// Its charge before the release under way.
@@ -171,8 +175,8 @@ impl Claim {
             *tickets += 1;
             (self.ticket, self.waiting_since) = (*tickets, Some(now));
         } else if !self.wants_room() && matches!(self.residency, Residency::Resident | Residency::Evicted) {
-            (self.waiting_since, self.said, self.has_victims, self.is_swapping_in) =
-                (None, None, false, false);
+            (self.waiting_since, self.said) = (None, None);
+            (self.has_victims, self.is_swapping_in, self.has_stopped_another) = (false, false, false);
         }
     }
 

@@ -114,7 +114,7 @@ impl Governor {
     pub(crate) fn drained(&mut self, id: TenantId) {
         let claim = self.claims.get_mut(&id);
         if let Some(claim) = claim.filter(|claim| matches!(claim.residency, Residency::Draining(_))) {
-            (claim.timeout, self.wake) = (Nanos::ZERO, Nanos::ZERO);
+            (claim.timeout, claim.drain_ends, self.wake) = (Nanos::ZERO, Nanos::ZERO, Nanos::ZERO);
         }
     }
 

@@ -34,7 +34,10 @@ impl Governor {
             claim.is_ordered_out = false;
             claim.giving = (!claim.terms.movable.is_zero()).then(|| claim.movable());
             if !claim.is_out {
-                let timeout = claim.timeout.min(now + drain);
+                if claim.residency == Residency::Resident {
+                    claim.drain_ends = now + drain;
+                }
+                let timeout = claim.drain_ends;
                 self.enter(id, Residency::Draining(ReleaseCause::Operator), timeout);
             } else if !claim.giving.unwrap_or(claim.releasable()).is_zero() {
                 self.release(id, ReleaseCause::Operator, now, out);

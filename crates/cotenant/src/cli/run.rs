@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use cotenant_core::{Nanos, Observer, Step};
 use cotenant_report::LogWriter;
+use cotenant_study::check::what_fits;
 use cotenant_study::run::Run;
 use cotenant_study::{expect, guess};
 use indicatif::ProgressBar;
@@ -67,6 +68,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let warning = faults_ignored.then(|| "the scenario's faults apply only in the simulator".to_owned());
     let judged = readers.finish(&ending, |results| {
         results.unmet_expectations = expect::unmet(&spec, results);
+        results.notes.extend(what_fits(&spec));
         let is_ok = results.verdict().ok;
         let doubt = (backend == Backend::Sim).then(|| guess::warning(&spec, is_ok, guess::run_is_ok));
         results.warnings.extend(warning.into_iter().chain(doubt.flatten()));

@@ -249,7 +249,7 @@ impl Books {
         | Command::Release { cause: ReleaseCause::EvictedFor(by), .. } = command
             && let Some(request) = self.tenants.get_mut(by)
         {
-            (request.demand.has_room_made, request.turn_began) = (true, self.now);
+            request.demand.has_room_made = true;
         }
         let (Command::Run(Grant { tenant: id, .. })
         | Command::Load { tenant: id, .. }

@@ -67,6 +67,9 @@ fn drain(tenant: &mut Tenant, by: TenantId, now: Nanos) {
 pub(super) fn load(tenant: &mut Tenant, bytes: Bytes, now: Nanos, violations: &mut Violations) {
     require!(violations, Bookkeeping, tenant, tenant.is_request(), "was loaded without asking");
     let demand = &mut tenant.demand;
+    if demand.has_room_made {
+        tenant.turn_began = now;
+    }
     (demand.asked, demand.waiting_since, demand.has_room_made, demand.worked_at) = (None, None, false, now);
     (tenant.terms.vram.bytes, tenant.is_out, demand.ordered_out) = (bytes, false, false);
     if tenant.memory != Memory::Resident {

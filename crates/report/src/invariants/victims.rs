@@ -128,6 +128,10 @@ pub(super) fn check_choice(
         "was told to make room for {name}, which still cannot fit"
     );
 
+    // What follows in this step is then a later plan, made when more was known.
+    if rest.contains(&Command::Note { tenant: victim.id, note: Note::Spared }) {
+        return;
+    }
     let chosen = |it: &Tenant| match it.memory {
         Memory::Releasing { overdue: true, .. } => false,
         Memory::Releasing { .. } => it.makes_room_for() == Some(by),

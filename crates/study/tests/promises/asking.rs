@@ -54,7 +54,13 @@ impl Program {
 
     fn resize(&mut self, bytes: Bytes) {
         let movable = bytes - self.fixed;
-        self.vram = VramTerms { bytes, movable, swap_time: PER_MIB * movable.as_mib(), ..self.vram.clone() };
+        self.vram = VramTerms {
+            patience: Nanos::MAX,
+            bytes,
+            movable,
+            swap_time: PER_MIB * movable.as_mib(),
+            ..self.vram.clone()
+        };
     }
 }
 
@@ -116,7 +122,12 @@ impl Daemon {
             step.commands.iter().for_each(|command| self.obey(command, at));
             observers.step(&step);
             self.steps.push(step);
-            assert_eq!(observers.0.violations(), [], "seed {seed}: {:#?}", self.steps.last());
+            assert_eq!(
+                observers.0.violations(),
+                [],
+                "seed {seed}: {:?}",
+                &self.steps[self.steps.len().saturating_sub(2)..]
+            );
             assert!(self.programs.iter().map(|it| it.holds).sum::<Bytes>() <= BUDGET, "seed {seed} at {at}");
             at = self.agenda.first_key_value().map_or(Nanos::MAX, |it| it.0.0).min(scheduler.next_wake());
         }
@@ -390,6 +401,6 @@ fn random_programs_never_pass_the_budget_and_all_come_to_their_end() {
         daemon.faults = (seed % 2 == 1).then_some(draw);
         daemon.run(seed);
         let stranded = daemon.programs.iter().position(|it| it.ended.is_none());
-        assert_eq!(stranded, None, "seed {seed}: {:#?}", daemon.programs);
+        assert_eq!(stranded, None, "seed {seed}: {:?}", daemon.programs);
     });
 }

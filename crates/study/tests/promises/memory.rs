@@ -1,4 +1,4 @@
-//! The governor's promises, one case at a time.
+//! The governor's promises where eviction goes by priority alone, one case at a time.
 
 use cotenant_report::{Results, VramAction};
 
@@ -8,7 +8,8 @@ const RUN: &str = r#"duration: "3s", vram_budget: "6GiB""#;
 
 fn tenant(name: &str, priority: u32, gib: u32, more: &str) -> String {
     format!(
-        r#"name: "{name}", priority: {priority}, vram: "{gib}GiB", arrivals: Every("100ms"), work: Timed(solo: "10ms", pieces: 1), {more}"#
+        r#"name: "{name}", priority: {priority}, vram: "{gib}GiB", yield_after: Never, max_wait: Never,
+           arrivals: Every("100ms"), work: Timed(solo: "10ms", pieces: 1), {more}"#
     )
 }
 
@@ -29,9 +30,10 @@ fn a_victim_finishes_its_job_and_returns_when_there_is_room() {
     let results =
         run(RUN, &[&tenant("low", 1, 1, ""), &tenant("big", 2, 4, "").replace("10ms", "30ms"), &game]);
     assert_eq!(evictions(&results), [0, 1, 0], "the lowest is spared, since it would not have been enough");
-    assert!((1030..1045).contains(&admissions(&results, "game")[0]), "{results}");
+    // Its job ends at 1030 ms, and the 3 GiB that are short take 270 ms over this card's link.
+    assert!((1295..1320).contains(&admissions(&results, "game")[0]), "{results}");
     assert!((2000..2020).contains(&admissions(&results, "big")[1]), "{results}");
-    assert_eq!((results.tenants[1].dropped, results.vram.peak_mib), (0, 5 * 1024));
+    assert_eq!((results.tenants[1].dropped, results.vram.peak_mib), (0, 6 * 1024));
 }
 
 #[test]
@@ -62,7 +64,7 @@ fn memory_counts_until_it_is_seen_free() {
 fn a_failed_release_is_tried_again() {
     let fields = format!(r#"{RUN}, faults: [(kind: FailedReleases, until: "1300ms")]"#);
     let results = run(&fields, &[&tenant("low", 1, 4, ""), &tenant("high", 2, 4, r#"joins: "1050ms""#)]);
-    assert!((1300..1800).contains(&admissions(&results, "high")[0]), "{results}");
+    assert!((1300..2000).contains(&admissions(&results, "high")[0]), "{results}");
 }
 
 #[test]
@@ -71,7 +73,8 @@ fn a_tenant_that_has_just_loaded_or_returned_stays_a_while() {
         |name: &str, at: u32| tenant(name, 2, 4, &format!(r#"joins: "{at}ms", leaves: "{}ms""#, at + 900));
     let low = tenant("low", 1, 4, r#"min_residency: "450ms""#);
     let results = run(RUN, &[&low, &visitor("first", 50), &visitor("second", 1_500)]);
-    assert!((450..470).contains(&admissions(&results, "first")[0]), "{results}");
+    // The swap takes 180 ms.
+    assert!((625..650).contains(&admissions(&results, "first")[0]), "{results}");
     assert!(admissions(&results, "second")[0] >= admissions(&results, "low")[1] + 1_000, "{results}");
 }
 

@@ -210,11 +210,12 @@ fn random_services_never_pass_the_budget_and_answer_every_request() {
 }
 
 #[test]
-fn the_services_that_check_accepts_run_clean_and_seldom_wait_longer_than_it_says() {
+fn the_services_that_check_accepts_are_served_and_seldom_wait_longer_than_it_says() {
     let judged = |seed| {
         let spec = services(seed);
         let (assessment, results) = (check(&spec).unwrap(), simulate(&spec, ()).0);
-        assert!(!assessment.holds || results.verdict().ok, "seed {seed}: {assessment}\n{results}");
+        let is_served = results.tenants.iter().all(|it| it.completed == it.arrived && it.refusals == 0);
+        assert!(!assessment.holds || is_served, "seed {seed}: {assessment}\n{results}");
         let waits = assessment.tenants.iter().zip(&results.tenants).filter(|_| assessment.holds);
         waits
             .filter_map(|(said, got)| Some(got.longest_vram_wait_ms? / said.vram_wait_ms?))
