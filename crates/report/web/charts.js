@@ -78,9 +78,9 @@ function drawLatency(figure, { timeline, name, curves }) {
 }
 
 /** Lines over the whole run, each `{ name, values }`. The charts of one run zoom together. */
-function drawOverTime(figure, { timeline, title, unit, times, lines, limits = [], stacked = false, stepped = false }) {
+function drawOverTime(figure, { timeline, title, unit, times, lines, limits = [], marks = [], stacked = false, stepped = false }) {
   const colour = (line) => line.colour ?? colourOf(line.name);
-  caption(figure, title, lines.map((line) => [line.name, colour(line)]));
+  const heading = caption(figure, title, lines.map((line) => [line.name, colour(line)]));
   let below = times.map(() => 0);
   const heights = lines.map(({ values }) => (stacked ? (below = values.map((value, at) => value + below[at])) : values));
   const paths = stepped ? { paths: uPlot.paths.stepped({ align: 1 }) } : {};
@@ -94,14 +94,34 @@ function drawOverTime(figure, { timeline, title, unit, times, lines, limits = []
     // The top of a stack is drawn first, so that each layer below covers its own part.
     series: [{}, ...lines.map(series).reverse()],
     cursor: { drag: { x: true }, sync: { key: `run ${timeline}` } },
-    hooks: { draw: [(chart) => limits.forEach((limit, place) => drawLimit(chart, limit, place))] },
+    hooks: { draw: [(chart) => drawMarks(chart, marks, top), (chart) => limits.forEach((limit, place) => drawLimit(chart, limit, place))] },
   };
   plot(figure, options, [times, ...heights.reverse()], (chart, left) => {
     const now = chart.posToVal(left, "x");
     const at = stepped ? Math.max(0, times.findLastIndex((time) => time <= now)) : chart.posToIdx(left);
     const line = ({ name, values }) => (values[at] === null ? [] : [`${name}: ${number(values[at], 4)}${unit}`]);
+    const near = marks.filter(({ from, until }) => chart.valToPos(from, "x") - MARK_RADIUS <= left && left <= chart.valToPos(until, "x") + MARK_RADIUS);
     const total = stacked && lines.length > 1 ? line({ name: "total", values: below }) : [];
-    return [instant(now, chart.posToVal(left + 1, "x") - now), ...lines.flatMap(line), ...total].join("\n");
+    return [instant(now, chart.posToVal(left + 1, "x") - now), ...lines.flatMap(line), ...total, ...near.slice(0, 4).map((mark) => mark.words)].join("\n");
+  });
+  return heading;
+}
+
+const MARK_RADIUS = 5;
+
+/** A triangle at the top of a chart for each mark, with a bar for as long as it lasted. */
+function drawMarks(chart, marks, top) {
+  const { min, max } = chart.scales.x;
+  paint(chart, (ctx, x, y) => {
+    for (const { from, until, name } of marks.filter((mark) => min <= mark.from && mark.from <= max)) {
+      Object.assign(ctx, { fillStyle: colourOf(name), strokeStyle: COLOURS.card });
+      ctx.fillRect(x(from), y(top), x(Math.min(until, max)) - x(from), 3);
+      ctx.beginPath();
+      [[-1, 0], [1, 0], [0, 1.7]].forEach(([across, down]) => ctx.lineTo(x(from) + across * MARK_RADIUS, y(top) + down * MARK_RADIUS));
+      ctx.closePath();
+      ctx.stroke();
+      ctx.fill();
+    }
   });
 }
 
@@ -167,7 +187,13 @@ function drawMemory(figure, { timeline }) {
   if (!lines.length) return leaveBlank(figure, "VRAM", "No tenant held any.");
   const limits = [{ value: memory.budget / 1024, label: `budget ${number(memory.budget / 1024)} GiB`, colour: COLOURS.ink }];
   const times = points.map(([at]) => at);
-  drawOverTime(figure, { timeline, title: "VRAM", unit: " GiB", times, lines, limits, stacked: true, stepped: true });
+  const marks = memory.swaps.map(([row, from, until, mib]) => {
+    const { name } = rows[row];
+    return { from, until, name, words: `▼ ${name} swaps out ${number(mib / 1024)} GiB in ${duration(until - from)}` };
+  });
+  const heading = drawOverTime(figure, { timeline, title: "VRAM", unit: " GiB", times, lines, limits, marks, stacked: true, stepped: true });
+  const shown = marks.length < memory.swapCount ? `, ${marks.length} of ${memory.swapCount} shown` : "";
+  if (marks.length) heading.append(element("span", "key", `▼ a swap to the host${shown}`));
 }
 
 /** One value against another, with a band around equality; logarithmic if they span decades. */

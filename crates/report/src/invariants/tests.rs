@@ -139,3 +139,57 @@ fn refusals_are_given_when_due_and_only_then() {
     breaks(contended(0, 8).note(3, refused(Refusal::TooLarge)), Promise::Refusals, "not so");
     breaks(contended(0, 8).note(3, refused(Refusal::TimedOut)), Promise::Refusals, "not so");
 }
+
+/// "old" holds 6 GiB of 8, all of which can move, and "new" asks for 4 at the start.
+fn swappable(priority: i32) -> Script {
+    let mut old = holding("old", 1, 6);
+    old.vram.movable = old.vram.bytes;
+    let mut script = Script::resident([old]);
+    script.join(holding("new", priority, 4));
+    script
+}
+
+fn swap(gib: u64) -> Command {
+    let cause = ReleaseCause::EvictedFor(TenantId(1));
+    Command::Release { tenant: TenantId(0), cause, bytes: Some(Bytes::gib(gib)) }
+}
+
+#[test]
+fn a_tenant_yields_when_it_is_idle_or_has_had_its_turn() {
+    let busy = Event::Activity { tenant: TenantId(0), busy: true };
+    holds(swappable(0).at(2_000).drain(0, 1));
+    breaks(swappable(0).at(1_900).drain(0, 1), Promise::Victims, "before it was idle");
+    breaks(swappable(0).event(busy.clone()).at(20_000).drain(0, 1), Promise::Victims, "before it was idle");
+    breaks(swappable(0).at(2_000).at(3_100), Promise::Liveness, "still waits");
+    holds(swappable(1).event(busy.clone()).at(15_000).drain(0, 1));
+    breaks(swappable(1).event(busy.clone()).at(5_000).drain(0, 1), Promise::Victims, "its turn");
+    breaks(swappable(1).event(busy).at(30_000).at(31_100), Promise::Liveness, "still waits");
+}
+
+#[test]
+fn only_the_shortfall_moves_and_a_tenant_returns_only_with_work() {
+    let tenant = TenantId(0);
+    breaks(swappable(2).drain(0, 1).command(swap(3)), Promise::Victims, "more than new lacks");
+    breaks(swappable(2).drain(0, 1).evict(0, 1), Promise::Victims, "more than new lacks");
+    let mut out = swappable(2);
+    out.drain(0, 1).command(swap(2)).at(1).event(Event::Observed { tenant, bytes: Bytes::gib(4) });
+    out.event(Event::Released { tenant }).at(2).event(Event::Left { tenant: TenantId(1) });
+    breaks(out.clone().load(0), Promise::Bookkeeping, "without asking");
+    holds(out.event(Event::Wake { tenant }).load(0));
+}
+
+#[test]
+fn growth_is_denied_only_without_room_and_the_operator_must_have_spoken() {
+    let tenant = TenantId(0);
+    let asking = |gib| {
+        let mut script = Script::resident([holding("a", 1, 6)]);
+        script.at(1).event(Event::Asked { tenant, bytes: Bytes::gib(gib) });
+        script
+    };
+    holds(asking(9).note(0, Note::Denied));
+    breaks(asking(8).note(0, Note::Denied), Promise::Refusals, "could have had");
+    breaks(asking(9).command(Command::Load { tenant, bytes: Bytes::gib(9) }), Promise::Budget, "free");
+    let release = Command::Release { tenant, cause: ReleaseCause::Operator, bytes: None };
+    breaks(asking(0).command(release.clone()), Promise::Eviction, "no order");
+    holds(asking(0).event(Event::Evict { tenant }).command(release));
+}

@@ -224,11 +224,12 @@ fn the_services_that_check_accepts_are_served_and_seldom_wait_longer_than_it_say
     let mut ratios: Vec<f64> = seeds(300).into_par_iter().flat_map(judged).collect();
     ratios.sort_by(f64::total_cmp);
     let at = |share: u64| ratios[(Nanos(ratios.len() as u64) * Ratio::percent(share)).0 as usize];
+    let within = ratios.partition_point(|&it| it <= 1.05);
     println!(
-        "longest wait over check's, of {} tenants: median {:.2}, 90% {:.2}",
+        "{within} of {} tenants waited no longer than check said; the worst, {:.2} times that",
         ratios.len(),
-        at(50),
-        at(90)
+        ratios[ratios.len() - 1]
     );
-    assert!(ratios.len() > 100 && at(50) > 0.4 && at(90) < 2.0);
+    // Most never meet a busy neighbour, but those that do show that the figure is no idle bound.
+    assert!(ratios.len() > 100 && within * 100 >= ratios.len() * 95 && at(95) > 0.5);
 }
