@@ -86,7 +86,7 @@ function drawOverTime(figure, { timeline, title, unit, times, lines, limits = []
   const paths = stepped ? { paths: uPlot.paths.stepped({ align: 1 }) } : {};
   const series = (line) => ({ stroke: colour(line), width: stacked ? 0 : (line.width ?? 1.5), fill: stacked ? colour(line) : null, points: { show: false }, ...paths });
   // Zooming keeps the whole run's scale, so that a quiet stretch looks quiet.
-  const top = largest([...heights.flat(), ...limits.map((limit) => limit.value)]) * 1.15 || 1;
+  const top = largest([...heights.flat(), ...limits.map((limit) => limit.value)]) * (marks.length ? 1.3 : 1.15) || 1;
   const options = {
     height: 190,
     scales: { x: { time: false }, y: { range: () => [0, top] } },

@@ -146,7 +146,11 @@ impl Plan {
             device: runs[0].results.device.clone(),
             works: choice.is_some(),
             recommended: choice.map(|it| it.way.kind),
-            advice: choice.map_or_else(|| refusal(search, &changes), |it| recommendation(spec, it)),
+            advice: match (choice, what_fits(spec)) {
+                (None, _) => refusal(search, &changes),
+                (Some(choice), fits) if fits.is_empty() => recommendation(spec, choice),
+                (Some(_), fits) => fits.join(" "),
+            },
             options: search.finalists.iter().map(|it| Candidate::new(spec, it)).collect(),
             finer_cut,
             changes,
@@ -245,7 +249,6 @@ fn notes(search: &Search, brief: &Brief) -> Vec<String> {
     if !refused.is_empty() {
         notes.push(format!("For part of the run there is no room in VRAM for {}.", list(&refused, 4)));
     }
-    notes.extend(what_fits(spec));
     if search.finalist(Kind::Partition).is_none() && spec.tenants.len() > 1 {
         notes.push("No legal partition of this card can launch these tenants' kernels.".to_owned());
     }

@@ -52,6 +52,8 @@ fn bandwidth(rig: &mut Rig) -> Seen {
 fn governor(rig: &mut Rig) -> Seen {
     let session = rig.start(vec![waves("a", Nanos::millis(1), 1)])?;
     let each = Bytes::mib((session.card.free / 5 * 3).as_mib());
+    // The fifth of the card that is short goes out and comes back, at over 40 MiB a millisecond.
+    let swap_ms = each.as_mib() / 3 / 40;
     session.finish()?;
     let holding = |name: &str, terms: &str| {
         format!(
@@ -61,10 +63,11 @@ fn governor(rig: &mut Rig) -> Seen {
     };
     let tenants = [
         holding("resident", r#"min_residency: "0ms","#),
-        holding("urgent", r#"priority: 1, joins: "150ms", leaves: "900ms","#),
+        holding("urgent", &format!(r#"priority: 1, joins: "150ms", leaves: "{}ms","#, 900 + swap_ms)),
     ];
     // A load waits until the driver has wiped what was released, which takes an H200 a third of a second here.
-    let governed = rig.scenario("governor-on", &scenario("1800ms", "", &tenants))?;
+    let governed =
+        rig.scenario("governor-on", &scenario(&format!("{}ms", 1800 + 2 * swap_ms), "", &tenants))?;
     let ungoverned = rig.scenario("governor-off", &scenario("400ms", "governor: Off,", &tenants))?;
     let [resident, urgent] = [&governed.tenants[0], &governed.tenants[1]];
     ensure!(

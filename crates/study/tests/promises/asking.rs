@@ -40,6 +40,7 @@ struct Program {
     deeds: Vec<Deed>,
     holds: Bytes,
     is_resident: bool,
+    is_releasing: bool,
     /// Whether its next deed waits for a load.
     is_blocked: bool,
     is_asking: bool,
@@ -69,6 +70,9 @@ enum Due {
     Event(Event),
     /// A release ends, with the tenant holding so much.
     Freed(Bytes),
+    /// Part of what is leaving is lent to the tenant that waits for it.
+    Lent(Bytes, TenantId),
+    Crash,
 }
 
 /// A daemon with the real scheduler, and a card that does as it is told.
@@ -140,6 +144,20 @@ impl Daemon {
     fn happen(&mut self, tenant: TenantId, due: Due, step: &mut Step) {
         let program = &mut self.programs[tenant.index()];
         match due {
+            Due::Deed | Due::Crash if program.ended.is_some() => {}
+            Due::Crash => {
+                (program.ended, program.is_blocked) = (Some(step.at), false);
+                step.events.push(Event::Crashed { tenant });
+            }
+            Due::Lent(freed, to) => {
+                let other = &mut self.programs[to.index()];
+                if !other.is_resident && !other.is_releasing && other.ended.is_none() {
+                    let lent = freed.min(other.vram.bytes - other.holds);
+                    other.holds += lent;
+                    step.events.push(Event::Observed { tenant: to, bytes: other.holds });
+                    self.programs[tenant.index()].holds -= lent;
+                }
+            }
             Due::Event(event) => {
                 let goes_on = matches!(event, Event::Loaded { .. }) && !program.is_asking;
                 step.events.push(event);
@@ -148,7 +166,7 @@ impl Daemon {
                 }
             }
             Due::Freed(bytes) => {
-                program.holds = bytes;
+                (program.holds, program.is_releasing) = (bytes, false);
                 step.events.extend([Event::Observed { tenant, bytes }, Event::Released { tenant }]);
             }
             Due::Deed => self.act(tenant, step),
@@ -207,10 +225,14 @@ impl Daemon {
                     return self.tell(soon, Event::ReleaseFailed { tenant });
                 }
                 let leaves = bytes.map_or(program.holds, |bytes| if fault == 1 { bytes / 2 } else { bytes });
-                program.is_resident = false;
+                (program.is_resident, program.is_releasing) = (false, true);
                 let keeps = program.holds - leaves;
                 self.at(soon + PER_MIB * leaves.as_mib(), tenant, Due::Freed(keeps));
+                if let (ReleaseCause::EvictedFor(by), Some(_)) = (cause, bytes) {
+                    self.at(now + PER_MIB * leaves.as_mib() / 2, tenant, Due::Lent(leaves / 2, by));
+                }
             }
+            Command::Note { note: Note::Departed, .. } => program.holds = Bytes::ZERO,
             _ => {}
         }
     }
@@ -397,6 +419,9 @@ fn random_programs_never_pass_the_budget_and_all_come_to_their_end() {
             daemon.tell(at / 2, Event::Reprioritised { tenant, priority: draw.random_range(0..2) });
             daemon.tell(at, Event::Evict { tenant });
             daemon.tell(at + Nanos::millis(draw.random_range(0..5_000)), Event::Wake { tenant });
+        }
+        if draw.random_bool(0.3) {
+            daemon.at(Nanos::millis(draw.random_range(20_000..60_000)), TenantId(0), Due::Crash);
         }
         daemon.faults = (seed % 2 == 1).then_some(draw);
         daemon.run(seed);
