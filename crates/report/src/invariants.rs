@@ -77,7 +77,10 @@ impl Observer for Checker {
                 governor::joined(books, *tenant);
             }
         }
-        books.tenants.update_touched(|tenant| memory::obey(tenant, books.now));
+        books.tenants.update_touched(|tenant| {
+            memory::obey(tenant, books.now);
+            demand::queue(tenant, books.now);
+        });
         for (index, command) in step.commands.iter().enumerate() {
             if governed {
                 governor::before_command(books, command, &step.commands[index..], violations);

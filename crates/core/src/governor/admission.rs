@@ -43,7 +43,9 @@ impl Governor {
         for claim in self.claims.values_mut() {
             claim.queue(now, &mut self.tickets);
         }
-        let (mut pass, requests) = (self.open_pass(now), self.requests_in_order());
+        let mut pass = self.open_pass(now);
+        let requests =
+            self.requests_in_order(narrow((pass.limit + pass.returning).saturating_sub(pass.committed)));
         self.is_contended = !requests.is_empty();
         for id in requests {
             // An earlier request may have taken its memory.
@@ -59,11 +61,13 @@ impl Governor {
         }
     }
 
-    /// By priority and then ticket; but memory that has moved for a request is that request's, and one that may not
-    /// evict does not take the room that another has made.
-    fn requests_in_order(&self) -> Vec<TenantId> {
+    /// By priority and then ticket; but a request for which memory has moved goes first once the `room` that is free or
+    /// on its way will do, and one that may not evict does not take the room that another has made.
+    fn requests_in_order(&self, room: Bytes) -> Vec<TenantId> {
         let wanting = || self.claims.iter().filter(|(_, claim)| claim.wants_room());
-        let place = |claim: &Claim| (!claim.is_swapping_in, Reverse(claim.priority), claim.ticket);
+        let place = |claim: &Claim| {
+            (!claim.is_swapping_in || claim.need() > room, Reverse(claim.priority), claim.ticket)
+        };
         let last_evictor = wanting().filter(|(_, it)| it.has_victims).map(|(_, it)| place(it)).max();
         let order = |(&id, claim): (&TenantId, &Claim)| {
             let behind = last_evictor.filter(|_| !claim.terms.may_evict);

@@ -93,16 +93,20 @@ pub(super) fn follow(tenant: &mut Tenant, event: &Event) {
     }
 }
 
+/// Notes when it began to wait for memory, or that it waits no more.
+pub(super) fn queue(tenant: &mut Tenant, now: Nanos) {
+    if tenant.is_request() {
+        tenant.demand.waiting_since.get_or_insert(now);
+    } else if matches!(tenant.memory, Memory::Resident | Memory::Waiting) {
+        (tenant.demand.waiting_since, tenant.demand.has_room_made) = (None, false);
+    }
+}
+
 /// For a tenant that the step has touched.
 pub(super) fn after_step(tenant: &mut Tenant, now: Nanos) {
-    let (has_work, is_request) = (tenant.has_work(), tenant.is_request());
-    let demand = &mut tenant.demand;
-    if std::mem::replace(&mut demand.had_work, has_work) {
-        demand.worked_at = now;
+    let has_work = tenant.has_work();
+    if std::mem::replace(&mut tenant.demand.had_work, has_work) {
+        tenant.demand.worked_at = now;
     }
-    if is_request {
-        demand.waiting_since.get_or_insert(now);
-    } else if matches!(tenant.memory, Memory::Resident | Memory::Waiting) {
-        (demand.waiting_since, demand.has_room_made) = (None, false);
-    }
+    queue(tenant, now);
 }

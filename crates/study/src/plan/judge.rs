@@ -98,7 +98,9 @@ impl Judge<'_> {
 /// The positions of the tenants whose `Timed` work does not say how much bandwidth it needs.
 pub(super) fn unknown_bandwidth(spec: &Spec, brief: &Brief) -> impl Iterator<Item = usize> {
     let is_timed = |tenant: &TenantSpec| {
-        tenant.llm.is_none() && tenant.work.ops.iter().any(|op| matches!(op.action, Action::Wave { .. }))
+        tenant.llm.is_none()
+            && tenant.arrivals != Arrivals::At([].into())
+            && tenant.work.ops.iter().any(|op| matches!(op.action, Action::Wave { .. }))
     };
     let tenants = spec.tenants.iter().zip(&brief.states_bandwidth).enumerate();
     tenants.filter(move |(_, (tenant, states))| !**states && is_timed(tenant)).map(|(index, _)| index)
