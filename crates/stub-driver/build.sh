@@ -8,6 +8,7 @@ build src/lib.rs --crate-type=cdylib -Copt-level=1 -Cdebug-assertions -Clink-arg
 ln -sf libcuda.so libcuda.so.1
 ln -sf libcuda.so libnvidia-ml.so.1
 build programs/program.rs -o program
+build programs/server.rs -o server
 build programs/launcher.rs -o launcher
 build programs/mps_control.rs -o nvidia-cuda-mps-control
 build programs/plugin.rs --crate-type=cdylib -o libplugin.so

@@ -17,7 +17,7 @@ typedef int Call(PARAMETERS);
 typedef void *Dlsym(void *, const char *);
 typedef int GetProcAddress(const char *, void **, int, unsigned long, void *);
 
-enum { GATED, DIRECT, FORKS = 64 };
+enum { GATED, DIRECT, FORKS = 512 };
 static const volatile char *bypass = "";
 static void *forks[FORKS][2], *finders[2][2];
 
@@ -29,8 +29,10 @@ __attribute__((constructor)) static void map_switch(void) {
 
 #define EIGHT(each, high) each(high##0) each(high##1) each(high##2) each(high##3) each(high##4) each(high##5) \
     each(high##6) each(high##7)
-#define ALL(each) EIGHT(each, 00) EIGHT(each, 01) EIGHT(each, 02) EIGHT(each, 03) EIGHT(each, 04) EIGHT(each, 05) \
-    EIGHT(each, 06) EIGHT(each, 07)
+#define MANY(each, high) EIGHT(each, high##0) EIGHT(each, high##1) EIGHT(each, high##2) EIGHT(each, high##3) \
+    EIGHT(each, high##4) EIGHT(each, high##5) EIGHT(each, high##6) EIGHT(each, high##7)
+#define ALL(each) MANY(each, 00) MANY(each, 01) MANY(each, 02) MANY(each, 03) MANY(each, 04) MANY(each, 05) \
+    MANY(each, 06) MANY(each, 07)
 #define DEFINE(octal) static int fork##octal(PARAMETERS) { return ((Call *)forks[octal][*bypass != 0])(ARGUMENTS); }
 #define NAME(octal) fork##octal,
 ALL(DEFINE)
@@ -56,6 +58,15 @@ static int find_2(const char *name, void **found, int version, unsigned long fla
     return find(1, name, found, version, flags, status);
 }
 
+// The calls of a running program. Those that allocate are left out, since only the gate can free what it has made.
+static int is_frequent(const char *name) {
+    static const char *const starts[] = {"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuEvent", "cuStream",
+                                         "cuCtxGet", "cuCtxSet", "cuCtxSynchronize", "cuPointerGet", NULL};
+    for (const char *const *start = starts; *start; start++)
+        if (!strncmp(name, *start, strlen(*start))) return !strstr(name, "Capture") || strstr(name, "IsCapturing");
+    return 0;
+}
+
 // What to hand out for a call that the gate may have hooked.
 static void *choose(const char *name, void *gated, void *direct) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -65,6 +76,7 @@ static void *choose(const char *name, void *gated, void *direct) {
         finders[version_2][GATED] = gated, finders[version_2][DIRECT] = direct;
         return version_2 ? (void *)find_2 : (void *)find_1;
     }
+    if (!is_frequent(name)) return gated;
     int slot = 0;
     pthread_mutex_lock(&lock);
     while (slot < FORKS && forks[slot][GATED] && forks[slot][GATED] != gated) slot++;

@@ -1,10 +1,10 @@
-//! The driver's calls that the gate makes for itself, as cuda.h declares them. Only a recording waits for the card.
+//! The driver's calls that the gate makes for itself, as cuda.h declares them.
 
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::abi::{Code, Handle, NOT_FOUND, NodeParameters};
+use crate::abi::{Access, Code, Handle, NOT_FOUND, NodeParameters, Properties};
 use crate::loader;
 
 static LOOKED_UP: AtomicBool = AtomicBool::new(false);
@@ -56,8 +56,11 @@ calls! {
     cuCtxGetDevice(device: &mut i32);
     cuCtxPopCurrent_v2(context: &mut Handle);
     cuCtxPushCurrent_v2(context: Handle);
+    cuCtxSynchronize();
     cuDeviceGetAttribute(value: &mut i32, which: i32, device: i32);
     cuDeviceGetName(name: &mut [u8; 256], size: i32, device: i32);
+    cuDeviceGetUuid(uuid: &mut [u8; 16], device: i32);
+    cuDevicePrimaryCtxGetState(device: i32, flags: &mut u32, is_active: &mut i32);
     cuEventCreate(event: &mut Handle, flags: u32);
     cuEventDestroy_v2(event: Handle);
     cuEventElapsedTime(millis: &mut f32, start: Handle, end: Handle);
@@ -81,6 +84,22 @@ calls! {
     cuGraphNodeGetType(node: Handle, kind: &mut i32);
     cuKernelGetAttribute(value: &mut i32, which: i32, kernel: Handle, device: i32);
     cuKernelGetName(name: &mut *const c_char, kernel: Handle);
+    cuMemAddressFree(address: u64, size: u64);
+    cuMemAddressReserve(address: &mut u64, size: u64, alignment: u64, wanted: u64, flags: u64);
+    cuMemCreate(handle: &mut Handle, size: u64, properties: &Properties, flags: u64);
+    cuMemExportToShareableHandle(descriptor: &mut i32, handle: Handle, kind: i32, flags: u64);
+    cuMemGetAllocationGranularity(unit: &mut u64, properties: &Properties, which: i32);
+    cuMemGetInfo_v2(free: &mut u64, total: &mut u64);
+    cuMemHostRegister_v2(address: u64, size: u64, flags: u32);
+    cuMemHostUnregister(address: u64);
+    cuMemImportFromShareableHandle(handle: &mut Handle, descriptor: usize, kind: i32);
+    cuMemMap(address: u64, size: u64, offset: u64, handle: Handle, flags: u64);
+    cuMemRelease(handle: Handle);
+    cuMemSetAccess(address: u64, size: u64, access: *const Access, count: usize);
+    cuMemUnmap(address: u64, size: u64);
+    cuMemcpyDtoHAsync_v2(to: u64, from: u64, bytes: u64, stream: Handle);
+    cuMemcpyHtoDAsync_v2(to: u64, from: u64, bytes: u64, stream: Handle);
+    cuStreamCreateWithPriority(stream: &mut Handle, flags: u32, priority: i32);
     cuStreamGetCtx(stream: Handle, context: &mut Handle);
     cuStreamGetCtx_v2(stream: Handle, context: &mut Handle, green: &mut Handle);
     cuStreamIsCapturing(stream: Handle, status: &mut i32);

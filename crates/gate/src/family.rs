@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::abi::{Code, SUCCESS};
 use crate::loader;
 use crate::slots::{Entry, Slots, is_per_thread};
 
@@ -24,6 +25,7 @@ thread_local! {
 /// Defines a family from its `body`, in which `call()` makes the driver's call, and exports its names.
 macro_rules! family {
     ($module:ident, $names:expr, [$($export:ident),*], $arguments:tt, |$entry:pat_param, $call:ident| $body:expr) => {
+        #[allow(non_snake_case, reason = "it may be the driver's name")]
         mod $module {
             use std::sync::atomic::AtomicUsize;
 
@@ -41,7 +43,7 @@ macro_rules! family {
     };
     (@hooks ($($argument:ident: $type:ty),*), |$entry:pat_param, $call:ident| $body:expr) => {
         #[allow(clippy::too_many_arguments, reason = "they are the driver's")]
-        #[inline(always)]
+        #[inline(never)]
         unsafe fn run(entry: Entry, $($argument: $type),*) -> Code {
             // SAFETY: the address is the driver's for a call of this family, and the arguments are its caller's.
             let $call = || unsafe {
@@ -51,6 +53,7 @@ macro_rules! family {
             if INSIDE.replace(true) {
                 return $call();
             }
+            crate::relay::note_call();
             let $entry = entry;
             let code = $body;
             INSIDE.set(false);
@@ -97,4 +100,21 @@ pub fn linked(known: &AtomicUsize, name: &'static str) -> Option<Entry> {
         address: known.load(Relaxed),
         per_thread: is_per_thread(&name.as_bytes()[..name.len() - 1]),
     })
+}
+
+pub fn on_success(code: Code, then: impl FnOnce()) -> Code {
+    if code == SUCCESS {
+        then();
+    }
+    code
+}
+
+/// Makes the driver's call with other arguments than the program's.
+///
+/// # Safety
+/// The call takes no more than these, each a word, and they are fit for it.
+pub unsafe fn redirected(entry: Entry, [a, b, c, d, e, f, g]: [usize; 7]) -> Code {
+    type Call = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize) -> Code;
+    // SAFETY: the caller's promise.
+    unsafe { std::mem::transmute::<usize, Call>(entry.address)(a, b, c, d, e, f, g) }
 }

@@ -1,30 +1,32 @@
-//! What stands in for each of the driver's calls.
+//! What stands in for the driver's calls that give the card work, or wait for it.
 //!
 //! A hook passes its arguments on untouched. Where versions of a call differ in their arguments it takes six
 //! words: those travel in registers, so spare ones do no harm.
 
 use std::ffi::{CStr, c_char, c_void};
 
-use crate::abi::{Code, Handle, LaunchConfig, SUCCESS, Shape};
-use crate::family::{Family, family};
-use crate::instance::gate;
+use crate::abi::{Code, Handle, LaunchConfig, Shape};
+use crate::family::{Family, family, on_success};
+use crate::instance::{gate, memory};
 use crate::launch::{Launch, Transfer, Work};
-use crate::markers::{self, IpcHandle};
 use crate::slots::{Entry, is_per_thread};
-use crate::{cutting, driver};
+use crate::{cutting, driver, memory_hooks, relay};
 
 const PER_THREAD_FLAG: u64 = 2;
 
 #[inline(always)]
-fn launch(entry: Entry, stream: Handle, work: Work, call: impl FnOnce() -> Code) -> Code {
-    gate().launch(Launch { stream: driver::explicit(stream, entry.per_thread), work }, call)
+fn launch(entry: Entry, stream: Handle, function: Handle, shape: Shape, call: impl Fn() -> Code) -> Code {
+    let stream = driver::explicit(stream, entry.per_thread);
+    memory().touch_or_retry(|| gate().launch(Launch { stream, work: Work::Kernel(function, shape) }, &call))
 }
 
-fn on_success(code: Code, then: impl FnOnce()) -> Code {
-    if code == SUCCESS {
-        then();
-    }
-    code
+#[inline(always)]
+fn copy(entry: Entry, stream: Handle, what: Transfer, bytes: u64, call: impl FnOnce() -> Code) -> Code {
+    memory().touch(|| gate().copy(driver::explicit(stream, entry.per_thread), what, bytes, call))
+}
+
+fn blocking_copy(entry: Entry, what: Transfer, bytes: u64, call: impl FnOnce() -> Code) -> Code {
+    memory().touch(|| gate().blocking_copy(driver::explicit(0, entry.per_thread), what, bytes, call))
 }
 
 /// What to hand out in place of the driver's `found`, which was asked for as `name`.
@@ -37,12 +39,16 @@ pub fn substitute(name: &CStr, found: *mut c_void, per_thread: bool) -> *mut c_v
 }
 
 pub fn family(name: &CStr) -> Option<&'static Family> {
-    let name = name.to_str().ok().filter(|name| name.starts_with("cu"))?;
+    let name = name.to_str().ok().filter(|name| name.starts_with("cu") || name.starts_with("nvml"))?;
     let (stem, _version) = name.split_once('_').unwrap_or((name, ""));
-    FAMILIES.iter().copied().find(|family| family.names.contains(&stem))
+    FAMILIES
+        .iter()
+        .chain(memory_hooks::FAMILIES.into_iter().flatten())
+        .copied()
+        .find(|family| family.names.contains(&stem))
 }
 
-static FAMILIES: [&Family; 24] = [
+static FAMILIES: [&Family; 20] = [
     &kernel::FAMILY,
     &extended::FAMILY,
     &cooperative::FAMILY,
@@ -63,10 +69,6 @@ static FAMILIES: [&Family; 24] = [
     &fill::FAMILY,
     &copy_in::FAMILY,
     &copy_out::FAMILY,
-    &end_context::FAMILY,
-    &managed::FAMILY,
-    &share::FAMILY,
-    &open_shared::FAMILY,
 ];
 
 family!(
@@ -76,7 +78,7 @@ family!(
     (function: Handle, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: Handle,
         parameters: usize, extra: usize),
     |entry, call| {
-        launch(entry, stream, Work::Kernel(function, Shape { grid: [gx, gy, gz], block: [bx, by, bz], shared }), call)
+        launch(entry, stream, function, Shape { grid: [gx, gy, gz], block: [bx, by, bz], shared }, call)
     }
 );
 
@@ -87,7 +89,7 @@ family!(
     (config: *const LaunchConfig, function: Handle, parameters: usize, extra: usize),
     // SAFETY: the driver would read it too.
     |entry, call| match unsafe { config.as_ref() } {
-        Some(config) => launch(entry, config.stream, Work::Kernel(function, config.shape), call),
+        Some(config) => launch(entry, config.stream, function, config.shape, call),
         None => call(),
     }
 );
@@ -99,7 +101,7 @@ family!(
     (function: Handle, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: Handle,
         parameters: usize),
     |entry, call| {
-        launch(entry, stream, Work::Kernel(function, Shape { grid: [gx, gy, gz], block: [bx, by, bz], shared }), call)
+        launch(entry, stream, function, Shape { grid: [gx, gy, gz], block: [bx, by, bz], shared }, call)
     }
 );
 
@@ -108,7 +110,7 @@ family!(
     ["cuGraphLaunch"],
     [cuGraphLaunch, cuGraphLaunch_ptsz],
     (executable: Handle, stream: Handle),
-    |entry, call| cutting::launch(gate(), executable, driver::explicit(stream, entry.per_thread), call)
+    |entry, call| memory().touch(|| cutting::launch(gate(), executable, driver::explicit(stream, entry.per_thread), call))
 );
 
 family!(
@@ -118,7 +120,8 @@ family!(
     (name: *const c_char, found: *mut *mut c_void, version: i32, flags: u64, status: usize),
     |_, call| on_success(call(), || {
         // SAFETY: the driver has just read the one and written the other.
-        unsafe { *found = substitute(CStr::from_ptr(name), *found, flags & PER_THREAD_FLAG != 0) }
+        let (name, found) = unsafe { (CStr::from_ptr(name), &mut *found) };
+        *found = if family(name).is_some() { substitute(name, *found, flags & PER_THREAD_FLAG != 0) } else { relay::to(*found) };
     })
 );
 
@@ -137,7 +140,7 @@ family!(
     ],
     (executable: *mut Handle, graph: Handle, c: usize, d: usize, e: usize, f: usize),
     // SAFETY: the driver has just written it.
-    |_, call| on_success(call(), || cutting::instantiated(gate(), unsafe { *executable }, graph))
+    |_, call| memory().touch_or_retry(|| on_success(call(), || cutting::instantiated(gate(), unsafe { *executable }, graph)))
 );
 
 family!(
@@ -145,7 +148,7 @@ family!(
     ["cuGraphExecUpdate"],
     [cuGraphExecUpdate, cuGraphExecUpdate_v2],
     (executable: Handle, graph: Handle, c: usize, d: usize),
-    |_, call| cutting::updated(gate(), executable, graph, call())
+    |_, call| memory().touch(|| cutting::updated(gate(), executable, graph, call()))
 );
 
 // Graphs with other kinds of node are never cut.
@@ -167,12 +170,12 @@ family!(
         cuGraphNodeSetEnabled
     ],
     (executable: Handle, node: Handle, c: usize, d: usize),
-    |entry, call| on_success(call(), || {
+    |entry, call| memory().touch(|| on_success(call(), || {
         type Set = extern "C" fn(Handle, Handle, usize, usize) -> Code;
         // SAFETY: it is the call that has just been made.
         let set = unsafe { std::mem::transmute::<usize, Set>(entry.address) };
         cutting::node_set(gate(), executable, node, |part, node| set(part, node, c, d))
-    })
+    }))
 );
 
 family!(destroy, ["cuGraphExecDestroy"], [cuGraphExecDestroy], (executable: Handle), |_, call| {
@@ -195,10 +198,10 @@ family!(
         cuStreamBeginCaptureToCig_ptsz
     ],
     (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize),
-    |_, call| {
+    |_, call| memory().begin_capture(|| {
         gate().begin_capture();
         call()
-    }
+    })
 );
 
 // A capture that fails stays counted, which only costs a question to the driver at each launch.
@@ -207,7 +210,11 @@ family!(
     ["cuStreamEndCapture", "cuStreamEndCaptureToCig"],
     [cuStreamEndCapture, cuStreamEndCapture_ptsz, cuStreamEndCaptureToCig, cuStreamEndCaptureToCig_ptsz],
     (stream: Handle, graph: usize),
-    |_, call| on_success(call(), driver::end_capture)
+    |_, call| {
+        let code = on_success(call(), driver::end_capture);
+        memory().end_capture(code);
+        code
+    }
 );
 
 family!(
@@ -215,7 +222,7 @@ family!(
     ["cuCtxSynchronize"],
     [cuCtxSynchronize, cuCtxSynchronize_v2],
     (context: Handle),
-    |_, call| gate().synchronize(None, call)
+    |_, call| memory().wait(|| gate().synchronize(None, call))
 );
 
 // An event's handle is no stream's, so a wait for one says nothing of any stream.
@@ -224,7 +231,7 @@ family!(
     ["cuStreamSynchronize", "cuEventSynchronize"],
     [cuStreamSynchronize, cuStreamSynchronize_ptsz, cuEventSynchronize],
     (object: Handle),
-    |entry, call| gate().synchronize(Some(driver::explicit(object, entry.per_thread)), call)
+    |entry, call| memory().wait(|| gate().synchronize(Some(driver::explicit(object, entry.per_thread)), call))
 );
 
 // A plain `cudaMemcpy` to the host, which is the only wait in many programs.
@@ -233,7 +240,7 @@ family!(
     ["cuMemcpyDtoH"],
     [cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds],
     (to: usize, from: usize, bytes: u64),
-    |entry, call| gate().blocking_copy(driver::explicit(0, entry.per_thread), Transfer::ToHost, bytes, call)
+    |entry, call| blocking_copy(entry, Transfer::ToHost, bytes, call)
 );
 
 family!(
@@ -241,7 +248,7 @@ family!(
     ["cuMemcpyHtoD"],
     [cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds],
     (to: usize, from: usize, bytes: u64),
-    |entry, call| gate().blocking_copy(driver::explicit(0, entry.per_thread), Transfer::ToCard, bytes, call)
+    |entry, call| blocking_copy(entry, Transfer::ToCard, bytes, call)
 );
 
 family!(
@@ -249,7 +256,7 @@ family!(
     ["cuMemcpyDtoDAsync"],
     [cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz],
     (to: usize, from: usize, bytes: u64, stream: Handle),
-    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), Transfer::Within, bytes, call)
+    |entry, call| copy(entry, stream, Transfer::Within, bytes, call)
 );
 
 family!(
@@ -257,7 +264,7 @@ family!(
     ["cuMemsetD8Async"],
     [cuMemsetD8Async, cuMemsetD8Async_ptsz],
     (to: usize, byte: u8, bytes: u64, stream: Handle),
-    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), Transfer::Fill, bytes, call)
+    |entry, call| copy(entry, stream, Transfer::Fill, bytes, call)
 );
 
 family!(
@@ -265,7 +272,7 @@ family!(
     ["cuMemcpyHtoDAsync"],
     [cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz],
     (to: usize, from: usize, bytes: u64, stream: Handle),
-    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), Transfer::ToCard, bytes, call)
+    |entry, call| copy(entry, stream, Transfer::ToCard, bytes, call)
 );
 
 family!(
@@ -273,66 +280,7 @@ family!(
     ["cuMemcpyDtoHAsync"],
     [cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz],
     (to: usize, from: usize, bytes: u64, stream: Handle),
-    |entry, call| gate().copy(driver::explicit(stream, entry.per_thread), Transfer::ToHost, bytes, call)
-);
-
-family!(
-    end_context,
-    ["cuCtxDestroy", "cuCtxDetach", "cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset", "cuGreenCtxDestroy"],
-    [
-        cuCtxDestroy,
-        cuCtxDestroy_v2,
-        cuCtxDetach,
-        cuDevicePrimaryCtxRelease,
-        cuDevicePrimaryCtxRelease_v2,
-        cuDevicePrimaryCtxReset,
-        cuDevicePrimaryCtxReset_v2,
-        cuGreenCtxDestroy
-    ],
-    (object: Handle),
-    |_, call| gate().end_context(call)
-);
-
-family!(
-    managed,
-    ["cuMemAllocManaged"],
-    [cuMemAllocManaged],
-    (address: usize, bytes: usize, flags: u32),
-    |_, call| markers::MANAGED.set_before(call)
-);
-
-family!(
-    share,
-    [
-        "cuIpcGetMemHandle",
-        "cuIpcGetEventHandle",
-        "cuMemExportToShareableHandle",
-        "cuMemImportFromShareableHandle",
-        "cuMemPoolExportToShareableHandle",
-        "cuMemPoolImportFromShareableHandle",
-        "cuMulticastCreate",
-        "cuImportExternalMemory"
-    ],
-    [
-        cuIpcGetMemHandle,
-        cuIpcGetEventHandle,
-        cuMemExportToShareableHandle,
-        cuMemImportFromShareableHandle,
-        cuMemPoolExportToShareableHandle,
-        cuMemPoolImportFromShareableHandle,
-        cuMulticastCreate,
-        cuImportExternalMemory
-    ],
-    (a: usize, b: usize, c: usize, d: usize),
-    |_, call| markers::IPC.set_before(call)
-);
-
-family!(
-    open_shared,
-    ["cuIpcOpenMemHandle", "cuIpcOpenEventHandle"],
-    [cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2, cuIpcOpenEventHandle],
-    (opened: usize, handle: IpcHandle, flags: u32),
-    |_, call| markers::IPC.set_before(call)
+    |entry, call| copy(entry, stream, Transfer::ToHost, bytes, call)
 );
 
 /// A job begins. This name and the next are the interface for programs that cooperate, and can never change.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use cotenant_meter::MILLISECOND;
 
 use crate::gate::Gate;
+use crate::memory::Memory;
 use crate::recorder::Recorder;
 use crate::state::State;
 use crate::{os, watcher};
@@ -14,26 +15,41 @@ use crate::{os, watcher};
 /// How long the program's first call waits for the daemon's page, and its exit for the lock.
 const PATIENCE: u64 = 200 * MILLISECOND;
 
-static GATE: AtomicPtr<Gate> = AtomicPtr::new(ptr::null_mut());
+static INSTANCE: AtomicPtr<Instance> = AtomicPtr::new(ptr::null_mut());
+
+struct Instance {
+    gate: &'static Gate,
+    memory: Memory,
+}
 
 /// Made at the program's first use of the driver: until then the gate has no thread, file or socket.
 #[inline]
 pub fn gate() -> &'static Gate {
-    current().unwrap_or_else(start)
+    current().unwrap_or_else(start).gate
 }
 
 #[inline]
-fn current() -> Option<&'static Gate> {
+pub fn memory() -> &'static Memory {
+    &current().unwrap_or_else(start).memory
+}
+
+#[inline]
+fn current() -> Option<&'static Instance> {
     // SAFETY: a gate that has been published is never freed.
-    unsafe { GATE.load(Acquire).as_ref() }
+    unsafe { INSTANCE.load(Acquire).as_ref() }
 }
 
 #[cold]
-fn start() -> &'static Gate {
+fn start() -> &'static Instance {
     static HANDLES_FORKS: AtomicBool = AtomicBool::new(false);
     let new: &'static Gate = Box::leak(Box::new(Gate::new()));
-    if GATE.compare_exchange(ptr::null_mut(), ptr::from_ref(new).cast_mut(), AcqRel, Acquire).is_err() {
-        return gate();
+    let instance: &'static Instance =
+        Box::leak(Box::new(Instance { gate: new, memory: Memory::new(&new.link) }));
+    if INSTANCE
+        .compare_exchange(ptr::null_mut(), ptr::from_ref(instance).cast_mut(), AcqRel, Acquire)
+        .is_err()
+    {
+        return current().unwrap_or(instance);
     }
     if !HANDLES_FORKS.swap(true, Relaxed) {
         os::pthread_atfork(None, None, Some(start_afresh));
@@ -45,23 +61,29 @@ fn start() -> &'static Gate {
         // Nothing would see work end.
         new.lock().events.is_shut = true;
     }
-    new
+    if new.link.has_address() && !os::spawn(|| instance.memory.serve()) {
+        instance.memory.fix_all();
+    }
+    instance
 }
 
 /// A forked child has neither the watcher nor its parent's contexts, and may have been born with the lock taken.
 extern "C" fn start_afresh() {
     if let Some(parents) = current() {
-        GATE.store(ptr::null_mut(), Release);
-        parents.link.hang_up();
+        INSTANCE.store(ptr::null_mut(), Release);
+        parents.gate.link.hang_up();
     }
 }
 
 /// Runs before the driver's own exit handlers, after which a query could crash.
 extern "C" fn shut() {
-    let Some(gate) = current() else { return };
+    let Some(Instance { gate, memory }) = current() else { return };
     // A signal handler may call `exit` on a thread that has the lock.
     let began = os::now();
-    while os::now() - began < PATIENCE {
+    while !memory.exit() && os::now() - began < PATIENCE {
+        std::thread::yield_now();
+    }
+    while os::now() - began < 2 * PATIENCE {
         if let Ok(mut state) = gate.state.try_lock() {
             let State { meter, events, .. } = &mut *state;
             if meter.times_all {

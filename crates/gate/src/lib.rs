@@ -1,6 +1,6 @@
 //! The launch gate: a library that `cotenant exec` preloads into a program, to hold its CUDA launches to the
-//! grants that the daemon writes on a shared [`Page`]. It only translates: the rules are those of
-//! [`cotenant_meter`].
+//! grants that the daemon writes on a shared [`Page`], and its memory to the allowance there. The rules about time
+//! are those of [`cotenant_meter`], and those about memory are the daemon's.
 //!
 //! These sources are compiled twice. As a crate they give the daemon the page's layout, and [`LIBRARY`]. With
 //! `--cfg preloaded` they are that library, which exports its hooks under the driver's names.
@@ -26,10 +26,14 @@ mod launch;
 mod link;
 mod loader;
 mod markers;
+mod memory;
+mod memory_hooks;
+mod memory_page;
 mod os;
 mod page;
 mod parts;
 mod recorder;
+mod relay;
 mod slots;
 mod state;
 mod sums;
@@ -37,8 +41,12 @@ mod watcher;
 
 pub use environment::{GREETING_VARIABLE, RECORD_VARIABLE, SOCKET_VARIABLE};
 pub use markers::{IPC_MARKER, MANAGED_MARKER};
+pub use memory_page::{
+    Governing, HOST_BLOCK, LARGEST_PIECE, MemoryOrders, MemoryPage, MemoryReport, Question,
+};
 pub use os::now;
 pub use page::{LAYOUT, OrdersHalf, Page, ReportsHalf};
+pub use relay::NOTES_EVERY_CALL;
 
 /// The shared library; empty on a target that has no gate.
 #[cfg(not(preloaded))]

@@ -6,22 +6,28 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicI32, AtomicPtr};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64};
+use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
-use crate::environment::{GREETING_VARIABLE, SOCKET_VARIABLE};
-use crate::os;
+use crate::environment::{GREETING_VARIABLE, RECORD_VARIABLE, SOCKET_VARIABLE};
 use crate::page::Page;
+use crate::{os, relay};
 
 const ANSWER: Duration = Duration::from_millis(500);
 const RING: &[u8] = b"{\"op\":\"ring\"}\n";
 const NONE: i32 = -1;
+const PRESENT: u64 = u64::MAX;
 
 #[derive(Debug)]
 pub struct Link {
     /// The socket's path and the greeting.
     address: Option<(PathBuf, String)>,
     socket: AtomicI32,
+    /// Keeps the socket from being closed during a ring.
+    ringing: RwLock<()>,
+    /// When it found itself with no daemon, or `PRESENT`.
+    absent_since: AtomicU64,
     /// Pages are never unmapped, since a thread may still be asleep on an old one.
     page: AtomicPtr<Page>,
 }
@@ -32,7 +38,10 @@ pub struct Offer(UnixStream, *mut Page);
 impl Link {
     pub fn new() -> Self {
         let address = env::var_os(SOCKET_VARIABLE).zip(env::var(GREETING_VARIABLE).ok());
+        let expects_daemon = address.is_some() && env::var_os(RECORD_VARIABLE).is_none();
         Self {
+            ringing: RwLock::new(()),
+            absent_since: AtomicU64::new(if expects_daemon { os::now() } else { 0 }),
             address: address.map(|(socket, greeting)| (socket.into(), greeting + "\n")),
             socket: AtomicI32::new(NONE),
             page: AtomicPtr::new(Box::into_raw(Page::blank())),
@@ -44,8 +53,25 @@ impl Link {
         unsafe { &*self.page.load(Acquire) }
     }
 
+    pub fn has_address(&self) -> bool {
+        self.address.is_some()
+    }
+
+    /// How long there has been no daemon.
+    pub fn absence(&self, now: u64) -> u64 {
+        now.saturating_sub(self.absent_since.load(SeqCst))
+    }
+
+    /// The socket's folder, locked for as long as it is open, unless another process has it.
+    pub fn lock_folder(&self) -> Option<File> {
+        let folder = self.address.as_ref()?.0.parent().and_then(|it| File::open(it).ok());
+        // Without the folder, any file that all of them can open will do.
+        folder.or_else(|| File::open("/").ok()).filter(os::try_lock)
+    }
+
     /// Has the daemon look at the page now.
     pub fn ring(&self) {
+        let _ringing = self.ringing.read().unwrap_or_else(PoisonError::into_inner);
         let socket = self.socket.load(SeqCst);
         if socket != NONE {
             os::offer(socket, RING);
@@ -58,6 +84,7 @@ impl Link {
         if socket != NONE && (self.page().orders.is_fresh(now) || !os::has_ended(socket)) {
             return None;
         }
+        self.absent_since.fetch_min(now, SeqCst);
         // Nobody is left to read the page, so launches need only be counted.
         self.page().orders.metering.store(0, Relaxed);
         let stream = UnixStream::connect(path).ok()?;
@@ -70,13 +97,17 @@ impl Link {
 
     /// Moves to the new page, and takes the counts along.
     pub fn accept(&self, Offer(stream, page): Offer) {
-        let old = &self.page().reports;
+        let Page { reports: old, memory, .. } = self.page();
         self.page.swap(page, AcqRel);
         let new = &self.page().reports;
         for (new, old) in new.counts().into_iter().zip(old.counts()) {
             new.fetch_add(old.load(Relaxed), Relaxed);
         }
+        relay::note_calls_in(&self.page().memory.called);
+        self.absent_since.store(PRESENT, SeqCst);
+        let _closing = self.ringing.write().unwrap_or_else(PoisonError::into_inner);
         self.replace_socket(stream.into_raw_fd());
+        os::wake(&memory.turn);
     }
 
     /// For a forked child, which must not keep its parent's connection alive.
@@ -87,8 +118,7 @@ impl Link {
     fn replace_socket(&self, socket: i32) {
         let old = self.socket.swap(socket, SeqCst);
         if old != NONE {
-            // SAFETY: the descriptor was this link's. The bell is rung only under the gate's lock, which is
-            // held here too, or else this is a child with one thread.
+            // SAFETY: the descriptor was this link's. No bell is being rung, or else this is a child with one thread.
             unsafe { os::close(old) };
         }
     }

@@ -36,7 +36,8 @@ unsafe extern "C" fn find_nothing(_: *mut c_void, _: *const c_char) -> *mut c_vo
 
 /// The address of `name` in the libraries after this one, or else in the driver, if the program has loaded it.
 pub fn next(name: &CStr) -> Option<usize> {
-    find(RTLD_NEXT, name).or_else(|| loaded(c"libcuda.so.1", name))
+    let library = if name.to_bytes().starts_with(b"nvml") { c"libnvidia-ml.so.1" } else { c"libcuda.so.1" };
+    find(RTLD_NEXT, name).or_else(|| loaded(library, name))
 }
 
 /// The address of `name` in `library`, if the program has loaded that.

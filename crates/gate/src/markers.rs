@@ -19,11 +19,6 @@ pub const MANAGED_MARKER: &str = "cotenant-uses-managed-memory";
 pub static IPC: Marker = Marker(IPC_MARKER, AtomicBool::new(false));
 pub static MANAGED: Marker = Marker(MANAGED_MARKER, AtomicBool::new(false));
 
-/// A `CUipcMemHandle` or `CUipcEventHandle`, which is passed by value.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct IpcHandle([u8; 64]);
-
 pub struct Marker(&'static str, AtomicBool);
 
 impl Marker {

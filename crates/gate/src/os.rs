@@ -1,6 +1,7 @@
 //! What the gate needs of the C library, with the numbers that x86-64 and AArch64 Linux use.
 
-use std::ffi::{c_char, c_int, c_long, c_void};
+use std::ffi::{CStr, c_char, c_int, c_long, c_void};
+use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 use std::sync::atomic::AtomicU32;
@@ -14,6 +15,11 @@ const FUTEX_WAKE: c_long = 1;
 const SIG_SETMASK: c_int = 2;
 const READ_WRITE: c_int = 3;
 const MAP_SHARED: c_int = 1;
+const MAP_PRIVATE_ANONYMOUS: c_int = 0x22;
+const MADV_DONTFORK: c_int = 10;
+const MADV_HUGEPAGE: c_int = 14;
+const MADV_DONTDUMP: c_int = 16;
+const LOCK_EX_NB: c_int = 2 | 4;
 const MSG_PEEK: c_int = 0x2;
 const MSG_DONTWAIT: c_int = 0x40;
 const MSG_NOSIGNAL: c_int = 0x4000;
@@ -50,6 +56,13 @@ struct Control {
     descriptor: c_int,
 }
 
+/// The start of a `dl_phdr_info`.
+#[repr(C)]
+struct Library {
+    address: usize,
+    path: *const c_char,
+}
+
 type SignalSet = [u64; 16];
 
 unsafe extern "C" {
@@ -58,6 +71,15 @@ unsafe extern "C" {
     pub safe fn dlerror() -> *const c_char;
     pub fn free(memory: *mut c_void);
     pub fn close(descriptor: c_int) -> c_int;
+    pub fn munmap(address: usize, size: usize) -> c_int;
+    fn madvise(address: *mut c_void, size: usize, advice: c_int) -> c_int;
+    safe fn flock(descriptor: c_int, operation: c_int) -> c_int;
+    #[allow(improper_ctypes, reason = "the list only passes through the C library")]
+    fn dl_iterate_phdr(
+        visit: unsafe extern "C" fn(&Library, usize, &&[&str]) -> c_int,
+        names: &&[&str],
+    ) -> c_int;
+    fn sendmsg(socket: c_int, message: &Message, flags: c_int) -> isize;
     pub safe fn atexit(handler: extern "C" fn()) -> c_int;
     pub safe fn pthread_self() -> usize;
     pub safe fn pthread_atfork(
@@ -137,23 +159,66 @@ pub fn has_ended(socket: RawFd) -> bool {
     count >= 0 || std::io::Error::last_os_error().kind() == std::io::ErrorKind::ConnectionReset
 }
 
-/// Reads one short reply, and returns the descriptor that came with it.
-pub fn receive_descriptor(socket: RawFd) -> Option<OwnedFd> {
-    let (mut bytes, mut control) = ([0u8; 256], Control::default());
+/// Lends `work` a message of `bytes` and `control`.
+fn with_message<T>(bytes: &mut [u8], control: &mut Control, work: impl FnOnce(&mut Message) -> T) -> T {
     let mut buffer = Buffer(bytes.as_mut_ptr(), bytes.len());
-    let mut message = Message {
+    work(&mut Message {
         name: ptr::null_mut(),
         name_length: 0,
         buffers: &raw mut buffer,
         buffer_count: 1,
-        control: &raw mut control,
+        control,
         control_length: size_of::<Control>(),
         flags: 0,
-    };
-    // SAFETY: every pointer in the message is to a local of the size given.
-    let count = unsafe { recvmsg(socket, &raw mut message, MSG_CMSG_CLOEXEC) };
+    })
+}
+
+/// Reads one short reply, and returns the descriptor that came with it.
+pub fn receive_descriptor(socket: RawFd) -> Option<OwnedFd> {
+    let mut control = Control::default();
+    // SAFETY: every pointer in the message is to memory of the size given.
+    let count =
+        with_message(&mut [0; 256], &mut control, |it| unsafe { recvmsg(socket, it, MSG_CMSG_CLOEXEC) });
     // SAFETY: the kernel has just made the descriptor for this process.
     (count > 0 && control.kind == DESCRIPTORS).then(|| unsafe { OwnedFd::from_raw_fd(control.descriptor) })
+}
+
+pub fn send_descriptor(socket: RawFd, descriptor: &OwnedFd) -> bool {
+    let length = std::mem::offset_of!(Control, descriptor) + size_of::<c_int>();
+    let mut control = Control { length, kind: DESCRIPTORS, descriptor: descriptor.as_raw_fd() };
+    // SAFETY: every pointer in the message is to memory of the size given.
+    with_message(&mut [0], &mut control, |it| unsafe { sendmsg(socket, it, MSG_NOSIGNAL) }) == 1
+}
+
+pub fn try_lock(file: &File) -> bool {
+    flock(file.as_raw_fd(), LOCK_EX_NB) == 0
+}
+
+/// Whether the name of any library in the process holds one of `names`.
+pub fn has_loaded(names: &[&str]) -> bool {
+    #[allow(improper_ctypes_definitions, reason = "the list only passes through the C library")]
+    unsafe extern "C" fn visit(library: &Library, _: usize, names: &&[&str]) -> c_int {
+        // SAFETY: the loader's string lasts as long as this call.
+        let path =
+            (!library.path.is_null()).then(|| unsafe { CStr::from_ptr(library.path) }.to_string_lossy());
+        path.is_some_and(|path| names.iter().any(|name| path.contains(name))).into()
+    }
+    // SAFETY: `visit` has the type that it expects.
+    unsafe { dl_iterate_phdr(visit, &names) != 0 }
+}
+
+/// New memory with all its pages there, which neither a forked child nor a core dump gets.
+pub fn private_memory(size: usize) -> Option<usize> {
+    // SAFETY: the kernel chooses the address, and all that follows stays within the new mapping.
+    unsafe {
+        let address = mmap(ptr::null_mut(), size, READ_WRITE, MAP_PRIVATE_ANONYMOUS, -1, 0);
+        (address as isize != -1).then_some(())?;
+        [MADV_HUGEPAGE, MADV_DONTFORK, MADV_DONTDUMP]
+            .into_iter()
+            .for_each(|it| _ = madvise(address, size, it));
+        (0..size).step_by(4096).for_each(|offset| address.cast::<u8>().add(offset).write_volatile(0));
+        Some(address as usize)
+    }
 }
 
 /// Maps the start of `file` for good.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use cotenant_meter::{Job, MILLISECOND, Metering, Orders, Report, Work};
 
+use crate::memory_page::MemoryPage;
 use crate::os;
 
 /// Goes up with any change to [`Page`].
@@ -23,6 +24,8 @@ pub struct Page {
     pub orders: OrdersHalf,
     /// Written by the gate.
     pub reports: ReportsHalf,
+    /// Written by both.
+    pub memory: MemoryPage,
 }
 
 /// The daemon's half.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cotenant_core::Bytes;
+use cotenant_core::{Bytes, Nanos};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -11,10 +11,12 @@ use crate::timing::Timing;
 
 const MAX_NAME: usize = 128;
 
-/// How a tenant gives up its memory when one of higher priority needs it.
+/// How a tenant gives up its memory when another needs it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Eviction {
+    /// Its gates move as much as is needed to the host, and the driver suspends it if that is not enough.
+    Swap,
     /// The driver moves its memory to the host, and back when there is room.
     #[default]
     Suspend,
@@ -29,6 +31,7 @@ pub enum Eviction {
 impl fmt::Display for Eviction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Swap => "swap",
             Self::Suspend => "suspend",
             Self::Unload => "unload",
             Self::Terminate => "terminate",
@@ -50,6 +53,12 @@ pub struct Ask {
     pub eviction: Option<Eviction>,
     /// Whether it evicts others to get in.
     pub may_evict: Option<bool>,
+    /// How long without work makes it idle; `Nanos::MAX` is never.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub yield_after: Option<Nanos>,
+    /// The longest that it waits for its turn among busy equals; with `Nanos::MAX` it takes no turns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_wait: Option<Nanos>,
     /// What it asks of the card's time. Only a tenant whose launches pass a gate has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timing: Option<Timing>,

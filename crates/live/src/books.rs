@@ -55,6 +55,30 @@ pub struct Record {
     pub mps: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sms: Option<SmLimit>,
+    #[serde(default, skip_serializing_if = "Demand::is_default")]
+    pub demand: Demand,
+}
+
+/// How a tenant's memory follows its demand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Demand {
+    /// The reservation that it asked for. Without one, `requested` follows its allocations.
+    pub cap: Option<Bytes>,
+    pub yield_after: Option<Nanos>,
+    pub max_wait: Option<Nanos>,
+    /// Whether nobody chose its `min_residency`, which then holds only while its work cannot be seen.
+    pub has_usual_residency: bool,
+    /// Whether gates have counted its memory.
+    pub is_counted: bool,
+    /// From before a swap begins until it has its reservation back.
+    pub is_swapped: bool,
+}
+
+impl Demand {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What it takes to resume a tenant.

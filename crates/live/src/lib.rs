@@ -21,15 +21,16 @@ mod timing;
 mod wire;
 
 pub use ask::{Ask, Eviction};
-pub use client::{Claim, Job, Lease, Tenant, job, status};
+pub use client::{Claim, Job, Lease, Tenant, job, status, steer};
 pub use daemon::{Daemon, Settings};
 pub use error::Error;
 pub use exec::{Exec, exec};
 pub use mps::keep_mps;
 pub use registry::Preset;
 pub use sm_limit::SmLimit;
-pub use status::{Figures, GateStatus, LatencyStatus, Status, TenantStatus};
+pub use status::{Figures, GateStatus, LatencyStatus, MemoryStatus, Status, TenantStatus};
 pub use timing::Timing;
+pub use wire::Action;
 
 /// A systemd user unit that runs the daemon, with `@COMMAND@` where its command line goes.
 pub const SYSTEMD_UNIT: &str = include_str!("../cotenant.service");

@@ -43,6 +43,18 @@ pub struct MpsTerms {
     pub share: Option<Ratio>,
 }
 
+/// What an operator can have done to a tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Take its memory off the card.
+    Evict,
+    /// Bring it back.
+    Wake,
+    /// Give it this priority.
+    Priority(i32),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub enum Request {
@@ -56,6 +68,12 @@ pub enum Request {
     },
     Status {
         version: u32,
+    },
+    /// An operator's order about a tenant.
+    Steer {
+        version: u32,
+        name: String,
+        action: Action,
     },
     /// One process's launch gate asks for its page.
     Gate {
@@ -78,7 +96,10 @@ impl Request {
     pub fn opens_connection(&self) -> Result<bool, String> {
         let version = match *self {
             Self::Join(ref join) => join.version,
-            Self::Attach { version, .. } | Self::Status { version } | Self::Gate { version, .. } => version,
+            Self::Attach { version, .. }
+            | Self::Status { version }
+            | Self::Steer { version, .. }
+            | Self::Gate { version, .. } => version,
             _ => return Ok(false),
         };
         (version == VERSION).then_some(true).ok_or_else(|| {
@@ -106,7 +127,7 @@ pub enum Reply {
     Mapped,
     Unload,
     Reload,
-    /// For a supervisor to pass on to its user.
+    /// For a supervisor to pass on to its user, or the answer to an operator.
     Notice {
         text: String,
     },

@@ -111,6 +111,7 @@ impl Card {
             81 => self.shared_per_sm as i32,
             82 => 65536,
             97 => self.shared_per_sm as i32 - 1024,
+            102 | 103 => 1,
             106 => self.blocks_per_sm as i32,
             120 => (self.architecture >= 90).into(),
             _ => return None,

@@ -15,7 +15,7 @@
 //! | `unlisted` | MiB that no listed process holds |
 //! | `pids` | `none` or `foreign`, to list no processes or list them by other pids |
 //! | `linger` | if present, dead processes keep their memory |
-//! | `stall` | if present, checkpoints and restores wait |
+//! | `stall` | if present, checkpoints, restores and asynchronous copies to the host wait |
 //! | `patience` | the milliseconds that a lock waits, in place of the caller's |
 //! | `hang` | the checkpoint call, as in `Lock`, that does not return for as long as this names it |
 //! | `error` | the code with which a process's state cannot be read |
@@ -148,6 +148,12 @@ pub fn publish_busy(until: impl FnOnce() -> u64) {
         let file =
             OpenOptions::new().write(true).create(true).truncate(false).open(path(&format!("busy/{key}")));
         let _ = file.and_then(|mut file| file.write_all(format!("{:020}", until()).as_bytes()));
+    }
+}
+
+pub fn stall() {
+    while is_named() && path("stall").exists() {
+        std::thread::sleep(Duration::from_millis(5));
     }
 }
 

@@ -34,6 +34,7 @@
 #![allow(clippy::disallowed_methods, reason = "work takes real time")]
 
 mod api;
+mod backing;
 mod card;
 mod folder;
 mod kernels;

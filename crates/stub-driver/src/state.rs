@@ -6,6 +6,7 @@ use std::mem::ManuallyDrop;
 use std::sync::{LazyLock, Mutex, MutexGuard, Once};
 use std::time::Duration;
 
+use crate::backing::Backing;
 use crate::card::Card;
 use crate::folder::{self, now};
 
@@ -31,7 +32,11 @@ pub const PAGE: u64 = 2 << 20;
 const BACKED: u64 = 16 << 20;
 
 /// Calls that start like these work with no current context.
-const NEED_NO_CONTEXT: [&str; 11] = [
+const NEED_NO_CONTEXT: [&str; 15] = [
+    "cuMemAddress",
+    "cuMemUnmap",
+    "cuMemRelease",
+    "cuMemGetAllocationGranularity",
     "cuInit",
     "cuDriver",
     "cuDevice",
@@ -113,15 +118,25 @@ pub enum Object {
 
 pub struct Allocation {
     pub size: u64,
-    pub bytes: Vec<u8>,
+    pub bytes: Backing,
+    /// Its handle, and its mappings.
+    pub users: u32,
+    /// Another process holds it.
+    pub is_imported: bool,
     /// How many of its 16-byte words hold the pattern.
     pub patterned: u64,
+}
+
+pub struct Mapping {
+    pub piece: u64,
+    pub is_open: bool,
 }
 
 pub struct State {
     pub card: Card,
     pub objects: BTreeMap<usize, Object>,
     pub allocations: BTreeMap<u64, Allocation>,
+    pub mappings: BTreeMap<u64, Mapping>,
     /// Once set, every call returns it.
     pub sticky: Option<i32>,
     pub retains: u32,
@@ -142,6 +157,7 @@ static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
         card: Card::from_environment(),
         objects: BTreeMap::new(),
         allocations: BTreeMap::new(),
+        mappings: BTreeMap::new(),
         sticky: None,
         retains: 0,
         tenant_kernels: 0,
@@ -279,6 +295,7 @@ impl State {
         let used: u64 = self
             .allocations
             .values()
+            .filter(|held| !held.is_imported)
             .map(|held| held.size)
             .filter(|&size| size >= PAGE / 2)
             .map(|size| size.next_multiple_of(PAGE))
@@ -293,17 +310,30 @@ impl State {
         if size.checked_next_multiple_of(PAGE).is_none_or(|size| size > self.free_memory()) {
             return Err(OUT_OF_MEMORY);
         }
-        self.next += 1;
-        let (address, bytes) =
-            ((self.next as u64) << 40, vec![0; if size <= BACKED { size as usize } else { 0 }]);
-        self.allocations.insert(address, Allocation { size, bytes, patterned: 0 });
+        let bytes = Backing::Private(vec![0; if size <= BACKED { size as usize } else { 0 }]);
+        let address = self.add_allocation(size, bytes, false);
         self.publish_memory().inspect_err(|_| _ = self.free(address))?;
         Ok(address)
     }
 
+    pub fn new_address(&mut self) -> u64 {
+        self.next += 1;
+        (self.next as u64) << 40
+    }
+
+    pub fn add_allocation(&mut self, size: u64, bytes: Backing, is_imported: bool) -> u64 {
+        let address = self.new_address();
+        self.allocations.insert(address, Allocation { size, bytes, users: 1, is_imported, patterned: 0 });
+        address
+    }
+
     pub fn free(&mut self, address: u64) -> Outcome {
-        self.allocations.remove(&address).ok_or(INVALID_VALUE)?;
-        let _ = self.publish_memory();
+        let users = &mut self.allocations.get_mut(&address).ok_or(INVALID_VALUE)?.users;
+        *users -= 1;
+        if *users == 0 {
+            self.allocations.remove(&address);
+            let _ = self.publish_memory();
+        }
         Ok(())
     }
 
@@ -313,8 +343,16 @@ impl State {
         if folder::hold(self.unseen_mib + (allocated >> 20)) { Ok(()) } else { Err(OUT_OF_MEMORY) }
     }
 
+    /// The address in its piece, if `address` is a mapped one.
+    fn physical(&self, address: u64) -> u64 {
+        let mapping =
+            self.mappings.range(address >> 40 << 40..=address).next_back().filter(|(_, it)| it.is_open);
+        mapping.map_or(address, |(start, it)| it.piece + (address - start))
+    }
+
     /// The allocation that holds so many bytes from `address`.
     pub fn allocation(&mut self, address: u64, size: u64) -> Outcome<&mut Allocation> {
+        let address = self.physical(address);
         let offset = address % (1 << 40);
         self.allocations
             .get_mut(&(address - offset))
@@ -323,7 +361,7 @@ impl State {
     }
 
     pub fn bytes(&mut self, address: u64, size: usize) -> Outcome<&mut [u8]> {
-        let offset = (address % (1 << 40)) as usize;
+        let offset = (self.physical(address) % (1 << 40)) as usize;
         self.allocation(address, size as u64)?.bytes.get_mut(offset..offset + size).ok_or(INVALID_VALUE)
     }
 

@@ -306,6 +306,11 @@ impl Program {
         writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
+    /// As `say`, to a program that may have ended.
+    pub fn offer(&mut self, line: &str) {
+        let _ = writeln!(self.child.stdin.as_mut().unwrap(), "{line}");
+    }
+
     #[track_caller]
     pub fn hold(&mut self, mib: u64) {
         self.say(&mib.to_string());

@@ -21,7 +21,7 @@ fn a_program_that_has_used_ipc_or_managed_memory_is_pinned_even_by_the_next_daem
     {
         let mut rig = Rig::new("");
         rig.set("pids", pids);
-        let mut low = rig.exec(&format!("--name low --vram 8GiB -- launcher hold=8192 jobs=1 act={act}"));
+        let mut low = rig.exec(&format!("--name low --vram 8GiB -- launcher hold=8000 jobs=1 act={act}"));
         low.await_text("finished");
         rig.restart();
         assert_pinned(&rig, why);

@@ -20,6 +20,7 @@ mod run;
 mod selftest;
 mod serve;
 mod status;
+mod steer;
 mod sweep;
 mod threads;
 mod validate;
@@ -56,6 +57,8 @@ enum Command {
     Serve(serve::Args),
     Exec(exec::Args),
     Status(status::Args),
+    #[command(flatten)]
+    Steer(steer::Command),
     Validate(validate::Args),
     Devices(devices::Args),
     Calibrate(calibrate::Args),
@@ -78,6 +81,7 @@ impl Command {
             Self::Serve(args) => serve::run(args),
             Self::Exec(args) => exec::run(args),
             Self::Status(args) => status::run(args),
+            Self::Steer(command) => steer::run(command),
             Self::Validate(args) => validate::run(args),
             Self::Devices(args) => devices::run(args),
             Self::Calibrate(args) => calibrate::run(args),

@@ -1,10 +1,12 @@
 //! `cotenant status`, and what the daemon's commands share.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use clap::ValueHint;
 use cotenant_live::Error;
+use nix::poll::{PollFd, PollFlags, poll};
 
 use super::{Failure, output};
 
@@ -14,6 +16,9 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Show it anew every second, until interrupted
+    #[arg(long)]
+    watch: bool,
     #[command(flatten)]
     socket: SocketArg,
 }
@@ -26,8 +31,18 @@ pub struct SocketArg {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let status = cotenant_live::status(args.socket.path.as_deref())?;
-    if args.json { output::print_json(&status) } else { output::print(status) }
+    const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+    let stdout = std::io::stdout();
+    let clears = args.watch && !args.json && stdout.is_terminal();
+    loop {
+        let status = cotenant_live::status(args.socket.path.as_deref())?;
+        let clear = if clears { CLEAR_SCREEN } else { "" };
+        if args.json { output::print_json(&status) } else { output::print(format_args!("{clear}{status}")) }?;
+        // This waits, unless the reader has gone.
+        if !args.watch || poll(&mut [PollFd::new(stdout.as_fd(), PollFlags::empty())], 1000_u16) == Ok(1) {
+            return Ok(());
+        }
+    }
 }
 
 impl From<Error> for Failure {

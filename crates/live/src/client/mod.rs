@@ -11,6 +11,6 @@ pub(crate) use self::connection::wait_for_any;
 pub use self::job::{Job, job};
 pub(crate) use self::self_resume::Residency;
 pub(crate) use self::session::{AdmissionWait, Session};
-pub use self::status::status;
+pub use self::status::{status, steer};
 pub(crate) use self::tenant::TENANT_VARIABLE;
 pub use self::tenant::{Claim, Lease, Tenant};

@@ -25,7 +25,8 @@ fn find(books: &Books, name: &str) -> Option<usize> {
 }
 
 pub fn residency(socket: &SocketPath, name: &str) -> Residency {
-    let is_evicted = |record: &Record| !record.reserved || record.frozen.is_some();
+    // The gates of one that is only swapped bring it back by themselves.
+    let is_evicted = |it: &Record| !it.reserved && !it.demand.is_swapped || it.frozen.is_some();
     match Books::read(socket) {
         Ok(Some(books)) if find(&books, name).is_some_and(|index| is_evicted(&books.tenants[index])) => {
             Residency::Evicted

@@ -15,7 +15,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use crate::client;
-use crate::status::{Figures, GateStatus, Status, TenantStatus};
+use crate::status::{Figures, GateStatus, MemoryStatus, Status, TenantStatus};
 use crate::system::socket::SocketPath;
 
 const CONNECTIONS: usize = 16;
@@ -82,6 +82,24 @@ fn render(status: &Status) -> String {
     family("tenant_observed_bytes", "What a tenant was seen to hold", each(&|it| it.observed_mib.map(bytes)));
     family("tenant_leases", "Leases that a tenant holds", each(&|it| Some(it.leases as u64)));
     family("tenant_evictions_total", "Evictions of a tenant", each(&|it| Some(it.evictions)));
+    family("host_budget_bytes", "The host memory that swaps may take", one(bytes(status.host_budget_mib)));
+    family("host_used_bytes", "The host memory that swaps have taken", one(bytes(status.host_used_mib)));
+    let memory = |value: &dyn Fn(&MemoryStatus) -> u64| each(&|it| it.memory.as_ref().map(value));
+    let millis = |seconds: f64| (seconds * 1e3) as u64;
+    family("tenant_on_card_bytes", "What a tenant has on the card", memory(&|it| bytes(it.on_card_mib)));
+    family(
+        "tenant_on_host_bytes",
+        "What it has had to move to the host",
+        memory(&|it| bytes(it.on_host_mib)),
+    );
+    family(
+        "tenant_idle_seconds",
+        "How long it has had no work",
+        memory(&|it| it.idle_s.unwrap_or(0.0) as u64),
+    );
+    family("tenant_swaps_total", "Swaps of a tenant", memory(&|it| it.swaps));
+    family("tenant_waits_total", "Its waits for memory", memory(&|it| it.waits));
+    family("tenant_waited_milliseconds_total", "The time that those took", memory(&|it| millis(it.waited_s)));
     let gates = |value: fn(&GateStatus) -> Option<u64>| each(&|it| value(it.gate.as_ref()?));
     family("tenant_launches_total", "Launches through a tenant's gates", gates(|gate| Some(gate.launches)));
     family("tenant_held_launches_total", "Launches that had to wait", gates(|gate| Some(gate.held)));

@@ -3,6 +3,7 @@
 use crate::driver::nvml::{Card, Usage};
 use crate::driver::obstacles;
 use crate::registry::{Listed, Reading, Sample};
+use crate::system::host_memory;
 use crate::system::process::{self, Process};
 use crate::system::process_tree::Scanner;
 
@@ -31,6 +32,7 @@ impl Sampler {
             let members = || tree.members.iter().copied();
             tenant.stopped =
                 members().filter(|it| self.scanner.stat(it.pid).is_some_and(|it| it.stopped)).collect();
+            tenant.host = tenant.may_swap.then(|| members().find_map(host_memory::available_to)).flatten();
             if tenant.inspect {
                 tenant.obstacle =
                     obstacles::find(&Vec::from_iter(members().filter(|it| on_card.contains(it))));

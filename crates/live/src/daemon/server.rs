@@ -8,7 +8,7 @@ use cotenant_core::{
     Bytes, Card, Command, Config, Event, Findings, Gpu, GpuError, Header, Nanos, Policy, REVISION, Setup,
     SmCount,
 };
-use cotenant_gate::LAYOUT;
+use cotenant_gate::{LAYOUT, MemoryOrders};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, ppoll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
@@ -17,7 +17,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use super::connections::{Clients, Hangup, Role};
-use super::gates::{Gates, HANDOVER, SLICE};
+use super::gates::{Gates, HANDOVER, SLICE, memory};
 use super::metrics;
 use super::mps::Mps;
 use super::sampler::Sampler;
@@ -62,6 +62,8 @@ pub struct Daemon {
     warnings: Vec<String>,
     /// What cannot be stored just now, and why.
     unstored: BTreeMap<&'static str, String>,
+    /// What is to be written on gates' pages.
+    allowances: BTreeMap<ClientId, MemoryOrders>,
     origin: Instant,
     sweep: Nanos,
     /// What the scheduler has yet to hear.
@@ -97,7 +99,8 @@ impl Daemon {
         let listener = socket.listen(group)?;
         let suspender = card.clone().ok_or_else(|| "there is no device".into());
         let suspender = suspender.and_then(|card| Suspender::open(card, settings.timeouts.release));
-        let (rules, warnings) = settings.rules(capacity, mps.sms, suspender.as_ref().err().cloned());
+        let (rules, warnings) =
+            settings.rules(card.as_ref(), capacity, mps.sms, suspender.as_ref().err().cloned());
         let device = card.as_ref().map(|card| card.name.clone());
         let (threads, journal) = (Threads::start(Sampler::new(card))?, Journal::start(journal)?);
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).doing("make an epoll")?;
@@ -111,7 +114,8 @@ impl Daemon {
         warnings.iter().for_each(|warning| journal.say(warning));
         metrics.inspect(|address| journal.say(format!("metrics at http://{address}/metrics")));
         let (registry, clients) = (Registry::new(rules, earlier), Clients::new(listener, group.is_some()));
-        let ((gates, unstored, sweep, events, closed), origin) = (Default::default(), Instant::now());
+        let ((gates, unstored, allowances, sweep, events, closed), origin) =
+            (Default::default(), Instant::now());
         let mut daemon = Self {
             registry,
             gates,
@@ -126,6 +130,7 @@ impl Daemon {
             device,
             warnings,
             unstored,
+            allowances,
             origin,
             sweep,
             events,
@@ -189,6 +194,7 @@ impl Daemon {
     fn run_until(&mut self, until: Nanos) -> Result<(), Error> {
         loop {
             let (now, observe) = (self.registry.cx.now, self.registry.cx.rules.observe);
+            self.read_memory_reports();
             let mut wake = self.registry.tick();
             self.take_orders();
             wake = wake.min(self.gates.tend(self.registry.tenants(), observe, now, &mut self.events));
@@ -208,6 +214,10 @@ impl Daemon {
                 return Ok(());
             }
         }
+    }
+
+    fn read_memory_reports(&mut self) {
+        self.gates.connections().iter().for_each(|it| memory::read(it, &mut self.registry));
     }
 
     fn sweep(&mut self, now: Nanos) {
@@ -243,6 +253,7 @@ impl Daemon {
             match order {
                 Order::Send(client, reply) => self.clients.send(client, &reply),
                 Order::Dismiss(client, reply) => self.clients.dismiss(client, &reply),
+                Order::Memory(client, orders) => _ = self.allowances.insert(client, orders),
                 Order::Say(line) => self.journal.say(line),
                 // The daemon may have been started by a tenant.
                 Order::Signal(process, ..) if process.pid == Pid::this().as_raw() => {}
@@ -282,6 +293,8 @@ impl Daemon {
             let stored = self.storage.store(&Books::new(rules.gpu, rules.budget, self.registry.records()));
             self.report_storage(BOOKS, stored.err().map(|error| error.to_string()));
         }
+        let allowances = std::mem::take(&mut self.allowances);
+        self.gates.connections().iter().for_each(|it| memory::write(it, &allowances));
         self.threads.start_queued()?;
         self.clients.flush(self.registry.cx.now, &self.epoll).into_iter().for_each(|id| self.disconnect(id));
         Ok(())
@@ -325,6 +338,7 @@ impl Daemon {
     fn take_outcome(&mut self, outcome: Outcome) -> Result<(), Error> {
         match outcome {
             Outcome::Sampled(sample) => {
+                self.read_memory_reports();
                 self.registry.sampled(sample, |id| self.gates.allows_lock(id)).map_err(Error::Device)?;
             }
             Outcome::Suspended(key, result) => {
@@ -374,6 +388,13 @@ impl Daemon {
                 self.registry.cx.sampling.add_reader(id, self.registry.cx.now);
             }
             (Request::Gate { layout, name, .. }, Role::Unknown) => self.connect_gate(id, peer, &name, layout),
+            (Request::Steer { name, action, .. }, Role::Unknown) => {
+                let answer = self.registry.steer(peer, &name, action);
+                self.clients.dismiss(
+                    id,
+                    &answer.map_or_else(|reason| Reply::Refused { reason }, |text| Reply::Notice { text }),
+                );
+            }
             // Every waking looks at the pages.
             (Request::Ring, Role::Gate(_)) => {}
             (request, role) if role == Role::Unknown || role == Role::Tenant && !is_opening => {
@@ -395,6 +416,7 @@ impl Daemon {
             let reason = format!("this user has no tenant called {name:?} with a gate of layout {LAYOUT}");
             return self.clients.dismiss(client, &Reply::Error { reason });
         };
+        page.memory.order(&self.registry.gate_connected(id, client, peer));
         self.gates.connect(id, client, page, peer.process, self.clock());
         self.clients.hand_over(client, Role::Gate(id), descriptor);
     }
@@ -405,9 +427,14 @@ impl Daemon {
     }
 
     fn detach(&mut self, id: ClientId) {
+        if let Some(gate) = self.gates.connections().iter().find(|it| it.client == id) {
+            memory::read(gate, &mut self.registry);
+            self.registry.gate_disconnected(gate.tenant, id);
+        }
         self.gates.disconnect(id);
         self.registry.disconnected(id);
         self.take_orders();
+        self.allowances.remove(&id);
     }
 
     /// Says whether anyone was answered.

@@ -45,6 +45,17 @@ impl Card {
         uuid.map_err(|error| format!("reading the card's UUID: {error}"))
     }
 
+    pub fn uuid_as_number(&self) -> Option<u128> {
+        u128::from_str_radix(&self.uuid().ok()?.strip_prefix("GPU-")?.replace('-', ""), 16).ok()
+    }
+
+    /// What copies move over its link in a second. A lane of PCIe 5 carries 3 GiB, and each generation doubles that.
+    pub fn link(&self) -> Option<Bytes> {
+        let device = self.nvml.device_by_index(self.index).ok()?;
+        let (generation, lanes) = device.max_pcie_link_gen().ok().zip(device.max_pcie_link_width().ok())?;
+        Some(Bytes::mib(96 << generation.min(7)) * u64::from(lanes)).filter(|_| generation > 0 && lanes > 0)
+    }
+
     pub fn usage(&self) -> Result<Usage, String> {
         let usage = self.nvml.device_by_index(self.index).and_then(|device| usage(&device));
         usage.map_err(|error| format!("reading the card's memory: {error}"))

@@ -47,7 +47,7 @@ impl Suspender {
         })?;
         let mut held = Vec::new();
         for process in record.workers() {
-            match if processes.contains(&process) { self.secure(process, record)? } else { None } {
+            match if processes.contains(&process) { self.secure(process, task)? } else { None } {
                 Some(State::Checkpointed) => {}
                 Some(state) => held.push((process, state)),
                 // One that is ending has unloaded the driver.
@@ -94,15 +94,15 @@ impl Suspender {
     }
 
     /// The state of a process that the driver can suspend. Any other is stopped.
-    fn secure(&self, process: Process, record: &Record) -> Result<Option<State>, SuspendError> {
-        let user = record.tree.user;
+    fn secure(&self, process: Process, task: &Task) -> Result<Option<State>, SuspendError> {
+        let (record, user) = (&task.record, task.record.tree.user);
         if was_stopped_before(record, process) && process.is_stopped() {
             return Ok(None);
         }
         let state = if process.is_stopped() { None } else { self.state(process)? };
         // A root that speaks for itself runs on: it asks for a lease before it works, and resumes itself if
         // the daemon dies.
-        if state.is_some() || process == record.tree.root {
+        if state.is_some() || process == record.tree.root || task.spares_others {
             return Ok(state);
         }
         process.signal(Signal::SIGSTOP, user);

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use cotenant_core::{Bytes, TenantId};
 
+use super::context::Rules;
 use super::messages::{Listed, Reading};
 use super::release::NOISE;
+use super::share::Share;
 use super::tenant::Tenant;
 use super::tenants::Tenants;
 use crate::status::Figures;
@@ -17,6 +19,8 @@ pub struct Accounts {
     /// The last reading; nothing if there is no card.
     pub reading: Option<Reading>,
     pub outsiders: Bytes,
+    /// What is given to nobody.
+    pub headroom: Bytes,
     /// The part of `outsiders` that no listed process holds, while there is a list.
     unlisted: Option<Bytes>,
 }
@@ -26,6 +30,8 @@ pub struct Accounts {
 pub struct Claims {
     /// What they were seen to hold.
     observed: Bytes,
+    /// What gates have counted, and so the least that they hold.
+    counted: Bytes,
     /// The charges of those that stay where they are.
     settled: Bytes,
     /// The charges of those whose memory is on its way out or in.
@@ -36,7 +42,10 @@ impl Claims {
     /// With `observe`, a tenant runs even without a reservation, and must not be taken for an outsider.
     pub fn of(tenants: &Tenants, observe: bool) -> Self {
         tenants.all().fold(Self::default(), |mut claims, tenant| {
-            claims.observed += tenant.record.observed;
+            claims.observed += if tenant.is_counted() { tenant.listed } else { tenant.record.observed };
+            if tenant.is_counted() && tenant.holdings.shares.values().all(Share::is_steady) {
+                claims.counted += tenant.holdings.sum(|share| share.unseen + share.on_card());
+            }
             if observe && tenant.admitted && !tenant.record.reserved && !tenant.leaving {
                 claims.observed += tenant.tree_bytes;
                 claims.settled += tenant.record.requested;
@@ -57,6 +66,16 @@ impl Accounts {
             Some(Reading { listed: None, .. }) => Figures::Totals,
             Some(_) => Figures::PerProcess,
         }
+    }
+
+    /// What tenants cannot have of the card.
+    pub fn kept(&self) -> Bytes {
+        self.outsiders + self.headroom
+    }
+
+    /// What their charges may add up to.
+    pub fn limit(&self, rules: &Rules) -> Bytes {
+        rules.budget.min(rules.capacity - self.kept())
     }
 
     pub fn used(&self) -> Bytes {
@@ -90,9 +109,9 @@ impl Accounts {
         self.unlisted = self.listed().map(|listed| explained - listed);
         self.outsiders = match self.listed() {
             Some(listed) => explained.max(listed) - claims.observed,
-            // A tenant may hold anything from nothing to its charge, which bounds the outsiders on both sides.
+            // A tenant may hold anything from its count to its charge, which bounds the outsiders on both sides.
             // Between the bounds the figure stays: lowering it would lend out a reservation not yet taken up.
-            None => self.outsiders.clamp(explained - claims.settled, explained),
+            None => self.outsiders.min(explained - claims.counted).max(explained - claims.settled),
         };
     }
 }
@@ -151,6 +170,7 @@ mod tests {
             observed: Bytes(observed),
             settled: Bytes(settled),
             moving: Bytes(moving),
+            counted: Bytes::ZERO,
         });
         accounts.outsiders.0
     }

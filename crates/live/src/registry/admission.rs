@@ -1,21 +1,23 @@
 //! A tenant's way in: from a client's `join` until the governor has heard of it, or it is turned away.
 
-use cotenant_core::{Bytes, Nanos, Refusal, TenantId};
+use cotenant_core::{Bytes, Nanos, Refusal, TenantId, VramTerms};
 
 use super::context::{Context, Preset, Rules};
 use super::messages::Order;
-use super::mps;
 use super::sampling::HOLD;
 use super::tenant::{Phase, Tenant};
 use super::tenants::Tenants;
+use super::{demand, mps};
 use crate::ask::Eviction;
-use crate::books::{Frozen, Record};
+use crate::books::{Demand, Frozen, Record};
 use crate::system::process_tree::Tree;
 use crate::system::socket::Peer;
 use crate::wire::{Join, Reply};
 
 /// How many requests may be on their way to being refused, beyond the tenants that the governor allows.
 const OVERFLOW: usize = 4096;
+/// For a tenant whose work cannot be seen, so that two such cannot swap on every request.
+const MIN_RESIDENCY: Nanos = Nanos::seconds(5);
 
 /// The tenant that `join` makes, or that it speaks for again.
 pub fn join(tenants: &mut Tenants, peer: Peer, join: &Join, cx: &mut Context) -> Result<TenantId, String> {
@@ -47,21 +49,31 @@ fn record(tree: Tree, join: &Join, rules: &Rules) -> Record {
     let mps = mps::is_client(join, tree.user, rules);
     // The books that would say whether it was suspended are lost, so it is resumed to be sure.
     let may_be_frozen = join.running && !mps && rules.no_suspension.is_none();
+    let usual = if ask.timing.is_some() { Eviction::Swap } else { Eviction::Suspend };
+    let min_residency = Some(vram.min_residency).filter(|it| !it.is_zero()).or(rules.min_residency);
+    let demand = Demand {
+        cap: Some(requested).filter(|it| !it.is_zero()),
+        yield_after: ask.yield_after.or(vram.yield_after),
+        max_wait: ask.max_wait.or(Some(vram.max_wait).filter(|&it| it != VramTerms::usual_max_wait())),
+        has_usual_residency: min_residency.is_none(),
+        ..Demand::default()
+    };
     Record {
         name: ask.name.clone(),
         tree,
         parent: None,
         supervised: join.supervisor,
         priority: ask.priority.unwrap_or(priority),
-        eviction: ask.eviction.unwrap_or(if vram.pinned { Eviction::Never } else { Eviction::Suspend }),
+        eviction: ask.eviction.unwrap_or(if vram.pinned { Eviction::Never } else { usual }),
         may_evict: ask.may_evict.unwrap_or(vram.may_evict),
-        min_residency: if vram.min_residency.is_zero() { rules.min_residency } else { vram.min_residency },
+        min_residency: min_residency.unwrap_or(MIN_RESIDENCY),
         requested,
         reserved: join.running,
         observed: Bytes::ZERO,
         frozen: may_be_frozen.then(|| Frozen { stopped_before: Vec::new(), bytes: requested }),
         timing: ask.timing.map(|asked| asked.or(timing)),
         mps,
+        demand,
         sms: ask.sms.or(sms).filter(|_| mps || !join.running),
     }
 }
@@ -101,12 +113,13 @@ pub fn is_ready(tenants: &Tenants, tenant: &Tenant, begun: Nanos, now: Nanos) ->
         true => other.record.name == tenant.record.name,
         false => other.missing.is_some(),
     };
-    begun >= since && (tenant.admitted || now - since >= HOLD || !tenants.all().any(is_going))
+    let is_clear = !demand::is_recovering(tenants, now) && !tenants.all().any(is_going);
+    begun >= since && (tenant.admitted || now - since >= HOLD || is_clear)
 }
 
 pub fn introduce(tenant: &mut Tenant, cx: &mut Context) {
     tenant.phase = if tenant.record.reserved { Phase::Resident } else { Phase::Absent };
-    tenant.declare(tenant.terms(), cx);
+    tenant.declare(tenant.terms(&cx.rules), cx);
     if tenant.admitted {
         cx.say(format!("{} is recovered ({})", tenant.record.name, tenant.state()));
         tenant.clients.iter().for_each(|client| tenant.welcome(client.id, cx));

@@ -15,12 +15,18 @@ use crate::wire::Reply;
 pub struct Rules {
     /// The card's index, if there is one.
     pub gpu: Option<u32>,
+    /// Its UUID.
+    pub card: Option<u128>,
+    /// What its link to the host moves in a second.
+    pub link: Bytes,
     pub budget: Bytes,
+    /// The host memory that swaps may take.
+    pub host_budget: Bytes,
     /// What the card has for tenants and outsiders together.
     pub capacity: Bytes,
     pub observe: bool,
     pub max_tenants: u32,
-    pub min_residency: Nanos,
+    pub min_residency: Option<Nanos>,
     pub timeouts: Timeouts,
     pub presets: BTreeMap<String, Preset>,
     /// Whom the daemon runs as.
@@ -63,6 +69,8 @@ pub struct Context {
     pub orders: Vec<Order>,
     /// Whether the stored books are out of date.
     pub unsaved: bool,
+    /// Whether anything has happened that the gates' allowances may depend on.
+    pub has_news: bool,
     pub evictions: u64,
     pub refusals: u64,
 }
@@ -70,7 +78,17 @@ pub struct Context {
 impl Context {
     pub fn new(rules: Rules) -> Self {
         let (now, sampling, events, orders) = Default::default();
-        Self { rules, now, sampling, events, orders, unsaved: true, evictions: 0, refusals: 0 }
+        Self {
+            rules,
+            now,
+            sampling,
+            events,
+            orders,
+            unsaved: true,
+            has_news: true,
+            evictions: 0,
+            refusals: 0,
+        }
     }
 
     pub fn send(&mut self, client: ClientId, reply: Reply) {

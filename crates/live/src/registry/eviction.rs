@@ -7,6 +7,7 @@ use super::accounts::{Accounts, Claims};
 use super::context::Context;
 use super::messages::{Order, SuspendError};
 use super::release::{Fall, NOISE, Release, Stage};
+use super::share::Share;
 use super::tenant::{Phase, Tenant};
 use super::tenants::Tenants;
 use crate::ask::Eviction;
@@ -41,6 +42,7 @@ impl<'a> Surroundings<'a> {
     /// What the tenant holds, or the most that it can.
     fn held_by(&self, tenant: &Tenant) -> Bytes {
         match self.accounts.figures() {
+            _ if tenant.is_counted() => tenant.holdings.most(Share::on_card),
             Figures::PerProcess => tenant.record.observed,
             _ => tenant.record.requested.min(self.accounts.used() - self.accounts.outsiders),
         }
@@ -87,21 +89,27 @@ pub fn advance(tenant: &mut Tenant, begun: Nanos, card: &Surroundings, cx: &mut 
             conclude(tenant, true, cx);
             tenant.observe(Bytes::ZERO, cx);
         }
+        (_, Stage::Swapping(_)) => {}
         (Eviction::Terminate, _) => terminate(tenant, cx),
         (Eviction::Never, _) => fail(tenant, "it is pinned", cx),
         (_, Stage::Unloading { .. }) => follow_unload(tenant, overdue, card, cx),
         (_, Stage::Suspended) if has_unhandled && !overdue => suspend(tenant, card, cx),
-        (_, Stage::Suspended) if is_free => succeed(tenant, "is suspended", cx),
+        (_, Stage::Suspended) if is_free => {
+            tenant.observe(Bytes::ZERO, cx);
+            succeed(tenant, "is suspended", cx);
+        }
         _ if overdue => fail(tenant, "its memory did not come free in time", cx),
         // With no worker, its supervisor has been told to go ahead but has yet to start anything.
-        (Eviction::Suspend, Stage::Pending) if has_unhandled && card.may_lock => suspend(tenant, card, cx),
+        (Eviction::Suspend | Eviction::Swap, Stage::Pending) if has_unhandled && card.may_lock => {
+            suspend(tenant, card, cx)
+        }
         (Eviction::Unload, Stage::Pending) => unload(tenant, card, cx),
         _ => {}
     }
 }
 
 fn suspend(tenant: &mut Tenant, card: &Surroundings, cx: &mut Context) {
-    if let Some(why) = tenant.pinned.clone() {
+    if let Some(why) = tenant.pinned.clone().or(tenant.unsuspendable.clone()) {
         return fail(tenant, &why, cx);
     }
     let held = card.held_by(tenant);
@@ -202,35 +210,50 @@ fn terminate(tenant: &mut Tenant, cx: &mut Context) {
 }
 
 fn succeed(tenant: &mut Tenant, fate: &str, cx: &mut Context) {
-    if tenant.record.fit_for_return(cx.rules.budget) {
-        tenant.revise(cx);
-    }
+    tenant.record.fit_for_return(cx.rules.budget);
+    tenant.revise(cx);
     count(tenant, fate, cx);
     conclude(tenant, true, cx);
 }
 
-fn fail(tenant: &mut Tenant, why: &str, cx: &mut Context) {
+/// A swap is no news to the tenant's user, and one that only goes further is none to the operator.
+pub fn swapped(tenant: &mut Tenant, cx: &mut Context) {
+    if tenant.record.reserved {
+        cx.say(format!("{} is swapped out{}", tenant.record.name, purpose(tenant)));
+        (cx.evictions, tenant.evictions, tenant.holdings.swaps) =
+            (cx.evictions + 1, tenant.evictions + 1, tenant.holdings.swaps + 1);
+    }
+    tenant.complaint = None;
+    conclude(tenant, true, cx);
+}
+
+pub fn fail(tenant: &mut Tenant, why: &str, cx: &mut Context) {
     tenant.complain(format!("cannot be evicted: {why}"), cx);
     conclude(tenant, false, cx);
 }
 
+fn purpose(tenant: &Tenant) -> String {
+    match &tenant.phase {
+        Phase::Releasing(Release { beneficiary: Some(name), .. }) => format!(" to make room for {name}"),
+        _ => " to make room".into(),
+    }
+}
+
 fn count(tenant: &mut Tenant, fate: &str, cx: &mut Context) {
-    let purpose = match &tenant.phase {
-        Phase::Releasing(Release { beneficiary: Some(name), .. }) => format!(" for {name}"),
-        _ => String::new(),
-    };
-    tenant.announce(&format!("{fate} to make room{purpose}"), cx);
+    tenant.announce(&format!("{fate}{}", purpose(tenant)), cx);
     cx.evictions += 1;
     tenant.evictions += 1;
     tenant.complaint = None;
 }
 
-fn conclude(tenant: &mut Tenant, is_free: bool, cx: &mut Context) {
+pub fn conclude(tenant: &mut Tenant, is_free: bool, cx: &mut Context) {
     let (next, answer) = match tenant.key.id {
         tenant if is_free => (Phase::Absent, Event::Released { tenant }),
-        tenant => (Phase::Resident, Event::ReleaseFailed { tenant }),
+        id if tenant.record.reserved => (Phase::Resident, Event::ReleaseFailed { tenant: id }),
+        tenant => (Phase::Absent, Event::ReleaseFailed { tenant }),
     };
-    (tenant.record.reserved, tenant.draining) = (!is_free, None);
+    (tenant.record.reserved, tenant.draining) = (tenant.record.reserved && !is_free, None);
+    cx.has_news = true;
     if let Phase::Releasing(release) = std::mem::replace(&mut tenant.phase, next) {
         cx.events.extend(std::iter::repeat_n(answer, release.owed));
     }

@@ -34,6 +34,11 @@ impl Leases {
         self.holders.len()
     }
 
+    /// Whether any is held or waited for.
+    pub fn are_wanted(&self) -> bool {
+        self.held() + self.waiters.len() > 0
+    }
+
     pub fn is_job_running(&self) -> bool {
         !self.grants.is_empty()
     }
@@ -55,7 +60,7 @@ impl Leases {
 
     /// Asks the scheduler for a job, if anybody needs one and none is queued.
     pub fn queue_job(&mut self, cx: &mut Context) {
-        if self.queued.is_none() && self.held() + self.waiters.len() > 0 {
+        if self.queued.is_none() && self.are_wanted() {
             self.queued = Some(JobId(self.arrived));
             self.arrived += 1;
             cx.events.push(Event::Arrived { tenant: self.tenant, at: cx.now, size: Ratio::ONE });

@@ -1,6 +1,7 @@
 //! What the registry and the host say to each other.
 
 use cotenant_core::{Bytes, Nanos, TenantId};
+use cotenant_gate::{MemoryOrders, MemoryReport};
 use nix::sys::signal::Signal;
 
 use crate::books::Record;
@@ -30,12 +31,23 @@ pub enum Order {
     Say(String),
     /// Signal a process on behalf of a user.
     Signal(Process, Signal, u32),
+    /// Write on a gate's page.
+    Memory(ClientId, MemoryOrders),
     /// Answered by `Registry::suspended`.
     Suspend(Box<Task>),
     /// Answered by `Registry::resumed`.
     Resume(Box<Task>),
     /// The tenant has gone, and its identifier is free.
     Forget(TenantId),
+}
+
+/// What stands on a gate's page about memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GateReading {
+    pub report: Option<MemoryReport>,
+    pub is_busy: bool,
+    /// Whether the program has called the driver since the last reading.
+    pub has_called: bool,
 }
 
 /// A suspension or a resumption.
@@ -47,6 +59,8 @@ pub struct Task {
     pub on_card: Vec<Process>,
     /// What the suspensions under way will take of the host's memory, this one included.
     pub inbound: Bytes,
+    /// Whether its processes that have not started CUDA run on, because their gates would ask first.
+    pub spares_others: bool,
 }
 
 /// Why a tenant was not suspended or resumed.
@@ -93,6 +107,9 @@ pub struct Watched {
     /// Whether to look for an `obstacle`, which is slow.
     pub inspect: bool,
     pub stopped: Vec<Process>,
+    /// Whether to find out `host`, which is what its processes could still take of the host's memory.
+    pub may_swap: bool,
+    pub host: Option<Bytes>,
     /// A process that must not be suspended, and why.
     pub obstacle: Option<(Process, String)>,
 }

@@ -5,8 +5,12 @@
 
 mod accounts;
 mod admission;
+mod allowances;
 mod context;
+mod demand;
 mod eviction;
+mod holdings;
+mod host_plan;
 mod leases;
 mod messages;
 mod monitor;
@@ -15,14 +19,19 @@ mod pinning;
 mod release;
 mod report;
 mod sampling;
+mod share;
 mod state;
+mod steering;
+mod swapping;
 mod tenant;
 mod tenants;
 #[cfg(test)]
 mod tests;
 
 pub use self::context::{Preset, Rules};
-pub use self::messages::{ClientId, Listed, Order, Reading, Sample, SuspendError, Task, TenantKey};
+pub use self::messages::{
+    ClientId, GateReading, Listed, Order, Reading, Sample, SuspendError, Task, TenantKey,
+};
 pub use self::state::Registry;
 pub use self::tenant::Tenant;
 pub use self::tenants::Tenants;

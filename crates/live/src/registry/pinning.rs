@@ -25,8 +25,12 @@ pub fn review(tenants: &mut Tenants, cx: &mut Context) {
     }
     for tenant in tenants.all_mut() {
         let shares_process = in_process.get(&tenant.record.tree.root) > Some(&1);
-        let reason = own_reason(tenant, shares_process, &cx.rules).or(depended_on.remove(&tenant.key.id));
-        if std::mem::replace(&mut tenant.pinned, reason).is_some() != tenant.pinned.is_some() {
+        let reason = own_reason(tenant, shares_process, &cx.rules);
+        let (unsuspendable, reason) = if tenant.swaps() { (reason, None) } else { (None, reason) };
+        let reason = reason.or(depended_on.remove(&tenant.key.id));
+        let before = [&tenant.pinned, &tenant.unsuspendable].map(Option::is_some);
+        (tenant.pinned, tenant.unsuspendable) = (reason, unsuspendable);
+        if before != [&tenant.pinned, &tenant.unsuspendable].map(Option::is_some) {
             tenant.revise(cx);
         }
     }
@@ -40,10 +44,10 @@ fn own_reason(tenant: &Tenant, shares_process: bool, rules: &Rules) -> Option<St
         Eviction::Unload => tenant.unloader().is_none().then(|| "nothing is connected to unload it".into()),
         _ if rules.user != 0 && rules.user != tree.user => Some("the daemon runs as another user".into()),
         Eviction::Terminate => None,
-        Eviction::Suspend if tenant.record.mps => {
+        _ if tenant.record.mps => {
             Some("the driver cannot suspend a client of MPS; use --unload or --terminate".into())
         }
-        Eviction::Suspend => match (&rules.no_suspension, &tenant.obstacle) {
+        Eviction::Suspend | Eviction::Swap => match (&rules.no_suspension, &tenant.obstacle) {
             (Some(why), _) => Some(format!("it cannot be suspended: {why}")),
             (_, Some((process, why))) if tree.contains(*process) => Some(why.clone()),
             _ => shares_process.then(|| "it shares its process with another tenant".into()),

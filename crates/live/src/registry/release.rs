@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cotenant_core::{Bytes, Nanos};
+use cotenant_core::{Bytes, Nanos, TenantId};
 
 use crate::system::process::Process;
 
@@ -29,6 +29,8 @@ pub struct Release {
 #[derive(Clone, Copy)]
 pub enum Stage {
     Pending,
+    /// Its gates are moving part of its memory.
+    Swapping(Swap),
     /// The driver is at work; `was_frozen` if an earlier try had left anything to undo.
     Suspending {
         was_frozen: bool,
@@ -40,6 +42,15 @@ pub enum Stage {
         fall: Fall,
         ok: Option<bool>,
     },
+}
+
+#[derive(Clone, Copy)]
+pub struct Swap {
+    /// Its charge before.
+    pub from: Bytes,
+    /// Who may use what comes free at once, and has been given so much of it.
+    pub borrower: Option<TenantId>,
+    pub lent: Bytes,
 }
 
 impl Release {

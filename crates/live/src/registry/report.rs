@@ -4,9 +4,10 @@ use cotenant_core::{Bytes, TenantId, WaitCause};
 
 use super::accounts::Accounts;
 use super::context::Context;
+use super::share::Share;
 use super::tenant::{Phase, Tenant};
 use super::tenants::Tenants;
-use crate::status::{Figures, Status, TenantStatus};
+use crate::status::{Figures, MemoryStatus, Status, TenantStatus};
 use crate::wire::VERSION;
 
 /// A message names this many holders, the largest first.
@@ -22,7 +23,7 @@ impl Report<'_> {
     /// `complete` adds to each tenant what its gates have seen.
     pub fn status(&self, complete: impl Fn(&Tenant, TenantStatus) -> TenantStatus) -> Status {
         let used: Bytes = self.tenants.all().map(|tenant| tenant.record.charge()).sum();
-        let limit = self.cx.rules.budget.min(self.cx.rules.capacity - self.accounts.outsiders);
+        let limit = self.accounts.limit(&self.cx.rules);
         let shown = self.tenants.ids().into_iter().map(|id| &self.tenants[id]).filter(|it| it.is_declared());
         Status {
             version: VERSION,
@@ -34,6 +35,12 @@ impl Report<'_> {
             used_mib: used.as_mib(),
             free_mib: (limit - used).0 >> 20,
             outsiders_mib: self.accounts.outsiders.as_mib(),
+            host_budget_mib: self.cx.rules.host_budget.as_mib(),
+            host_used_mib: self
+                .tenants
+                .all()
+                .map(|it| it.holdings.sum(|it| Bytes(it.report().host)).as_mib())
+                .sum(),
             evictions: self.cx.evictions,
             refusals: self.cx.refusals,
             tenants: shown.map(|tenant| complete(tenant, self.tenant_status(tenant))).collect(),
@@ -53,14 +60,31 @@ impl Report<'_> {
             observed_mib: is_seen.then(|| record.observed.as_mib()),
             charged_mib: record.charge().as_mib(),
             eviction: record.eviction,
-            pinned: tenant.pinned.clone(),
+            pinned: tenant.why_it_stays().cloned(),
             waiting: self.wait_reason(tenant),
             leases: tenant.leases.held(),
             evictions: tenant.evictions,
             pids: record.workers().map(|worker| worker.pid).collect(),
             mps: record.mps,
             sm_limit: record.sms,
+            memory: record.demand.is_counted.then(|| self.memory_status(tenant)),
             ..TenantStatus::default()
+        }
+    }
+
+    fn memory_status(&self, tenant: &Tenant) -> MemoryStatus {
+        let (holdings, waits) = (&tenant.holdings, tenant.holdings.waits);
+        let on_card =
+            if tenant.is_counted() { holdings.footprint(Share::on_card) } else { tenant.record.observed };
+        MemoryStatus {
+            on_card_mib: on_card.as_mib(),
+            on_host_mib: (holdings.footprint(Share::size) - on_card).as_mib(),
+            movable_mib: holdings.movable().min(on_card).as_mib(),
+            idle_s: tenant.idle_since().map(|since| (self.cx.now - since).as_seconds()),
+            swaps: holdings.swaps,
+            waits: waits.count,
+            waited_s: waits.total.as_seconds(),
+            last_wait_s: (waits.count > 0).then(|| waits.last.as_seconds()),
         }
     }
 
@@ -70,13 +94,23 @@ impl Report<'_> {
         // An eviction that keeps failing is no news each time that it is tried.
         let is_retried = |victim: &Tenant| victim.draining == Some(id) && victim.complaint.is_some();
         let is_retry = tenant.waiting == Some(WaitCause::Releases) && self.tenants.all().any(is_retried);
+        // Nor is a swap for an allocation, of which a program that loads makes hundreds.
+        let is_brief = tenant.waiting == Some(WaitCause::Releases) && tenant.holdings.asked.is_some();
         self.wait_reason(tenant)
+            .filter(|_| !is_brief)
             .filter(|reason| tenant.told.as_ref().is_none_or(|told| told != reason && !is_retry))
     }
 
     fn wait_reason(&self, tenant: &Tenant) -> Option<String> {
         // The governor makes no note of why an evicted tenant waits.
-        let is_evicted = matches!(tenant.phase, Phase::Absent) && tenant.admitted;
+        let is_evicted =
+            matches!(tenant.phase, Phase::Absent) && tenant.admitted && tenant.idle_since().is_none();
+        if tenant.is_kept_out {
+            return Some(format!(
+                "the operator has evicted it; `cotenant wake {}` brings it back",
+                tenant.record.name
+            ));
+        }
         let evicted = if tenant.complaint.is_some() {
             WaitCause::Retry
         } else {
@@ -91,7 +125,8 @@ impl Report<'_> {
             WaitCause::NoRoom { .. } | WaitCause::Busy { .. } => {
                 format!(
                     "there is no room for {} in a budget of {}",
-                    tenant.record.requested, self.cx.rules.budget
+                    tenant.holdings.asked.unwrap_or(tenant.record.requested),
+                    self.cx.rules.budget
                 )
             }
             WaitCause::Retry => {
@@ -125,7 +160,8 @@ impl Report<'_> {
             self.tenants.all().filter(|tenant| !tenant.record.charge().is_zero()).collect();
         holders.sort_by_key(|tenant| (std::cmp::Reverse(tenant.record.charge()), tenant.key.serial));
         let describe = |tenant: &&Tenant| {
-            let (record, pinned) = (&tenant.record, if tenant.pinned.is_some() { ", pinned" } else { "" });
+            let (record, pinned) =
+                (&tenant.record, if tenant.why_it_stays().is_some() { ", pinned" } else { "" });
             format!("{} holds {} (priority {}{pinned})", record.name, record.charge(), record.priority)
         };
         let mut parts: Vec<_> = holders.iter().take(NAMED).map(describe).collect();

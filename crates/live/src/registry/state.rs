@@ -2,20 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use cotenant_core::{Command, Event, Nanos, Note, ReleaseCause, TenantId, Terms, VramTerms};
+use cotenant_core::{Bytes, Command, Event, Nanos, Note, ReleaseCause, TenantId, Terms, VramTerms};
+
+use cotenant_gate::MemoryOrders;
 
 use super::context::{Context, Rules};
 use super::eviction::{self, Surroundings};
-use super::messages::{ClientId, Order, Sample, SuspendError, TenantKey};
+use super::messages::{ClientId, GateReading, Order, Sample, SuspendError, TenantKey};
 use super::monitor::{self, Monitor};
 use super::report::Report;
+use super::share::Share;
 use super::tenant::{Client, Phase, Tenant};
 use super::tenants::Tenants;
-use super::{admission, mps, pinning};
+use super::{admission, allowances, demand, mps, pinning, steering, swapping};
 use crate::books::Record;
 use crate::status::Figures;
 use crate::system::socket::Peer;
-use crate::wire::{Reply, Request};
+use crate::wire::{Action, Reply, Request};
 
 /// The tenants of one card.
 pub struct Registry {
@@ -27,6 +30,8 @@ pub struct Registry {
     members: BTreeMap<ClientId, TenantKey>,
     /// Tenants that have yet to be told why they wait.
     unexplained: Vec<TenantId>,
+    /// When the gates' allowances next need a look.
+    allowances_due: Nanos,
 }
 
 impl Registry {
@@ -34,13 +39,17 @@ impl Registry {
     pub fn new(rules: Rules, earlier: Vec<Record>) -> Self {
         let mut tenants = Tenants::default();
         for mut record in earlier {
+            if record.demand.is_swapped && record.frozen.is_none() {
+                // It may have lent room, or been lent some. Its gates will tell how much it holds.
+                (record.reserved, record.observed) = (false, record.requested);
+            }
             if !record.reserved {
                 record.fit_for_return(rules.budget);
             }
             tenants.add(record, Nanos::ZERO, true);
         }
-        let (monitor, members, unexplained) = Default::default();
-        Self { cx: Context::new(rules), tenants, monitor, members, unexplained }
+        let (monitor, members, unexplained, allowances_due) = Default::default();
+        Self { cx: Context::new(rules), tenants, monitor, members, unexplained, allowances_due }
     }
 
     pub fn tenants(&self) -> &Tenants {
@@ -73,9 +82,60 @@ impl Registry {
         self.tenants[id].announce(what, &mut self.cx);
     }
 
+    /// Takes on the gate of one of a tenant's processes, and returns what must stand on its page from the start.
+    pub fn gate_connected(&mut self, id: TenantId, client: ClientId, peer: Peer) -> MemoryOrders {
+        let (tenant, mut share) = (&mut self.tenants[id], Share::new(peer.process, self.cx.now));
+        share.orders = demand::first_orders(tenant, &self.cx.rules);
+        let orders = share.take_orders().unwrap_or_default();
+        if orders.governing != cotenant_gate::Governing::Off {
+            tenant.holdings.shares.insert(client, share);
+            self.cx.has_news = true;
+        }
+        orders
+    }
+
+    pub fn gate_reported(&mut self, id: TenantId, client: ClientId, reading: &GateReading) {
+        let (tenant, cx) = (&mut self.tenants[id], &mut self.cx);
+        let is_suspended =
+            tenant.record.frozen.is_some() || tenant.is_releasing() && tenant.is_for_suspension();
+        let Some(share) = tenant.holdings.shares.get_mut(&client) else { return };
+        cx.has_news |= share.take(reading, cx.now);
+        let is_first = share.uses_card() && !std::mem::replace(&mut tenant.record.demand.is_counted, true);
+        let has_called =
+            is_suspended && (tenant.holdings.has_called || reading.has_called || reading.is_busy);
+        cx.has_news |= std::mem::replace(&mut tenant.holdings.has_called, has_called) != has_called;
+        if is_first {
+            cx.unsaved = true;
+            pinning::review(&mut self.tenants, cx);
+        }
+    }
+
+    pub fn gate_disconnected(&mut self, id: TenantId, client: ClientId) {
+        if self.tenants.get(id).is_some() {
+            self.tenants[id].holdings.remove(client, self.cx.now);
+            self.cx.has_news = true;
+            self.cx.sampling.expect_an_exit(self.cx.now);
+        }
+    }
+
+    /// Carries out an operator's order, and returns what to tell them.
+    pub fn steer(&mut self, peer: Peer, name: &str, action: Action) -> Result<String, String> {
+        let is_it = |it: &&mut Tenant| it.record.name == name && it.is_declared() && !it.leaving;
+        let tenant = self.tenants.all_mut().find(is_it);
+        let tenant = tenant
+            .ok_or_else(|| format!("there is no tenant called {name:?}; `cotenant status` lists them"))?;
+        steering::steer(tenant, peer, action, &mut self.cx)
+    }
+
     /// Takes a `join` or an `attach`, or what follows one. An error is the client's fault.
     pub fn request(&mut self, client: ClientId, peer: Peer, request: Request) -> Result<(), String> {
         let cx = &mut self.cx;
+        cx.has_news |= !matches!(request, Request::Lease | Request::Done)
+            || self
+                .members
+                .get(&client)
+                .and_then(|key| self.tenants.get(key.id))
+                .is_some_and(Tenant::is_gated);
         match (request, self.members.get(&client).and_then(|&key| self.tenants.find(key))) {
             (Request::Join(join), _) => {
                 let id = admission::join(&mut self.tenants, peer, &join, cx)?;
@@ -159,6 +219,10 @@ impl Registry {
             return;
         }
         let (tenant, cx) = (&mut self.tenants[id], &mut self.cx);
+        cx.has_news |= !matches!(
+            command,
+            Command::Run(_) | Command::Note { note: Note::Unheld { .. } | Note::Completed { .. }, .. }
+        );
         match *command {
             Command::Run(ref grant) if !tenant.is_gated() => {
                 tenant.leases.start_job(grant.id, cx);
@@ -166,8 +230,14 @@ impl Registry {
                     tenant.leases.finish_job(cx);
                 }
             }
-            Command::Load { .. } => tenant.load(self.monitor.accounts.figures() == Figures::PerProcess, cx),
-            Command::Release { cause, .. } => self.release_after_leases(id, cause),
+            Command::Load { bytes, .. } => {
+                tenant.load(bytes, self.monitor.accounts.figures() == Figures::PerProcess, cx)
+            }
+            Command::Release { cause, bytes, .. } => self.release_after_leases(id, (cause, bytes)),
+            Command::Note { note: Note::Denied, .. } => {
+                tenant.waiting = None;
+                allowances::deny(&mut tenant.holdings);
+            }
             Command::Note { note: Note::Waiting { cause }, .. } => {
                 tenant.waiting = Some(cause);
                 self.unexplained.push(id);
@@ -194,24 +264,38 @@ impl Registry {
     }
 
     /// The governor has waited only for leases that it knows as a running job.
-    fn release_after_leases(&mut self, id: TenantId, cause: ReleaseCause) {
+    fn release_after_leases(&mut self, id: TenantId, order: (ReleaseCause, Option<Bytes>)) {
         let tenant = &mut self.tenants[id];
-        let is_leased = tenant.leases.held() > 0 && !tenant.leases.is_job_running() && !self.cx.rules.observe;
-        match (tenant.deferred.take(), cause) {
+        let is_leased = tenant.leases.held() > 0
+            && tenant.holdings.asked.is_none()
+            && !tenant.leases.is_job_running()
+            && !self.cx.rules.observe;
+        match (tenant.deferred.take(), order.0) {
             (None, ReleaseCause::EvictedFor(other)) if is_leased && tenant.is_resident() => {
                 tenant.draining = Some(other);
-                tenant.deferred = Some((cause, self.cx.now + self.cx.rules.timeouts.drain));
+                tenant.deferred = Some((order, self.cx.now + self.cx.rules.timeouts.drain));
             }
             (earlier, _) => {
-                earlier.into_iter().map(|it| it.0).chain([cause]).for_each(|it| self.release(id, it))
+                earlier.into_iter().map(|it| it.0).chain([order]).for_each(|it| self.release(id, it))
             }
         }
     }
 
-    fn release(&mut self, id: TenantId, cause: ReleaseCause) {
+    fn release(&mut self, id: TenantId, (cause, bytes): (ReleaseCause, Option<Bytes>)) {
         let other = if let ReleaseCause::EvictedFor(other) = cause { self.tenants.get(other) } else { None };
-        let beneficiary = other.map(|other| other.record.name.clone());
-        eviction::begin(&mut self.tenants[id], beneficiary, &mut self.cx);
+        let (beneficiary, borrower) = other.map(|other| (other.record.name.clone(), other.key.id)).unzip();
+        let tenant = &mut self.tenants[id];
+        let bytes = bytes.filter(|_| !tenant.is_releasing() && tenant.is_counted());
+        eviction::begin(tenant, beneficiary, &mut self.cx);
+        bytes.into_iter().for_each(|bytes| swapping::begin(tenant, bytes, borrower, &mut self.cx));
+        self.cx.has_news = true;
+    }
+
+    fn tend_gates(&mut self, is_sampled: bool) {
+        if std::mem::take(&mut self.cx.has_news) || is_sampled || self.cx.now >= self.allowances_due {
+            self.allowances_due =
+                demand::tend(&mut self.tenants, &self.monitor.accounts, is_sampled, &mut self.cx);
+        }
     }
 
     /// Does what is due once a step's commands are carried out, and returns when to be called again.
@@ -234,12 +318,13 @@ impl Registry {
             }
         }
         due.into_iter().for_each(|(id, cause)| self.release(id, cause));
-        wake
+        self.tend_gates(false);
+        wake.min(self.allowances_due)
     }
 
     /// What the host is to look at, if a sample is due.
     pub fn next_sample(&mut self) -> Option<Sample> {
-        monitor::next_sample(&self.tenants, &mut self.cx)
+        monitor::next_sample(&mut self.tenants, &mut self.cx)
     }
 
     /// `may_lock` says whether a tenant's gates are ready for its suspension. Fails once the card has been
@@ -259,7 +344,12 @@ impl Registry {
         // Those that come are introduced last, so that the governor meets them with the rest up to date.
         ids.iter().for_each(|&id| self.introduce(id, begun, in_doubt));
         self.monitor.count_outsiders(&self.tenants, &mut self.cx);
-        let is_moving = |it: &Tenant| it.is_releasing() || !it.is_declared() || it.missing.is_some();
+        self.tend_gates(true);
+        let is_moving = |it: &Tenant| {
+            it.is_releasing() && (it.swap().is_none() || it.leaving)
+                || !it.is_declared()
+                || it.missing.is_some()
+        };
         self.cx.sampling.finished(begun, self.cx.now, ids.len(), self.tenants.all().any(is_moving));
         Ok(())
     }
@@ -313,18 +403,16 @@ impl Registry {
     /// Tells a new scheduler all that the last one knew, while [at rest](Self::is_at_rest).
     pub fn redeclare(&mut self) {
         let cx = &mut self.cx;
-        cx.events.push(Event::Outsiders { bytes: self.monitor.accounts.outsiders });
+        cx.events.push(Event::Outsiders { bytes: self.monitor.accounts.kept() });
         let mut ids = self.tenants.ids();
         ids.retain(|&id| self.tenants[id].is_declared());
         ids.sort_by_key(|&id| self.tenants[id].is_new);
         for id in ids {
             let tenant = &mut self.tenants[id];
             // Adoption starts the minimum residency anew, so it is given what is left of it.
-            let min_residency = tenant.loaded + tenant.record.min_residency - cx.now;
-            tenant.declare(
-                Terms { vram: VramTerms { min_residency, ..tenant.vram_terms() }, ..tenant.terms() },
-                cx,
-            );
+            let terms = tenant.terms(&cx.rules);
+            let min_residency = tenant.loaded + terms.vram.min_residency - cx.now;
+            tenant.declare(Terms { vram: VramTerms { min_residency, ..terms.vram.clone() }, ..terms }, cx);
             tenant.revise(cx);
             tenant.leases.forget_jobs();
             tenant.queue_job(cx);

@@ -5,18 +5,29 @@ use cotenant_core::{
     WaitCause,
 };
 
-use super::context::Context;
+use cotenant_gate::NOTES_EVERY_CALL;
+
+use super::context::{Context, Rules};
+use super::holdings::{Holdings, SETTLING};
 use super::leases::Leases;
 use super::messages::{ClientId, Order, SuspendError, Task, TenantKey};
 use super::mps;
-use super::release::Release;
-use crate::books::Record;
+use super::release::{NOISE, Release, Stage, Swap};
+use super::share::Share;
+use crate::ask::Eviction;
+use crate::books::{Demand, Record};
 use crate::system::process::Process;
 use crate::wire::Reply;
 
 const RESUME_RETRY: Nanos = Nanos::seconds(1);
 /// How long a tenant whose processes cannot be found is given the benefit of a doubt.
 const DOUBT: Nanos = Nanos::millis(500);
+/// What the driver restores of a suspended process in a second, on an H100.
+const SUSPENSION_RATE: Bytes = Bytes::mib(5 << 10);
+
+fn time_for(bytes: Bytes, per_second: Bytes) -> Nanos {
+    Nanos::millis(bytes.as_mib() * 1000 / per_second.as_mib().max(1))
+}
 
 pub struct Tenant {
     pub key: TenantKey,
@@ -24,6 +35,11 @@ pub struct Tenant {
     pub phase: Phase,
     pub clients: Vec<Client>,
     pub leases: Leases,
+    pub holdings: Holdings,
+    /// Its terms, as the governor was last told.
+    pub told_terms: VramTerms,
+    /// The operator has evicted it, and has yet to wake it.
+    pub is_kept_out: bool,
     /// Whether it has been told that it may run; from then on it lasts as long as its processes.
     pub admitted: bool,
     /// Whether it has yet to get its first reservation. Under `--observe` it runs meanwhile.
@@ -41,12 +57,14 @@ pub struct Tenant {
     /// The tenant that it is making room for.
     pub draining: Option<TenantId>,
     /// An eviction that waits for leases which the scheduler does not know of, and until when.
-    pub deferred: Option<(ReleaseCause, Nanos)>,
+    pub deferred: Option<((ReleaseCause, Option<Bytes>), Nanos)>,
     pub waiting: Option<WaitCause>,
     /// What it was last told of its present wait.
     pub told: Option<String>,
     /// Why it is pinned, as the governor was last told.
     pub pinned: Option<String>,
+    /// Why only a swap can take its memory.
+    pub unsuspendable: Option<String>,
     /// A process that cannot be suspended, and why.
     pub obstacle: Option<(Process, String)>,
     pub stopped: Vec<Process>,
@@ -54,6 +72,8 @@ pub struct Tenant {
     pub on_card: Vec<Process>,
     /// What those hold together, which tenants in one process share out.
     pub tree_bytes: Bytes,
+    /// Its part of that.
+    pub listed: Bytes,
     /// A thread is suspending or resuming it.
     pub busy: bool,
     /// When a resumption that failed is next tried.
@@ -93,6 +113,11 @@ impl Tenant {
             phase: Phase::Asking { since },
             key,
             clients: Vec::new(),
+            holdings: Holdings { settles: since + SETTLING, ..Holdings::default() },
+            told_terms: VramTerms::default(),
+            is_kept_out: false,
+            unsuspendable: None,
+            listed: Bytes::ZERO,
             admitted,
             is_new: !admitted,
             loaded: since,
@@ -147,23 +172,107 @@ impl Tenant {
         self.clients.iter().find(|client| client.unloads).map(|client| client.id)
     }
 
-    pub fn vram_terms(&self) -> VramTerms {
-        let record = &self.record;
+    pub fn has_deadline(&self) -> bool {
+        self.record.timing.is_some_and(|timing| timing.deadline().is_some())
+    }
+
+    /// Whether its gates' counts are the figures to go by.
+    pub fn is_counted(&self) -> bool {
+        self.record.demand.is_counted && self.record.frozen.is_none() && !self.leaving
+    }
+
+    /// Whether its gates can move memory.
+    pub fn swaps(&self) -> bool {
+        self.record.eviction == Eviction::Swap && self.record.demand.is_counted
+    }
+
+    /// Whether it yields when it is idle, takes turns, and returns only when it has work. One that is evicted in a
+    /// way that it would notice does so only if it has asked to.
+    pub fn follows_demand(&self) -> bool {
+        let Demand { is_counted, yield_after, max_wait, .. } = self.record.demand;
+        let is_seen = is_counted && (self.holdings.ungated < NOISE || self.holdings.shares.is_empty());
+        let is_willing = self.record.eviction == Eviction::Swap || yield_after.or(max_wait).is_some();
+        is_seen && is_willing && (NOTES_EVERY_CALL || self.record.frozen.is_none())
+    }
+
+    /// Why none of what it holds can be taken, if so.
+    pub fn why_it_stays(&self) -> Option<&String> {
+        let cannot_swap = self.holdings.movable().is_zero() && self.record.reserved;
+        self.pinned.as_ref().or(self.unsuspendable.as_ref().filter(|_| cannot_swap))
+    }
+
+    /// Since when it has had no work, if it can be idle.
+    pub fn idle_since(&self) -> Option<Nanos> {
+        let can_idle = self.told_terms.yield_after != Some(Nanos::MAX) && !self.has_deadline();
+        self.holdings.told_busy.filter(|&(is_busy, _)| !is_busy && can_idle).map(|(_, since)| since)
+    }
+
+    pub fn swap(&self) -> Option<Swap> {
+        if let Phase::Releasing(Release { stage: Stage::Swapping(swap), .. }) = self.phase {
+            Some(swap)
+        } else {
+            None
+        }
+    }
+
+    pub fn is_swapping_or_loading(&self) -> bool {
+        self.swap().is_some() || matches!(self.phase, Phase::Loading)
+    }
+
+    /// Whether it can bring memory back while its victims are still moving theirs.
+    pub fn may_borrow(&self) -> bool {
+        matches!(self.phase, Phase::Absent) && self.is_counted()
+    }
+
+    /// Whether an eviction that is coming, or has come, is by the driver's suspension.
+    pub fn is_for_suspension(&self) -> bool {
+        match self.record.eviction {
+            Eviction::Swap if self.is_releasing() => self.swap().is_none(),
+            Eviction::Swap => self.record.frozen.is_some() || self.told_terms.movable.is_zero(),
+            method => method == Eviction::Suspend,
+        }
+    }
+
+    pub fn vram_terms(&self, rules: &Rules) -> VramTerms {
+        let (record, demand, follows) = (&self.record, self.record.demand, self.follows_demand());
+        let takes_turns = follows || self.is_new && record.eviction == Eviction::Swap;
+        let fixed = if self.swaps() { self.holdings.fixed() } else { record.requested };
+        let movable = record.requested - fixed;
+        let allocated = self.holdings.movable() + self.holdings.sum(Share::on_host);
         VramTerms {
             bytes: record.requested,
             pinned: self.pinned.is_some(),
             may_evict: record.may_evict,
             load_time: Nanos::ZERO,
-            min_residency: record.min_residency,
+            // To the governor, zero means as long as its swaps call for.
+            min_residency: if follows && demand.has_usual_residency {
+                Nanos::ZERO
+            } else {
+                record.min_residency.max(Nanos(1))
+            },
             // Clients keep their own time, and leave when they have waited enough.
             patience: Nanos::MAX,
-            yield_after: Some(Nanos::MAX),
-            max_wait: Nanos::MAX,
-            ..VramTerms::default()
+            yield_after: if follows { demand.yield_after } else { Some(Nanos::MAX) },
+            max_wait: if takes_turns {
+                demand.max_wait.unwrap_or(VramTerms::usual_max_wait())
+            } else {
+                Nanos::MAX
+            },
+            swap_time: match () {
+                () if !follows => Nanos::ZERO,
+                () if allocated.is_zero() => time_for(self.holdings.footprint(Share::size), SUSPENSION_RATE),
+                () => time_for(allocated, rules.link),
+            },
+            movable,
+            stays: if self.unsuspendable.is_some() && self.swaps() {
+                fixed.max(Bytes(1))
+            } else {
+                Bytes::ZERO
+            },
         }
     }
 
-    pub fn terms(&self) -> Terms {
+    pub fn terms(&self, rules: &Rules) -> Terms {
         Terms {
             name: self.record.name.clone(),
             priority: self.record.priority,
@@ -181,7 +290,7 @@ impl Tenant {
             // A lease takes no turn with anybody.
             lane: self.key.id.0 + 1,
             sms: SmCount::ZERO,
-            vram: self.vram_terms(),
+            vram: self.vram_terms(rules),
         }
     }
 
@@ -191,10 +300,15 @@ impl Tenant {
             _ if self.leaving => "leaving",
             Phase::Asking { .. } | Phase::Absent if self.is_new => "waiting",
             Phase::Asking { .. } | Phase::Absent if self.record.frozen.is_some() => "suspended",
+            Phase::Asking { .. } | Phase::Absent if self.record.demand.is_swapped => "swapped",
             Phase::Asking { .. } | Phase::Absent => "evicted",
             Phase::Releasing(_) => "releasing",
             Phase::Resident if self.draining.is_some() => "draining",
-            Phase::Resident if self.record.frozen.is_none() => "resident",
+            Phase::Resident
+                if self.record.frozen.is_none() && self.holdings.sum(Share::on_host).is_zero() =>
+            {
+                "resident"
+            }
             Phase::Resident | Phase::Loading => "resuming",
         }
     }
@@ -231,10 +345,20 @@ impl Tenant {
         }
     }
 
-    /// Tells the governor that its terms have changed.
-    pub fn revise(&self, cx: &mut Context) {
-        if self.is_declared() && !self.leaving {
-            cx.events.push(Event::Revised { tenant: self.key.id, vram: self.vram_terms() });
+    /// Tells the governor if its terms have changed.
+    pub fn revise(&mut self, cx: &mut Context) {
+        let vram = self.vram_terms(&cx.rules);
+        if self.is_declared() && !self.leaving && vram != self.told_terms {
+            self.told_terms = vram.clone();
+            cx.events.push(Event::Revised { tenant: self.key.id, vram });
+        }
+    }
+
+    /// Its footprint has changed by no grant of the governor's.
+    pub fn resize(&mut self, bytes: Bytes, cx: &mut Context) {
+        if std::mem::replace(&mut self.record.requested, bytes) != bytes {
+            cx.unsaved = true;
+            self.revise(cx);
         }
     }
 
@@ -248,7 +372,9 @@ impl Tenant {
     }
 
     /// Tells a scheduler that has not heard of the tenant where it stands.
-    pub fn declare(&self, terms: Terms, cx: &mut Context) {
+    pub fn declare(&mut self, terms: Terms, cx: &mut Context) {
+        (self.told_terms, self.holdings.told_busy, self.holdings.asked) = (terms.vram.clone(), None, None);
+        cx.has_news = true;
         let (tenant, bytes) = (self.key.id, self.record.observed);
         cx.events.push(Event::Declared { tenant, terms: Box::new(terms) });
         let resident = self.record.reserved;
@@ -258,6 +384,7 @@ impl Tenant {
             Event::Adopted { tenant, resident }
         });
         cx.events.extend((!bytes.is_zero()).then_some(Event::Observed { tenant, bytes }));
+        cx.events.extend(self.is_kept_out.then_some(Event::Evict { tenant }));
     }
 
     pub fn admit(&mut self, cx: &mut Context) {
@@ -275,15 +402,24 @@ impl Tenant {
 
     /// A program allocates for itself, so there is nothing to load unless it is suspended. `is_seen` if the driver
     /// tells what it holds.
-    pub fn load(&mut self, is_seen: bool, cx: &mut Context) {
+    pub fn load(&mut self, bytes: Bytes, is_seen: bool, cx: &mut Context) {
+        (self.record.requested, self.told_terms.bytes, self.holdings.asked) = (bytes, bytes, None);
+        self.holdings.settles = cx.now + SETTLING;
+        if self.is_resident() {
+            (self.waiting, self.told, cx.unsaved) = (None, None, true);
+            return cx.events.push(Event::Loaded { tenant: self.key.id });
+        }
         let returns = self.admitted && !self.record.reserved && !cx.rules.observe;
+        let was_swapped = std::mem::take(&mut self.record.demand.is_swapped);
         (self.record.reserved, self.waiting, self.phase) = (true, None, Phase::Loading);
         (self.is_new, self.told, cx.unsaved) = (false, None, true);
         if self.record.frozen.is_some() && !self.leaving {
             return self.resume(cx);
         }
         self.loaded(cx);
-        if returns {
+        if returns && was_swapped {
+            cx.say(format!("{} is swapped in", self.record.name));
+        } else if returns {
             if !is_seen {
                 self.observe(Bytes::ZERO, cx);
             }
@@ -302,7 +438,14 @@ impl Tenant {
 
     pub fn start_task(&mut self, inbound: Bytes) -> Box<Task> {
         self.busy = true;
-        Box::new(Task { key: self.key, record: self.record.clone(), on_card: self.on_card.clone(), inbound })
+        let spares_others = self.follows_demand();
+        Box::new(Task {
+            key: self.key,
+            record: self.record.clone(),
+            on_card: self.on_card.clone(),
+            inbound,
+            spares_others,
+        })
     }
 
     /// Whether it has its reservation, and a suspension that nobody is undoing.

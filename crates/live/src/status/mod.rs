@@ -1,6 +1,7 @@
 //! The daemon's books as `status` shows them.
 
 mod gates;
+mod memory;
 
 use std::fmt;
 
@@ -9,6 +10,7 @@ use cotenant_core::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use self::gates::{GateStatus, LatencyStatus};
+pub use self::memory::MemoryStatus;
 use crate::ask::Eviction;
 use crate::sm_limit::SmLimit;
 
@@ -34,6 +36,10 @@ pub struct Status {
     pub free_mib: u64,
     /// What programs that are not tenants hold.
     pub outsiders_mib: u64,
+    /// The host memory that swaps may take.
+    pub host_budget_mib: u64,
+    /// What they have taken, filled or kept ready.
+    pub host_used_mib: u64,
     /// Evictions since the daemon started.
     pub evictions: u64,
     /// Tenants turned away since then.
@@ -91,6 +97,8 @@ pub struct TenantStatus {
     pub mps: bool,
     /// The most SMs that it uses at once.
     pub sm_limit: Option<SmLimit>,
+    /// Where its memory is, if gates count it.
+    pub memory: Option<MemoryStatus>,
     /// What its launch gates have seen, if it has any.
     pub gate: Option<GateStatus>,
     /// What keeps a deadline or a floor from holding; each reads on from the tenant's name.
@@ -134,11 +142,20 @@ impl fmt::Display for Status {
         if !outsiders.is_zero() {
             write!(f, "; other programs hold {outsiders}")?;
         }
+        if self.host_used_mib > 0 {
+            let [used, budget] = [self.host_used_mib, self.host_budget_mib].map(Bytes::mib);
+            write!(f, "; swaps hold {used} of {budget} on the host")?;
+        }
         if self.tenants.is_empty() {
             writeln!(f, "\nno tenants")?;
         } else {
             let heading = "tenant,state,priority,requested,reserved,observed,eviction";
             writeln!(f, "\n\n{}\n", table(heading, self.tenants.iter().map(TenantStatus::row), 2..6))?;
+        }
+        let counted: Vec<_> =
+            self.tenants.iter().filter_map(|it| Some(it.memory.as_ref()?.row(&it.name))).collect();
+        if !counted.is_empty() {
+            writeln!(f, "{}\n", table("tenant,on card,on host,idle,swaps,waits,last wait", counted, 1..7))?;
         }
         let gated: Vec<_> = self.tenants.iter().filter_map(|it| it.gate.as_ref()?.row(&it.name)).collect();
         if !gated.is_empty() {

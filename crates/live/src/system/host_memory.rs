@@ -1,4 +1,4 @@
-//! Whether the host can take a suspended process's memory without calling in the out-of-memory killer.
+//! Whether the host can take a process's memory from the card without calling in the out-of-memory killer.
 
 use std::fs;
 use std::path::Path;
@@ -11,6 +11,10 @@ use super::process::Process;
 /// In each version of control groups: the files of the limit and of the use, and the part that can be reclaimed.
 const VERSION_1: [&str; 3] = ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"];
 const VERSION_2: [&str; 3] = ["memory.max", "memory.current", "inactive_file"];
+
+pub fn total() -> Option<Bytes> {
+    Meminfo::current().ok().map(|memory| Bytes(memory.mem_total))
+}
 
 /// What `process` could still allocate: the least that the machine and its control groups allow.
 pub fn available_to(process: Process) -> Option<Bytes> {

@@ -19,8 +19,8 @@ fn hang(call: &str) {
 }
 
 fn shift(pid: u32, from: u64, to: u64) -> i32 {
-    while from + to == LOCKED + CHECKPOINTED && path("stall").exists() {
-        std::thread::sleep(Duration::from_millis(5));
+    if from + to == LOCKED + CHECKPOINTED {
+        crate::folder::stall();
     }
     let (Some(state), Some(key)) = (state_of(pid), key(pid)) else { return NOT_INITIALIZED };
     if state != from {

@@ -63,6 +63,7 @@ export! {
         state.retains -= 1;
         report_leaks(state);
     }
+    cuDevicePrimaryCtxGetState(state, _: i32, _: usize, is_active: *mut i32) { *is_active = (state.retains > 0).into() }
     cuCtxSetCurrent(_, context: usize) { CURRENT.with(|stack| stack.replace(vec![context])) }
     cuCtxPushCurrent_v2(_, context: usize) { CURRENT.with(|stack| stack.borrow_mut().push(context)) }
     cuCtxPopCurrent_v2(_, context: *mut usize) { *context = CURRENT.with(|stack| stack.borrow_mut().pop()).ok_or(INVALID_VALUE)? }

@@ -1,6 +1,7 @@
 //! Memory and copies.
 
-use crate::state::{INVALID_VALUE, LEGACY_STREAM, Object, PAGE, lock};
+use crate::folder;
+use crate::state::{INVALID_VALUE, LEGACY_STREAM, Object, lock};
 
 #[repr(C)]
 struct IpcHandle([u64; 8]);
@@ -15,19 +16,24 @@ extern "C" fn stubHold(mib: u64) -> i32 {
 }
 
 export! {
-    cuMemGetInfo_v2(state, free: *mut u64, total: *mut u64) { (*free, *total) = (state.free_memory(), state.card.memory) }
+    cuMemGetInfo_v2(state, free: *mut u64, total: *mut u64) {
+        let shared = folder::is_named().then(|| folder::number("capacity")).map(|mib| (mib.saturating_sub(folder::used()) << 20, mib << 20));
+        (*free, *total) = shared.unwrap_or((state.free_memory(), state.card.memory));
+    }
+    cuMemAllocAsync(state, address: *mut u64, size: u64, _: usize) { *address = state.allocate(size)? }
+    cuMemHostRegister_v2(_, _: usize, _: usize, _: u32) {}
+    cuMemHostUnregister(_, _: usize) {}
+    cuMemcpy(state, host: *mut u8, address: u64, size: usize) { host.copy_from(state.bytes(address, size)?.as_ptr(), size) }
+    cuIpcCloseMemHandle(_, _: u64) {}
     cuMemAlloc_v2(state, address: *mut u64, size: u64) { *address = state.allocate(size)? }
     cuMemAllocManaged(state, address: *mut u64, size: u64, _: u32) { *address = state.allocate(size)? }
-    cuIpcGetMemHandle(_, handle: *mut IpcHandle, address: u64) { *handle = IpcHandle([address; 8]) }
+    cuIpcGetMemHandle(state, handle: *mut IpcHandle, address: u64) {
+        *handle = (!state.mappings.contains_key(&address)).then_some(IpcHandle([address; 8])).ok_or(INVALID_VALUE)?;
+    }
     cuIpcOpenMemHandle_v2(_, address: *mut u64, handle: IpcHandle, flags: u32) {
         *address = (handle.0 == [handle.0[0]; 8] && flags == 1).then_some(handle.0[0]).ok_or(INVALID_VALUE)?;
     }
     cuMemFree_v2(state, address: u64) { state.free(address)? }
-    cuMemGetAllocationGranularity(_, page: *mut u64, _: usize, _: u32) { *page = PAGE }
-    cuMemCreate(state, handle: *mut u64, size: u64, kind: *const [u32; 4], _: u64) {
-        *handle = if size.is_multiple_of(PAGE) && *kind == [1, 0, 1, 0] { state.allocate(size) } else { Err(INVALID_VALUE) }?;
-    }
-    cuMemRelease(state, handle: u64) { state.free(handle)? }
     cuMemHostAlloc(state, pointer: *mut *mut u64, size: usize, _: u32) {
         let mut words = vec![0; size.div_ceil(8)];
         *pointer = words.as_mut_ptr();
@@ -36,7 +42,7 @@ export! {
     cuMemFreeHost(state, pointer: usize) { state.remove(pointer)? }
     cuMemsetD8Async(state, address: u64, byte: u8, size: u64, stream: usize) {
         let allocation = state.allocation(address, size)?;
-        allocation.bytes = vec![byte; allocation.bytes.len()];
+        allocation.bytes.fill(byte);
         allocation.patterned = 0;
         state.stream(stream)?.occupy(1000.0);
     }
@@ -54,6 +60,7 @@ export! {
         state.bytes(to, size)?.copy_from_slice(&bytes);
     }
     cuMemcpyDtoHAsync_v2(state, host: *mut u8, address: u64, size: usize, stream: usize) {
+        folder::stall();
         state.stream(stream)?.occupy(3000.0 + size as f64 / 10.0);
         host.copy_from(state.bytes(address, size)?.as_ptr(), size);
     }

@@ -22,3 +22,4 @@ mod launch;
 mod memory;
 mod nvml;
 mod stream;
+mod virtual_memory;

@@ -6,8 +6,8 @@ use super::Rig;
 fn the_gate_seldom_calls_the_driver() {
     const LAUNCHES: u64 = 10_000;
     let rig = Rig::new("");
-    // Besides its launches the program makes 25 calls.
-    for (name, options, most) in [("background", "", 25), ("foreground", "--deadline 33ms", LAUNCHES / 4)] {
+    // Besides its launches the program makes 25 calls, and the gate 10 when it meets the card.
+    for (name, options, most) in [("background", "", 35), ("foreground", "--deadline 33ms", LAUNCHES / 4)] {
         let (mut program, _) = rig.launcher(name, options, "jobs=20 kernels=500 kernel=4");
         let calls: u64 = program.await_text("finished after ").trim_end_matches(" calls").parse().unwrap();
         assert!(calls - LAUNCHES <= most, "{calls} calls as {name}");

@@ -15,17 +15,17 @@ use self::recording::{Recording, plain_name};
 use super::status::SocketArg;
 use super::{Failure, output};
 
-/// Run a program with its memory reserved, and its deadline or its floor kept
+/// Run a program as a tenant: it gets memory when it has work, and keeps its deadline or its floor
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exits with the command's code, or with 1 if it is not admitted.")]
 pub struct Args {
     /// The tenant's name; the daemon's scenario fills in what is left out for it [default: PROGRAM-PID]
     #[arg(long)]
     name: Option<String>,
-    /// The most that the command's processes will hold, as in `9GiB` [default: 0, charged as it is seen]
+    /// Reserve this much, as in `9GiB`; the command sees a card of that size [default: it asks as it allocates]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
     vram: Option<Bytes>,
-    /// It can evict only tenants of lower priority [default: 0]
+    /// It can evict idle tenants, and busy ones of lower priority [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
     /// Exit 1, saying who holds the memory, unless there is room or evictions can make it now
@@ -37,7 +37,13 @@ pub struct Args {
     /// Wait for room without evicting anybody
     #[arg(long)]
     no_evict: bool,
-    /// Never be evicted [default: be suspended, where the driver can]
+    /// Count as idle after this long without work, or `never` [default: 2s, or five swaps if that is longer]
+    #[arg(long, value_name = "TIME", value_parser = parse_limit, conflicts_with = "no_gate", help_heading = EVICTION)]
+    yield_after: Option<Nanos>,
+    /// Among busy tenants of its priority, get a turn within this time, or `never` [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = parse_limit, conflicts_with = "no_gate", help_heading = EVICTION)]
+    max_wait: Option<Nanos>,
+    /// Never be evicted [default: swap out as much as is needed]
     #[arg(long, group = "method", help_heading = EVICTION)]
     pinned: bool,
     /// Be evicted by this command, which is split into words but given to no shell
@@ -49,7 +55,7 @@ pub struct Args {
     /// Be evicted by SIGTERM, and SIGKILL ten seconds later
     #[arg(long, group = "method", help_heading = EVICTION)]
     terminate: bool,
-    /// Be evicted by suspension even if the daemon's scenario pins this name
+    /// Be evicted whole by the driver's suspension, and keep the driver's own allocations
     #[arg(long, group = "method", help_heading = EVICTION)]
     suspend: bool,
     /// It is foreground, and starts a job this often, as in `33ms`
@@ -74,7 +80,7 @@ pub struct Args {
     /// Write its typical job here when it ends, as a workload for scenarios; needs no daemon
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = TIME)]
     record: Option<PathBuf>,
-    /// Preload no launch gate: only its memory is governed
+    /// Preload no gate: its memory is only watched, and it is evicted by suspension
     #[arg(long, help_heading = TIME,
         conflicts_with_all = ["period", "deadline", "lead", "minimum_background_progress_pct", "progress_window", "record"])]
     no_gate: bool,
@@ -87,6 +93,14 @@ pub struct Args {
 
 const EVICTION: &str = "How it is evicted";
 const TIME: &str = "Its share of the card's time";
+
+fn parse_limit(text: &str) -> Result<Nanos, String> {
+    if text.trim().eq_ignore_ascii_case("never") {
+        Ok(Nanos::MAX)
+    } else {
+        parse_nanos(text).map_err(|error| format!("{error}, or `never`"))
+    }
+}
 
 fn parse_percent(text: &str) -> Result<Ratio, &'static str> {
     let percent = text.trim_end_matches('%').parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
@@ -146,6 +160,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
             priority: args.priority,
             eviction: methods.into_iter().find_map(|(chosen, method)| chosen.then_some(method)),
             may_evict: args.no_evict.then_some(false),
+            yield_after: args.yield_after,
+            max_wait: args.max_wait,
             timing: (!args.no_gate).then_some(timing),
             sms: args.sms,
         },

@@ -16,7 +16,6 @@ use super::status::SocketArg;
 use super::{Failure, input, output};
 
 const MAX_TENANTS: u32 = 1024;
-const MIN_RESIDENCY: Nanos = Nanos::seconds(5);
 /// Resuming copies memory back at a few GB a second, and a card may hold a hundred.
 const RESUMPTION: Nanos = Nanos::seconds(600);
 
@@ -26,6 +25,9 @@ pub struct Args {
     /// What tenants may hold together, as in `16GiB` [default: all that other programs leave]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
     vram_budget: Option<Bytes>,
+    /// The host memory that swapped tenants may hold together [default: half of the host's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    host_budget: Option<Bytes>,
     #[command(flatten)]
     socket: SocketArg,
     /// Let this group's members use the socket too
@@ -52,7 +54,7 @@ pub struct Args {
     /// The most tenants at once [default: 1024]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=32_768))]
     max_tenants: Option<u32>,
-    /// How long after a start or a return a tenant is safe from eviction [default: 5s]
+    /// How long after a start or a return a tenant is safe from eviction [default: by the cost of its swap, while it is busy; 5s if its work cannot be seen]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos)]
     min_residency: Option<Nanos>,
     /// How long a victim's leases may hold up its eviction [default: 30s]
@@ -141,9 +143,10 @@ impl Args {
             group: self.group.clone(),
             gpu: (!self.no_device).then_some(self.gpu),
             budget: self.vram_budget.or(spec.and_then(|spec| spec.vram_budget)),
+            host_budget: self.host_budget,
             observe: self.observe,
             max_tenants: self.max_tenants.or(spec.map(|spec| spec.max_tenants)).unwrap_or(MAX_TENANTS),
-            min_residency: self.min_residency.unwrap_or(MIN_RESIDENCY),
+            min_residency: self.min_residency,
             timeouts: Timeouts {
                 drain: self.drain_timeout.unwrap_or(timeouts.drain),
                 release: self.release_timeout.unwrap_or(timeouts.release),

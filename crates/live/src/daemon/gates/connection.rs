@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cotenant_card::Card;
 use cotenant_core::{Nanos, TenantId};
+use cotenant_gate::MemoryPage;
 
 use crate::registry::ClientId;
 use crate::status::GateStatus;
@@ -40,6 +41,10 @@ impl Connection {
 
     pub fn write(&self, card: &Card, now: Nanos) {
         self.page.orders.write(&card.orders(self.tenant), now.0, self.epoch);
+    }
+
+    pub fn memory(&self) -> &MemoryPage {
+        &self.page.memory
     }
 
     pub fn add_counts(&self, status: &mut GateStatus) {

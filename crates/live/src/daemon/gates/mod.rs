@@ -2,6 +2,7 @@
 
 mod alerts;
 mod connection;
+pub mod memory;
 mod pages;
 
 pub use self::pages::{Gates, HANDOVER, SLICE};

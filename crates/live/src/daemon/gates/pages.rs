@@ -7,7 +7,6 @@ use cotenant_core::{Command, Event, Nanos, Queue, Ratio, Rhythm, TenantId, Terms
 
 use super::alerts::Alerts;
 use super::connection::Connection;
-use crate::ask::Eviction;
 use crate::books::Record;
 use crate::registry::{ClientId, Tenant, Tenants};
 use crate::status::{GateStatus, LatencyStatus};
@@ -71,6 +70,10 @@ impl Gates {
         self.card.remove(id);
         self.settled.remove(&id);
         self.connections.extract_if(.., |it| it.tenant == id).map(|it| it.client).collect()
+    }
+
+    pub fn connections(&self) -> &[Connection] {
+        &self.connections
     }
 
     pub fn open_all(&mut self) {
@@ -165,10 +168,10 @@ impl Gates {
 fn presence(tenant: &Tenant) -> Presence {
     let is_going = tenant.is_releasing() || tenant.draining.is_some() && tenant.leases.held() == 0;
     let is_gone = tenant.record.frozen.is_some() && !tenant.is_resident();
-    match tenant.record.eviction {
-        Eviction::Suspend if !tenant.leaving && (is_going || is_gone) => Presence::Suspended,
-        _ if tenant.is_running() => Presence::Running,
-        _ => Presence::Absent,
+    match () {
+        () if tenant.is_for_suspension() && !tenant.leaving && (is_going || is_gone) => Presence::Suspended,
+        () if tenant.is_running() => Presence::Running,
+        () => Presence::Absent,
     }
 }
 

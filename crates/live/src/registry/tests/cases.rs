@@ -143,7 +143,7 @@ fn a_nested_tenant_that_returns_does_not_evict_the_one_around_it() {
 
 #[test]
 fn a_new_scheduler_keeps_leases_protection_and_the_order_of_waiting() {
-    let mut world = World::new(|rules| rules.min_residency = SECOND * 10);
+    let mut world = World::new(|rules| rules.min_residency = Some(SECOND * 10));
     let low = world.join("low", 8, 0, Suspend);
     world.send(low, Request::Lease);
     let (first, second) = (world.join("first", 8, 1, Never), world.join("second", 8, 1, Never));

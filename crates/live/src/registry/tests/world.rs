@@ -54,11 +54,14 @@ impl World {
     pub fn new(change: impl FnOnce(&mut Rules)) -> Self {
         let mut rules = Rules {
             gpu: Some(0),
+            card: Some(1),
+            link: Bytes::mib(24 << 10),
+            host_budget: CAPACITY * 4,
             budget: CAPACITY,
             capacity: CAPACITY,
             observe: false,
             max_tenants: 1024,
-            min_residency: Nanos::ZERO,
+            min_residency: Some(Nanos::ZERO),
             timeouts: Timeouts::default(),
             presets: BTreeMap::new(),
             user: 0,
@@ -197,7 +200,7 @@ impl World {
                     self.registry.resumed(task.key, result)
                 }
             }
-            Order::Say(_) | Order::Forget(_) => {}
+            Order::Say(_) | Order::Forget(_) | Order::Memory(..) => {}
         }
     }
 

@@ -1,0 +1,215 @@
+//! Allocating and freeing on the program's behalf, and the contexts that allocations belong to.
+
+use super::account::{Account, Context};
+use super::card::{self, Outcome, check};
+use super::ledger::{Allocation, Mapping};
+use super::room::Memory;
+use crate::abi::{Access, Code, Handle, Location, OUT_OF_MEMORY, Properties, SUCCESS};
+use crate::memory_page::{LARGEST_PIECE as PIECE, Question};
+use crate::{calls, driver};
+
+/// The driver packs allocations up to this size together, and rounds larger ones up to whole pages.
+const PACKED: u64 = 1 << 20;
+const PAGE: u64 = 2 << 20;
+
+/// What an allocation of the driver's own takes.
+pub fn footprint(bytes: u64) -> u64 {
+    bytes.checked_next_multiple_of(if bytes > PACKED { PAGE } else { 512 }).unwrap_or(u64::MAX)
+}
+
+impl Memory {
+    /// The current context and its device, if allocations there must ask.
+    pub fn governed(&self) -> Option<(Handle, i32)> {
+        let mut account = self.lock_when_told();
+        account.is_governed().then(card::current).flatten().filter(|&(_, device)| account.governs(device))
+    }
+
+    /// Whether the tenant has a reservation.
+    pub fn is_capped(&self) -> bool {
+        self.lock_when_told().orders.is_capped
+    }
+
+    /// Counts what `call` allocates, which cannot move. It is then known by `key`.
+    pub fn allocate_fixed(&self, size: u64, call: impl Fn() -> Code, key: impl Fn() -> u64) -> Code {
+        let Some((context, _)) = self.governed().filter(|_| size > 0) else { return call() };
+        let make = |account: &mut Account| {
+            check(call())
+                .map(|()| account.ledger.add_allocation(key(), Allocation { size, context, reserved: None }))
+        };
+        self.allocate(size, make).err().unwrap_or(SUCCESS)
+    }
+
+    /// Stands in for `cuMemAlloc`. Nothing, if the driver's own will have to do.
+    pub fn allocate_movable(&self, size: u64) -> Option<Outcome<u64>> {
+        let (context, device) = self.governed().filter(|_| size > PACKED && !card::has_unseen_users())?;
+        let mut account = self.lock();
+        let (properties, unit) = account.device(device).movable.filter(|_| account.makes_movable(device))?;
+        let reserved = size.checked_next_multiple_of(unit).filter(|_| PIECE.is_multiple_of(unit))?;
+        // A green context's memory ends with the primary one.
+        let is_primary = |(_, it): &(&Handle, &Context)| it.is_primary && it.device == device;
+        let context =
+            *account.contexts.get_key_value(&context).or_else(|| account.contexts.iter().find(is_primary))?.0;
+        drop(account);
+        let allocation = Allocation { size, context, reserved: Some(reserved) };
+        Some(self.allocate(reserved, |account| {
+            driver::beside_captures(|| assemble(account, allocation, properties))
+        }))
+    }
+
+    /// Stands in for `call`, which frees what is known by `key`. Memory that is away need not come back for this.
+    pub fn free(&self, key: u64, call: impl FnOnce() -> Code) -> Code {
+        let mut account = self.lock();
+        let is_of_pieces = account.ledger.allocations().get(&key).map(|it| it.reserved.is_some());
+        if is_of_pieces == Some(true) {
+            account.freed.push(key);
+            drop(account);
+            return self.finish_freeing();
+        }
+        // First, since another thread could be given the same address at once.
+        account.ledger.remove_allocation(key);
+        account.unfinished += 1;
+        self.publish(&mut account);
+        drop(account);
+        let (code, mut account) = (call(), self.lock());
+        account.unfinished -= 1;
+        self.publish(&mut account);
+        code
+    }
+
+    /// The driver's own call waits for the work that may use the memory, and so must this.
+    pub fn finish_freeing(&self) -> Code {
+        let mut account = self.lock();
+        if account.captures > 0 || account.freed.is_empty() {
+            return SUCCESS;
+        }
+        let (freed, contexts) = (std::mem::take(&mut account.freed), account.all_contexts());
+        drop(account);
+        let drained = self.wait(|| card::drain(&contexts));
+        let mut account = self.lock();
+        self.changing(&mut account, |it| freed.into_iter().for_each(|key| it.ledger.remove_allocation(key)));
+        drained.err().unwrap_or(SUCCESS)
+    }
+
+    /// Stands in for `call`, which makes a context or retains the primary one of a `device`.
+    pub fn make_context(
+        &self,
+        device: Option<i32>,
+        call: impl Fn() -> Code,
+        made: impl Fn() -> Handle,
+    ) -> Code {
+        let mut account = self.lock_when_told();
+        let is_there = account.contexts.values().any(|it| it.is_primary && Some(it.device) == device);
+        let asks = !is_there && account.is_governed() && device.is_none_or(|it| account.governs(it));
+        drop(account);
+        if asks {
+            // Its size is a guess, so the driver has the last word.
+            let _ = self.room(0, Question::Context);
+        }
+        let code = if asks { self.touch_or_retry(&call) } else { call() };
+        if let Some(found) = (code == SUCCESS).then(|| device.or_else(|| Some(card::current()?.1))).flatten()
+        {
+            let mut account = self.lock();
+            account.contexts.insert(made(), Context { device: found, is_primary: device.is_some() });
+            account.makes_movable(found);
+        }
+        // Servers size themselves to the free memory that they see next.
+        if asks {
+            let _ = self.room(0, Question::Look);
+        }
+        code
+    }
+
+    /// Stands in for `call`, after which the contexts that `ends` picks may have ended or been reset.
+    pub fn end_context(
+        &self,
+        is_reset: bool,
+        ends: impl Fn(Handle, i32, bool) -> bool,
+        call: impl FnOnce() -> Code,
+    ) -> Code {
+        // Held throughout, so that no memory moves in a context that is ending.
+        let mut account = self.lock();
+        let code = call();
+        for (context, Context { device, is_primary }) in account.contexts.clone() {
+            let mut is_active = 1;
+            if code == SUCCESS && ends(context, device, is_primary) {
+                if is_primary && !is_reset {
+                    calls::cuDevicePrimaryCtxGetState(device, &mut 0, &mut is_active);
+                }
+                if !is_primary || is_reset || is_active == 0 {
+                    account.clear_context(context);
+                    account.contexts.retain(|&other, _| other != context || is_reset);
+                }
+            }
+        }
+        self.publish(&mut account);
+        code
+    }
+
+    /// Stands in for `call`, which begins a capture. Nothing moves until it ends.
+    pub fn begin_capture(&self, call: impl FnOnce() -> Code) -> Code {
+        self.touch(|| {
+            // First, so that no thread begins a wait for the card that would break it.
+            self.count_capture(true);
+            let code = call();
+            if code != SUCCESS {
+                self.count_capture(false);
+            }
+            code
+        })
+    }
+
+    /// A call to end a capture has returned `code`.
+    pub fn end_capture(&self, code: Code) {
+        const INVALIDATED: Code = 901;
+        const UNJOINED: Code = 904;
+        if [SUCCESS, INVALIDATED, UNJOINED].contains(&code) {
+            self.count_capture(false);
+            self.finish_freeing();
+        }
+    }
+
+    fn count_capture(&self, begins: bool) {
+        let mut account = self.lock();
+        if begins {
+            account.captures += 1;
+            self.door.enter();
+        } else if account.captures > 0 {
+            account.captures -= 1;
+            self.door.leave();
+        }
+    }
+
+    /// The current context has been given access to another's memory.
+    pub fn add_peer(&self) -> Outcome {
+        let (mut account, Some((_, device))) = (self.lock(), card::current()) else { return Ok(()) };
+        let access = [Access::full(Location::device(device))];
+        account.peers.push(device);
+        let own = account.ledger.allocations().iter().filter_map(|(&start, it)| Some((start, it.reserved?)));
+        own.collect::<Vec<_>>().into_iter().try_for_each(|(start, size)| {
+            card::grant(start, size, &access)
+                .map(|()| account.ledger.note_access(start..start + size, &access))
+        })
+    }
+}
+
+/// Makes an allocation out of new pieces, and returns its address.
+fn assemble(account: &mut Account, allocation: Allocation, properties: Properties) -> Outcome<u64> {
+    let reserved = allocation.reserved.ok_or(OUT_OF_MEMORY)?;
+    let peers =
+        account.peers.iter().map(|&device| Location::device(device)).filter(|&it| it != properties.location);
+    let access: Vec<_> = peers.chain([properties.location]).map(Access::full).collect();
+    let (start, ledger) = (card::reserve(reserved)?, &mut account.ledger);
+    ledger.add_allocation(start, allocation);
+    let made = (0..reserved).step_by(PIECE as usize).try_for_each(|offset| {
+        let (address, size) = (start + offset, PIECE.min(reserved - offset));
+        let handle = card::create(size, &properties)?;
+        let name = ledger.add_piece(handle, size, properties);
+        let mapped = card::map(address, size, handle, &access);
+        mapped
+            .iter()
+            .for_each(|()| ledger.add_mapping(name, Mapping { address, size, access: access.clone() }));
+        ledger.change(name, |piece| piece.references = 0);
+        mapped
+    });
+    made.map(|()| start).inspect_err(|_| ledger.remove_allocation(start))
+}

@@ -1,0 +1,108 @@
+//! Keeping the governor and the gates up to date with each other, so that memory follows demand.
+
+use cotenant_core::{Bytes, Event, Nanos};
+use cotenant_gate::{Governing, MemoryOrders};
+
+use super::accounts::Accounts;
+use super::context::{Context, Rules};
+use super::holdings::SETTLING;
+use super::messages::Order;
+use super::share::Share;
+use super::tenant::Tenant;
+use super::tenants::Tenants;
+use super::{allowances, host_plan, swapping};
+use crate::ask::Eviction;
+
+/// What a gate must know before its first allocation.
+pub fn first_orders(tenant: &Tenant, rules: &Rules) -> MemoryOrders {
+    let cap = tenant.record.demand.cap;
+    let governing = match tenant.record.eviction {
+        _ if rules.observe || rules.card.is_none() => Governing::Off,
+        Eviction::Swap => Governing::Movable,
+        _ => Governing::Counted,
+    };
+    let total = cap.unwrap_or(rules.budget).0;
+    MemoryOrders {
+        governing,
+        card: rules.card.unwrap_or(0),
+        is_capped: cap.is_some(),
+        total,
+        limit: total,
+        ..MemoryOrders::default()
+    }
+}
+
+/// A daemon that has just started knows too little to give anything out until its tenants' gates have found it.
+pub fn is_recovering(tenants: &Tenants, now: Nanos) -> bool {
+    let is_missing = |it: &Tenant| it.record.demand.is_counted && it.admitted && !it.leaving;
+    now < SETTLING && tenants.all().any(|it| is_missing(it) && it.loaded.is_zero())
+}
+
+/// Does all that the gates' reports call for, and returns when to be called again.
+pub fn tend(tenants: &mut Tenants, accounts: &Accounts, is_sampled: bool, cx: &mut Context) -> Nanos {
+    let limit = accounts.limit(&cx.rules);
+    let mut wake = swapping::advance(tenants, limit, cx);
+    if is_recovering(tenants, cx.now) {
+        wake = wake.min(SETTLING);
+    } else {
+        let asked = |it: &Tenant| it.record.charge().max(it.holdings.asked.unwrap_or_default());
+        let mut free = limit - tenants.all().map(asked).sum();
+        for tenant in
+            tenants.all_mut().filter(|it| it.is_counted() && it.is_declared() && !it.is_swapping_or_loading())
+        {
+            wake = wake.min(allowances::serve(tenant, &mut free, cx));
+        }
+        for id in tenants.ids() {
+            let borrowed =
+                if tenants[id].may_borrow() { swapping::borrowed(tenants, id) } else { Bytes::ZERO };
+            tell_governor(&mut tenants[id], borrowed, is_sampled, cx);
+        }
+    }
+    host_plan::share_out(tenants, cx.rules.host_budget, limit);
+    // What can move changes with every allocation, but matters only when somebody wants room.
+    if is_sampled || tenants.all().any(|it| !it.is_running() || it.holdings.asked.is_some()) {
+        tenants.all_mut().filter(|it| it.record.demand.is_counted).for_each(|it| it.revise(cx));
+    }
+    tell_gates(tenants, accounts, cx);
+    wake
+}
+
+fn tell_governor(tenant: &mut Tenant, borrowed: Bytes, is_sampled: bool, cx: &mut Context) {
+    if !tenant.record.demand.is_counted || !tenant.is_declared() || tenant.leaving {
+        return;
+    }
+    if tenant.is_counted() && tenant.swap().is_none() {
+        if !tenant.record.reserved {
+            tenant.observe(tenant.holdings.most(Share::bound) - borrowed, cx);
+        } else if is_sampled {
+            tenant.observe(tenant.holdings.footprint(Share::on_card), cx);
+        }
+    }
+    let is_kept_waiting = !tenant.is_running() || tenant.waiting.is_some();
+    tenant.holdings.note_wait(is_kept_waiting, cx.now);
+    let busy = tenant.holdings.is_busy() || tenant.leases.are_wanted();
+    if tenant.holdings.told_busy.is_none_or(|(told, _)| told != busy) {
+        tenant.holdings.told_busy = Some((busy, cx.now));
+        cx.events.push(Event::Activity { tenant: tenant.key.id, busy });
+    }
+    if tenant.holdings.shares.values().any(Share::needs_sample) {
+        cx.sampling.hurry();
+    }
+}
+
+fn tell_gates(tenants: &mut Tenants, accounts: &Accounts, cx: &mut Context) {
+    let limit = accounts.limit(&cx.rules);
+    let staying = |it: &Tenant| if it.pinned.is_some() { it.record.charge() } else { it.told_terms.stays };
+    let unused = |it: &Tenant| it.record.charge() - it.record.observed;
+    let (all_staying, all_unused) =
+        (tenants.all().map(staying).sum::<Bytes>(), tenants.all().map(unused).sum::<Bytes>());
+    for tenant in tenants.all_mut().filter(|it| !it.holdings.shares.is_empty()) {
+        let most = tenant.record.demand.cap.unwrap_or(limit - (all_staying - staying(tenant)));
+        let spare = cx.rules.capacity - accounts.outsiders - limit + (all_unused - unused(tenant));
+        let footprint = tenant.holdings.footprint(Share::size);
+        for (&client, share) in &mut tenant.holdings.shares {
+            (share.orders.limit, share.orders.spare) = ((most - (footprint - share.size())).0, spare.0);
+            cx.orders.extend(share.take_orders().map(|orders| Order::Memory(client, orders)));
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The operator's orders about one tenant.
+
+use cotenant_core::Event;
+
+use super::context::Context;
+use super::tenant::Tenant;
+use crate::system::socket::Peer;
+use crate::wire::Action;
+
+/// Returns what to tell the operator, or why it cannot be done.
+pub fn steer(tenant: &mut Tenant, peer: Peer, action: Action, cx: &mut Context) -> Result<String, String> {
+    let (id, name) = (tenant.key.id, tenant.record.name.clone());
+    if ![0, cx.rules.user, tenant.record.tree.user].contains(&peer.user) {
+        return Err(format!("{name} belongs to another user"));
+    }
+    let (event, news) = match action {
+        Action::Priority(priority) => {
+            (tenant.record.priority, cx.unsaved) = (priority, true);
+            (Event::Reprioritised { tenant: id, priority }, format!("has priority {priority}"))
+        }
+        _ if tenant.is_new => return Err(format!("{name} has yet to be admitted")),
+        Action::Wake => {
+            tenant.is_kept_out = false;
+            (
+                Event::Wake { tenant: id },
+                if tenant.is_running() { "is on the card" } else { "returns as soon as there is room" }
+                    .into(),
+            )
+        }
+        Action::Evict => {
+            if let Some(why) = tenant.why_it_stays() {
+                return Err(format!("{name} is pinned: {why}"));
+            }
+            tenant.revise(cx);
+            tenant.is_kept_out = tenant.idle_since().is_none();
+            // Its gates open, so that the job in flight can end.
+            tenant.draining = tenant.draining.or(tenant.is_resident().then_some(id));
+            let until = if tenant.is_kept_out { "it is woken" } else { "it has work" };
+            (Event::Evict { tenant: id }, format!("is evicted until {until}"))
+        }
+    };
+    cx.events.push(event);
+    cx.say(format!("{name} {news}, by the operator's order"));
+    Ok(format!("{name} {news}"))
+}

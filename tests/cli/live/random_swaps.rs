@@ -1,0 +1,206 @@
+//! Random starts, requests, exits and kills among servers that do not fit together. The stub card judges the budget,
+//! and each server judges its own data.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::rig::{Program, Rig, eventually};
+
+const BUDGET_MIB: u64 = 24;
+const CROWD: usize = 5;
+/// Operations between audits.
+const ROUND: usize = 125;
+const REQUESTS: [&str; 12] = [
+    "check",
+    "check",
+    "check",
+    "check",
+    "plain=2",
+    "plain=4",
+    "pieces=2",
+    "free",
+    "free",
+    "work=30",
+    "kernel=20",
+    "fork",
+];
+
+#[derive(Debug, Default)]
+struct Counts {
+    /// Of data that the server found unchanged.
+    checks: usize,
+    starts: usize,
+    exits: usize,
+    client_kills: usize,
+    daemon_kills: usize,
+    requests: usize,
+}
+
+struct Server {
+    name: String,
+    program: Program,
+    is_ending: bool,
+    is_killed: bool,
+}
+
+struct Trial {
+    servers: Vec<Server>,
+    rig: Rig,
+    random: ChaCha8Rng,
+    counts: Counts,
+}
+
+impl Trial {
+    /// One start, exit or kill, and the requests that come before it.
+    fn operate(&mut self) {
+        while self.random.random_bool(0.7) {
+            self.request();
+        }
+        self.bury();
+        if self.rig.daemon_pid().is_none() {
+            self.rig.restart();
+        }
+        let running: Vec<_> =
+            (0..self.servers.len()).filter(|&index| !self.servers[index].is_ending).collect();
+        match (self.random.random_range(0..100), running.choose(&mut self.random)) {
+            (0..2, _) => {
+                self.rig.kill_daemon();
+                self.counts.daemon_kills += 1;
+            }
+            (2..20, Some(&index)) => self.kill(index),
+            (roll, Some(&index)) if roll < 35 || running.len() >= CROWD => {
+                self.servers[index].program.end_input();
+                self.servers[index].is_ending = true;
+                self.counts.exits += 1;
+            }
+            _ => self.start(),
+        }
+    }
+
+    fn request(&mut self) {
+        let mut running: Vec<_> = self.servers.iter_mut().filter(|it| !it.is_ending).collect();
+        let index = self.random.random_range(0..running.len().max(1));
+        let Some(server) = running.get_mut(index) else { return };
+        self.counts.requests += 1;
+        if self.random.random_bool(0.03) && self.rig.daemon_pid().is_some() {
+            self.rig.run(&format!("priority {} {}", server.name, self.random.random_range(0..3)));
+        }
+        while server.program.listen(0) {}
+        server.program.offer(REQUESTS.choose(&mut self.random).unwrap());
+        server.program.listen(self.random.random_range(0..30));
+    }
+
+    fn start(&mut self) {
+        self.counts.starts += 1;
+        let name = format!("t{}", self.counts.starts);
+        let options = ["", "", "", "--vram 12MiB", "--priority 1", "--priority -1", "--no-evict"]
+            .choose(&mut self.random);
+        let model = ["plain=4 plain=4 pieces=2", "pieces=4 pieces=4", "plain=6 plain=2 pool=2"]
+            .choose(&mut self.random);
+        let command = match self.random.random_range(0..8) {
+            0 => "sh -c 'server plain=4 work=100 check </dev/null & server plain=4 plain=2'".into(),
+            _ => format!("server {}", model.unwrap()),
+        };
+        let terms = "--yield-after 0s --max-wait 200ms";
+        let mut program = self.rig.exec(&format!("--name {name} {terms} {} -- {command}", options.unwrap()));
+        // Most starts get as far as an answer; the rest race with the next operation.
+        if self.random.random_bool(0.8) {
+            program.listen(300);
+        }
+        self.servers.push(Server { name, program, is_ending: false, is_killed: false });
+    }
+
+    fn kill(&mut self, index: usize) {
+        self.counts.client_kills += 1;
+        let server = &mut self.servers[index];
+        (server.is_killed, server.is_ending) = (true, true);
+        match server.program.supervisor().filter(|_| self.random.random_bool(0.2)) {
+            Some(supervisor) => _ = kill(Pid::from_raw(supervisor), Signal::SIGKILL),
+            None => server.program.kill_all(),
+        }
+        server.program.end_input();
+    }
+
+    /// Forgets the servers whose processes have all ended. None may have found its data changed, or had a call fail
+    /// but for an allocation.
+    fn bury(&mut self) {
+        self.servers.retain_mut(|Server { name, program, is_killed, .. }| {
+            while program.listen(0) {}
+            assert!(!program.said.contains("panicked"), "{name}: {}", program.said);
+            if program.is_over {
+                self.counts.checks += program.said.matches("done check").count();
+                let was_started = program.said.contains("done ");
+                assert!(program.wait().success() || *is_killed || !was_started, "{name}: {}", program.said);
+            }
+            !program.is_over
+        });
+    }
+
+    /// Everyone must be able to finish, which takes all their memory back on the card.
+    fn audit(&mut self) {
+        if self.rig.daemon_pid().is_none() {
+            self.rig.restart();
+        }
+        for server in &mut self.servers {
+            server.program.end_input();
+        }
+        eventually("nobody is left swapped or waiting", || {
+            (self.bury(), self.servers.is_empty().then_some(())).1
+        });
+        eventually("no reservation is left", || {
+            Some(self.rig.status()).filter(|status| status.tenants.is_empty())
+        });
+        assert!(self.rig.peak() <= BUDGET_MIB, "the card held {} MiB", self.rig.peak());
+    }
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        for Server { name, program, .. } in &self.servers {
+            eprintln!("{name} is left: {:?}\n{}", program.processes(), program.said);
+        }
+        if std::thread::panicking() {
+            eprintln!("{}", self.rig.run("status").stdout);
+        }
+    }
+}
+
+fn try_at_random(operations: usize, seed: u64) {
+    let seed = std::env::var("COTENANT_TEST_SEED").map_or(seed, |base| seed + base.parse::<u64>().unwrap());
+    let mut rig = Rig::idle();
+    rig.serve(&format!("--vram-budget {BUDGET_MIB}MiB"));
+    let (servers, counts) = Default::default();
+    let mut trial = Trial { servers, rig, random: ChaCha8Rng::seed_from_u64(seed), counts };
+    for round in 0..operations / ROUND {
+        trial.rig.set("pids", ["own", "none"][round % 2]);
+        trial.rig.restart();
+        (0..ROUND).for_each(|_| trial.operate());
+        trial.audit();
+    }
+    let (counts, swaps) = (&trial.counts, trial.rig.journal().matches("is swapped out").count());
+    println!("seed {seed}: {counts:?}, {swaps} swaps, {} suspensions", trial.rig.suspensions());
+    assert_eq!(counts.starts + counts.exits + counts.client_kills + counts.daemon_kills, operations);
+    assert!(
+        swaps > operations / 10 && counts.checks > operations / 20,
+        "too little happened to prove anything"
+    );
+}
+
+#[test]
+fn random_operations_keep_the_budget_and_every_byte() {
+    try_at_random(2 * ROUND, 1);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn ten_thousand_random_operations_keep_the_budget_and_every_byte() {
+    // Several daemons at once, since each spends most of its time waiting for its tenants.
+    std::thread::scope(|scope| {
+        for seed in 2..10 {
+            scope.spawn(move || try_at_random(1_250, seed));
+        }
+    });
+}

@@ -1,0 +1,294 @@
+//! Memory that follows demand, with real processes on the stub card. Each server checks its own data.
+
+use std::time::Duration;
+
+use cotenant_live::MemoryStatus;
+use nix::sys::signal::Signal;
+
+use super::rig::{Program, Rig, eventually, signal};
+
+/// Two of these do not fit in the budget together.
+const MODEL: &str = "plain=20 pieces=10 plain=10 plain=10 plain=10";
+const BUDGET: &str = "--vram-budget 100MiB";
+
+impl Program {
+    /// Has a server carry out `command`, and returns its answer.
+    #[track_caller]
+    pub fn run(&mut self, command: &str) -> String {
+        self.say(command);
+        self.await_done(command)
+    }
+
+    #[track_caller]
+    pub fn await_done(&mut self, command: &str) -> String {
+        let line = self.await_text(&format!("done {} in ", command.split('=').next().unwrap()));
+        line.split_once(':').unwrap().1.to_owned()
+    }
+
+    /// Whether it says nothing for a while.
+    fn is_blocked(&mut self) -> bool {
+        !self.listen(600)
+    }
+}
+
+impl Rig {
+    /// Starts a server that goes idle at once, and waits until it has carried out `commands`.
+    #[track_caller]
+    fn server(&self, name: &str, options: &str, commands: &str) -> Program {
+        let patience = if options.contains("--yield-after") { "" } else { "--yield-after 0s" };
+        let mut program = self.exec(&format!("--name {name} {patience} {options} -- server {commands} ping"));
+        program.await_done("ping");
+        assert!(!program.said.contains("error"), "{}", program.said);
+        program
+    }
+
+    fn memory(&self, name: &str) -> MemoryStatus {
+        self.entry(name).unwrap().memory.unwrap()
+    }
+
+    #[track_caller]
+    fn await_idle(&self, name: &str) {
+        eventually(&format!("{name} is idle"), || self.memory(name).idle_s);
+    }
+}
+
+fn serve_by_turns(rig: &Rig, servers: &mut [Program; 2]) {
+    for turn in 0..4 {
+        servers[turn % 2].run("check");
+    }
+    assert!(rig.peak() <= 100, "the card held {} MiB", rig.peak());
+    assert_eq!(rig.suspensions(), 0);
+}
+
+#[test]
+fn servers_that_do_not_fit_together_both_answer_with_no_options() {
+    let rig = Rig::new(BUDGET);
+    let mut servers = ["a", "b"].map(|name| {
+        let mut program = rig.exec(&format!("--name {name} -- server {MODEL} ping"));
+        program.await_done("ping");
+        program
+    });
+    assert_eq!([rig.state("a"), rig.state("b")], ["swapped", "resident"]);
+    let away = rig.memory("a").on_host_mib;
+    assert!((20..=40).contains(&away), "only the shortfall moves, and not {away} MiB");
+    servers[0].run("ping");
+    servers[0].run("info");
+    rig.stays("a", "swapped");
+    servers[0].run("check");
+    assert_eq!([rig.state("a"), rig.state("b")], ["resident", "swapped"]);
+    assert_eq!((rig.memory("a").swaps, rig.memory("a").waits), (1, 1));
+    assert!(rig.run("status").stdout.contains("on host"));
+    assert!(rig.peak() <= 100);
+    servers.into_iter().for_each(Program::finish);
+}
+
+#[test]
+fn an_idle_tenant_yields_whatever_its_priority_from_totals_and_under_mps() {
+    for (options, pids) in [("", "none"), ("--mps", "own")] {
+        let mut rig = Rig::idle();
+        rig.set("pids", pids);
+        rig.serve(&format!("{BUDGET} {options}"));
+        let mut servers = [rig.server("a", "--priority 9", MODEL), rig.server("b", "", MODEL)];
+        serve_by_turns(&rig, &mut servers);
+        servers.into_iter().for_each(Program::finish);
+        rig.stop_daemon();
+    }
+}
+
+#[test]
+fn a_reservation_is_the_card_that_the_program_sees_and_cannot_pass() {
+    let rig = Rig::new("");
+    let mut capped = rig.server("capped", "--vram 2GiB", "untouched=1000 plain=24");
+    assert_eq!(capped.run("info"), "[1024, 2048, 2048, 1024, 2048]");
+    for call in ["untouched=1026", "pieces=1026", "pool=1026"] {
+        assert_eq!(capped.run(call), "error 2", "{call}");
+    }
+    assert_eq!([capped.run("untouched=1024"), capped.run("pool=2")], ["", "error 2"]);
+    capped.run("free");
+    // Within its reservation it needs no daemon.
+    signal(rig.daemon_pid().unwrap(), Signal::SIGSTOP);
+    assert_eq!(capped.run("pool=2"), "");
+    signal(rig.daemon_pid().unwrap(), Signal::SIGCONT);
+    assert_eq!(rig.peak(), 2048);
+    capped.finish();
+}
+
+#[test]
+fn the_processes_of_a_tenant_share_its_reservation() {
+    let rig = Rig::new("");
+    let script = "exec 3<&0; server untouched=60 <&3 & sleep 1; server untouched=60 untouched=40 ping";
+    let mut both = rig.exec(&format!("--name both --vram 100MiB -- sh -c '{script}'"));
+    both.await_done("ping");
+    assert_eq!((both.said.matches("error 2").count(), rig.peak()), (1, 100), "{}", both.said);
+}
+
+#[test]
+fn an_allocation_fails_only_if_no_room_can_be_made() {
+    let rig = Rig::new(BUDGET);
+    let pinned = rig.server("pinned", "--pinned", "untouched=60");
+    let mut other = rig.server("other", "--priority 9", "plain=10");
+    eventually("it sees the budget, less what is pinned", || {
+        (other.run("info") == "[30, 100, 100, 30, 100]").then_some(())
+    });
+    assert_eq!([other.run("plain=32"), other.run("plain=30")], ["error 2", ""]);
+    pinned.finish();
+    assert_eq!([other.run("plain=60"), other.run("plain=2")], ["", "error 2"]);
+    other.finish();
+}
+
+#[test]
+fn a_busy_superior_stays_and_busy_equals_take_turns() {
+    let rig = Rig::new(BUDGET);
+    let mut low = rig.server("low", "--max-wait 300ms", MODEL);
+    let mut high = rig.server("high", "--max-wait 300ms --priority 1", MODEL);
+    high.say("work=600000");
+    eventually("it works", || rig.memory("high").idle_s.is_none().then_some(()));
+    low.say("check");
+    assert!(low.is_blocked());
+    assert!(rig.entry("low").unwrap().waiting.unwrap().contains("high holds"));
+    assert_eq!(rig.run("priority high 0").exits(0).stdout, "high has priority 0\n");
+    low.await_done("check");
+    rig.await_state("high", "resident");
+    assert!(rig.peak() <= 100);
+}
+
+#[test]
+fn with_never_only_priority_evicts() {
+    let rig = Rig::new(BUDGET);
+    let never = "--yield-after never --max-wait NEVER";
+    let first = rig.server("first", never, MODEL);
+    let mut equal = rig.exec(&format!("--name equal {never} -- server {MODEL} ping"));
+    equal.await_done("ping");
+    assert!(equal.said.contains("error 2"), "{}", equal.said);
+    equal.finish();
+    let superior = rig.server("superior", &format!("{never} --priority 1"), MODEL);
+    assert_eq!(rig.state("first"), "swapped");
+    superior.finish();
+    rig.await_state("first", "resident");
+    first.finish();
+}
+
+#[test]
+fn nothing_moves_during_a_capture_or_under_work_in_flight() {
+    let rig = Rig::new(BUDGET);
+    let mut low = rig.server("low", "", &format!("{MODEL} capture"));
+    let mut high = rig.exec("--name high --priority 1 -- server plain=60");
+    assert!(high.is_blocked());
+    assert_eq!(rig.memory("low").on_host_mib, 0);
+    low.say("end\nkernel=300");
+    high.await_done("plain");
+    high.finish();
+    low.finish();
+}
+
+#[test]
+fn shared_memory_stays_and_the_rest_moves() {
+    let rig = Rig::new(BUDGET);
+    let mut servers = [rig.server("a", "", &format!("{MODEL} share fork")), rig.server("b", "", MODEL)];
+    serve_by_turns(&rig, &mut servers);
+    rig.run("evict a").exits(0);
+    eventually("only what it has shared is left", || (rig.memory("a").on_card_mib == 20).then_some(()));
+    servers[0].run("fork");
+    rig.run("wake a").exits(0);
+    servers[0].run("share");
+    servers.into_iter().for_each(Program::finish);
+}
+
+#[test]
+fn what_cannot_be_swapped_is_suspended_and_its_next_call_brings_it_back() {
+    let rig = Rig::new(BUDGET);
+    let mut pooled = rig.server("pooled", "", "pool=16 pool=16 pool=16 pool=12");
+    let mut other = rig.server("other", "", MODEL);
+    assert_eq!(rig.state("pooled"), "suspended");
+    pooled.run("ping");
+    rig.stays("pooled", "suspended");
+    pooled.run("check");
+    other.run("check");
+    // One that is suspended in the middle of its work returns with no further call.
+    pooled.say("work=1500");
+    rig.await_state("pooled", "resident");
+    rig.run("priority other 1").exits(0);
+    other.run("check");
+    pooled.await_done("work");
+    assert!(rig.peak() <= 100);
+    other.finish();
+    pooled.finish();
+}
+
+#[test]
+fn memory_that_is_away_can_be_freed_and_a_reset_frees_all() {
+    let rig = Rig::new(BUDGET);
+    let mut server = rig.server("a", "", "plain=10 pieces=10 plain=10");
+    rig.await_idle("a");
+    assert_eq!(rig.run("evict a").exits(0).stdout, "a is evicted until it has work\n");
+    eventually("all of it is away", || (rig.memory("a").on_host_mib == 30).then_some(()));
+    server.run("free");
+    server.run("free");
+    assert_eq!((rig.state("a").as_str(), rig.memory("a").on_host_mib), ("swapped", 10));
+    server.run("check");
+    server.run("reset");
+    eventually("it holds nothing", || (rig.entry("a").unwrap().charged_mib == 0).then_some(()));
+    eventually("the host has its memory back", || (rig.status().host_used_mib == 0).then_some(()));
+}
+
+#[test]
+fn a_busy_tenant_that_the_operator_evicts_stays_out_until_it_is_woken() {
+    let rig = Rig::new(BUDGET);
+    let mut server = rig.server("a", "", "plain=10");
+    server.say("work=600000");
+    eventually("it works", || rig.memory("a").idle_s.is_none().then_some(()));
+    assert_eq!(rig.run("evict a").exits(0).stdout, "a is evicted until it is woken\n");
+    rig.await_state("a", "swapped");
+    std::thread::sleep(Duration::from_millis(300));
+    rig.stays("a", "swapped");
+    rig.run("wake a").exits(0);
+    rig.await_state("a", "resident");
+    let _pinned = rig.server("p", "--pinned", "");
+    assert!(rig.run("evict p").exits(1).stderr.contains("p is pinned"));
+    assert!(rig.run("wake nobody").exits(1).stderr.contains("no tenant called \"nobody\""));
+}
+
+#[test]
+fn a_daemon_that_is_killed_in_the_middle_of_a_swap_loses_nothing() {
+    let mut rig = Rig::new(BUDGET);
+    let mut servers = [rig.server("a", "", MODEL), rig.server("b", "", MODEL)];
+    rig.set("stall", "");
+    servers[0].say("check");
+    rig.await_state("b", "releasing");
+    rig.kill_daemon();
+    rig.unset("stall");
+    rig.restart();
+    servers[0].await_done("check");
+    serve_by_turns(&rig, &mut servers);
+    // With no daemon at all, it comes back once there is room.
+    rig.kill_daemon();
+    let [mut a, b] = servers;
+    a.say("check");
+    assert!(a.is_blocked());
+    b.finish();
+    a.await_done("check");
+    assert_eq!([a.run("plain=42"), a.run("plain=10")], ["error 2", ""]);
+    a.finish();
+    assert!(rig.peak() <= 100);
+}
+
+#[test]
+fn a_host_with_room_for_one_swap_at_a_time_still_serves_both() {
+    let rig = Rig::new("--vram-budget 200MiB --host-budget 320MiB");
+    let model = "plain=16 ".repeat(11);
+    let mut servers = [rig.server("a", "", &model), rig.server("b", "", &model)];
+    for turn in 0..2 {
+        servers[turn].run("check");
+        eventually("swaps are within their budget", || (rig.status().host_used_mib <= 320).then_some(()));
+    }
+    assert_eq!(rig.suspensions(), 0);
+}
+
+#[test]
+fn status_can_be_watched() {
+    let rig = Rig::new(BUDGET);
+    let mut watcher = Program::start(rig.cotenant("status --watch"));
+    watcher.await_text("no tenants");
+    let _server = rig.server("later", "", "");
+    watcher.await_text("later");
+}
