@@ -334,3 +334,21 @@ fn what_exec_cannot_enforce_is_said() {
     assert!(!text.prints("within one process").stdout.contains("MPS"));
     assert_eq!(commands(&sandbox, &args)[0].join(" "), "cotenant serve --observe --vram-budget 7GiB");
 }
+
+#[test]
+fn a_heavy_scenario_spares_the_ways_that_fail_and_keeps_true_figures() {
+    let sandbox = Sandbox::new();
+    let args = ["real-models", "--duration", "6s", "--set", "*.process=None", "--json"];
+    let plan = sandbox.run(&[&["plan", "-o", "best.ron"], &args[..]].concat()).exits(0).json();
+    let options = plan["options"].as_array().unwrap();
+    for option in options {
+        assert_eq!(option["duration_s"] == 6.0, option["works"] == true, "{option}");
+    }
+    assert!(plan["notes"].to_string().contains("which already fails"), "{plan}");
+
+    // A run by itself shares nothing with others.
+    sandbox.run(&["init", "--example", "real-models"]).exits(0);
+    let ran = sandbox.run(&["run", "best.ron", "--json"]).exits(0).json();
+    let best = options.iter().find(|it| it["kind"] == plan["recommended"]).unwrap();
+    assert_eq!(best["tenants"][0]["p99_ms"]["value"], ran["tenants"][0]["latency_ms"]["p99"]);
+}

@@ -30,7 +30,7 @@ fn the_a6000s_curve_is_met_within_five_percent_from_three_points() {
 fn the_error_does_not_grow_on_further_results_or_with_profiles_from_earlier_runs() {
     let file = |name| in_repository(&format!("tests/data/validation/{name}")).display().to_string();
     for (saved, device, mean, worst) in [
-        (file("h200-seed-102.json"), None, "3", "35"),
+        (file("h200-seed-102.json"), None, "2.5", "20"),
         (file("h200-seed-102.json"), Some(file("h200-earlier.ron")), "3", "35"),
         ("h200".to_owned(), Some(file("h200-earlier.ron")), "3.5", "15"),
         ("h100".to_owned(), Some(file("h100-earlier.ron")), "3", "17"),
@@ -128,4 +128,19 @@ fn files_that_are_not_saved_results_are_refused() {
             .complains("saved.json")
             .complains(complaint);
     }
+}
+
+/// An H200 gave 5.54 ms: the two take turns, kernel by kernel.
+#[test]
+fn arithmetic_does_not_overtake_older_arithmetic_that_follows_traffic() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "s.ron",
+        r#"Scenario(device: "h200", duration: "100ms", policy: Native, tenants: [
+            (name: "a", arrivals: Every("7.21ms"), work: Timed(solo: "3.06ms", pieces: 20)),
+            (name: "b", arrivals: Backlogged, work: Timed(solo: "10.8ms", memory_pct: 21, pieces: 80)),
+        ])"#,
+    );
+    let mean = sandbox.run(&["run", "s.ron", "--json"]).json()["tenants"][0]["latency_ms"]["mean"].take();
+    assert!((mean.as_f64().unwrap() / 5.54 - 1.0).abs() < 0.15, "{mean}");
 }

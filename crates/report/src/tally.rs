@@ -49,6 +49,7 @@ pub struct Tally {
     blocks: u64,
     sample_allowance: usize,
     sink: EventSink,
+    explains: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -76,7 +77,13 @@ impl Tally {
             blocks: 0,
             sample_allowance: latency::SAMPLE_ALLOWANCE,
             sink: EventSink::default(),
+            explains: true,
         }
+    }
+
+    /// The same, but it gives no late job an explanation. Finding one costs time for every tenant.
+    pub fn without_explanations(self) -> Self {
+        Self { explains: false, ..self }
     }
 
     /// One that keeps what pictures show instead of latencies.
@@ -164,7 +171,9 @@ impl Tally {
                 .map(|own| case::with_rivals(&self.header, &self.accounts, lane, account, own, false)),
             None => account.overdue(now).map(|job| self.case(account, job, false, now)),
         };
-        if let Some(case) = overdue {
+        if !self.explains {
+            results.explanation = None;
+        } else if let Some(case) = overdue {
             let mut blame = account.blame.clone();
             blame.add(&case);
             results.explanation = blame.explanation();
@@ -453,7 +462,12 @@ impl Tally {
     }
 
     fn case(&self, account: &Account, job: (JobId, Nanos), finished: bool, now: Nanos) -> Case {
-        case::of(&self.header, &self.accounts, &self.lanes[account.lane], account, job, finished, now)
+        let (own, lane) = (case::as_seen_by(account, job.0, job.1, now), &self.lanes[account.lane]);
+        if self.explains {
+            case::with_rivals(&self.header, &self.accounts, lane, account, own, finished)
+        } else {
+            own
+        }
     }
 }
 

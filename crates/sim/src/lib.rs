@@ -16,6 +16,7 @@ mod gated;
 mod grid;
 mod launching;
 mod losses;
+mod memo;
 mod physics;
 mod power;
 mod preparation;
@@ -32,6 +33,7 @@ mod vram;
 mod world;
 
 pub use chains::run_chains;
+pub use memo::Memo;
 pub use simulator::Simulator;
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ use crate::bound::worst_draw;
 use crate::engine::{Engine, Layout, SmSet};
 use crate::faults::{Hazards, Stalls, happening};
 use crate::gated::WAKING;
+use crate::memo::Memo;
 use crate::physics::{Physics, micros};
 use crate::power::Regulator;
 use crate::program::Program;
@@ -30,6 +31,7 @@ pub(crate) struct Preparation<'a> {
     pub faults: &'a [Fault],
     pub shortcuts: bool,
     pub spare_banks: i32,
+    pub memo: &'a Memo,
 }
 
 impl Preparation<'_> {
@@ -51,8 +53,14 @@ impl Preparation<'_> {
             let client = *clients.entry(tenant.process).or_insert(next);
             let turn_taker = if setup.mps { 0 } else { client };
             let process = *processes.entry(turn_taker).or_insert_with(|| world.add_process(&layout));
-            let mut stream = self.stream(&mut world, tenant, (client, process), cut.of(index), &happening);
-            allotments.push(allotment(tenant, &mut stream, &mut world.watch));
+            let (partition, whole_card) = (cut.of(index), world.watch.whole_card());
+            let lane = partition.map_or(whole_card, |p| Lane { first: p.first_sm, sms: p.sms.0 });
+            let mut compile = |lane| self.memo.compile(&tenant.work, lane, setup.split, &mut world.watch);
+            let (program, estimates) = compile(lane);
+            let worths = if lane == whole_card { estimates.clone() } else { compile(whole_card).1 };
+            let mut stream =
+                self.stream(&mut world, (tenant, program), (client, process), partition, &happening);
+            allotments.push(allotment(tenant, &mut stream, estimates, worths, &world.watch));
             world.streams.push(stream);
         }
         world.add_clients(clients.len());
@@ -104,18 +112,18 @@ impl Preparation<'_> {
     fn stream(
         &self,
         world: &mut World,
-        tenant: &TenantSetup,
+        (tenant, program): (&TenantSetup, Program),
         (client, process): (usize, usize),
         partition: Option<&Partition>,
         happening: &[Fault],
     ) -> Stream {
-        let lane = partition.map_or(world.watch.whole_card(), |p| Lane { first: p.first_sm, sms: p.sms.0 });
+        let lane = program.lane;
         let across = |size| self.profile.clusters_across(size, partition);
         let index = world.streams.len();
         let priority = tenant.stream_priority.min(*self.profile.launch.priorities - 1);
         world.processes[process].tenants.push(index);
         Stream {
-            program: Program::compile(&tenant.work, lane, &mut world.watch),
+            program,
             pieces: PieceMap::new(&tenant.work, tenant.cut, SmCount(lane.sms), across),
             worths: Vec::new(),
             client,
@@ -185,14 +193,14 @@ fn check_launches(
     Ok(())
 }
 
-fn allotment(tenant: &TenantSetup, stream: &mut Stream, watch: &mut Stopwatch) -> Allotment {
-    let (program, whole_card) = (&stream.program, watch.whole_card());
-    let estimates = program.launch_times(watch);
-    let worths = if program.lane == whole_card {
-        estimates.clone()
-    } else {
-        Program::compile(&tenant.work, whole_card, watch).launch_times(watch)
-    };
+fn allotment(
+    tenant: &TenantSetup,
+    stream: &mut Stream,
+    estimates: Vec<Nanos>,
+    worths: Vec<Nanos>,
+    watch: &Stopwatch,
+) -> Allotment {
+    let program = &stream.program;
     let pieces = stream.pieces.pieces(|index| PieceRun {
         estimate: estimates[index],
         worth: worths[index],

@@ -65,14 +65,14 @@ pub(crate) struct Program {
 
 impl Program {
     /// Compiles `work`, whose kernels must be able to launch on `lane`.
-    pub fn compile(work: &Workload, lane: Lane, watch: &mut Stopwatch) -> Self {
+    pub fn compile(work: &Workload, fits: &traced::Fits, lane: Lane, watch: &mut Stopwatch) -> Self {
         let profile = watch.profile.clone();
-        let reading = traced::Reading::new(work, &profile, watch, lane);
+        let reading = traced::Reading::new(work, fits, &profile, watch, lane);
         // A trace's gaps hold its launch calls, and a graph makes none.
         let call =
             if work.ops.iter().any(is_traced) { Nanos::ZERO } else { micros(*watch.profile.launch.call_us) };
         let mut instructions: Vec<_> =
-            work.ops.iter().map(|op| instruction(op, lane, call, &reading, watch)).collect();
+            work.ops.iter().enumerate().map(|op| instruction(op, lane, call, &reading, watch)).collect();
         if work.ops.iter().any(is_traced) {
             instructions[0].issue += reading.graph_launch(work);
         }
@@ -173,7 +173,7 @@ fn is_traced(op: &Op) -> bool {
 }
 
 fn instruction(
-    op: &Op,
+    (index, op): (usize, &Op),
     lane: Lane,
     call: Nanos,
     reading: &traced::Reading,
@@ -181,7 +181,7 @@ fn instruction(
 ) -> Instruction {
     let profile = watch.profile.clone();
     let (grid, gap, call) = match op.action {
-        Action::Kernel(ref kernel) => match reading.grid(kernel, watch, lane) {
+        Action::Kernel(ref kernel) => match reading.grid(index, watch, lane) {
             Some((grid, gap)) => (grid, gap, call),
             None => {
                 let grid = synthetic(kernel, watch, lane);

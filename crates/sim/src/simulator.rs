@@ -6,6 +6,7 @@ use cotenant_core::{Card, Command, Event, Findings, Gpu, GpuError, Nanos, Ratio,
 use cotenant_scenario::{Fault, Profile};
 
 use crate::gated::Daemon;
+use crate::memo::Memo;
 use crate::preparation::Preparation;
 use crate::world::World;
 
@@ -20,6 +21,7 @@ pub struct Simulator {
     faults: Vec<Fault>,
     shortcuts: bool,
     spare_banks: i32,
+    memo: Memo,
     world: Option<Box<World>>,
     /// Only with several processes.
     daemon: Option<Box<Daemon>>,
@@ -34,9 +36,15 @@ impl Simulator {
             faults: faults.to_vec(),
             shortcuts: true,
             spare_banks: SPARE_BANKS,
+            memo: Memo::default(),
             world: None,
             daemon: None,
         }
+    }
+
+    /// The same card, which shares what it works out of traced workloads with all others that have this `memo`.
+    pub fn with_memo(self, memo: &Memo) -> Self {
+        Self { memo: memo.clone(), ..self }
     }
 
     /// The same card without its shortcuts: every block is placed by itself, every SM is kept apart and
@@ -86,6 +94,7 @@ impl Gpu for Simulator {
             faults: &self.faults,
             shortcuts: self.shortcuts,
             spare_banks: self.spare_banks,
+            memo: &self.memo,
         };
         let (world, card) = preparation.prepare(setup)?;
         self.daemon = (world.clients.len() > 1).then(|| Box::new(Daemon::new(setup, card.handover)));

@@ -8,20 +8,8 @@ use super::blame::{Case, LaneHistory, Service, Split, Turn};
 use super::tenant::Account;
 use crate::Cause;
 
-/// What the log shows of a job that `finished` late, or else is overdue or dropped.
-pub(super) fn of(
-    header: &Header,
-    accounts: &[Option<Box<Account>>],
-    lane: &LaneHistory,
-    account: &Account,
-    (job, arrived): (JobId, Nanos),
-    finished: bool,
-    now: Nanos,
-) -> Case {
-    with_rivals(header, accounts, lane, account, as_seen_by(account, job, arrived, now), finished)
-}
-
-/// A `case` as the tenant itself knows it, with what the others did meanwhile.
+/// A `case` as the tenant itself knows it, with what the others did meanwhile. Its job has `finished` late, or else
+/// is overdue or dropped.
 pub(super) fn with_rivals(
     header: &Header,
     accounts: &[Option<Box<Account>>],
@@ -73,7 +61,7 @@ pub(super) fn with_rivals(
 }
 
 /// What the tenant itself knows of a late job that has not yet been ended.
-fn as_seen_by(account: &Account, job: JobId, arrived: Nanos, now: Nanos) -> Case {
+pub(super) fn as_seen_by(account: &Account, job: JobId, arrived: Nanos, now: Nanos) -> Case {
     let front = account.jobs.front().filter(|front| front.id == job);
     let first = if front.is_some() { arrived.max(account.served_at).min(now) } else { arrived };
     let unserved = Service { last_grant: GrantId(u64::MAX), ..Service::default() };

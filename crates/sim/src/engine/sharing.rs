@@ -28,7 +28,8 @@ impl Needs {
             rank: cost.rank,
             keeps: if cost.rank == Rank::Traffic && cost.energy > 0.0 {
                 let run = cost.pipe * f64::from(blocks * warps);
-                let share = if cost.port > 0.0 { run / (run + *constants.long_run * cost.port) } else { 0.0 };
+                // Arithmetic that follows its traffic waits for no load at all.
+                let share = if cost.port > 0.0 { run / (run + *constants.long_run * cost.port) } else { 1.0 };
                 larger(*constants.mixed_keeps, (1.0 - leaves) * share)
             } else {
                 0.0

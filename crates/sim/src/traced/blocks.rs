@@ -9,6 +9,7 @@ use crate::physics::Reach;
 use crate::stopwatch::{Lane, Stopwatch};
 
 /// A traced kernel, in a shape that can launch on this card.
+#[derive(Debug)]
 pub(super) struct Traced {
     pub shape: Kernel,
     /// Nanoseconds alone on the whole card.
@@ -44,6 +45,7 @@ impl Traced {
     }
 }
 
+#[derive(Debug)]
 pub(super) struct Blocks {
     kernel: Traced,
     /// The mean block of the whole-card launch.

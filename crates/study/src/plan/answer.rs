@@ -7,7 +7,7 @@ use cotenant_scenario::Spec;
 use serde::Serialize;
 
 use super::commands::Commands;
-use super::judge::{Brief, pieces, unknown_bandwidth};
+use super::judge::{Depth, Judge, unknown_bandwidth};
 use super::outcome::{Grade, Outcome, best, is_random};
 use super::search::Search;
 use super::trial::{MARGIN, Trial};
@@ -51,6 +51,8 @@ pub(super) struct Candidate {
     /// Whether it works with a margin for the simulator's error.
     pub has_margin: bool,
     pub failures: Vec<String>,
+    /// How long its runs were.
+    pub duration_s: f64,
     pub deadline_misses: Span<u64>,
     pub stranded_sms: Span<f64>,
     pub evictions: Span<u64>,
@@ -132,13 +134,13 @@ pub(super) struct FinerCut {
 impl Plan {
     pub(super) fn new(
         search: &Search,
-        brief: &Brief,
+        judge: &Judge,
         finer_cut: Option<FinerCut>,
         changes: Vec<Change>,
         doubt: Option<String>,
     ) -> Self {
         let (spec, choice) = (search.spec, search.choice());
-        let runs = &search.finalists[0].stated;
+        let runs = search.full_runs();
         let cut_would_gain = finer_cut.as_ref().is_some_and(|it| it.better);
         Self {
             commands: choice.map(|it| Commands::new(&it.way.applied_to(spec), it.way.kind, cut_would_gain)),
@@ -157,7 +159,7 @@ impl Plan {
             seeds: runs.iter().map(|it| it.results.seed).collect(),
             duration_s: runs[0].results.duration_s,
             ways_tried: search.screened.len() + 2,
-            notes: notes(search, brief),
+            notes: notes(search, judge),
             warnings: runs[0].results.warnings.iter().cloned().chain(doubt).collect(),
         }
     }
@@ -211,7 +213,7 @@ fn refusal(search: &Search, changes: &[Change]) -> String {
     )
 }
 
-fn notes(search: &Search, brief: &Brief) -> Vec<String> {
+fn notes(search: &Search, judge: &Judge) -> Vec<String> {
     let spec = search.spec;
     let mut notes = Vec::new();
     match search.choice().map(Outcome::grade) {
@@ -228,7 +230,7 @@ fn notes(search: &Search, brief: &Brief) -> Vec<String> {
     if advises_other && search.finalist(Kind::Mps).is_some_and(Outcome::works) {
         notes.push(format!("MPS works too, but gains too little for its risk. {MPS_RISK}."));
     }
-    let jobs = spec.tenants.iter().zip(pieces(spec).unwrap_or_default());
+    let jobs = spec.tenants.iter().zip(judge.pieces(spec).unwrap_or_default());
     let too_long = jobs.filter_map(|(tenant, pieces)| {
         let (name, job) = (&tenant.name, PieceRun::joined(&pieces).worth);
         let job = tenant.llm.as_ref().and_then(|llm| llm.token_time(tenant.deadline_for, llm.prompt_tokens.usual())).unwrap_or(job);
@@ -237,7 +239,7 @@ fn notes(search: &Search, brief: &Brief) -> Vec<String> {
     });
     notes.extend(too_long.take(4));
     let unknown: Vec<_> =
-        unknown_bandwidth(spec, brief).map(|it| format!("{:?}", spec.tenants[it].name)).collect();
+        unknown_bandwidth(spec, judge.brief).map(|it| format!("{:?}", spec.tenants[it].name)).collect();
     if !unknown.is_empty() {
         notes.push(format!(
             "The bandwidth use of {} is unknown, so ranges run from none to all; `memory_pct` or an imported trace narrows them.",
@@ -252,10 +254,19 @@ fn notes(search: &Search, brief: &Brief) -> Vec<String> {
     if search.finalist(Kind::Partition).is_none() && spec.tenants.len() > 1 {
         notes.push("No legal partition of this card can launch these tenants' kernels.".to_owned());
     }
-    if search.finalists[0].stated[0].results.duration_s < spec.duration.as_seconds() {
+    if search.full_runs()[0].results.duration_s < spec.duration.as_seconds() {
         notes.push(format!(
             "The runs stop short of the scenario's {}, since nothing new happens by then.",
             spec.duration
+        ));
+    }
+    let short: Vec<_> = search.finalists.iter().filter(|it| it.depth == Depth::Screening).collect();
+    if let Some(first) = short.first() {
+        let labels: Vec<_> = short.iter().map(|it| format!("{:?}", it.way.kind.label())).collect();
+        notes.push(format!(
+            "The figures under {} are from a run of {} s, which already fails.",
+            list(&labels, 5),
+            first.stated[0].results.duration_s
         ));
     }
     if is_random(spec) {
@@ -285,6 +296,7 @@ impl Candidate {
             works_at_any_bandwidth: outcome.grade() > Grade::Conditional,
             has_margin: outcome.grade() == Grade::Safe,
             failures: worst.map(|trial| trial.failures.clone()).unwrap_or_default(),
+            duration_s: outcome.stated[0].results.duration_s,
             deadline_misses: total(|it| it.deadline_misses),
             stranded_sms: outcome
                 .span(f64::max, |it| Some((it.stranded_sms * 10.0).round() / 10.0))

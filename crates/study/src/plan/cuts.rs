@@ -7,7 +7,7 @@ use cotenant_report::wording::list;
 use cotenant_scenario::{Spec, TenantSpec, Timed};
 
 use super::answer::{Change, ChangeKind, FinerCut};
-use super::judge::{self, Depth, Judge};
+use super::judge::{Depth, Judge};
 use super::outcome::{Outcome, best};
 use super::search::Search;
 use super::way::{Kind, Way, is_foreground};
@@ -28,23 +28,23 @@ pub(super) struct Recut {
 impl Recut {
     /// `spec` with the pieces that can keep another tenant waiting cut to at most `limit`, or as near as
     /// their kernels allow. Nothing if that changes nothing.
-    pub fn to(limit: Nanos, spec: &Spec) -> Option<Self> {
+    pub fn to(limit: Nanos, spec: &Spec, judge: &Judge) -> Option<Self> {
         let mut recut =
             Self { spec: spec.clone(), steps: Vec::new(), settings: Vec::new(), longest: Nanos::ZERO };
-        let before = longest_pieces(spec)?;
+        let before = longest_pieces(spec, judge)?;
         let coarse: Vec<_> =
             (0..spec.tenants.len()).filter(|&it| before[it] > limit && can_block(spec, it)).collect();
         for &index in &coarse {
             cut_between_kernels(&mut recut.spec.tenants[index], limit);
         }
-        let between = longest_pieces(&recut.spec)?;
+        let between = longest_pieces(&recut.spec, judge)?;
         for &index in coarse.iter().filter(|&&index| between[index] > limit) {
             let tenant = &mut recut.spec.tenants[index];
             if tenant.work.ops.iter().all(|op| !matches!(op.action, Action::Wave { .. })) {
                 tenant.cut = Cut::Blocks;
             }
         }
-        let after = longest_pieces(&recut.spec)?;
+        let after = longest_pieces(&recut.spec, judge)?;
         for index in coarse {
             match after[index] < before[index] {
                 true => recut.describe(&spec.tenants[index], index, after[index]),
@@ -110,14 +110,14 @@ fn cut_between_kernels(tenant: &mut TenantSpec, limit: Nanos) {
     *ops = Timed::of(ops).map_or_else(|| ops.iter().flat_map(each).collect(), finer);
 }
 
-fn longest_pieces(spec: &Spec) -> Option<Vec<Nanos>> {
+fn longest_pieces(spec: &Spec, judge: &Judge) -> Option<Vec<Nanos>> {
     let longest = |runs: &Vec<PieceRun>| runs.iter().map(|run| run.worth).max().unwrap_or_default();
-    Some(judge::pieces(spec).ok()?.iter().map(longest).collect())
+    Some(judge.pieces(spec).ok()?.iter().map(longest).collect())
 }
 
 /// Limits on the length of a piece, from just under the longest that there is down to the finest.
-pub(super) fn limits(spec: &Spec) -> Vec<Nanos> {
-    let pieces = longest_pieces(spec).unwrap_or_default().into_iter().enumerate();
+pub(super) fn limits(spec: &Spec, judge: &Judge) -> Vec<Nanos> {
+    let pieces = longest_pieces(spec, judge).unwrap_or_default().into_iter().enumerate();
     let longest =
         pieces.filter(|&(index, _)| can_block(spec, index)).map(|(_, piece)| piece).max().unwrap_or_default();
     let parts = std::iter::successors(Some(1u64), |parts| Some(parts + parts.div_ceil(8)));
@@ -131,8 +131,8 @@ pub(super) fn gain(search: &Search, choice: &Outcome, judge: &Judge) -> Option<F
     let spec = search.spec;
     let way = Way { memory: choice.way.memory, ..Way::whole_card(Kind::Slices, spec) };
     // Timed pieces as long as a slice come out a few nanoseconds over it.
-    let coarse = limits(spec).first().is_some_and(|&longest| longest > way.slice + way.slice / 10);
-    let recut = Recut::to(way.slice, spec).filter(|_| coarse)?;
+    let coarse = limits(spec, judge).first().is_some_and(|&longest| longest > way.slice + way.slice / 10);
+    let recut = coarse.then(|| Recut::to(way.slice, spec, judge))??;
     let outcome = judge.one(&recut.spec, way, Depth::Full).ok()?;
     let better = best(spec, [choice, &outcome]).is_some_and(|it| std::ptr::eq(it, &outcome));
     Some(FinerCut::new(spec, recut.into_change(), &outcome, choice, better))

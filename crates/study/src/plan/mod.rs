@@ -7,6 +7,7 @@ mod judge;
 mod limits;
 mod outcome;
 mod partitions;
+mod prospect;
 mod remedies;
 mod search;
 mod sketch;
@@ -16,6 +17,7 @@ mod way;
 
 use cotenant_core::GpuError;
 use cotenant_scenario::Spec;
+use cotenant_sim::Memo;
 
 pub use answer::Plan;
 pub use judge::Brief;
@@ -28,7 +30,7 @@ use crate::guess;
 /// Searches the ways to share the card among the tenants of `spec`, on the current thread pool.
 /// `on_run` is called after each simulation.
 pub fn plan(spec: &Spec, brief: &Brief, on_run: &(dyn Fn() + Sync)) -> Result<Plan, GpuError> {
-    let judge = Judge { brief, on_run };
+    let judge = Judge { brief, on_run, memo: &Memo::default() };
     let search = Search::run(spec, &judge)?;
     let (finer_cut, changes) = match search.choice() {
         Some(choice) => (cuts::gain(&search, choice, &judge), Vec::new()),
@@ -37,5 +39,5 @@ pub fn plan(spec: &Spec, brief: &Brief, on_run: &(dyn Fn() + Sync)) -> Result<Pl
     let doubt = search.choice().and_then(|choice| {
         guess::warning(spec, true, |joined| Some(judge.works(joined, &choice.way, Depth::Full)))
     });
-    Ok(Plan::new(&search, brief, finer_cut, changes, doubt))
+    Ok(Plan::new(&search, &judge, finer_cut, changes, doubt))
 }

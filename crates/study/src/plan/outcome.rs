@@ -2,11 +2,12 @@
 
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
+use super::judge::Depth;
 use super::trial::Trial;
 use super::way::{Kind, Way};
 
 /// Progress or latency within this share of the best counts as equal.
-const TIE: f64 = 0.05;
+pub(super) const TIE: f64 = 0.05;
 /// MPS spreads faults, so a safe way without it is preferred unless that gives up more than this share of the progress.
 const MPS_TIE: f64 = 0.1;
 /// A way all but starves a tenant if it gives it less than this share of what another way does.
@@ -27,6 +28,7 @@ pub(super) enum Grade {
 #[derive(Clone, Debug)]
 pub(super) struct Outcome {
     pub way: Way,
+    pub depth: Depth,
     /// For each seed; never empty.
     pub stated: Vec<Trial>,
     /// The same with all work of unknown bandwidth use bound by bandwidth, if there is such work.
@@ -50,6 +52,11 @@ impl Outcome {
 
     pub fn works(&self) -> bool {
         self.grade() > Grade::Fails
+    }
+
+    /// Whether a longer run could not make up for what went wrong, as it could for a few late jobs or a slow start.
+    pub fn fails_for_good(&self) -> bool {
+        self.stated.iter().any(|trial| trial.fails_for_good)
     }
 
     /// The largest `figure` over the seeds, with the work as stated.

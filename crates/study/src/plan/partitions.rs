@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use cotenant_core::{Nanos, PieceRun, Sms, SplitMode};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
+use super::judge::MANY_TENANTS;
 use super::way::{Kind, Way, is_foreground};
 
 /// Each layout starts from this many sizes across the card; the search then walks from the best.
@@ -75,7 +76,9 @@ fn layouts(spec: &Spec) -> Vec<Vec<usize>> {
     let (foreground, background): (Vec<_>, Vec<_>) =
         by_urgency.iter().partition(|&&it| is_foreground(&spec.tenants[it]));
     let all_but_last = by_urgency[..by_urgency.len() - 1].to_vec();
-    let singles = by_urgency.iter().take(MOST_OWNERS).map(|&it| vec![it]);
+    // Among many tenants, it hardly matters which one is set apart.
+    let tried_alone = if spec.tenants.len() > MANY_TENANTS { 1 } else { MOST_OWNERS };
+    let singles = by_urgency.iter().take(tried_alone).map(|&it| vec![it]);
     let mut layouts: Vec<Vec<usize>> = Vec::new();
     for owners in [foreground, background, all_but_last].into_iter().chain(singles) {
         if (1..spec.tenants.len().min(MOST_OWNERS + 1)).contains(&owners.len()) && !layouts.contains(&owners)

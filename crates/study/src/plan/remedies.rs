@@ -39,19 +39,17 @@ struct Dial<'a> {
 /// The changes that work, smallest first. A finer cut and a longer queue lead, since they give up no promise.
 pub(super) fn find(search: &Search, judge: &Judge) -> Vec<Change> {
     let spec = search.spec;
-    let late = |name: &str| {
+    let late = |index: usize| {
         let trials = search.screened.iter().chain(&search.finalists).filter(|it| it.way.kind >= Kind::Slices);
-        trials
-            .flat_map(|it| &it.stated)
-            .any(|it| it.results.tenant(name).is_some_and(|got| got.deadline_misses > 0))
+        trials.flat_map(|it| &it.stated).any(|it| it.results.tenants[index].deadline_misses > 0)
     };
-    let late: Vec<bool> = spec.tenants.iter().map(|tenant| late(&tenant.name)).collect();
+    let late: Vec<bool> = (0..spec.tenants.len()).map(late).collect();
     let fastest = closest_partition(search, |it| (it.fails_otherwise, it.tightness(|got| got.max)));
     let fullest = closest_partition(search, |it| (it.miss_rate() > 0.0, it.floor_deficit()));
-    let limits = cuts::limits(spec);
+    let limits = cuts::limits(spec, judge);
     let dials = [
         Dial::new(limits.len(), None, |step| {
-            Recut::to(limits[step - 1], spec).map(|it| (it.spec.clone(), it.into_change()))
+            Recut::to(limits[step - 1], spec, judge).map(|it| (it.spec.clone(), it.into_change()))
         }),
         Dial::new(1, fastest, |_| longer_queues(spec, &late)),
         Dial::new(CHUNK_HALVINGS, fastest, |step| smaller_chunks(spec, &late, step)),

@@ -4,8 +4,10 @@ use cotenant_core::{GpuError, Nanos};
 use cotenant_scenario::Spec;
 use rayon::prelude::*;
 
-use super::judge::{self, Depth, Judge};
-use super::outcome::{Grade, Outcome, best, of_kind};
+use super::judge::{Depth, Judge, is_heavy};
+use super::outcome::{Grade, Outcome, TIE, best, of_kind};
+use super::prospect::Prospect;
+use super::trial::Trial;
 use super::way::{Kind, Memory, Way};
 use super::{limits, partitions};
 
@@ -18,6 +20,8 @@ const WALK: usize = 12;
 const LAYOUTS_WALKED: usize = 4;
 /// The most ways of one kind that get full runs, if the first do worse there than in screening.
 const CONFIRMATIONS: usize = 6;
+/// Partitions that are screened at once where runs are spared. It is fixed, so that threads change no answer.
+const LOT: usize = 2;
 
 pub(super) struct Search<'a> {
     pub spec: &'a Spec,
@@ -28,7 +32,7 @@ pub(super) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn run(spec: &'a Spec, judge: &Judge) -> Result<Self, GpuError> {
-        let pieces = judge::pieces(spec)?;
+        let pieces = judge.pieces(spec)?;
         let mut search = Self { spec, screened: Vec::new(), finalists: Vec::new() };
         let whole_card = |kind| Way::whole_card(kind, spec);
 
@@ -56,9 +60,9 @@ impl<'a> Search<'a> {
         }
 
         let finalist = |kind| match kind {
-            Kind::Native => judge.one(spec, whole_card(kind), Depth::Full).map(Some),
+            Kind::Native => search.run_out(judge, whole_card(kind)).map(Some),
             Kind::Priority => {
-                judge.one(spec, Way { memory: sliced.memory, ..whole_card(kind) }, Depth::Full).map(Some)
+                search.run_out(judge, Way { memory: sliced.memory, ..whole_card(kind) }).map(Some)
             }
             Kind::Slices | Kind::Partition | Kind::Mps => search.confirm(judge, kind),
         };
@@ -79,10 +83,46 @@ impl<'a> Search<'a> {
         of_kind(&self.finalists, kind).next()
     }
 
+    /// The runs of a way that was simulated in full.
+    pub fn full_runs(&self) -> &[Trial] {
+        &self.finalists.iter().find(|it| it.depth == Depth::Full).unwrap_or(&self.finalists[0]).stated
+    }
+
+    /// Whether ways that fail, or cannot win, are not worth their runs: those are costly, and something works.
+    fn is_sparing(&self) -> bool {
+        self.screened.iter().any(Outcome::works) && is_heavy(self.spec)
+    }
+
+    /// Runs a way that has not been screened.
+    fn run_out(&self, judge: &Judge, way: Way) -> Result<Outcome, GpuError> {
+        let short =
+            self.is_sparing().then(|| judge.one(self.spec, way.clone(), Depth::Screening)).transpose()?;
+        short.filter(Outcome::fails_for_good).map_or_else(|| judge.one(self.spec, way, Depth::Full), Ok)
+    }
+
+    /// Screens partitions from the most promising down, until the rest could not match a safe one.
+    fn screen_sparingly(&mut self, judge: &Judge, ways: Vec<Way>) {
+        let mut prospects: Vec<_> =
+            ways.into_par_iter().filter_map(|it| Prospect::of(self.spec, it, judge)).collect();
+        let least = prospects.iter().map(|it| it.tightness).fold(f64::INFINITY, f64::min);
+        let is_first = of_kind(&self.screened, Kind::Partition).next().is_none();
+        prospects.retain(|it| it.tightness < 1.0 || is_first && it.tightness == least);
+        prospects.sort_by(|a, b| b.progress.total_cmp(&a.progress));
+        for lot in prospects.chunks(LOT) {
+            let safe = of_kind(&self.screened, Kind::Partition).filter(|it| it.grade() == Grade::Safe);
+            let needed = safe.map(Outcome::progress).fold(0.0, f64::max) * (1.0 - TIE);
+            let ways = lot.iter().filter(|it| it.progress >= needed).map(|it| it.way.clone()).collect();
+            self.screened.extend(judge.all(self.spec, ways, Depth::Screening));
+        }
+    }
+
     /// Screens `ways`, which are of one kind, and gives the best of that kind so far.
     fn screen(&mut self, judge: &Judge, ways: Vec<Way>) -> Option<Way> {
         let kind = ways.first()?.kind;
-        self.screened.extend(judge.all(self.spec, ways, Depth::Screening));
+        match kind == Kind::Partition && self.is_sparing() {
+            true => self.screen_sparingly(judge, ways),
+            false => self.screened.extend(judge.all(self.spec, ways, Depth::Screening)),
+        }
         best(self.spec, of_kind(&self.screened, kind)).map(|it| it.way.clone())
     }
 
@@ -97,7 +137,9 @@ impl<'a> Search<'a> {
             let Some(way) = self.best_partition(|way| way.owners() == owners) else { return };
             let tried: Vec<_> = of_kind(&self.screened, Kind::Partition).map(|it| &it.way).collect();
             let untried = partitions::distinct(self.spec, partitions::neighbours(self.spec, &way), &tried);
-            if self.screen(judge, untried).is_none() {
+            if self.screen(judge, untried).is_none()
+                || self.best_partition(|way| way.owners() == owners) == Some(way)
+            {
                 return;
             }
         }
@@ -105,6 +147,9 @@ impl<'a> Search<'a> {
 
     fn confirm(&self, judge: &Judge, kind: Kind) -> Result<Option<Outcome>, GpuError> {
         let mut hopefuls: Vec<_> = of_kind(&self.screened, kind).collect();
+        if self.is_sparing() && hopefuls.iter().all(|it| it.fails_for_good()) {
+            return Ok(best(self.spec, hopefuls).cloned());
+        }
         let mut confirmed: Vec<Outcome> = Vec::new();
         while let Some(next) = best(self.spec, hopefuls.iter().copied())
             && confirmed.len() < CONFIRMATIONS

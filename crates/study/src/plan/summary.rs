@@ -14,9 +14,12 @@ use crate::run::Run;
 impl Plan {
     /// One page with the advice, the table and a run of each way. `scenario` is the recommended one's text.
     pub fn html(&self, scenario: Option<&str>) -> Result<String, GpuError> {
-        let duration = cotenant_core::Nanos((self.duration_s * 1e9).round() as u64);
-        let runs: Vec<_> =
-            self.options.par_iter().map(|it| record(&Spec { duration, ..it.spec.clone() })).collect();
+        let duration = |option: &Candidate| cotenant_core::Nanos((option.duration_s * 1e9).round() as u64);
+        let runs: Vec<_> = self
+            .options
+            .par_iter()
+            .map(|it| record(&Spec { duration: duration(it), ..it.spec.clone() }))
+            .collect();
         let runs = runs.into_iter().collect::<Result<Vec<_>, _>>()?;
         let page = Page::new(self.caption(), Verdict::new(self.works, &self.advice));
         let chosen_column =

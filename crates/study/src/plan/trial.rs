@@ -10,6 +10,7 @@ use cotenant_report::wording::{count, percent};
 use cotenant_report::{Latency, Results, Tally, TenantResults};
 use cotenant_scenario::profile::{Partition, Partitioning};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
+use cotenant_sim::Memo;
 
 use crate::expect;
 use crate::run::Run;
@@ -29,14 +30,16 @@ pub(super) struct Trial {
     pub fails_otherwise: bool,
     /// Whether any is neither that nor a floor, and so has no measure of how near it came.
     pub fails_outright: bool,
+    /// Whether any is a floor or a miss where none is allowed, and so would stand however long the run went on.
+    pub fails_for_good: bool,
     /// Whether it has [`MARGIN`] to spare.
     pub safe: bool,
 }
 
 impl Trial {
-    pub fn run(spec: &Spec, allowed_misses: Ratio) -> Result<Self, GpuError> {
-        let (run, mut gpu) = Run::simulated(spec)?;
-        let mut observers = (Tally::new(run.header()), Idleness::new(reserved(spec)?));
+    pub fn run(spec: &Spec, allowed_misses: Ratio, memo: &Memo) -> Result<Self, GpuError> {
+        let (run, mut gpu) = Run::simulated_with(spec, memo)?;
+        let mut observers = (Tally::new(run.header()).without_explanations(), Idleness::new(reserved(spec)?));
         let overloaded = overloaded(spec, run.terms());
         let ending = run.drive(&mut gpu, &mut observers)?;
         let results = observers.0.finish(&ending);
@@ -54,6 +57,8 @@ impl Trial {
             stranded_sms: observers.1.stranded(ending.at),
             fails_otherwise: !others.is_empty(),
             fails_outright: others.len() > floors_missed,
+            fails_for_good: floors_missed > 0
+                || allowed_misses == Ratio::ZERO && late.clone().next().is_some(),
             failures: late.chain(others).collect(),
             safe: tenants().all(|(tenant, got)| has_margin(spec, tenant, got)),
             results,

@@ -14,7 +14,7 @@ use cotenant_core::{
 use cotenant_report::wording::list;
 use cotenant_scenario::profile::same_card;
 use cotenant_scenario::{Spec, TenantSpec};
-use cotenant_sim::Simulator;
+use cotenant_sim::{Memo, Simulator};
 
 pub use setup::setup;
 pub(crate) use setup::{is_one_lane, runs_beside};
@@ -62,7 +62,12 @@ impl<'a> Run<'a> {
 
     /// Prepares a simulator with the device, seed and faults of `spec`.
     pub fn simulated(spec: &'a Spec) -> Result<(Self, Simulator), GpuError> {
-        let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults);
+        Self::simulated_with(spec, &Memo::default())
+    }
+
+    /// The same, sooner if a run with this `memo` has had the same traced work.
+    pub fn simulated_with(spec: &'a Spec, memo: &Memo) -> Result<(Self, Simulator), GpuError> {
+        let mut gpu = Simulator::new(spec.profile.clone(), spec.seed, &spec.faults).with_memo(memo);
         Ok((Self::prepare(spec, "sim", &mut gpu)?, gpu))
     }
 
