@@ -1,4 +1,4 @@
-// Opens the pages of `run`, `compare`, `plan` and `validate` in headless Chromium, as a user would.
+// Opens the pages of `run`, `compare`, `plan`, `pack` and `validate` in headless Chromium, as a user would.
 //
 // Usage: node tests/browser/page.mjs PATH_TO_COTENANT [FOLDER_FOR_SCREENSHOTS]
 // It needs `chromium` on PATH and the npm package playwright-core on NODE_PATH.
@@ -292,6 +292,19 @@ test("a validation starts with its worst case", () => {
     const cell = page.locator("td").first();
     assert.equal(await cell.innerText(), worst.case);
     assert.ok((await cell.boundingBox()).y < 400);
+  });
+});
+
+test("a packing shows how full each card is, and with whom", () => {
+  const camera = (name, ms) => `(name: ${JSON.stringify(name)}, vram: "2GiB", arrivals: Every("100ms"), deadline: "100ms", work: Timed(solo: "${ms}ms"))`;
+  return withPage("pack", ["pack", scenario("1s", [camera(NAMES[1], 60), camera("b", 70), camera("c", 35)].join())], async (page) => {
+    assert.match(await page.locator("main > :first-child").innerText(), /^OK\s+3 tenants keep their promises on 2 cards/);
+    assert.match(await page.locator("tr").nth(1).innerText(), /95\.0%.*time: no other tenant fits/);
+    const bar = page.locator("figure.shares .bar").first();
+    near((await bar.locator("i").first().boundingBox()).width / (await bar.boundingBox()).width, 0.6, 0.01);
+    await bar.locator("i").first().hover();
+    assert.equal(await page.locator(".tooltip").innerText(), `${NAMES[1]}: 60.0%`);
+    assert.equal(await page.locator("img").count(), 0);
   });
 });
 

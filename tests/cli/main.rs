@@ -10,6 +10,7 @@ mod import;
 mod init;
 mod live;
 mod llm;
+mod pack;
 mod pieces;
 mod plan;
 mod real_models;

@@ -29,7 +29,7 @@ pub use compare::{Comparison, Metric, compare};
 pub use input::ReadError;
 pub use invariants::{Checker, Promise, Violation};
 pub use log::{LogEnd, LogReader, LogWriter};
-pub use page::{Emphasis, Page, Point};
+pub use page::{Bar, Emphasis, Page, Point};
 pub use replay::{Difference, Replay, replay};
 pub use results::{
     Cause, Decision, Delay, Drops, Explanation, LateJob, Latency, Results, TenantResults, Verdict,

@@ -8,6 +8,7 @@ const DRAWERS = {
   bandwidth: drawBandwidth,
   memory: drawMemory,
   scatter: drawScatter,
+  shares: drawShares,
 };
 
 const figures = document.querySelectorAll("figure[data-chart]");

@@ -3,6 +3,7 @@
 pub mod check;
 pub mod expect;
 pub mod guess;
+pub mod pack;
 pub mod plan;
 pub mod run;
 pub mod selftest;

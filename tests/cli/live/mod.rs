@@ -3,6 +3,7 @@
 
 mod bug_reports;
 mod clients;
+mod doctor;
 mod eviction;
 mod exec;
 mod gate;

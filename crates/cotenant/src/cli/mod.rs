@@ -5,13 +5,16 @@ mod check;
 mod compare;
 mod completions;
 mod devices;
+mod doctor;
 mod exec;
 mod exports;
 mod failure;
 mod import;
 mod init;
 mod input;
+mod man_pages;
 mod output;
+mod pack;
 mod pipes;
 mod plan;
 mod replay;
@@ -48,6 +51,7 @@ enum Command {
     Run(run::Args),
     Check(check::Args),
     Plan(plan::Args),
+    Pack(pack::Args),
     Sweep(sweep::Args),
     Compare(compare::Args),
     Replay(replay::Args),
@@ -63,7 +67,10 @@ enum Command {
     Devices(devices::Args),
     Calibrate(calibrate::Args),
     Selftest(selftest::Args),
+    Doctor(doctor::Args),
     Completions(completions::Args),
+    #[command(hide = true)]
+    ManPages(man_pages::Args),
 }
 
 impl Command {
@@ -72,6 +79,7 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Run(args) => run::run(args),
             Self::Plan(args) => plan::run(args),
+            Self::Pack(args) => pack::run(args),
             Self::Sweep(args) => sweep::run(args),
             Self::Compare(args) => compare::run(args),
             Self::Replay(args) => replay::run(args),
@@ -86,6 +94,8 @@ impl Command {
             Self::Devices(args) => devices::run(args),
             Self::Calibrate(args) => calibrate::run(args),
             Self::Selftest(args) => selftest::run(args),
+            Self::Doctor(args) => doctor::run(args),
+            Self::ManPages(args) => man_pages::run(args, Cli::command()),
             Self::Completions(args) => completions::run(args, Cli::command()),
         }
     }

@@ -83,7 +83,7 @@ fn period(text: &str) -> Result<Nanos, String> {
     parse_period(text).map_err(|error| error.to_string()).and_then(|period| time(&format!("{}ns", period.0)))
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').parse::<f64>().ok();
     number.filter(|it| (0.0..=100.0).contains(it)).ok_or("expected a percentage from 0 to 100")
 }

@@ -18,6 +18,7 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::unistd::{ForkResult, Pid, fork};
 
 use self::channel::Channel;
+pub use self::preload::install as install_gate;
 pub use self::request::Exec;
 use self::signals::Inherited;
 use crate::error::{Doing, Error};

@@ -60,7 +60,8 @@ fn list(items: impl IntoIterator<Item = OsString>) -> OsString {
     Vec::from_iter(items).join(":".as_ref())
 }
 
-fn install() -> Result<PathBuf, Error> {
+/// Puts the gate in the first folder that will do, and gives its path.
+pub fn install() -> Result<PathBuf, Error> {
     let mut failure = Error::Invalid("it needs x86-64 or AArch64 Linux with glibc".into());
     let variable =
         |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_dir() && path.is_absolute());

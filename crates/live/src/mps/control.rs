@@ -13,7 +13,7 @@ use nix::unistd::setsid;
 
 use super::folder::{Folder, PIPE_VARIABLE};
 
-const PROGRAM: &str = "nvidia-cuda-mps-control";
+pub const PROGRAM: &str = "nvidia-cuda-mps-control";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]

@@ -8,6 +8,7 @@ mod folder;
 mod membership;
 mod server;
 
+pub use self::control::PROGRAM as CONTROL_PROGRAM;
 pub use self::ending::signal_with_care;
 pub use self::folder::Folder;
 pub use self::membership::Membership;

@@ -15,10 +15,11 @@ use crate::{AtomicFile, Timeline, Verdict};
 const STYLES: [&str; 2] = [include_str!("../../web/uplot/uPlot.min.css"), include_str!("../../web/page.css")];
 const CHART_LIBRARY: &str = include_str!("../../web/uplot/uPlot.iife.min.js");
 const CHART_LICENCE: &str = include_str!("../../web/uplot/LICENSE");
-const SCRIPTS: [&str; 4] = [
+const SCRIPTS: &[&str] = &[
     include_str!("../../web/common.js"),
     include_str!("../../web/timeline.js"),
     include_str!("../../web/charts.js"),
+    include_str!("../../web/shares.js"),
     include_str!("../../web/main.js"),
 ];
 /// The page may fetch nothing, whatever is in it.

@@ -22,6 +22,7 @@ use cotenant_sim::Memo;
 pub use answer::Plan;
 pub use judge::Brief;
 use judge::{Depth, Judge};
+pub(crate) use outcome::is_random;
 use search::Search;
 pub use sketch::Sketch;
 

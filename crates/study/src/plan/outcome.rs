@@ -121,7 +121,7 @@ pub(super) fn best<'a>(spec: &Spec, outcomes: impl IntoIterator<Item = &'a Outco
 }
 
 /// Whether a different seed gives a different run.
-pub(super) fn is_random(spec: &Spec) -> bool {
+pub(crate) fn is_random(spec: &Spec) -> bool {
     let random = |tenant: &TenantSpec| match tenant.arrivals {
         Arrivals::Every { jitter, .. } => !jitter.is_zero(),
         Arrivals::Poisson { .. } | Arrivals::Bursts { random: true, .. } => true,
