@@ -19,6 +19,7 @@ pub const CHECKS: Checks = &[
     ("conformance/overtaking", overtaking),
     ("conformance/loads", loads),
     ("conformance/out-of-memory", out_of_memory),
+    ("conformance/swaps", swaps),
     ("conformance/partitions", partitions),
     ("conformance/cuda-12.4", cuda_12_4),
     ("conformance/clusters", clusters),
@@ -206,6 +207,28 @@ fn out_of_memory(rig: &mut Rig) -> Seen {
     ensure!(answer == Event::Loaded { tenant: second }, "after the release, {bytes} gave {answer:?}");
     session.finish()?;
     Ok(format!("a second {bytes} fails until the first is released"))
+}
+
+fn swaps(rig: &mut Rig) -> Seen {
+    let mut session = rig.start(vec![waves("a", Nanos::millis(1), 1), waves("b", Nanos::millis(1), 1)])?;
+    let (fifth, second) = (Bytes::mib(session.card.free.as_mib() / 10 * 2), TenantId(1));
+    let load = |tenant| Command::Load { tenant, bytes: fifth * 3 };
+    ensure!(session.ask(load(FIRST))? == Event::Loaded { tenant: FIRST }, "{} did not load", fifth * 3);
+    let cause = ReleaseCause::EvictedFor(second);
+    session.gpu.submit(&Command::Release { tenant: FIRST, cause, bytes: Some(fifth * 2) })?;
+    let events: Vec<_> = session.events(2)?.into_iter().map(|(_, event)| event).collect();
+    ensure!(
+        events == [Event::Observed { tenant: FIRST, bytes: fifth }, Event::Released { tenant: FIRST }],
+        "a swap that should leave {fifth} gave {events:?}"
+    );
+    let answer = session.ask(Command::Load { tenant: second, bytes: fifth * 4 + fifth / 2 })?;
+    ensure!(matches!(answer, Event::LoadFailed { .. }), "what should have stayed was free too");
+    ensure!(session.ask(load(second))? == Event::Loaded { tenant: second }, "the swap made no room");
+    session.ask(Command::Release { tenant: second, cause: ReleaseCause::Left, bytes: None })?;
+    ensure!(session.ask(load(FIRST))? == Event::Loaded { tenant: FIRST }, "the tenant did not return");
+    session.time_job(0, 1)?;
+    session.finish()?;
+    Ok(format!("a swap frees {} and keeps {fifth}, and the tenant returns", fifth * 2))
 }
 
 /// Runs three tenants in partitions, the second in `process`, and returns how many SMs each ran on.
