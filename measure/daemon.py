@@ -63,7 +63,7 @@ def serve(rig: Rig, *options: str) -> "subprocess.Popen[str]":
 
 
 def tenant(rig: Rig, name: str, priority: int, vram: str, command: list[str]) -> Program:
-    return start(rig, rig.under("daemon", name, "--priority", str(priority), "--vram", vram) + command)
+    return start(rig, rig.under("daemon", name, "--suspend", "--priority", str(priority), "--vram", vram) + command)
 
 
 def wait_for(rig: Rig, **states: str) -> Any:

@@ -10,81 +10,94 @@ from pathlib import Path
 from rig import Program, Rig, card, python
 
 SERVICES = ("language", "image", "speech")
+# A little under half of what they hold alone.
+BUDGET = "14GiB"
 # The next request comes at once, so the default of 2 s would be most of each wait.
 EAGER = ("--yield-after", "0s")
+
+Requests = list[tuple[str, str]]
 
 
 def service(rig: Rig, name: str, *prefix: str) -> Program:
     return rig.start([*prefix, *python("programs/services.py", name)])
 
 
-def request(rig: Rig, table: str, tenants: dict[str, Program], alone: dict[str, Program], count: int) -> None:
-    """No two requests in a row go to one service, so each needs a swap."""
-    answers: list[tuple[str, int, str]] = []
-    order, waits = random.Random(table), []
-    for seed in range(count):
-        name = order.choice([it for it in tenants if not answers or it != answers[-1][0]])
+def start(rig: Rig, daemon: str, names: tuple[str, ...], *options: str) -> dict[str, Program]:
+    return {name: service(rig, name, *rig.under(daemon, name, *options)) for name in names}
+
+
+def answer_alone(rig: Rig, programs: dict[str, Program], order: list[str]) -> Requests:
+    """Each request's service and its answer. These have no gate, and the whole card."""
+    for program in programs.values():
+        program.hear()
+    rig.write("alone", held_mib={name: it["observed_mib"] for name, it in rig.tenants("alone").items()})
+    requests = [(name, programs[name].ask(seed)) for seed, name in enumerate(order)]
+    for program in programs.values():
+        program.finish()
+    return requests
+
+
+def request(rig: Rig, table: str, tenants: dict[str, Program], requests: Requests) -> None:
+    waits, differing = [], []
+    for seed, (name, expected) in enumerate(requests):
         began = time.monotonic()
-        answers.append((name, seed, tenants[name].ask(seed)))
+        if tenants[name].ask(seed) != expected:
+            differing.append(seed)
         waits.append(time.monotonic() - began)
-    figures = {"median_s": round(statistics.median(waits), 3), "worst_s": round(max(waits), 3)}
-    status = rig.status(table)
-    memory = {it["name"]: it["memory"] | {"evictions": it["evictions"]} for it in status["tenants"]}
-    rig.write(table, requests=count, budget_mib=status["budget_mib"], **figures, memory=memory)
-    differing = [[name, seed] for name, seed, digest in answers if alone[name].ask(seed) != digest]
-    rig.write(table, requests=count, differing_from_alone=differing, distinct=len({digest for *_, digest in answers}))
+        if len(waits) % 50 == 0 or len(waits) == len(requests):
+            figures = {"median_s": round(statistics.median(waits), 3), "worst_s": round(max(waits), 3)}
+            rig.write(table, requests=len(waits), differing_from_alone=differing, **figures)
+    memory = {name: it["memory"] | {"evictions": it["evictions"]} for name, it in rig.tenants(table).items()}
+    rig.write(table, distinct_answers=len(set(requests)), memory=memory)
 
 
-def share(rig: Rig, table: str, alone: dict[str, Program], budget: int, count: int, *options: str) -> None:
-    """The camera runs throughout the requests."""
-    daemon = rig.serve(table, "--vram-budget", f"{budget}MiB", "--log", str(rig.rows.with_name(f"{table}.log")), *options)
-    camera = rig.start(rig.under(table, "camera", "--period", "33.333ms") + python("programs/everyday.py", "camera"))
-    tenants = {name: service(rig, name, *rig.under(table, name, *EAGER)) for name in SERVICES}
+def measure_services(rig: Rig, count: int) -> Requests:
+    """The camera runs throughout the requests, in spells of which the first second does not count."""
+    rig.serve("alone", "--observe")
+    rig.serve("services", "--vram-budget", BUDGET)
+    camera = rig.start(rig.under("services", "camera", "--period", "33.333ms") + python("programs/everyday.py", "camera"))
+    alone, tenants = start(rig, "alone", SERVICES, "--no-gate"), start(rig, "services", SERVICES, *EAGER)
     camera.ask({"load": True})
+    requests = answer_alone(rig, alone, random.Random(1).choices(SERVICES, k=count))
     for tenant in tenants.values():
         tenant.hear()
-    rig.write(table, camera_alone=camera.ask({"seconds": 3}))
-    requests = threading.Thread(target=request, args=(rig, table, tenants, alone, count))
-    requests.start()
-    spells = []
-    while requests.is_alive():
-        spells.append(camera.ask({"seconds": 6}))
-    frames, missed = (sum(spell[figure] for spell in spells) for figure in ("jobs", "missed"))
-    rig.write(table, frames=frames, missed=missed, p99_ms=[spell["p99_ms"] for spell in spells])
+    asking = threading.Thread(target=request, args=(rig, "services", tenants, requests))
+    asking.start()
+    while asking.is_alive():
+        rig.write("camera", **camera.ask({"seconds": 10}))
+    rig.write("camera_alone", **camera.ask({"seconds": 4}))
     for program in (camera, *tenants.values()):
         program.finish()
-    daemon.process.terminate()
+    return requests
 
 
-def suspend(rig: Rig, alone: dict[str, Program]) -> None:
-    """One of the two keeps its weights where no swap reaches them."""
-    rig.serve("suspension", "--vram-budget", "11GiB")
-    tenants = {name: service(rig, name, *rig.under("suspension", name, *EAGER)) for name in ("pooled", "image")}
+def measure_mps(rig: Rig, requests: Requests) -> None:
+    rig.serve("mps", "--vram-budget", BUDGET, "--mps")
+    tenants = start(rig, "mps", SERVICES, *EAGER)
     for tenant in tenants.values():
         tenant.hear()
-    request(rig, "suspension", tenants, alone, 6)
+    request(rig, "mps", tenants, requests)
+    for tenant in tenants.values():
+        tenant.finish()
 
 
-def measure(rig: Rig, requests: int, parts: list[str]) -> None:
-    rig.write("card", **card())
-    rig.serve("watching", "--observe")
-    alone = {name: service(rig, name, *rig.under("watching", name, "--no-gate")) for name in (*SERVICES, "pooled")}
+def measure_suspension(rig: Rig) -> None:
+    """One of the two keeps its weights where no swap reaches them."""
+    names = ("pooled", "image")
+    rig.serve("suspension", "--vram-budget", "11GiB")
+    alone, tenants = start(rig, "alone", names, "--no-gate"), start(rig, "suspension", names, *EAGER)
+    requests = answer_alone(rig, alone, [*names, *names])
+    for tenant in tenants.values():
+        tenant.hear()
+    request(rig, "suspension", tenants, requests)
+
+
+def measure_cap(rig: Rig) -> None:
     rig.serve("cap")
-    greedy = service(rig, "greedy", *rig.under("cap", "greedy", "--vram", "2GiB"))
-    rig.write("cap", **greedy.hear(), observed_mib=(greedy.hear(), rig.tenants("cap")["greedy"]["observed_mib"])[1])
-    for program in alone.values():
-        program.hear()
-    status = rig.status("watching")
-    held = {it["name"]: it["observed_mib"] for it in status["tenants"]}
-    rig.write("alone", held_mib=held, figures=status["figures"])
-    # With no figures for each process, their weights alone are 26 GiB.
-    budget = sum(held[name] or (26 << 10) // 3 for name in SERVICES) // 2
-    if "services" in parts:
-        share(rig, "services", alone, budget, requests)
-    if "suspension" in parts:
-        suspend(rig, alone)
-    if "mps" in parts:
-        share(rig, "mps", alone, budget, requests // 8, "--mps")
+    greedy = start(rig, "cap", ("greedy",), "--vram", "2GiB")["greedy"]
+    seen = greedy.hear()
+    greedy.hear()
+    rig.write("cap", **seen, observed_mib=rig.tenants("cap")["greedy"]["observed_mib"])
 
 
 def main() -> None:
@@ -92,10 +105,13 @@ def main() -> None:
     parser.add_argument("cotenant", help="the program")
     parser.add_argument("out", type=Path, help="the folder for swapping.jsonl")
     parser.add_argument("--requests", type=int, default=200)
-    parser.add_argument("--parts", nargs="+", default=["services", "suspension", "mps"])
     options = parser.parse_args()
     with Rig(options.cotenant, options.out / "swapping.jsonl") as rig:
-        measure(rig, options.requests, options.parts)
+        rig.write("card", **card())
+        requests = measure_services(rig, options.requests)
+        measure_mps(rig, requests[:12])
+        measure_suspension(rig)
+        measure_cap(rig)
 
 
 if __name__ == "__main__":

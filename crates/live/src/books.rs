@@ -103,6 +103,11 @@ impl Record {
         std::mem::replace(&mut self.requested, needed) != needed
     }
 
+    /// Whether its gates can move memory.
+    pub fn swaps(&self) -> bool {
+        self.eviction == Eviction::Swap && self.demand.is_counted
+    }
+
     /// Its processes, but for a supervisor.
     pub fn workers(&self) -> impl Iterator<Item = Process> {
         self.tree.members.iter().copied().filter(|&member| !self.supervised || member != self.tree.root)

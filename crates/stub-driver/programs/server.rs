@@ -5,6 +5,7 @@
 //! | --- | --- |
 //! | `plain=MIB`, `pieces=MIB`, `pool=MIB` | allocates with `cuMemAlloc`, `cuMemCreate` or `cuMemAllocAsync`, and says whether it could |
 //! | `untouched=MIB` | as `plain`, but keeps no data there |
+//! | `unseen=MIB` | holds so much by no call that a gate sees, as the driver does for code |
 //! | `free` | frees its latest allocation |
 //! | `check` | reads all its data back, and writes new |
 //! | `work=MS`, `kernel=MS` | launches and waits for that long; launches one kernel of that length |
@@ -49,6 +50,7 @@ unsafe extern "C" {
     safe fn cuStreamEndCapture(stream: usize, graph: &mut usize) -> i32;
     safe fn cuLaunchKernel(f: usize, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, stream: usize, _: usize, _: usize) -> i32;
     safe fn stubKernel(micros: usize) -> usize;
+    safe fn stubHold(mib: u64) -> i32;
     safe fn fork() -> i32;
     safe fn waitpid(pid: i32, status: &mut i32, flags: i32) -> i32;
 }
@@ -171,6 +173,7 @@ fn main() {
                 Some(block) => ok(cuMemFree_v2(block.address)),
                 None => {}
             },
+            "unseen" => ok(stubHold(numbers[0])),
             "check" => blocks.iter_mut().for_each(Block::check),
             "work" => {
                 let end = Instant::now() + Duration::from_millis(numbers[0]);

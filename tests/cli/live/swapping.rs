@@ -114,6 +114,16 @@ fn a_reservation_is_the_card_that_the_program_sees_and_cannot_pass() {
 }
 
 #[test]
+fn what_the_driver_takes_unasked_counts_against_a_reservation_at_once() {
+    let rig = Rig::new("");
+    let mut capped = rig.exec(
+        "--name capped --vram 1GiB -- server untouched=500 unseen=200 untouched=400 untouched=324 ping",
+    );
+    capped.await_done("ping");
+    assert_eq!((capped.said.matches("error 2").count(), rig.peak()), (1, 1024), "{}", capped.said);
+}
+
+#[test]
 fn the_processes_of_a_tenant_share_its_reservation() {
     let rig = Rig::new("");
     let script = "exec 3<&0; server untouched=60 <&3 & sleep 1; server untouched=60 untouched=40 ping";

@@ -6,15 +6,44 @@ use cotenant_gate::{Governing, MemoryOrders};
 use super::accounts::Accounts;
 use super::context::{Context, Rules};
 use super::holdings::SETTLING;
-use super::messages::Order;
+use super::messages::{ClientId, GateReading, Order};
 use super::share::Share;
 use super::tenant::Tenant;
 use super::tenants::Tenants;
 use super::{allowances, host_plan, swapping};
 use crate::ask::Eviction;
+use crate::system::process::Process;
 
-/// What a gate must know before its first allocation.
-pub fn first_orders(tenant: &Tenant, rules: &Rules) -> MemoryOrders {
+/// Takes on a process's gate, and returns what it must know before its first allocation.
+pub fn connect(
+    tenant: &mut Tenant,
+    client: ClientId,
+    process: Option<Process>,
+    cx: &mut Context,
+) -> MemoryOrders {
+    let mut share = Share::new(process, cx.now);
+    share.orders = first_orders(tenant, &cx.rules);
+    let orders = share.take_orders().unwrap_or_default();
+    if orders.governing != Governing::Off {
+        tenant.holdings.shares.insert(client, share);
+        cx.has_news = true;
+    }
+    orders
+}
+
+/// Says whether it is the first to show that the tenant's gates count its memory.
+pub fn take_report(tenant: &mut Tenant, client: ClientId, reading: &GateReading, cx: &mut Context) -> bool {
+    let is_suspended = tenant.record.frozen.is_some() || tenant.is_releasing() && tenant.is_for_suspension();
+    let Some(share) = tenant.holdings.shares.get_mut(&client) else { return false };
+    cx.has_news |= share.take(reading, cx.now);
+    let is_first = share.uses_card() && !std::mem::replace(&mut tenant.record.demand.is_counted, true);
+    let has_called = is_suspended && (tenant.holdings.has_called || reading.has_called || reading.is_busy);
+    cx.has_news |= std::mem::replace(&mut tenant.holdings.has_called, has_called) != has_called;
+    cx.unsaved |= is_first;
+    is_first
+}
+
+fn first_orders(tenant: &Tenant, rules: &Rules) -> MemoryOrders {
     let cap = tenant.record.demand.cap;
     let governing = match tenant.record.eviction {
         _ if rules.observe || rules.card.is_none() => Governing::Off,

@@ -25,6 +25,7 @@ mod steering;
 mod swapping;
 mod tenant;
 mod tenants;
+mod terms;
 #[cfg(test)]
 mod tests;
 

@@ -39,7 +39,7 @@ pub fn next_sample(tenants: &mut Tenants, cx: &mut Context) -> Option<Sample> {
             && tenant.pinned.is_none()
             && tenant.unsuspendable.is_none()
             && matches!(tenant.record.eviction, Eviction::Suspend | Eviction::Swap),
-        may_swap: tenant.swaps(),
+        may_swap: tenant.record.swaps(),
         host: None,
         stopped: Vec::new(),
         obstacle: None,

@@ -26,7 +26,7 @@ pub fn review(tenants: &mut Tenants, cx: &mut Context) {
     for tenant in tenants.all_mut() {
         let shares_process = in_process.get(&tenant.record.tree.root) > Some(&1);
         let reason = own_reason(tenant, shares_process, &cx.rules);
-        let (unsuspendable, reason) = if tenant.swaps() { (reason, None) } else { (None, reason) };
+        let (unsuspendable, reason) = if tenant.record.swaps() { (reason, None) } else { (None, reason) };
         let reason = reason.or(depended_on.remove(&tenant.key.id));
         let before = [&tenant.pinned, &tenant.unsuspendable].map(Option::is_some);
         (tenant.pinned, tenant.unsuspendable) = (reason, unsuspendable);

@@ -11,7 +11,6 @@ use super::eviction::{self, Surroundings};
 use super::messages::{ClientId, GateReading, Order, Sample, SuspendError, TenantKey};
 use super::monitor::{self, Monitor};
 use super::report::Report;
-use super::share::Share;
 use super::tenant::{Client, Phase, Tenant};
 use super::tenants::Tenants;
 use super::{admission, allowances, demand, mps, pinning, steering, swapping};
@@ -84,29 +83,12 @@ impl Registry {
 
     /// Takes on the gate of one of a tenant's processes, and returns what must stand on its page from the start.
     pub fn gate_connected(&mut self, id: TenantId, client: ClientId, peer: Peer) -> MemoryOrders {
-        let (tenant, mut share) = (&mut self.tenants[id], Share::new(peer.process, self.cx.now));
-        share.orders = demand::first_orders(tenant, &self.cx.rules);
-        let orders = share.take_orders().unwrap_or_default();
-        if orders.governing != cotenant_gate::Governing::Off {
-            tenant.holdings.shares.insert(client, share);
-            self.cx.has_news = true;
-        }
-        orders
+        demand::connect(&mut self.tenants[id], client, peer.process, &mut self.cx)
     }
 
     pub fn gate_reported(&mut self, id: TenantId, client: ClientId, reading: &GateReading) {
-        let (tenant, cx) = (&mut self.tenants[id], &mut self.cx);
-        let is_suspended =
-            tenant.record.frozen.is_some() || tenant.is_releasing() && tenant.is_for_suspension();
-        let Some(share) = tenant.holdings.shares.get_mut(&client) else { return };
-        cx.has_news |= share.take(reading, cx.now);
-        let is_first = share.uses_card() && !std::mem::replace(&mut tenant.record.demand.is_counted, true);
-        let has_called =
-            is_suspended && (tenant.holdings.has_called || reading.has_called || reading.is_busy);
-        cx.has_news |= std::mem::replace(&mut tenant.holdings.has_called, has_called) != has_called;
-        if is_first {
-            cx.unsaved = true;
-            pinning::review(&mut self.tenants, cx);
+        if demand::take_report(&mut self.tenants[id], client, reading, &mut self.cx) {
+            pinning::review(&mut self.tenants, &mut self.cx);
         }
     }
 

@@ -1,33 +1,23 @@
 //! One tenant. Its phase mirrors the governor's commands.
 
-use cotenant_core::{
-    Bytes, Event, Nanos, PieceRun, Queue, ReleaseCause, Rhythm, SmCount, TenantId, Terms, VramTerms,
-    WaitCause,
-};
-
-use cotenant_gate::NOTES_EVERY_CALL;
+use cotenant_core::{Bytes, Event, Nanos, ReleaseCause, TenantId, Terms, VramTerms, WaitCause};
 
 use super::context::{Context, Rules};
 use super::holdings::{Holdings, SETTLING};
 use super::leases::Leases;
 use super::messages::{ClientId, Order, SuspendError, Task, TenantKey};
 use super::mps;
-use super::release::{NOISE, Release, Stage, Swap};
+use super::release::{Release, Stage, Swap};
 use super::share::Share;
+use super::terms::{self, Standing};
 use crate::ask::Eviction;
-use crate::books::{Demand, Record};
+use crate::books::Record;
 use crate::system::process::Process;
 use crate::wire::Reply;
 
 const RESUME_RETRY: Nanos = Nanos::seconds(1);
 /// How long a tenant whose processes cannot be found is given the benefit of a doubt.
 const DOUBT: Nanos = Nanos::millis(500);
-/// What the driver restores of a suspended process in a second, on an H100.
-const SUSPENSION_RATE: Bytes = Bytes::mib(5 << 10);
-
-fn time_for(bytes: Bytes, per_second: Bytes) -> Nanos {
-    Nanos::millis(bytes.as_mib() * 1000 / per_second.as_mib().max(1))
-}
 
 pub struct Tenant {
     pub key: TenantKey,
@@ -181,20 +171,6 @@ impl Tenant {
         self.record.demand.is_counted && self.record.frozen.is_none() && !self.leaving
     }
 
-    /// Whether its gates can move memory.
-    pub fn swaps(&self) -> bool {
-        self.record.eviction == Eviction::Swap && self.record.demand.is_counted
-    }
-
-    /// Whether it yields when it is idle, takes turns, and returns only when it has work. One that is evicted in a
-    /// way that it would notice does so only if it has asked to.
-    pub fn follows_demand(&self) -> bool {
-        let Demand { is_counted, yield_after, max_wait, .. } = self.record.demand;
-        let is_seen = is_counted && (self.holdings.ungated < NOISE || self.holdings.shares.is_empty());
-        let is_willing = self.record.eviction == Eviction::Swap || yield_after.or(max_wait).is_some();
-        is_seen && is_willing && (NOTES_EVERY_CALL || self.record.frozen.is_none())
-    }
-
     /// Why none of what it holds can be taken, if so.
     pub fn why_it_stays(&self) -> Option<&String> {
         let cannot_swap = self.holdings.movable().is_zero() && self.record.reserved;
@@ -234,64 +210,17 @@ impl Tenant {
     }
 
     pub fn vram_terms(&self, rules: &Rules) -> VramTerms {
-        let (record, demand, follows) = (&self.record, self.record.demand, self.follows_demand());
-        let takes_turns = follows || self.is_new && record.eviction == Eviction::Swap;
-        let fixed = if self.swaps() { self.holdings.fixed() } else { record.requested };
-        let movable = record.requested - fixed;
-        let allocated = self.holdings.movable() + self.holdings.sum(Share::on_host);
-        VramTerms {
-            bytes: record.requested,
-            pinned: self.pinned.is_some(),
-            may_evict: record.may_evict,
-            load_time: Nanos::ZERO,
-            // To the governor, zero means as long as its swaps call for.
-            min_residency: if follows && demand.has_usual_residency {
-                Nanos::ZERO
-            } else {
-                record.min_residency.max(Nanos(1))
-            },
-            // Clients keep their own time, and leave when they have waited enough.
-            patience: Nanos::MAX,
-            yield_after: if follows { demand.yield_after } else { Some(Nanos::MAX) },
-            max_wait: if takes_turns {
-                demand.max_wait.unwrap_or(VramTerms::usual_max_wait())
-            } else {
-                Nanos::MAX
-            },
-            swap_time: match () {
-                () if !follows => Nanos::ZERO,
-                () if allocated.is_zero() => time_for(self.holdings.footprint(Share::size), SUSPENSION_RATE),
-                () => time_for(allocated, rules.link),
-            },
-            movable,
-            stays: if self.unsuspendable.is_some() && self.swaps() {
-                fixed.max(Bytes(1))
-            } else {
-                Bytes::ZERO
-            },
-        }
+        let (is_pinned, is_suspendable) = (self.pinned.is_some(), self.unsuspendable.is_none());
+        terms::vram(
+            &self.record,
+            &self.holdings,
+            Standing { is_new: self.is_new, is_pinned, is_suspendable },
+            rules,
+        )
     }
 
     pub fn terms(&self, rules: &Rules) -> Terms {
-        Terms {
-            name: self.record.name.clone(),
-            priority: self.record.priority,
-            deadline: None,
-            floor: None,
-            window: Nanos::seconds(1),
-            rhythm: Rhythm::Random { gap: Nanos::seconds(1) },
-            queue: Queue::default(),
-            // A lease is one piece, of which nothing is known.
-            pieces: vec![PieceRun::timed(1, Nanos::micros(1))],
-            process: self.key.id.0,
-            partition: 0,
-            joins: Nanos::ZERO,
-            leaves: None,
-            // A lease takes no turn with anybody.
-            lane: self.key.id.0 + 1,
-            sms: SmCount::ZERO,
-            vram: self.vram_terms(rules),
-        }
+        terms::of(self.key.id, &self.record, self.vram_terms(rules))
     }
 
     /// Its word in `status`.
@@ -438,7 +367,7 @@ impl Tenant {
 
     pub fn start_task(&mut self, inbound: Bytes) -> Box<Task> {
         self.busy = true;
-        let spares_others = self.follows_demand();
+        let spares_others = terms::follows_demand(&self.record, &self.holdings);
         Box::new(Task {
             key: self.key,
             record: self.record.clone(),
