@@ -58,6 +58,7 @@ calls! {
     cuCtxPushCurrent_v2(context: Handle);
     cuCtxSynchronize();
     cuDeviceGetAttribute(value: &mut i32, which: i32, device: i32);
+    cuDeviceGetMemPool(pool: &mut Handle, device: i32);
     cuDeviceGetName(name: &mut [u8; 256], size: i32, device: i32);
     cuDeviceGetUuid(uuid: &mut [u8; 16], device: i32);
     cuDevicePrimaryCtxGetState(device: i32, flags: &mut u32, is_active: &mut i32);
@@ -94,6 +95,7 @@ calls! {
     cuMemHostUnregister(address: u64);
     cuMemImportFromShareableHandle(handle: &mut Handle, descriptor: usize, kind: i32);
     cuMemMap(address: u64, size: u64, offset: u64, handle: Handle, flags: u64);
+    cuMemPoolTrimTo(pool: Handle, kept: u64);
     cuMemRelease(handle: Handle);
     cuMemSetAccess(address: u64, size: u64, access: *const Access, count: usize);
     cuMemUnmap(address: u64, size: u64);

@@ -5,7 +5,7 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use crate::abi::{Code, Handle, LaunchConfig, Shape};
+use crate::abi::{Code, Handle, LaunchConfig, SUCCESS, Shape};
 use crate::family::{Family, family, on_success};
 use crate::instance::{gate, memory};
 use crate::launch::{Launch, Transfer, Work};
@@ -198,7 +198,7 @@ family!(
         cuStreamBeginCaptureToCig_ptsz
     ],
     (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize),
-    |_, call| memory().begin_capture(|| {
+    |entry, call| memory().begin_capture(driver::explicit(a, entry.per_thread), || {
         gate().begin_capture();
         call()
     })
@@ -210,9 +210,13 @@ family!(
     ["cuStreamEndCapture", "cuStreamEndCaptureToCig"],
     [cuStreamEndCapture, cuStreamEndCapture_ptsz, cuStreamEndCaptureToCig, cuStreamEndCaptureToCig_ptsz],
     (stream: Handle, graph: usize),
-    |_, call| {
+    |entry, call| {
+        const INVALIDATED: Code = 901;
+        const UNJOINED: Code = 904;
         let code = on_success(call(), driver::end_capture);
-        memory().end_capture(code);
+        if [SUCCESS, INVALIDATED, UNJOINED].contains(&code) {
+            memory().end_capture(driver::explicit(stream, entry.per_thread));
+        }
         code
     }
 );

@@ -16,6 +16,8 @@ use crate::{os, relay};
 
 const ANSWER: Duration = Duration::from_millis(500);
 const RING: &[u8] = b"{\"op\":\"ring\"}\n";
+/// A millisecond apart.
+const LOCK_TRIES: u32 = 10_000;
 const NONE: i32 = -1;
 const PRESENT: u64 = u64::MAX;
 
@@ -62,11 +64,13 @@ impl Link {
         now.saturating_sub(self.absent_since.load(SeqCst))
     }
 
-    /// The socket's folder, locked for as long as it is open, unless another process has it.
+    /// The socket's folder, locked for as long as it is open, unless another process keeps it for too long.
     pub fn lock_folder(&self) -> Option<File> {
         let folder = self.address.as_ref()?.0.parent().and_then(|it| File::open(it).ok());
         // Without the folder, any file that all of them can open will do.
-        folder.or_else(|| File::open("/").ok()).filter(os::try_lock)
+        let folder = folder.or_else(|| File::open("/").ok())?;
+        let is_taken = |_| os::try_lock(&folder) || (std::thread::sleep(Duration::from_millis(1)), false).1;
+        (0..LOCK_TRIES).any(is_taken).then_some(folder)
     }
 
     /// Has the daemon look at the page now.

@@ -46,6 +46,8 @@ pub struct MemoryOrders {
     pub host: u64,
     /// What it must leave free on the card if it has to go on without a daemon.
     pub spare: u64,
+    /// The most that it may then allocate in all: its part of a reservation.
+    pub lone_limit: u64,
     /// The number of the latest question that the daemon has seen.
     pub heard: u64,
     /// That of the latest which it has answered.
@@ -101,7 +103,7 @@ pub struct MemoryReport {
 #[derive(Debug)]
 #[repr(C, align(128))]
 pub struct MemoryPage {
-    orders: Snapshot<13>,
+    orders: Snapshot<14>,
     report: Snapshot<12>,
     /// Changes with any news for the gate's threads, which sleep on it.
     pub(crate) turn: AtomicU32,
@@ -152,6 +154,7 @@ impl MemoryPage {
             it.allowance.unwrap_or(u64::MAX),
             it.host,
             it.spare,
+            it.lone_limit,
             it.heard,
             it.answered,
             it.refused,
@@ -173,6 +176,7 @@ impl MemoryPage {
             allowance: Some(next()).filter(|&it| it != u64::MAX),
             host: next(),
             spare: next(),
+            lone_limit: next(),
             heard: next(),
             answered: next(),
             refused: next(),
@@ -237,6 +241,7 @@ mod tests {
             allowance: Some(6),
             host: 7,
             spare: 9,
+            lone_limit: 8,
             heard: 10,
             answered: 11,
             refused: 12,

@@ -6,6 +6,7 @@
 //! | `plain=MIB`, `pieces=MIB`, `pool=MIB` | allocates with `cuMemAlloc`, `cuMemCreate` or `cuMemAllocAsync`, and says whether it could |
 //! | `untouched=MIB` | as `plain`, but keeps no data there |
 //! | `unseen=MIB` | holds so much by no call that a gate sees, as the driver does for code |
+//! | `remap` | moves its latest `pieces` to a new address |
 //! | `free` | frees its latest allocation |
 //! | `check` | reads all its data back, and writes new |
 //! | `work=MS`, `kernel=MS` | launches and waits for that long; launches one kernel of that length |
@@ -61,7 +62,8 @@ const WORDS: usize = 8;
 struct Block {
     address: u64,
     mib: u64,
-    is_mapped: bool,
+    /// Its handle, if the program has mapped it.
+    piece: Option<u64>,
     /// What its words count up from, if it has any.
     seed: Option<u64>,
 }
@@ -100,20 +102,26 @@ impl Block {
     }
 }
 
-fn allocate(kind: &str, mib: u64) -> Result<u64, i32> {
+fn allocate(kind: &str, mib: u64) -> Result<(u64, Option<u64>), i32> {
     let (size, mut address, mut piece) = (mib << 20, 0, 0);
     let code = match kind {
         "pool" => cuMemAllocAsync(&mut address, size, 0),
         "pieces" => cuMemCreate(&mut piece, size, &[1, 1, 1, 0, 0, 0, 0, 0], 0),
         _ => cuMemAlloc_v2(&mut address, size),
     };
-    if code == 0 && kind == "pieces" {
-        ok(cuMemAddressReserve(&mut address, size, 0, 0, 0));
-        ok(cuMemMap(address, size, 0, piece, 0));
-        ok(cuMemRelease(piece));
-        ok(cuMemSetAccess(address, size, &[1, 0, 3], 1));
+    match code {
+        0 if kind == "pieces" => Ok((map(piece, size), Some(piece))),
+        0 => Ok((address, None)),
+        code => Err(code),
     }
-    if code == 0 { Ok(address) } else { Err(code) }
+}
+
+fn map(piece: u64, size: u64) -> u64 {
+    let mut address = 0;
+    ok(cuMemAddressReserve(&mut address, size, 0, 0, 0));
+    ok(cuMemMap(address, size, 0, piece, 0));
+    ok(cuMemSetAccess(address, size, &[1, 0, 3], 1));
+    address
 }
 
 fn launch(millis: u64) {
@@ -159,8 +167,8 @@ fn main() {
         let mut answer = String::new();
         match command {
             "plain" | "untouched" | "pieces" | "pool" => match allocate(command, numbers[0]) {
-                Ok(address) => {
-                    let mut block = Block { address, mib: numbers[0], is_mapped: command == "pieces", seed: None };
+                Ok((address, piece)) => {
+                    let mut block = Block { address, mib: numbers[0], piece, seed: None };
                     if command != "untouched" {
                         block.fill(u64::from(std::process::id()) << 40 ^ address >> 20);
                     }
@@ -169,10 +177,18 @@ fn main() {
                 Err(code) => answer = format!("error {code}"),
             },
             "free" => match blocks.pop() {
-                Some(Block { address, mib, is_mapped: true, .. }) => ok(cuMemUnmap(address, mib << 20)),
+                Some(Block { address, mib, piece: Some(piece), .. }) => {
+                    ok(cuMemRelease(piece));
+                    ok(cuMemUnmap(address, mib << 20));
+                }
                 Some(block) => ok(cuMemFree_v2(block.address)),
                 None => {}
             },
+            "remap" => {
+                let block = blocks.last_mut().unwrap();
+                ok(cuMemUnmap(block.address, block.mib << 20));
+                block.address = map(block.piece.unwrap(), block.mib << 20);
+            }
             "unseen" => ok(stubHold(numbers[0])),
             "check" => blocks.iter_mut().for_each(Block::check),
             "work" => {

@@ -60,9 +60,14 @@ impl Trial {
             self.request();
         }
         self.bury();
+        self.check_budget();
         if self.rig.daemon_pid().is_none() {
             self.rig.restart();
         }
+        // Those that are ending have to come back first, and must not pile up on a slow machine.
+        eventually("some of the servers that were told to end have", || {
+            (self.bury(), (self.servers.len() < CROWD + 3).then_some(())).1
+        });
         let running: Vec<_> =
             (0..self.servers.len()).filter(|&index| !self.servers[index].is_ending).collect();
         match (self.random.random_range(0..100), running.choose(&mut self.random)) {
@@ -153,7 +158,18 @@ impl Trial {
         eventually("no reservation is left", || {
             Some(self.rig.status()).filter(|status| status.tenants.is_empty())
         });
-        assert!(self.rig.peak() <= BUDGET_MIB, "the card held {} MiB", self.rig.peak());
+        self.check_budget();
+    }
+
+    fn check_budget(&self) {
+        let (levels, seen) = (self.rig.sandbox.path("card/levels"), self.rig.sandbox.path("card/seen"));
+        if std::fs::rename(levels, seen).is_ok() {
+            let levels = self.rig.card("seen");
+            assert!(
+                levels.lines().all(|it| it.parse::<u64>().unwrap() <= BUDGET_MIB),
+                "the card held {levels:?} MiB"
+            );
+        }
     }
 }
 
@@ -199,8 +215,8 @@ fn random_operations_keep_the_budget_and_every_byte() {
 fn ten_thousand_random_operations_keep_the_budget_and_every_byte() {
     // Several daemons at once, since each spends most of its time waiting for its tenants.
     std::thread::scope(|scope| {
-        for seed in 2..10 {
-            scope.spawn(move || try_at_random(1_250, seed));
+        for seed in 2..7 {
+            scope.spawn(move || try_at_random(2_000, seed));
         }
     });
 }

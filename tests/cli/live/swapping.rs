@@ -170,6 +170,7 @@ fn with_never_only_priority_evicts() {
     let mut equal = rig.exec(&format!("--name equal {never} -- server {MODEL} ping"));
     equal.await_done("ping");
     assert!(equal.said.contains("error 2"), "{}", equal.said);
+    assert_eq!(equal.run("info"), "[0, 100, 100, 0, 100]", "it is not shown what it cannot have");
     equal.finish();
     let superior = rig.server("superior", &format!("{never} --priority 1"), MODEL);
     assert_eq!(rig.state("first"), "swapped");
@@ -239,6 +240,52 @@ fn memory_that_is_away_can_be_freed_and_a_reset_frees_all() {
     server.run("reset");
     eventually("it holds nothing", || (rig.entry("a").unwrap().charged_mib == 0).then_some(()));
     eventually("the host has its memory back", || (rig.status().host_used_mib == 0).then_some(()));
+}
+
+#[test]
+fn a_piece_that_is_mapped_anew_while_it_is_away_keeps_its_bytes() {
+    let rig = Rig::new(BUDGET);
+    let mut server = rig.server("a", "", "pieces=10");
+    rig.await_idle("a");
+    rig.run("evict a").exits(0);
+    eventually("it is away", || (rig.memory("a").on_host_mib == 10).then_some(()));
+    server.run("remap");
+    server.finish();
+}
+
+#[test]
+fn of_two_that_wait_for_each_other_in_captures_one_is_refused() {
+    let rig = Rig::new(BUDGET);
+    let mut servers = ["a", "b"].map(|name| rig.server(name, "--max-wait 100ms", "plain=40 capture"));
+    servers.iter_mut().for_each(|it| it.say("untouched=40\nend"));
+    let answers = servers.each_mut().map(|it| it.await_done("untouched"));
+    assert!(answers.contains(&"error 2".into()), "{answers:?}");
+    servers.into_iter().for_each(Program::finish);
+}
+
+#[test]
+fn neither_a_pools_leftovers_nor_a_capture_that_a_reset_ended_hold_room() {
+    let rig = Rig::new(BUDGET);
+    let mut server = rig.server("a", "", "capture reset untouched=60 free untouched=60 free unseen=88");
+    eventually("that is seen", || (rig.memory("a").on_card_mib == 88).then_some(()));
+    assert_eq!(server.run("pool=16"), "");
+}
+
+#[test]
+fn with_no_daemon_tenants_allocate_side_by_side_and_processes_keep_to_their_reservation() {
+    let mut rig = Rig::new("");
+    let mut free = ["a", "b"].map(|name| rig.server(name, "", ""));
+    let script = "exec 3<&0; (read line <&3; echo untouched=70) | server ping & (sleep 1; read line <&3; echo untouched=70) | server ping; wait";
+    let mut capped = rig.exec(&format!("--name capped --vram 100MiB -- sh -c '{script}'"));
+    (0..2).for_each(|_| _ = capped.await_done("ping"));
+    rig.stays("capped", "resident");
+    rig.kill_daemon();
+    capped.say("\n");
+    free.iter_mut().for_each(|it| it.say("untouched=4\n".repeat(50).trim_end()));
+    for server in &mut free {
+        (0..50).for_each(|_| assert_eq!(server.await_done("untouched"), ""));
+    }
+    assert!([(); 2].map(|()| capped.await_done("untouched")).contains(&"error 2".into()), "{}", capped.said);
 }
 
 #[test]

@@ -17,6 +17,8 @@ const RECENT: u64 = 500 * MILLISECOND;
 pub struct Context {
     pub device: i32,
     pub is_primary: bool,
+    /// It may have come to life again since, by any call.
+    pub was_reset: bool,
 }
 
 /// What is known of a device.
@@ -35,8 +37,8 @@ pub struct Account {
     pub carrier: Option<Carrier>,
     /// Other devices that may use its memory.
     pub peers: Vec<i32>,
-    /// Captures under way. Each also counts as a call inside the door.
-    pub captures: usize,
+    /// The stream and the context of each capture under way. It also counts as a call inside the door.
+    pub captures: Vec<(Handle, Handle)>,
     /// Allocations that were freed during a capture, which a wait for the card would have broken.
     pub freed: Vec<u64>,
     /// Until when calls are held while the work in flight ends, so that memory can move out.
@@ -121,7 +123,7 @@ impl Account {
 
     /// Whether the program's calls may go on.
     pub fn is_open(&self) -> bool {
-        self.ledger.is_all_on_card() && (self.closing.is_none() || self.captures > 0)
+        self.ledger.is_all_on_card() && (self.closing.is_none() || !self.captures.is_empty())
     }
 
     pub fn device(&mut self, device: i32) -> Device {
@@ -150,7 +152,11 @@ impl Account {
     }
 
     pub fn all_contexts(&self) -> Vec<Handle> {
-        self.contexts.keys().copied().collect()
+        self.contexts
+            .iter()
+            .filter(|(_, it)| !it.was_reset || card::is_active(it.device))
+            .map(|(&it, _)| it)
+            .collect()
     }
 
     /// The driver has freed all that was made in `context`, but for what is made of pieces.

@@ -1,4 +1,4 @@
-//! Allocating and freeing on the program's behalf, and the contexts that allocations belong to.
+//! Allocating and freeing on the program's behalf.
 
 use super::account::{Account, Context};
 use super::card::{self, Outcome, check};
@@ -37,6 +37,15 @@ impl Memory {
                 .map(|()| account.ledger.add_allocation(key(), Allocation { size, context, reserved: None }))
         };
         self.allocate(size, make).err().unwrap_or(SUCCESS)
+    }
+
+    /// What a pool keeps of freed memory is charged, although a new allocation would use it. This gives it back,
+    /// and says whether it could.
+    pub fn trim_pool(&self, pool: Option<Handle>, stream: Handle) -> bool {
+        let (Some((_, device)), mut own) = (self.governed(), 0) else { return false };
+        calls::cuDeviceGetMemPool(&mut own, device);
+        self.wait(|| calls::cuStreamSynchronize(stream));
+        calls::cuMemPoolTrimTo(pool.unwrap_or(own), 0) == SUCCESS && self.room(0, Question::Look).is_ok()
     }
 
     /// Stands in for `cuMemAlloc`. Nothing, if the driver's own will have to do.
@@ -79,7 +88,7 @@ impl Memory {
     /// The driver's own call waits for the work that may use the memory, and so must this.
     pub fn finish_freeing(&self) -> Code {
         let mut account = self.lock();
-        if account.captures > 0 || account.freed.is_empty() {
+        if !account.captures.is_empty() || account.freed.is_empty() {
             return SUCCESS;
         }
         let (freed, contexts) = (std::mem::take(&mut account.freed), account.all_contexts());
@@ -88,107 +97,6 @@ impl Memory {
         let mut account = self.lock();
         self.changing(&mut account, |it| freed.into_iter().for_each(|key| it.ledger.remove_allocation(key)));
         drained.err().unwrap_or(SUCCESS)
-    }
-
-    /// Stands in for `call`, which makes a context or retains the primary one of a `device`.
-    pub fn make_context(
-        &self,
-        device: Option<i32>,
-        call: impl Fn() -> Code,
-        made: impl Fn() -> Handle,
-    ) -> Code {
-        let mut account = self.lock_when_told();
-        let is_there = account.contexts.values().any(|it| it.is_primary && Some(it.device) == device);
-        let asks = !is_there && account.is_governed() && device.is_none_or(|it| account.governs(it));
-        drop(account);
-        if asks {
-            // Its size is a guess, so the driver has the last word.
-            let _ = self.room(0, Question::Context);
-        }
-        let code = if asks { self.touch_or_retry(&call) } else { call() };
-        if let Some(found) = (code == SUCCESS).then(|| device.or_else(|| Some(card::current()?.1))).flatten()
-        {
-            let mut account = self.lock();
-            account.contexts.insert(made(), Context { device: found, is_primary: device.is_some() });
-            account.makes_movable(found);
-        }
-        // Servers size themselves to the free memory that they see next.
-        if asks {
-            let _ = self.room(0, Question::Look);
-        }
-        code
-    }
-
-    /// Stands in for `call`, after which the contexts that `ends` picks may have ended or been reset.
-    pub fn end_context(
-        &self,
-        is_reset: bool,
-        ends: impl Fn(Handle, i32, bool) -> bool,
-        call: impl FnOnce() -> Code,
-    ) -> Code {
-        // Held throughout, so that no memory moves in a context that is ending.
-        let mut account = self.lock();
-        let code = call();
-        for (context, Context { device, is_primary }) in account.contexts.clone() {
-            let mut is_active = 1;
-            if code == SUCCESS && ends(context, device, is_primary) {
-                if is_primary && !is_reset {
-                    calls::cuDevicePrimaryCtxGetState(device, &mut 0, &mut is_active);
-                }
-                if !is_primary || is_reset || is_active == 0 {
-                    account.clear_context(context);
-                    account.contexts.retain(|&other, _| other != context || is_reset);
-                }
-            }
-        }
-        self.publish(&mut account);
-        code
-    }
-
-    /// Stands in for `call`, which begins a capture. Nothing moves until it ends.
-    pub fn begin_capture(&self, call: impl FnOnce() -> Code) -> Code {
-        self.touch(|| {
-            // First, so that no thread begins a wait for the card that would break it.
-            self.count_capture(true);
-            let code = call();
-            if code != SUCCESS {
-                self.count_capture(false);
-            }
-            code
-        })
-    }
-
-    /// A call to end a capture has returned `code`.
-    pub fn end_capture(&self, code: Code) {
-        const INVALIDATED: Code = 901;
-        const UNJOINED: Code = 904;
-        if [SUCCESS, INVALIDATED, UNJOINED].contains(&code) {
-            self.count_capture(false);
-            self.finish_freeing();
-        }
-    }
-
-    fn count_capture(&self, begins: bool) {
-        let mut account = self.lock();
-        if begins {
-            account.captures += 1;
-            self.door.enter();
-        } else if account.captures > 0 {
-            account.captures -= 1;
-            self.door.leave();
-        }
-    }
-
-    /// The current context has been given access to another's memory.
-    pub fn add_peer(&self) -> Outcome {
-        let (mut account, Some((_, device))) = (self.lock(), card::current()) else { return Ok(()) };
-        let access = [Access::full(Location::device(device))];
-        account.peers.push(device);
-        let own = account.ledger.allocations().iter().filter_map(|(&start, it)| Some((start, it.reserved?)));
-        own.collect::<Vec<_>>().into_iter().try_for_each(|(start, size)| {
-            card::grant(start, size, &access)
-                .map(|()| account.ledger.note_access(start..start + size, &access))
-        })
     }
 }
 

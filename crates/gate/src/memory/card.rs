@@ -43,6 +43,13 @@ pub fn drain(contexts: &[Handle]) -> Outcome {
     contexts.iter().try_for_each(|&context| within(context, || check(calls::cuCtxSynchronize())))
 }
 
+/// Whether the device's primary context is.
+pub fn is_active(device: i32) -> bool {
+    let mut is_active = 1;
+    calls::cuDevicePrimaryCtxGetState(device, &mut 0, &mut is_active);
+    is_active != 0
+}
+
 pub fn uuid(device: i32) -> u128 {
     let mut bytes = [0; 16];
     calls::cuDeviceGetUuid(&mut bytes, device);

@@ -4,6 +4,7 @@
 mod account;
 mod allocation;
 mod card;
+mod contexts;
 mod door;
 mod host;
 mod ipc;

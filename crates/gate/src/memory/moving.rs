@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::card::{self, Outcome, check};
 use super::host::Spans;
 use super::ledger::{Ledger, Piece, Place};
-use crate::abi::{Handle, OUT_OF_MEMORY};
+use crate::abi::{Handle, INVALID_VALUE, OUT_OF_MEMORY};
 use crate::calls;
 
 /// Pieces whose bytes are whole on the host, and still on the card.
@@ -96,7 +96,7 @@ impl Carrier {
         };
         let begun = (piece.mappings.iter())
             .try_for_each(|it| card::map(it.address, it.size, handle, &it.access).map(|()| mapped += 1))
-            .and_then(|()| piece.window().map_or(Ok(()), fill));
+            .and_then(|()| piece.window().ok_or(INVALID_VALUE).and_then(fill));
         begun.map(|()| handle).inspect_err(|_| {
             calls::cuStreamSynchronize(self.stream);
             take_off(piece, mapped, handle);

@@ -2,7 +2,7 @@
 //! do. It gets a lasting name for each, in place of the driver's handle.
 
 use super::card::{Outcome, check};
-use super::ledger::Mapping;
+use super::ledger::{Mapping, Piece};
 use super::room::Memory;
 use crate::abi::{Access, Code, Handle, INVALID_VALUE, Location, Properties, SUCCESS};
 use crate::calls;
@@ -62,10 +62,20 @@ impl Memory {
         self.publish(&mut account);
     }
 
-    /// Stands in for `call`. Memory that is away need not come back for this.
-    pub fn unmap(&self, address: u64, size: u64, call: impl FnOnce() -> Code) -> Code {
+    /// Stands in for `call`. Memory that is away comes back only if it outlives this, since it may then have no
+    /// address to come back through.
+    pub fn unmap(&self, address: u64, size: u64, call: &dyn Fn() -> Code) -> Code {
         let (mut account, end) = (self.lock(), address.saturating_add(size));
         let mappings = account.ledger.mappings(address..end);
+        let outlives = |piece: &Piece| piece.references > 0 || piece.mappings.len() > 1;
+        if mappings
+            .iter()
+            .map(|(_, name)| &account.ledger.pieces()[name])
+            .any(|it| it.handle().is_none() && outlives(it))
+        {
+            drop(account);
+            return self.touch(|| self.unmap(address, size, call));
+        }
         let is_on_card = mappings.iter().all(|(_, name)| account.ledger.pieces()[name].handle().is_some());
         let (code, mut next) = (if is_on_card { call() } else { SUCCESS }, address);
         for &(start, _) in mappings.iter().filter(|_| code == SUCCESS) {

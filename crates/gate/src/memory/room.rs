@@ -262,7 +262,7 @@ impl Memory {
         let wants = totals
             .size
             .checked_add(extra)
-            .filter(|&it| extra == 0 || !account.orders.is_capped || it <= account.orders.limit)?;
+            .filter(|&it| extra == 0 || !account.orders.is_capped || it <= account.orders.lone_limit)?;
         let (turn, mut free) = (self.link.lock_folder()?, 0);
         let context = account.carrier.map(|it| it.context).or_else(|| Some(card::current()?.0));
         if let Some(context) = context.filter(|_| wants > account.allowance) {

@@ -7,7 +7,7 @@
 use std::ffi::c_void;
 
 use super::deliver;
-use crate::abi::{Access, ArrayShape, Code, Handle, Properties, SUCCESS};
+use crate::abi::{Access, ArrayShape, Code, Handle, OUT_OF_MEMORY, Properties, SUCCESS};
 use crate::family::{Family, family, on_success, redirected};
 use crate::instance::memory;
 use crate::memory::footprint;
@@ -52,12 +52,20 @@ unsafe fn fill(places: [*mut u64; 2], values: [u64; 2]) -> Code {
     SUCCESS
 }
 
-/// In a capture, it is only a node of the graph.
-fn ordered(entry: Entry, made: *mut u64, bytes: u64, stream: Handle, call: impl Fn() -> Code) -> Code {
-    if driver::is_capturing(driver::explicit(stream, entry.per_thread)) {
-        call()
-    } else {
-        fixed(made, bytes, call)
+/// From `pool`, or the device's own. In a capture, it is only a node of the graph.
+fn ordered(
+    made: *mut u64,
+    bytes: u64,
+    pool: Option<Handle>,
+    stream: Handle,
+    call: impl Fn() -> Code,
+) -> Code {
+    if driver::is_capturing(stream) {
+        return call();
+    }
+    match fixed(made, bytes, &call) {
+        OUT_OF_MEMORY if memory().trim_pool(pool, stream) => fixed(made, bytes, call),
+        code => code,
     }
 }
 
@@ -86,7 +94,7 @@ family!(
     ["cuMemAllocAsync"],
     [cuMemAllocAsync, cuMemAllocAsync_ptsz],
     (made: *mut u64, bytes: u64, stream: Handle),
-    |entry, call| ordered(entry, made, bytes, stream, call)
+    |entry, call| ordered(made, bytes, None, driver::explicit(stream, entry.per_thread), call)
 );
 
 family!(
@@ -94,7 +102,7 @@ family!(
     ["cuMemAllocFromPoolAsync"],
     [cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync_ptsz],
     (made: *mut u64, bytes: u64, pool: Handle, stream: Handle),
-    |entry, call| ordered(entry, made, bytes, stream, call)
+    |entry, call| ordered(made, bytes, Some(pool), driver::explicit(stream, entry.per_thread), call)
 );
 
 family!(flat_array, ["cuArrayCreate"], [cuArrayCreate_v2], (made: *mut u64, shape: *const ArrayShape<2>), |_, call| {
@@ -151,7 +159,7 @@ family!(
     })
 );
 
-family!(unmap, ["cuMemUnmap"], [cuMemUnmap], (address: u64, size: u64), |_, call| memory().unmap(address, size, call));
+family!(unmap, ["cuMemUnmap"], [cuMemUnmap], (address: u64, size: u64), |_, call| memory().unmap(address, size, &call));
 
 family!(retain, ["cuMemRetainAllocationHandle"], [cuMemRetainAllocationHandle], (found: *mut Handle, address: u64), |_, call| {
     memory().retain(address).map_or_else(call, |outcome| unsafe { deliver(outcome, found) })

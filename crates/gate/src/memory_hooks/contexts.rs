@@ -8,8 +8,15 @@ use crate::family::{Family, family, on_success};
 use crate::instance::{gate, memory};
 use crate::slots::Entry;
 
-pub static FAMILIES: &[&Family] =
-    &[&retain::FAMILY, &create::FAMILY, &destroy::FAMILY, &release::FAMILY, &reset::FAMILY, &peer::FAMILY];
+pub static FAMILIES: &[&Family] = &[
+    &retain::FAMILY,
+    &create::FAMILY,
+    &destroy::FAMILY,
+    &release::FAMILY,
+    &reset::FAMILY,
+    &peer::FAMILY,
+    &end_stream::FAMILY,
+];
 
 family!(retain, ["cuDevicePrimaryCtxRetain"], [cuDevicePrimaryCtxRetain], (made: *mut Handle, device: i32), |_, call| {
     memory().make_context(Some(device), call, || unsafe { *made })
@@ -49,4 +56,8 @@ family!(
 
 family!(peer, ["cuCtxEnablePeerAccess"], [cuCtxEnablePeerAccess], (owner: Handle, flags: u32), |_, call| {
     memory().touch(|| on_success(call(), || _ = memory().add_peer()))
+});
+
+family!(end_stream, ["cuStreamDestroy"], [cuStreamDestroy, cuStreamDestroy_v2], (stream: Handle), |_, call| {
+    on_success(call(), || memory().end_capture(stream))
 });

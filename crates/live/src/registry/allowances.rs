@@ -109,7 +109,10 @@ fn decide(tenant: &mut Tenant, asker: ClientId, now: Nanos) -> Option<Bytes> {
 fn ask(tenant: &mut Tenant, wanted: Option<Bytes>, free: &mut Bytes, cx: &mut Context) {
     let (requested, asked) = (tenant.record.requested, &mut tenant.holdings.asked);
     let bytes = match (wanted, *asked) {
-        (None, Some(_)) => requested,
+        (None, Some(_)) => {
+            tenant.waiting = None;
+            requested
+        }
         (Some(needed), asked) if asked.is_none_or(|it| it < needed) => {
             *free -= needed - tenant.record.charge();
             let slack = slack(needed, *free);
@@ -120,10 +123,4 @@ fn ask(tenant: &mut Tenant, wanted: Option<Bytes>, free: &mut Bytes, cx: &mut Co
     };
     *asked = wanted.map(|_| bytes);
     cx.events.push(Event::Asked { tenant: tenant.key.id, bytes });
-}
-
-/// No room can be made for what the tenant asked.
-pub fn deny(holdings: &mut Holdings) {
-    holdings.asked = None;
-    holdings.asker().and_then(|asker| holdings.shares.get_mut(&asker)).into_iter().for_each(Share::refuse);
 }

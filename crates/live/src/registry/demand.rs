@@ -1,6 +1,6 @@
 //! Keeping the governor and the gates up to date with each other, so that memory follows demand.
 
-use cotenant_core::{Bytes, Event, Nanos};
+use cotenant_core::{Bytes, Event, Nanos, TenantId};
 use cotenant_gate::{Governing, MemoryOrders};
 
 use super::accounts::Accounts;
@@ -26,6 +26,8 @@ pub fn connect(
     let orders = share.take_orders().unwrap_or_default();
     if orders.governing != Governing::Off {
         tenant.holdings.shares.insert(client, share);
+        // A call that is blocked already has left its mark on an earlier page.
+        tenant.holdings.has_called |= tenant.record.frozen.is_some();
         cx.has_news = true;
     }
     orders
@@ -57,6 +59,7 @@ fn first_orders(tenant: &Tenant, rules: &Rules) -> MemoryOrders {
         is_capped: cap.is_some(),
         total,
         limit: total,
+        spare: (rules.capacity - rules.budget).0,
         ..MemoryOrders::default()
     }
 }
@@ -121,17 +124,47 @@ fn tell_governor(tenant: &mut Tenant, borrowed: Bytes, is_sampled: bool, cx: &mu
 
 fn tell_gates(tenants: &mut Tenants, accounts: &Accounts, cx: &mut Context) {
     let limit = accounts.limit(&cx.rules);
-    let staying = |it: &Tenant| if it.pinned.is_some() { it.record.charge() } else { it.told_terms.stays };
+    let holders: Vec<_> = tenants.all().filter(|it| !it.record.charge().is_zero()).map(Holder::of).collect();
     let unused = |it: &Tenant| it.record.charge() - it.record.observed;
-    let (all_staying, all_unused) =
-        (tenants.all().map(staying).sum::<Bytes>(), tenants.all().map(unused).sum::<Bytes>());
+    let all_unused = tenants.all().map(unused).sum::<Bytes>();
     for tenant in tenants.all_mut().filter(|it| !it.holdings.shares.is_empty()) {
-        let most = tenant.record.demand.cap.unwrap_or(limit - (all_staying - staying(tenant)));
+        let obtainable = || limit - holders.iter().map(|holder| holder.keeps_from(tenant)).sum();
+        let most = tenant.record.demand.cap.unwrap_or_else(obtainable);
         let spare = cx.rules.capacity - accounts.outsiders - limit + (all_unused - unused(tenant));
         let footprint = tenant.holdings.footprint(Share::size);
+        let part = (most - tenant.holdings.footprint(Share::bound).max(footprint))
+            / tenant.holdings.shares.len() as u64;
         for (&client, share) in &mut tenant.holdings.shares {
-            (share.orders.limit, share.orders.spare) = ((most - (footprint - share.size())).0, spare.0);
+            share.orders.limit = (most - (footprint - share.size())).0;
+            (share.orders.spare, share.orders.lone_limit) =
+                (spare.0, (share.bound().max(share.size()) + part).0);
             cx.orders.extend(share.take_orders().map(|orders| Order::Memory(client, orders)));
+        }
+    }
+}
+
+/// A tenant that holds memory, as far as others can ever have it.
+struct Holder {
+    id: TenantId,
+    charge: Bytes,
+    stays: Bytes,
+    /// The highest priority that it never yields to, if it is never idle.
+    outranks: Option<i32>,
+}
+
+impl Holder {
+    fn of(tenant: &Tenant) -> Self {
+        let (charge, terms) = (tenant.record.charge(), &tenant.told_terms);
+        let is_never_idle = terms.yield_after == Some(Nanos::MAX) || tenant.has_deadline();
+        let outranks = (is_never_idle && tenant.is_resident()).then_some(tenant.record.priority);
+        Self { id: tenant.key.id, charge, stays: if terms.pinned { charge } else { terms.stays }, outranks }
+    }
+
+    fn keeps_from(&self, asker: &Tenant) -> Bytes {
+        match () {
+            () if self.id == asker.key.id => Bytes::ZERO,
+            () if !asker.record.may_evict || self.outranks >= Some(asker.record.priority) => self.charge,
+            () => self.stays,
         }
     }
 }

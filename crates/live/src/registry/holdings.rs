@@ -80,6 +80,11 @@ impl Holdings {
         asking.min().map(|(_, id)| id)
     }
 
+    /// No room can be made for the question that is being decided.
+    pub fn refuse(&mut self) {
+        self.asker().and_then(|asker| self.shares.get_mut(&asker)).into_iter().for_each(Share::refuse);
+    }
+
     /// What a process that has gone held counts until a sample shows otherwise.
     pub fn remove(&mut self, client: ClientId, now: Nanos) {
         if let Some(share) = self.shares.remove(&client) {

@@ -13,7 +13,7 @@ use super::monitor::{self, Monitor};
 use super::report::Report;
 use super::tenant::{Client, Phase, Tenant};
 use super::tenants::Tenants;
-use super::{admission, allowances, demand, mps, pinning, steering, swapping};
+use super::{admission, demand, mps, pinning, steering, swapping};
 use crate::books::Record;
 use crate::status::Figures;
 use crate::system::socket::Peer;
@@ -217,8 +217,8 @@ impl Registry {
             }
             Command::Release { cause, bytes, .. } => self.release_after_leases(id, (cause, bytes)),
             Command::Note { note: Note::Denied, .. } => {
-                tenant.waiting = None;
-                allowances::deny(&mut tenant.holdings);
+                (tenant.waiting, tenant.holdings.asked) = (None, None);
+                tenant.holdings.refuse();
             }
             Command::Note { note: Note::Waiting { cause }, .. } => {
                 tenant.waiting = Some(cause);

@@ -74,6 +74,10 @@ fn advance_one(tenants: &mut Tenants, id: TenantId, overdraft: Bytes, cx: &mut C
         eviction::swapped(tenant, cx);
     } else {
         tenant.record.demand.is_swapped = !tenant.record.reserved;
+        // Two that wait for each other's memory in the middle of a capture can neither move nor go on.
+        if tenant.complaint.is_some() && tenant.holdings.asked.is_some() {
+            tenant.holdings.refuse();
+        }
         match tenant.holdings.movable() {
             // It is ending, or has just shared its memory, and the governor will hear of that.
             Bytes::ZERO => eviction::conclude(tenant, false, cx),

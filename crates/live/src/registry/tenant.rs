@@ -98,12 +98,14 @@ pub enum Phase {
 
 impl Tenant {
     pub fn new(key: TenantKey, record: Record, since: Nanos, admitted: bool) -> Self {
+        // An earlier daemon may have heard it call.
+        let has_called = record.frozen.is_some();
         Self {
             record,
             phase: Phase::Asking { since },
             key,
             clients: Vec::new(),
-            holdings: Holdings { settles: since + SETTLING, ..Holdings::default() },
+            holdings: Holdings { settles: since + SETTLING, has_called, ..Holdings::default() },
             told_terms: VramTerms::default(),
             is_kept_out: false,
             unsuspendable: None,
@@ -391,7 +393,7 @@ impl Tenant {
         (self.busy, cx.unsaved) = (false, true);
         cx.sampling.hurry();
         let Err(error) = result else {
-            self.record.frozen = None;
+            (self.record.frozen, self.holdings.has_called) = (None, false);
             if was_loading {
                 self.loaded(cx);
                 self.announce("is resumed", cx);

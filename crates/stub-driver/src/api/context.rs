@@ -70,7 +70,10 @@ export! {
     cuCtxGetStreamPriorityRange(_, lowest: *mut i32, highest: *mut i32) { (*lowest, *highest) = (0, -5) }
     cuCtxGetCurrent(_, context: *mut usize) { *context = current().unwrap_or(0) }
     cuCtxGetDevice(_, device: *mut i32) { *device = 0 }
-    cuDevicePrimaryCtxReset_v2(state, _: i32) { destroy_events(state) }
+    cuDevicePrimaryCtxReset_v2(state, _: i32) {
+        destroy_events(state);
+        state.capture = None;
+    }
     cuCtxDetach(state, _: usize) { destroy_events(state) }
     cuCtxSynchronize(state) { state.returns_at = state.busy_until() }
 }

@@ -21,6 +21,12 @@ export! {
         (*free, *total) = shared.unwrap_or((state.free_memory(), state.card.memory));
     }
     cuMemAllocAsync(state, address: *mut u64, size: u64, _: usize) { *address = state.allocate(size)? }
+    cuDeviceGetMemPool(_, pool: *mut usize, _: i32) { *pool = 1 }
+    // What a pool keeps is played by `stubHold`.
+    cuMemPoolTrimTo(state, _: usize, _: u64) {
+        state.unseen_mib = 0;
+        state.publish_memory()?;
+    }
     cuMemHostRegister_v2(_, _: usize, _: usize, _: u32) {}
     cuMemHostUnregister(_, _: usize) {}
     cuMemcpy(state, host: *mut u8, address: u64, size: usize) { host.copy_from(state.bytes(address, size)?.as_ptr(), size) }
