@@ -103,6 +103,12 @@ impl Record {
         std::mem::replace(&mut self.requested, needed) != needed
     }
 
+    /// The most to charge an evicted tenant on a guess. The governor brings back one that seems to hold all that it
+    /// needs, whether or not there is room.
+    pub fn short_of_all(&self) -> Bytes {
+        self.requested - Bytes(1)
+    }
+
     /// Whether its gates can move memory.
     pub fn swaps(&self) -> bool {
         self.eviction == Eviction::Swap && self.demand.is_counted

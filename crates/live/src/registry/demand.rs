@@ -14,6 +14,8 @@ use super::{allowances, host_plan, swapping};
 use crate::ask::Eviction;
 use crate::system::process::Process;
 
+const LONGEST_RECOVERY: Nanos = Nanos::seconds(3);
+
 /// Takes on a process's gate, and returns what it must know before its first allocation.
 pub fn connect(
     tenant: &mut Tenant,
@@ -66,8 +68,11 @@ fn first_orders(tenant: &Tenant, rules: &Rules) -> MemoryOrders {
 
 /// A daemon that has just started knows too little to give anything out until its tenants' gates have found it.
 pub fn is_recovering(tenants: &Tenants, now: Nanos) -> bool {
-    let is_missing = |it: &Tenant| it.record.demand.is_counted && it.admitted && !it.leaving;
-    now < SETTLING && tenants.all().any(|it| is_missing(it) && it.loaded.is_zero())
+    let earlier =
+        || tenants.all().filter(|it| it.record.demand.is_counted && it.loaded.is_zero() && !it.leaving);
+    let is_missing =
+        |it: &Tenant| it.is_counted() && it.holdings.shares.is_empty() && !it.record.observed.is_zero();
+    now < SETTLING && earlier().next().is_some() || now < LONGEST_RECOVERY && earlier().any(is_missing)
 }
 
 /// Does all that the gates' reports call for, and returns when to be called again.
@@ -75,7 +80,7 @@ pub fn tend(tenants: &mut Tenants, accounts: &Accounts, is_sampled: bool, cx: &m
     let limit = accounts.limit(&cx.rules);
     let mut wake = swapping::advance(tenants, limit, cx);
     if is_recovering(tenants, cx.now) {
-        wake = wake.min(SETTLING);
+        wake = wake.min(if cx.now < SETTLING { SETTLING } else { LONGEST_RECOVERY });
     } else {
         let asked = |it: &Tenant| it.record.charge().max(it.holdings.asked.unwrap_or_default());
         let mut free = limit - tenants.all().map(asked).sum();
@@ -105,7 +110,9 @@ fn tell_governor(tenant: &mut Tenant, borrowed: Bytes, is_sampled: bool, cx: &mu
     }
     if tenant.is_counted() && tenant.swap().is_none() {
         if !tenant.record.reserved {
-            tenant.observe(tenant.holdings.most(Share::bound) - borrowed, cx);
+            let is_sure = tenant.holdings.shares.values().all(|it| it.is_known() && it.has_obeyed());
+            let most = tenant.holdings.most(Share::bound) - borrowed;
+            tenant.observe(if is_sure { most } else { most.min(tenant.record.short_of_all()) }, cx);
         } else if is_sampled {
             tenant.observe(tenant.holdings.footprint(Share::on_card), cx);
         }

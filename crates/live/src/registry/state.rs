@@ -40,7 +40,7 @@ impl Registry {
         for mut record in earlier {
             if record.demand.is_swapped && record.frozen.is_none() {
                 // It may have lent room, or been lent some. Its gates will tell how much it holds.
-                (record.reserved, record.observed) = (false, record.requested);
+                (record.reserved, record.observed) = (false, record.short_of_all());
             }
             if !record.reserved {
                 record.fit_for_return(rules.budget);
