@@ -118,3 +118,12 @@ pub unsafe fn redirected(entry: Entry, [a, b, c, d, e, f, g]: [usize; 7]) -> Cod
     // SAFETY: the caller's promise.
     unsafe { std::mem::transmute::<usize, Call>(entry.address)(a, b, c, d, e, f, g) }
 }
+
+/// Hands the program what the gate has made in the driver's place.
+///
+/// # Safety
+/// The driver could write there.
+pub unsafe fn deliver<T>(outcome: Result<T, Code>, place: *mut T) -> Code {
+    // SAFETY: the caller's promise.
+    outcome.map(|value| unsafe { place.write(value) }).err().unwrap_or(SUCCESS)
+}

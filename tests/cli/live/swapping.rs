@@ -334,8 +334,8 @@ fn a_host_with_room_for_one_swap_at_a_time_still_serves_both() {
     let rig = Rig::new("--vram-budget 200MiB --host-budget 320MiB");
     let model = "plain=16 ".repeat(11);
     let mut servers = [rig.server("a", "", &model), rig.server("b", "", &model)];
-    for turn in 0..2 {
-        servers[turn].run("check");
+    for server in &mut servers {
+        server.run("check");
         eventually("swaps are within their budget", || (rig.status().host_used_mib <= 320).then_some(()));
     }
     assert_eq!(rig.suspensions(), 0);

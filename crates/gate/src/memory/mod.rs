@@ -17,5 +17,4 @@ mod shares;
 mod view;
 
 pub use self::allocation::footprint;
-pub use self::card::Outcome;
 pub use self::room::Memory;

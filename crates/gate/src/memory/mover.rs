@@ -136,7 +136,10 @@ impl Memory {
         account.ledger.host.add(block);
         if let Some(carrier) = account.carrier.filter(|_| !account.is_exiting) {
             relax_captures();
-            let _ = card::within(carrier.context, || Ok(account.ledger.host.lock_pages()));
+            let _ = card::within(carrier.context, || {
+                account.ledger.host.lock_pages();
+                Ok(())
+            });
         }
         true
     }

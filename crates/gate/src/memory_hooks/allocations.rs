@@ -6,9 +6,8 @@
 
 use std::ffi::c_void;
 
-use super::deliver;
 use crate::abi::{Access, ArrayShape, Code, Handle, OUT_OF_MEMORY, Properties, SUCCESS};
-use crate::family::{Family, family, on_success, redirected};
+use crate::family::{Family, deliver, family, on_success, redirected};
 use crate::instance::memory;
 use crate::memory::footprint;
 use crate::slots::Entry;

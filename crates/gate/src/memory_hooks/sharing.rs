@@ -4,9 +4,8 @@
 
 use std::ffi::c_void;
 
-use super::deliver;
 use crate::abi::{Code, IpcHandle};
-use crate::family::{Family, family, redirected};
+use crate::family::{Family, deliver, family, redirected};
 use crate::instance::memory;
 use crate::markers::IPC;
 use crate::slots::Entry;
