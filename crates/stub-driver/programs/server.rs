@@ -178,6 +178,7 @@ fn main() {
             },
             "free" => match blocks.pop() {
                 Some(Block { address, mib, piece: Some(piece), .. }) => {
+                    ok(cuCtxSynchronize());
                     ok(cuMemRelease(piece));
                     ok(cuMemUnmap(address, mib << 20));
                 }
