@@ -336,15 +336,15 @@ fn what_exec_cannot_enforce_is_said() {
 }
 
 #[test]
-fn a_heavy_scenario_spares_the_ways_that_fail_and_keeps_true_figures() {
+fn a_heavy_scenario_spares_the_ways_that_lose_and_keeps_true_figures() {
     let sandbox = Sandbox::new();
     let args = ["real-models", "--duration", "6s", "--set", "*.process=None", "--json"];
     let plan = sandbox.run(&[&["plan", "-o", "best.ron"], &args[..]].concat()).exits(0).json();
     let options = plan["options"].as_array().unwrap();
     for option in options {
-        assert_eq!(option["duration_s"] == 6.0, option["works"] == true, "{option}");
+        assert_eq!(option["duration_s"] == 6.0, option["kind"] == plan["recommended"], "{option}");
     }
-    assert!(plan["notes"].to_string().contains("which already fails"), "{plan}");
+    assert!(plan["notes"].to_string().contains("in which another way does better"), "{plan}");
 
     // A run by itself shares nothing with others.
     sandbox.run(&["init", "--example", "real-models"]).exits(0);

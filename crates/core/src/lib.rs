@@ -13,7 +13,6 @@ pub mod policy;
 mod protocol;
 mod ranking;
 mod scheduler;
-mod serving;
 mod terms;
 mod units;
 mod work;
@@ -24,10 +23,10 @@ pub use governor::{Governor, Holding, Residency};
 pub use gpu::{Allotment, Card, Findings, Gpu, GpuError, Setup, Sms, SplitMode, TenantSetup};
 pub use log::{Ending, Header, Observer};
 pub use protocol::{
-    Command, DropCause, Event, Grant, Ground, Losses, Note, Refusal, ReleaseCause, Step, WaitCause,
+    Command, DropCause, Event, Grant, Ground, Losses, Note, Refusal, ReleaseCause, RequestNews, Step, Wait,
+    WaitCause,
 };
 pub use scheduler::{REVISION, Scheduler};
-pub use serving::{RequestNews, Wait};
 pub use terms::{Config, PieceRun, Policy, Queue, Rhythm, Terms, Timeouts, Uses, VramConfig, VramTerms};
 pub use units::{Bytes, GrantId, JobId, Nanos, Ratio, SmCount, TenantId};
 pub use work::{Action, Cut, Demand, Kernel, Math, Op, PeakRates, TileSharing, TracedCard, Workload};

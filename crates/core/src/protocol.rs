@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::serving::{RequestNews, Wait};
 use crate::{Bytes, GrantId, JobId, Nanos, PieceRun, Ratio, SmCount, TenantId, Terms, VramTerms};
 
 /// One turn of the drive loop: the time, what had happened by then, and what the scheduler said to it.
@@ -295,4 +294,42 @@ pub enum Refusal {
     TooLarge,
     /// Its patience ran out.
     TimedOut,
+}
+
+/// The wait that a request's deadline limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Wait {
+    /// From its arrival to its end.
+    #[default]
+    Whole,
+    /// From its arrival to its first token.
+    FirstToken,
+    /// From each of its tokens to the next.
+    BetweenTokens,
+}
+
+impl Wait {
+    /// Every one.
+    pub const ALL: [Self; 3] = [Self::Whole, Self::FirstToken, Self::BetweenTokens];
+
+    /// Whether it is [`Whole`](Self::Whole).
+    pub fn is_whole(&self) -> bool {
+        *self == Self::Whole
+    }
+}
+
+/// What has happened to a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RequestNews {
+    /// It came at that time, which may be before the step.
+    Came(Nanos),
+    /// It got a token, and wants more.
+    Token,
+    /// It got its last token.
+    LastToken,
+    /// It gets no more.
+    Dropped(DropCause),
 }

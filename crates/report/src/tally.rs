@@ -10,6 +10,7 @@ mod requests;
 mod tenant;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod waits;
 mod window;
 
@@ -26,8 +27,9 @@ use events::{EventSink, Lateness};
 pub(crate) use events::{JobEnd, Outcome, RunEvent, Stretch, TenantInfo};
 pub(crate) use latency::Latencies;
 use memory::Ledger;
-use requests::{Books, Requests};
+use requests::Requests;
 use tenant::{Account, Flight};
+use tokens::Books;
 
 /// Tenants that have left and are still listed; a daemon sees any number of them.
 const MOST_DEPARTED: usize = 4096;
@@ -167,7 +169,8 @@ impl Tally {
         let lane = &self.lanes[account.lane];
         let mut results = account.results(lane, now);
         let overdue = match &account.requests {
-            Some(requests) => (requests.overdue_case(account, now))
+            Some(requests) => (requests.overdue(account.terms.deadline, now).next())
+                .map(|(id, since)| tokens::as_seen_by(account, id, since, now))
                 .map(|own| case::with_rivals(&self.header, &self.accounts, lane, account, own, false)),
             None => account.overdue(now).map(|job| self.case(account, job, false, now)),
         };

@@ -86,7 +86,7 @@ impl Reader<'_> {
         let tenants = list.and_then(|node| self.tenants(node));
         let nodes = list.map_or(&[][..], Node::items);
         // With no work, a run has only the loads to show.
-        let is_idle = !nodes.is_empty() && nodes.iter().all(tenant::only_holds) && !root.mentions("duration");
+        let is_idle = !nodes.is_empty() && nodes.iter().all(only_holds) && !root.mentions("duration");
         if is_idle {
             fields.excuse(&["duration"]);
         }
@@ -203,4 +203,9 @@ impl Reader<'_> {
 /// The place of a field's value, or of the group if the field is left out.
 fn span_of(node: &Node, field: &str) -> Span {
     node.field(field).unwrap_or(node).span
+}
+
+/// Whether the tenant gives a size and no work, to ask what fits.
+fn only_holds(node: &Node) -> bool {
+    node.mentions("vram") && !node.mentions("arrivals") && !node.mentions("work")
 }

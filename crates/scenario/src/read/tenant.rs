@@ -3,19 +3,13 @@
 use cotenant_core::{Action, Cut, Nanos, Op, Queue, Ratio, Sms, VramTerms, Workload};
 
 use super::fields::Fields;
-use super::work::omits_pieces;
-use super::{Reader, span_of};
+use super::{Reader, only_holds, span_of};
 use crate::limits::MAX_QUEUE;
-use crate::syntax::Node;
+use crate::syntax::{Node, Shape};
 use crate::{Arrivals, Expectations, TenantSpec, Timed};
 
 const CUTS: &[(&str, Cut)] = &[("Kernels", Cut::Kernels), ("Never", Cut::Never), ("Blocks", Cut::Blocks)];
 const FLOOR: &str = "minimum_background_progress_pct";
-
-/// Whether the tenant gives a size and no work, to ask what fits.
-pub(super) fn only_holds(node: &Node) -> bool {
-    node.mentions("vram") && !node.mentions("arrivals") && !node.mentions("work")
-}
 
 impl Reader<'_> {
     pub(super) fn tenant(&self, node: &Node) -> Option<TenantSpec> {
@@ -175,4 +169,10 @@ impl Reader<'_> {
         fields.finish();
         Some(expect)
     }
+}
+
+/// Whether `work` is `Timed(..)` with no `pieces`.
+fn omits_pieces(work: &Node) -> bool {
+    matches!(&work.shape, Shape::Group(Some(form), _) if form.eq_ignore_ascii_case("Timed"))
+        && work.field("pieces").is_none_or(|it| it.spelling() == Some("None"))
 }

@@ -173,9 +173,3 @@ impl Reader<'_> {
         Some(Demand::Tiles { sharing: sharing?, tile: tile?, tiles: tiles?, reuse })
     }
 }
-
-/// Whether `work` is `Timed(..)` with no `pieces`.
-pub(super) fn omits_pieces(work: &Node) -> bool {
-    matches!(&work.shape, Shape::Group(Some(form), _) if form.eq_ignore_ascii_case("Timed"))
-        && work.field("pieces").is_none_or(|it| it.spelling() == Some("None"))
-}

@@ -7,8 +7,8 @@ use cotenant_scenario::Spec;
 use serde::Serialize;
 
 use super::commands::Commands;
-use super::judge::{Depth, Judge, unknown_bandwidth};
-use super::outcome::{Grade, Outcome, best, is_random};
+use super::judge::{Judge, unknown_bandwidth};
+use super::outcome::{Depth, Grade, Outcome, best, is_random};
 use super::search::Search;
 use super::trial::{MARGIN, Trial};
 use super::way::{Kind, Way};
@@ -264,7 +264,7 @@ fn notes(search: &Search, judge: &Judge) -> Vec<String> {
     if let Some(first) = short.first() {
         let labels: Vec<_> = short.iter().map(|it| format!("{:?}", it.way.kind.label())).collect();
         notes.push(format!(
-            "The figures under {} are from a run of {} s, which already fails.",
+            "The figures under {} are from one run of {} s, in which another way does better.",
             list(&labels, 5),
             first.stated[0].results.duration_s
         ));

@@ -7,8 +7,8 @@ use cotenant_report::wording::list;
 use cotenant_scenario::{Spec, TenantSpec, Timed};
 
 use super::answer::{Change, ChangeKind, FinerCut};
-use super::judge::{Depth, Judge};
-use super::outcome::{Outcome, best};
+use super::judge::Judge;
+use super::outcome::{Depth, Outcome, best};
 use super::search::Search;
 use super::way::{Kind, Way, is_foreground};
 

@@ -8,7 +8,7 @@ use cotenant_scenario::{Arrivals, Spec, TenantSpec, arrivals};
 use cotenant_sim::Memo;
 use rayon::prelude::*;
 
-use super::outcome::{Outcome, is_random};
+use super::outcome::{Depth, Outcome, is_random};
 use super::trial::Trial;
 use super::way::{Kind, Way};
 use crate::run::Run;
@@ -34,13 +34,6 @@ pub struct Brief {
     pub allowed_misses: Ratio,
     /// For each tenant, whether it says how much of its `Timed` work is bound by bandwidth.
     pub states_bandwidth: Vec<bool>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Depth {
-    /// One seed, for as long as the scenario takes to show its behaviour.
-    Screening,
-    Full,
 }
 
 #[derive(Clone, Copy)]

@@ -21,7 +21,8 @@ use cotenant_sim::Memo;
 
 pub use answer::Plan;
 pub use judge::Brief;
-use judge::{Depth, Judge};
+use judge::Judge;
+use outcome::Depth;
 pub(crate) use outcome::is_random;
 use search::Search;
 pub use sketch::Sketch;

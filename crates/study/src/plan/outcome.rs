@@ -2,7 +2,6 @@
 
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
-use super::judge::Depth;
 use super::trial::Trial;
 use super::way::{Kind, Way};
 
@@ -12,6 +11,13 @@ pub(super) const TIE: f64 = 0.05;
 const MPS_TIE: f64 = 0.1;
 /// A way all but starves a tenant if it gives it less than this share of what another way does.
 const STARVING: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Depth {
+    /// One seed, for as long as the scenario takes to show its behaviour.
+    Screening,
+    Full,
+}
 
 /// How surely a way works, worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 
 use super::answer::{Change, ChangeKind};
 use super::cuts::{self, Recut};
-use super::judge::{Depth, Judge};
-use super::outcome::Outcome;
+use super::judge::Judge;
+use super::outcome::{Depth, Outcome};
 use super::search::Search;
 use super::trial::Trial;
 use super::way::{Kind, Memory, Way, budget, is_foreground};

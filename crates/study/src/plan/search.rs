@@ -4,13 +4,15 @@ use cotenant_core::{GpuError, Nanos};
 use cotenant_scenario::Spec;
 use rayon::prelude::*;
 
-use super::judge::{Depth, Judge, is_heavy};
-use super::outcome::{Grade, Outcome, TIE, best, of_kind};
+use super::judge::{Judge, is_heavy};
+use super::outcome::{Depth, Grade, Outcome, TIE, best, of_kind};
 use super::prospect::Prospect;
 use super::trial::Trial;
 use super::way::{Kind, Memory, Way};
 use super::{limits, partitions};
 
+/// In the order of the table.
+const KINDS: [Kind; 5] = [Kind::Native, Kind::Priority, Kind::Partition, Kind::Slices, Kind::Mps];
 /// Tried beside the scenario's own. Shorter slices cost more in launches than they gain.
 const SLICES: [Nanos; 5] =
     [Nanos::micros(100), Nanos::micros(250), Nanos::micros(500), Nanos::millis(1), Nanos::millis(2)];
@@ -26,7 +28,7 @@ const LOT: usize = 2;
 pub(super) struct Search<'a> {
     pub spec: &'a Spec,
     pub screened: Vec<Outcome>,
-    /// The best of each kind that the card can run, in full.
+    /// The best of each kind that the card can run; in full, unless runs are spared.
     pub finalists: Vec<Outcome>,
 }
 
@@ -59,17 +61,17 @@ impl<'a> Search<'a> {
             search.screen(judge, limits::neighbours(spec, &way));
         }
 
-        let finalist = |kind| match kind {
-            Kind::Native => search.run_out(judge, whole_card(kind)).map(Some),
-            Kind::Priority => {
-                search.run_out(judge, Way { memory: sliced.memory, ..whole_card(kind) }).map(Some)
-            }
-            Kind::Slices | Kind::Partition | Kind::Mps => search.confirm(judge, kind),
+        let unscreened =
+            [whole_card(Kind::Native), Way { memory: sliced.memory, ..whole_card(Kind::Priority) }];
+        if search.is_sparing() {
+            search.choose_sparingly(judge, unscreened)?;
+            return Ok(search);
+        }
+        let finalist = |kind| match unscreened.iter().find(|way| way.kind == kind) {
+            Some(way) => judge.one(spec, way.clone(), Depth::Full).map(Some),
+            None => search.confirm(judge, kind),
         };
-        let finalists: Vec<_> = [Kind::Native, Kind::Priority, Kind::Partition, Kind::Slices, Kind::Mps]
-            .into_par_iter()
-            .map(finalist)
-            .collect();
+        let finalists: Vec<_> = KINDS.into_par_iter().map(finalist).collect();
         search.finalists = finalists.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
         Ok(search)
     }
@@ -93,11 +95,26 @@ impl<'a> Search<'a> {
         self.screened.iter().any(Outcome::works) && is_heavy(self.spec)
     }
 
-    /// Runs a way that has not been screened.
-    fn run_out(&self, judge: &Judge, way: Way) -> Result<Outcome, GpuError> {
-        let short =
-            self.is_sparing().then(|| judge.one(self.spec, way.clone(), Depth::Screening)).transpose()?;
-        short.filter(Outcome::fails_for_good).map_or_else(|| judge.one(self.spec, way, Depth::Full), Ok)
+    /// Gives full runs only to the kind that leads, and to those that may have failed for want of time.
+    fn choose_sparingly(&mut self, judge: &Judge, unscreened: [Way; 2]) -> Result<(), GpuError> {
+        self.screened.extend(judge.all(self.spec, unscreened.into(), Depth::Screening));
+        let leader = |kind| best(self.spec, of_kind(&self.screened, kind)).cloned();
+        self.finalists = KINDS.into_iter().filter_map(leader).collect();
+        loop {
+            let doubtful = self.finalists.iter().filter(|it| !it.works() && !it.fails_for_good());
+            let mut open = doubtful.chain(best(self.spec, &self.finalists));
+            let Some(kind) = open.find(|it| it.depth == Depth::Screening).map(|it| it.way.kind) else {
+                break;
+            };
+            let confirmed = self.confirm(judge, kind)?;
+            self.finalists
+                .iter_mut()
+                .filter(|it| it.way.kind == kind)
+                .zip(confirmed)
+                .for_each(|(it, full)| *it = full);
+        }
+        self.screened.retain(|it| it.way.kind >= Kind::Slices);
+        Ok(())
     }
 
     /// Screens partitions from the most promising down, until the rest could not match a safe one.
@@ -147,9 +164,6 @@ impl<'a> Search<'a> {
 
     fn confirm(&self, judge: &Judge, kind: Kind) -> Result<Option<Outcome>, GpuError> {
         let mut hopefuls: Vec<_> = of_kind(&self.screened, kind).collect();
-        if self.is_sparing() && hopefuls.iter().all(|it| it.fails_for_good()) {
-            return Ok(best(self.spec, hopefuls).cloned());
-        }
         let mut confirmed: Vec<Outcome> = Vec::new();
         while let Some(next) = best(self.spec, hopefuls.iter().copied())
             && confirmed.len() < CONFIRMATIONS
