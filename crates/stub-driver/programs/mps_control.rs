@@ -30,11 +30,6 @@ fn main() {
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["get_server_list"] => println!("{SERVER}"),
             ["get_client_list", SERVER] => clients().for_each(|pid| println!("{pid}")),
-            ["terminate_client", SERVER, pid] if clients().any(|it| it.to_string() == pid) => {
-                let is_stopped = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
-                folder::append("mps", format!("terminate {pid}{}\n", if is_stopped { ", stopped" } else { "" }));
-                println!("0");
-            }
             ["quit"] => {
                 fs::remove_file(&control).unwrap();
                 folder::append("mps", format!("quit with {} clients\n", clients().count()));

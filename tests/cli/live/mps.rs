@@ -1,6 +1,6 @@
 //! `serve --mps` and `exec --sms`, with a stand-in for MPS's control program.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use nix::sys::signal::Signal;
 
@@ -68,29 +68,37 @@ fn the_server_waits_for_a_client_whose_exec_was_killed() {
     await_orders(&rig, &[START, QUIT]);
 }
 
-#[test]
-fn a_client_is_stopped_and_its_work_ended_before_a_signal_kills_it() {
-    let rig = Rig::new("--mps");
-    let mut victim = rig.tenant("victim", 6, "--terminate");
-    let mut other = rig.tenant("other", 6, "--priority 5");
-    assert_eq!(victim.wait().code(), Some(128 + 15));
-    signal(other.pid(), Signal::SIGTERM);
-    assert_eq!(other.wait().code(), Some(128 + 15));
-    let [victim, other] = [victim, other].map(|it| format!("terminate {}, stopped\n", it.worker().unwrap()));
-    assert_eq!(rig.card("mps"), [START, &victim, &other].concat());
+#[track_caller]
+fn await_stop(pid: i32) {
+    eventually("it is stopped", || (process_state(pid) == Some('T')).then_some(()));
 }
 
 #[test]
-fn a_client_that_survives_a_signal_keeps_the_card() {
+fn a_client_with_neighbours_is_stopped_before_a_signal_kills_it() {
     let rig = Rig::new("--mps");
+    let _neighbour = rig.tenant("neighbour", 1, "");
+    let mut victim = rig.tenant("victim", 6, "--terminate");
+    let mut other = rig.exec("--vram 6GiB --priority 5 -- program 100");
+    await_stop(victim.worker().unwrap());
+    assert_eq!(victim.wait().code(), Some(128 + 15));
+    other.await_holding();
+    signal(other.pid(), Signal::SIGTERM);
+    await_stop(other.worker().unwrap());
+    assert_eq!(other.wait().code(), Some(128 + 15));
+}
+
+#[test]
+fn a_client_that_survives_a_signal_is_stopped_for_one_that_kills_it() {
+    let rig = Rig::new("--mps");
+    let _neighbour = rig.tenant("neighbour", 1, "");
     let mut tenant = rig.exec("-- sh -c 'trap \"\" TERM; exec program 100'");
     tenant.await_holding();
     // Signals are passed on in order, and the second one is fatal.
     signal(tenant.pid(), Signal::SIGTERM);
     tenant.hold(200);
     signal(tenant.pid(), Signal::SIGALRM);
+    await_stop(tenant.worker().unwrap());
     assert_eq!(tenant.wait().code(), Some(128 + Signal::SIGALRM as i32));
-    assert_eq!(rig.card("mps").matches("terminate").count(), 1);
 }
 
 #[test]
@@ -105,6 +113,18 @@ fn a_server_that_cannot_start_or_has_gone_is_an_error() {
     rig.serve("--mps");
     std::fs::remove_file(rig.sandbox.path("socket.mps/pipe/control")).unwrap();
     rig.run("exec -- true").exits(3).complains("restart `cotenant serve --mps`");
+}
+
+#[test]
+fn a_command_that_a_busy_server_turns_away_is_sent_again() {
+    let rig = Rig::new("--mps");
+    let script = "#!/bin/sh\n[ -e \"$0.tried\" ] && exit\n: >\"$0.tried\"\n\
+                  echo Cannot send command to MPS control daemon process\nexit 1\n";
+    let program = rig.sandbox.path("busy/nvidia-cuda-mps-control");
+    rig.sandbox.write("busy/nvidia-cuda-mps-control", script);
+    std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
+    Outcome::of(rig.cotenant("exec -- /bin/true").env("PATH", program.parent().unwrap())).exits(0);
+    assert!(program.with_extension("tried").exists());
 }
 
 #[test]

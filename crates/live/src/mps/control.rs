@@ -15,6 +15,7 @@ use super::folder::{Folder, PIPE_VARIABLE};
 
 pub const PROGRAM: &str = "nvidia-cuda-mps-control";
 const PATIENCE: Duration = Duration::from_secs(10);
+const BUSY: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
@@ -30,13 +31,6 @@ pub enum ControlError {
     System(#[from] io::Error),
 }
 
-/// One process that uses the card through a server.
-#[derive(Clone, Copy, Debug)]
-pub struct Client {
-    pub server: i32,
-    pub pid: i32,
-}
-
 /// Starts MPS's control daemon, which starts a server for its first client. `card` is a UUID.
 pub fn start(folder: &Folder, card: Option<&str>) -> Result<(), ControlError> {
     let mut command = command(folder);
@@ -49,30 +43,35 @@ pub fn servers(folder: &Folder) -> Result<Vec<i32>, ControlError> {
     pids(folder, "get_server_list")
 }
 
-pub fn clients(folder: &Folder) -> Result<Vec<Client>, ControlError> {
-    let mut clients = Vec::new();
-    for server in servers(folder)? {
-        let pids = pids(folder, &format!("get_client_list {server}"))?;
-        clients.extend(pids.into_iter().map(|pid| Client { server, pid }));
-    }
-    Ok(clients)
-}
-
-/// Ends the client's work on the card. Its process lives on, and every later CUDA call fails.
-pub fn terminate(folder: &Folder, Client { server, pid }: Client) -> Result<(), ControlError> {
-    match run(command(folder), &format!("terminate_client {server} {pid}\n"))?.trim() {
-        "0" => Ok(()),
-        answer => Err(ControlError::Failed(format!("terminate_client answered {answer:?}"))),
-    }
+/// How many processes use the card through its servers.
+pub fn clients(folder: &Folder) -> Result<usize, ControlError> {
+    servers(folder)?
+        .into_iter()
+        .map(|server| Ok(pids(folder, &format!("get_client_list {server}"))?.len()))
+        .sum()
 }
 
 pub fn quit(folder: &Folder) -> Result<(), ControlError> {
-    run(command(folder), "quit\n").map(drop)
+    ask(folder, "quit").map(drop)
 }
 
 fn pids(folder: &Folder, question: &str) -> Result<Vec<i32>, ControlError> {
-    let answer = run(command(folder), &format!("{question}\n"))?;
-    Ok(answer.lines().filter_map(|line| line.trim().parse().ok()).collect())
+    Ok(ask(folder, question)?.lines().filter_map(|line| line.trim().parse().ok()).collect())
+}
+
+/// The control daemon can turn away a command that comes at the same time as others.
+fn ask(folder: &Folder, line: &str) -> Result<String, ControlError> {
+    let began = Instant::now();
+    loop {
+        match run(command(folder), &format!("{line}\n")) {
+            Err(ControlError::Failed(why))
+                if why.contains("Cannot send command") && began.elapsed() < BUSY =>
+            {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            answer => return answer,
+        }
+    }
 }
 
 fn command(folder: &Folder) -> Command {

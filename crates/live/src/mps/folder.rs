@@ -10,7 +10,6 @@ use nix::fcntl::{Flock, FlockArg};
 use nix::sys::socket::UnixAddr;
 
 use crate::error::{Doing, Error};
-use crate::system::process;
 use crate::system::socket::{Lock, SocketPath, check_own, open_own};
 
 pub const PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
@@ -57,13 +56,7 @@ impl Folder {
     /// Clears away what an earlier server left, for one that this process starts.
     pub(super) fn renew(&self) -> Result<(), Error> {
         let _ = [self.pipes(), self.logs()].map(fs::remove_dir_all);
-        self.create()?;
-        fs::write(self.0.join("world"), process::world()).doing(format_args!("write in {}", self.0.display()))
-    }
-
-    /// Whether the server knows processes by the pids that they have here, as it does not from inside a container.
-    pub(super) fn shares_pids(&self) -> bool {
-        fs::read_to_string(self.0.join("world")).is_ok_and(|world| world == process::world())
+        self.create()
     }
 
     /// Nothing if somebody else has it, unless `how` waits.

@@ -58,7 +58,7 @@ pub fn keep_mps(socket: &Path) -> Result<(), Error> {
     let Some(keeper) = folder.lock("keeper.lock", FlockArg::LockExclusiveNonblock)? else { return Ok(()) };
     loop {
         let users = folder.lock(USERS, FlockArg::LockExclusive)?;
-        if !control::clients(&folder).is_ok_and(|clients| !clients.is_empty()) {
+        if !control::clients(&folder).is_ok_and(|clients| clients > 0) {
             let stopped = control::quit(&folder);
             // In this order, so that the next daemon finds no keeper that is about to end.
             drop((keeper, users));
