@@ -14,6 +14,8 @@ use crate::tenant::{Mode, Tenant};
 
 /// A foreground whose kernels run for more of its job than this fills the card.
 const FULL: Ratio = Ratio::percent(80);
+/// One that background runs beside has come to fill it only past this, so that the choice does not flap.
+const STILL_NOT_FULL: Ratio = Ratio::percent(90);
 /// A background below this progress has much to gain.
 const HELD: Ratio = Ratio::percent(65);
 /// Later than any launch ends. A meter that is told "never" neither bounds its work in flight nor cuts its graphs.
@@ -28,7 +30,7 @@ fn contends(tenant: &Tenant) -> bool {
 /// The overlap that a foreground can bear whatever the background does; nothing if it is unknown, or fills the card.
 fn safe_overlap(tenant: &Tenant) -> Option<Nanos> {
     let has_room = tenant.space.is_steady() && tenant.busy_share()? <= FULL;
-    has_room.then_some(aim(tenant.terms.deadline?) - Nanos(tenant.typical.median().time))
+    has_room.then_some(aim(tenant.terms.deadline?) - tenant.typical.long())
 }
 
 /// Takes those that need not take turns out of the scheduled tenants. Returns whether there are any.
@@ -37,13 +39,24 @@ pub fn choose(tenants: &mut Tenants) -> bool {
         return false;
     }
     let (mut news, mut is_possible, mut are_steady) = (News::default(), true, true);
-    // The longest launch that no foreground would be late for.
-    let mut room = Nanos::MAX;
     for tenant in tenants.values_mut() {
         let own = tenant.space.take_news();
         news = News { jobs: news.jobs.max(own.jobs), is_harmed: news.is_harmed || own.is_harmed };
+    }
+    // An overlap that jobs bore beside one background says nothing of another.
+    let mut is_company_new = false;
+    for tenant in tenants.values_mut().filter(|it| !it.is_foreground()) {
+        is_company_new |= tenant.space.is_new_company(tenant.processes.have_a_job(), news);
+    }
+    // The longest launch that no foreground would be late for.
+    let mut room = Nanos::MAX;
+    for tenant in tenants.values_mut() {
         if contends(tenant) && tenant.is_foreground() {
-            tenant.space.overlap = tenant.space.overlap.or_else(|| safe_overlap(tenant));
+            let overlap = tenant
+                .space
+                .overlap
+                .filter(|_| !is_company_new && tenant.busy_share() <= Some(STILL_NOT_FULL));
+            tenant.space.overlap = overlap.or_else(|| safe_overlap(tenant));
             room = room.min(tenant.space.overlap.unwrap_or_default());
             are_steady &= tenant.space.is_steady();
             is_possible &= tenant.access() != Access::Direct;
@@ -54,7 +67,8 @@ pub fn choose(tenants: &mut Tenants) -> bool {
             Access::Direct => false,
             // MPS does not interrupt a kernel, and one may start just before a job.
             Access::Mps => {
-                (Nanos(1)..=room).contains(&tenant.longest_launch()) && (are_steady || tenant.space.is_beside)
+                let longest = tenant.longest_launch();
+                longest <= room && (tenant.space.is_beside || are_steady && !longest.is_zero())
             }
             Access::Limited => true,
         };

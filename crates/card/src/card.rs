@@ -34,6 +34,8 @@ pub struct Card {
     latest: Option<TenantId>,
     /// Whether any background runs beside the foreground.
     is_space_shared: bool,
+    /// Whether the scheduler has run tenants that have no meters.
+    has_strangers: bool,
 }
 
 impl Card {
@@ -94,7 +96,7 @@ impl Card {
         match (self.tenants.get_mut(&command.tenant()), command) {
             (Some(tenant), _) => tenant.command(command, now),
             (None, Command::Run(grant)) if grant.sms != Some(SmCount::ZERO) => {
-                self.contended = self.contended.max(now + grant.span);
+                (self.contended, self.has_strangers) = (self.contended.max(now + grant.span), true);
             }
             (None, _) => {}
         }
@@ -123,6 +125,8 @@ impl Card {
             }
             tenant.wake = now;
             tenant.mode = match () {
+                // Its jobs are the scheduler's, and begin with a grant.
+                () if tenant.arrivals == Arrivals::Scripted => Mode::Scheduled,
                 () if tenant.suspension.holds() => Mode::Suspended,
                 () if !is_present(id, tenant) => Mode::Counted,
                 () if is_shared && is_promised => Mode::Scheduled,
@@ -148,8 +152,11 @@ impl Card {
         if self.on_sms > 1 || self.is_space_shared && beside::is_working(&self.tenants) {
             self.contended = self.contended.max(now);
         }
-        let (mut has_arrival, mut wake) = (false, Nanos::MAX);
+        let (mut has_arrival, mut wake, sharer) = (false, Nanos::MAX, self.sharer());
         for (&id, tenant) in &mut self.tenants {
+            if std::mem::replace(&mut tenant.may_share, sharer == Some(id)) != tenant.may_share {
+                tenant.wake = now;
+            }
             if tenant.wake <= now {
                 let was_on_sms = tenant.is_on_sms;
                 has_arrival |= tenant.tend(now, self.contended - self.handover * 2, events);
@@ -168,6 +175,19 @@ impl Card {
             beside::bound(&mut self.tenants);
         }
         wake
+    }
+
+    /// The foreground that may launch without grants while its host sets the pace. It would delay another foreground
+    /// or a floor's forced turn, and only the driver's turns let its kernels past those of others.
+    fn sharer(&self) -> Option<TenantId> {
+        let scheduled = || self.tenants.iter().filter(|(_, it)| it.mode == Mode::Scheduled);
+        let (&id, foreground) = scheduled().find(|(_, it)| it.is_foreground())?;
+        let can_share = |other: &Tenant| {
+            !other.is_foreground()
+                && !other.grants.are_forced()
+                && other.terms.process != foreground.terms.process
+        };
+        (!self.has_strangers && scheduled().all(|(&other, it)| other == id || can_share(it))).then_some(id)
     }
 
     /// What the meters of a tenant's processes are to be told.

@@ -9,14 +9,19 @@ use crate::reading::LONGEST;
 
 /// Latencies are those of so many jobs.
 const KEPT: usize = 4096;
+/// Loading a model repeats a few kernels, so it looks like jobs until the model's first run. Those that come before a
+/// job of start-up are part of it, if their kernels took less than this in all.
+const LOADING: u64 = Nanos::millis(50).0;
 /// Progress is sampled this often in a window.
 const SAMPLES: u64 = 64;
 
 /// A tenant's jobs and progress.
 #[derive(Clone, Debug, Default)]
 pub struct Figures {
-    /// Jobs that have ended.
+    /// Jobs that have ended, but for those of the program's `startup`.
     pub jobs: u64,
+    /// Jobs in which the program was loading, or ran its code for the first time. They are part of no other figure.
+    pub startup: u64,
     /// Those that were late, and the `skipped` periods.
     pub misses: u64,
     /// Periods in which no job began, because the last was late.
@@ -30,6 +35,8 @@ pub struct Figures {
     latencies: VecDeque<Nanos>,
     /// A bit for each of the latest jobs, set if it was late.
     were_late: u64,
+    /// How long the kernels of its `jobs` have run.
+    busy: u64,
     lost: Nanos,
     /// Times, and `lost` at each; the first is a window old, once there is such.
     samples: VecDeque<(Nanos, Nanos)>,
@@ -37,6 +44,14 @@ pub struct Figures {
 
 impl Figures {
     pub(crate) fn add_job(&mut self, job: &Job, deadline: Nanos) {
+        if job.is_startup {
+            if self.busy < LOADING {
+                self.startup += std::mem::take(&mut self.jobs);
+                (self.misses, self.skipped, self.unsure, self.were_late, self.latencies) = Default::default();
+            }
+            return self.startup += 1;
+        }
+        self.busy = self.busy.saturating_add(job.work.busy);
         let latency = (Nanos(job.ended) - Nanos(job.began)).min(LONGEST);
         self.jobs += 1;
         self.unsure += u64::from(job.is_unsure);

@@ -40,6 +40,8 @@ pub struct Grants {
     since: Nanos,
     lost: Nanos,
     unheld: Nanos,
+    /// Until when it needs no grant, since it runs beside the others, and the scheduler takes it to be off the SMs.
+    pub beside_until: Option<Nanos>,
     /// When it was last allowed more.
     pub granted: Nanos,
     /// What the scheduler believes: how long a launch the next grant must cover, and whether the job is off the SMs.
@@ -54,7 +56,13 @@ impl Grants {
 
     /// Launched work must be due to end by then.
     pub fn until(&self) -> Nanos {
-        self.flights.back().filter(|_| !self.is_paused).map_or(Nanos::ZERO, |it| it.end).max(self.unheld)
+        let granted = self.flights.back().filter(|_| !self.is_paused).map(|it| it.end);
+        granted.max(self.beside_until.map(|at| at + AWAITED)).unwrap_or_default().max(self.unheld)
+    }
+
+    /// Whether a floor has taken the card by force.
+    pub fn are_forced(&self) -> bool {
+        self.flights.iter().any(|it| it.ground == Ground::Floor)
     }
 
     pub fn are_over(&self) -> bool {
@@ -97,7 +105,7 @@ impl Grants {
 
     /// The scheduler is through with the job, and believes nothing of the next.
     pub fn forget_job(&mut self) {
-        (self.need, self.is_paused) = (Nanos::ZERO, false);
+        (self.need, self.is_paused, self.beside_until) = (Nanos::ZERO, false, None);
     }
 
     pub fn void(&mut self) {
@@ -145,7 +153,9 @@ impl Grants {
     ) -> Nanos {
         // Kernels that wait behind a copy need the card in time for its end. An urgent job is expected back likewise.
         let has_kernels = reading.backlog.is_some() || !reading.need.is_zero();
-        let (is_paused, changes) = match reading.resumes {
+        self.beside_until = reading.beside_until.filter(|&at| now < at - self.handover * 2);
+        let resumes = reading.resumes.max(self.beside_until);
+        let (is_paused, changes) = match resumes {
             Some(_) if !has_kernels && !is_urgent => (true, Nanos::MAX),
             Some(at) if now < at - self.handover * 2 => (true, at - self.handover * 2),
             Some(at) if !has_kernels && now < at + AWAITED => (false, at + AWAITED),
@@ -154,8 +164,9 @@ impl Grants {
         if is_paused != self.is_paused {
             self.finish_all(now, events);
             (self.is_paused, self.need) = (is_paused, Nanos::ZERO);
-            let span = reading.resumes.filter(|_| is_paused).map_or(Nanos::ZERO, |at| at - now);
-            events.push(Event::Needs { tenant: self.tenant, span, sms: is_paused.then_some(SmCount::ZERO) });
+            let span = resumes.filter(|_| is_paused).map_or(Nanos::ZERO, |at| at - now);
+            let (sms, beside) = (is_paused.then_some(SmCount::ZERO), self.beside_until.is_some());
+            events.push(Event::Needs { tenant: self.tenant, span, sms, beside });
         }
         changes
     }
@@ -185,7 +196,7 @@ impl Grants {
         let is_unknown = self.need.is_zero() && self.flights.is_empty() && !need.is_zero();
         if !self.is_paused && (is_unknown || need > self.need + TOLERANCE || need + excess < self.need) {
             self.need = need;
-            events.push(Event::Needs { tenant: self.tenant, span: need, sms: None });
+            events.push(Event::Needs { tenant: self.tenant, span: need, sms: None, beside: false });
         }
     }
 }

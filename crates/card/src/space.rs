@@ -14,6 +14,8 @@ const CLEAN: u64 = 100;
 /// The jobs for which a background takes turns after its first failure beside them, and the most after later ones.
 const FIRST_PENALTY: u64 = 32;
 const LONGEST_PENALTY: u64 = 8192;
+/// A background that has had no work for so many of the foreground's jobs is new company.
+const FAMILIAR: u64 = 3;
 /// Its failures are forgotten once it has run beside so many jobs without another.
 const FORGIVEN: u64 = 1000;
 
@@ -52,6 +54,8 @@ pub struct Space {
     penalty: u64,
     /// The jobs that it has run beside since then.
     served: u64,
+    /// For how many more of the foreground's jobs it may rest and still count as the company that they have had.
+    familiar: u64,
     /// When its floor was last checked, and the time that it has lost since.
     checked: Option<(Nanos, Nanos)>,
 }
@@ -66,6 +70,9 @@ pub struct News {
 impl Space {
     pub fn add_job(&mut self, job: &Job, deadline: Option<Nanos>) {
         let Some(deadline) = deadline else { return };
+        if job.is_startup {
+            return (self.on_time, self.overlap, self.is_disturbed) = (0, None, false);
+        }
         let (latency, aim) = ((Nanos(job.ended) - Nanos(job.began)).min(LONGEST), aim(deadline));
         let is_late = latency > deadline;
         (self.on_time, self.news.jobs) = (if is_late { 0 } else { self.on_time + 1 }, self.news.jobs + 1);
@@ -104,6 +111,13 @@ impl Space {
 
     pub fn take_news(&mut self) -> News {
         std::mem::take(&mut self.news)
+    }
+
+    /// Whether a background has just begun to work, after the foregrounds' `news`.
+    pub fn is_new_company(&mut self, has_work: bool, news: News) -> bool {
+        let is_new = has_work && self.familiar == 0;
+        self.familiar = if has_work { FAMILIAR } else { self.familiar.saturating_sub(news.jobs) };
+        is_new
     }
 
     /// A background hears how the foregrounds fare. Returns whether it is free to run beside them.

@@ -5,7 +5,7 @@ use cotenant_meter::{Job, Metering, NEVER, Orders, Report};
 
 use crate::figures::Figures;
 use crate::grants::Grants;
-use crate::reading::{Processes, Reading};
+use crate::reading::{LONGEST, Processes, Reading};
 use crate::space::{Access, Space};
 use crate::suspension::Suspension;
 use crate::typical::TypicalJob;
@@ -64,6 +64,8 @@ pub struct Tenant {
     /// Whether its gates may stay shut for a suspension.
     pub(crate) may_shut: bool,
     pub(crate) is_on_sms: bool,
+    /// Whether others may take the driver's turns with it while its host sets the pace.
+    pub(crate) may_share: bool,
     /// When it next needs attention.
     pub(crate) wake: Nanos,
     id: TenantId,
@@ -90,6 +92,7 @@ impl Tenant {
             suspension: Suspension::None,
             may_shut: true,
             is_on_sms: false,
+            may_share: false,
             wake: Nanos::ZERO,
             id,
             job: None,
@@ -195,6 +198,11 @@ impl Tenant {
     /// foreground job has just come to the SMs.
     pub(crate) fn tend(&mut self, now: Nanos, shared_until: Nanos, events: &mut Vec<Event>) -> bool {
         let mut reading = self.processes.read(self.arrivals == Arrivals::Found, now);
+        reading.beside_until = match self.mode {
+            // The scheduler does know of a scripted job. It is to keep no SMs for it.
+            Mode::Beside => Some(now + LONGEST),
+            _ => reading.beside_until.filter(|_| self.may_share && reading.need.is_zero()),
+        };
         self.grants.lose(reading.lost, now);
         if matches!(self.mode, Mode::Scheduled | Mode::Beside) || self.figures.progress.is_some() {
             self.figures.add_lost(reading.lost, now, self.terms.window);
@@ -213,7 +221,8 @@ impl Tenant {
             self.grants.follow_need(&reading, now, events);
         }
         let running = self.job.filter(|_| !self.grants.is_paused);
-        self.is_on_sms = running.is_some() && !reading.is_starved;
+        self.is_on_sms =
+            running.is_some() && !reading.is_starved || self.may_share && self.grants.beside_until.is_some();
         self.is_foreground() && running.is_some() && running != before
     }
 
@@ -224,15 +233,15 @@ impl Tenant {
         shared_until: Nanos,
         events: &mut Vec<Event>,
     ) {
-        let is_followed = !matches!(self.mode, Mode::Counted | Mode::Beside | Mode::Suspended);
         let is_found = self.arrivals == Arrivals::Found;
+        let is_followed = !is_found || !matches!(self.mode, Mode::Counted | Mode::Beside | Mode::Suspended);
         // A foreground's job can come and go between two readings, and still tells its phase.
         let tells_each = is_found && is_followed && self.is_foreground() && self.processes.0.len() == 1;
         for index in 0..self.ended.len() {
             let job = self.ended[index];
             self.figures.add_job(&job, self.terms.deadline.unwrap_or(Nanos::MAX));
             self.space.add_job(&job, self.terms.deadline);
-            self.typical.add(job.work, self.is_foreground() && Nanos(job.began) < shared_until);
+            self.typical.add(&job, self.is_foreground() && Nanos(job.began) < shared_until);
             if tells_each {
                 self.begin_job(Nanos(job.began), now, events);
                 self.end_job(now, events);

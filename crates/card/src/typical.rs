@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use cotenant_core::{Nanos, PieceRun, Uses};
-use cotenant_meter::Work;
+use cotenant_meter::{Job, Work};
 
 use crate::grants::CREDITED;
 use crate::reading::LONGEST;
@@ -21,10 +21,15 @@ pub struct TypicalJob {
     /// The job, its time on the SMs and the longest launch that the scheduler has been told.
     told: [Nanos; 3],
     next: Nanos,
+    /// Whether the latest was part of a start-up. It stands in only until the next.
+    is_starting: bool,
 }
 
 impl TypicalJob {
-    pub fn add(&mut self, work: Work, was_shared: bool) {
+    pub fn add(&mut self, &Job { work, is_startup, .. }: &Job, was_shared: bool) {
+        if std::mem::replace(&mut self.is_starting, is_startup) || is_startup {
+            (self.latest, self.undisturbed) = Default::default();
+        }
         if !was_shared {
             self.undisturbed.rotate_right(1);
             self.undisturbed[0] = work;
@@ -51,6 +56,13 @@ impl TypicalJob {
         let mut sorted = Vec::from(self.latest.clone());
         sorted.sort_unstable();
         sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or_default()
+    }
+
+    /// The longest of the latest jobs, but for one that may be an outlier.
+    pub fn long(&self) -> Nanos {
+        let mut times: Vec<_> = self.latest.iter().map(|it| it.time).collect();
+        times.sort_unstable();
+        Nanos(times.get(times.len().saturating_sub(1 + times.len() / 5)).copied().unwrap_or(0))
     }
 
     /// For a scheduler that has been told nothing.

@@ -77,6 +77,9 @@ pub enum Event {
         span: Nanos,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         sms: Option<SmCount>,
+        /// With no `sms`: it does launch meanwhile, beside whoever has them. Only reports read this.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        beside: bool,
     },
     /// The jobs of a tenant that lists no pieces have been measured to be like `pieces`, in no order.
     /// Background is to end `lead` before each of its jobs that is anticipated.

@@ -52,7 +52,7 @@ pub struct ReportsHalf {
     pub graph_kernels: AtomicU64,
     /// Launches that had to wait.
     pub held: AtomicU64,
-    words: Words<13>,
+    words: Words<14>,
     ended: AtomicU64,
     jobs: [Words<8>; JOBS],
 }
@@ -130,11 +130,13 @@ impl ReportsHalf {
         let Report {
             work: Work { time, busy, launches, pauses }, active, need, ready, lost, longest, ..
         } = *report;
-        let [job, backlog, resumes, starved] =
-            [report.job, report.backlog, report.resumes, report.starved].map(|time| time.unwrap_or(0));
+        let [job, backlog, resumes, host_bound, starved] =
+            [report.job, report.backlog, report.resumes, report.host_bound, report.starved]
+                .map(|time| time.unwrap_or(0));
         // A spell of starving leaves `starved` before it joins `lost`, so that it is never seen in both.
         self.words.write([
-            time, busy, launches, pauses, longest, active, backlog, resumes, ready, need, starved, lost, job,
+            time, busy, launches, pauses, longest, active, backlog, resumes, host_bound, ready, need,
+            starved, lost, job,
         ]);
     }
 
@@ -149,23 +151,25 @@ impl ReportsHalf {
             active,
             backlog,
             resumes,
+            host_bound,
             ready,
             need,
             starved,
             lost,
             job,
         ] = self.words.read();
-        let [job, backlog, resumes, starved] =
-            [job, backlog, resumes, starved].map(|time| (time > 0).then(|| time.saturating_sub(epoch)));
+        let [job, backlog, resumes, host_bound, starved] = [job, backlog, resumes, host_bound, starved]
+            .map(|time| (time > 0).then(|| time.saturating_sub(epoch)));
         let [active, ready] = [active, ready].map(|time| time.saturating_sub(epoch));
         let work = Work { time, busy, launches, pauses };
-        Report { job, work, active, backlog, resumes, need, ready, starved, lost, longest }
+        Report { job, work, active, backlog, resumes, host_bound, need, ready, starved, lost, longest }
     }
 
-    pub(crate) fn push(&self, Job { began, ended, skipped, is_unsure, work }: Job) {
+    pub(crate) fn push(&self, Job { began, ended, skipped, is_unsure, is_startup, work }: Job) {
         let count = self.ended.load(Relaxed);
         let Work { time, busy, launches, pauses } = work;
-        let words = [began, ended - began, skipped, is_unsure.into(), time, busy, launches, pauses];
+        let flags = u64::from(is_unsure) | u64::from(is_startup) << 1;
+        let words = [began, ended - began, skipped, flags, time, busy, launches, pauses];
         self.jobs[count as usize % JOBS].write(words);
         self.ended.store(count.wrapping_add(1), Release);
     }
@@ -175,7 +179,7 @@ impl ReportsHalf {
         let count = self.ended.load(Acquire);
         let first = std::mem::replace(cursor, count).max(count.saturating_sub(JOBS as u64 - 1));
         (first..count).map(move |index| {
-            let [began, latency, skipped, unsure, time, busy, launches, pauses] =
+            let [began, latency, skipped, flags, time, busy, launches, pauses] =
                 self.jobs[index as usize % JOBS].read();
             // A job can be older than a restarted daemon.
             let began = began.saturating_sub(epoch);
@@ -183,7 +187,8 @@ impl ReportsHalf {
                 began,
                 ended: began.saturating_add(latency),
                 skipped,
-                is_unsure: unsure != 0,
+                is_unsure: flags & 1 != 0,
+                is_startup: flags & 2 != 0,
                 work: Work { time, busy, launches, pauses },
             }
         })

@@ -80,7 +80,7 @@ impl Timing {
     }
 
     pub(crate) fn lead(&self) -> Nanos {
-        self.period.map_or(Nanos::ZERO, |period| self.lead.unwrap_or(LEAD.min(period / 16)))
+        self.period.map_or(Nanos::ZERO, |period| self.lead.unwrap_or(LEAD.min(period / 32)))
     }
 }
 

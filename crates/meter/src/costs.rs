@@ -92,6 +92,8 @@ pub struct Estimate {
     pub samples: u8,
     /// Whether this launch should be timed.
     pub wants_timing: bool,
+    /// Whether none like it has been made before.
+    pub is_new: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -144,6 +146,7 @@ impl Costs {
         if self.histories.len() >= MOST_KEYS && !self.histories.contains_key(&key) {
             self.histories.clear();
         }
+        let known = self.histories.len();
         let history = self.histories.entry(key).or_default();
         let (cost, wants_timing) = (history.cost(), history.untimed == 0);
         history.untimed = match history.untimed {
@@ -151,7 +154,7 @@ impl Costs {
             0 => (TIMED_ONCE_IN / cost).min(MOST_UNTIMED),
             left => left - 1,
         };
-        Estimate { cost, samples: history.samples, wants_timing }
+        Estimate { cost, samples: history.samples, wants_timing, is_new: self.histories.len() > known }
     }
 
     /// As [`launching`](Self::launching), for launches that need not be timed. `take` is given their cost and how

@@ -2,6 +2,7 @@
 
 use crate::costs::Key;
 use crate::messages::{Job, Orders, Work};
+use crate::startup::Startup;
 use crate::time::{BRIEF_PAUSE, MILLISECOND};
 
 /// A foreground's job outlasts a pause of this long or of an eighth of its age, but of a 32nd to an eighth of its period
@@ -18,6 +19,7 @@ struct Open {
     /// When the program began it, and how much time it had lost by then.
     started: u64,
     lost: u64,
+    deadline: u64,
     is_declared: bool,
     /// Whether a clear pause came before it.
     is_apart: bool,
@@ -31,6 +33,7 @@ pub struct Jobs {
     last: Option<Open>,
     /// Those that have not been reported.
     pub ended: Vec<Job>,
+    pub startup: Startup,
     /// When the latest job was due.
     due: u64,
     /// The jobs that the program has begun and not yet ended; they count as one.
@@ -144,7 +147,7 @@ impl Jobs {
             if !is_apart && !is_declared && !last.is_cold {
                 job.began = now.min(self.due + periods * period);
             }
-        } else if !is_apart {
+        } else if !is_apart && (period == 0 || now < self.due + period / 16 * 15) {
             self.pattern.1 = 0;
         }
         let is_clear = |last: Open| match period {
@@ -153,20 +156,33 @@ impl Jobs {
         };
         job.is_unsure = !is_declared && !self.last.is_none_or(|last| last.is_cold || is_clear(last));
         self.due = job.began;
-        self.open = Some(Open { job, started: now, lost, is_declared, is_apart, is_cold: false });
+        self.open = Some(Open {
+            job,
+            started: now,
+            lost,
+            deadline: orders.deadline,
+            is_declared,
+            is_apart,
+            is_cold: false,
+        });
     }
 
     /// Ends the job under way. Its `last` launch is given if a clear pause has followed.
     pub fn close(&mut self, ended: u64, lost: u64, last: Option<Key>) {
         let work = self.work(ended, lost);
         let Some(open) = self.open.take() else { return };
-        let job = Job { ended: ended.max(open.started), work, ..open.job };
+        let ended = ended.max(open.started);
+        let is_host_late = work.busy < open.deadline && ended > open.job.began + open.deadline;
+        let is_startup = self.startup.close(work.launches, is_host_late) && !open.is_declared;
+        let job = Job { ended, is_startup, work, ..open.job };
         // Two parts between clear pauses were one job, which was parted for want of a size to go by.
         let is_unsized = self.sizes == [0; 5] && last.is_some() && !open.is_apart;
         if let Some(first) = self.last.filter(|it| is_unsized && it.is_apart) {
             self.sizes[0] = first.job.work.launches + work.launches;
         }
-        if let Some(last) = last.filter(|_| open.is_apart) {
+        if is_startup {
+            self.sizes = [0; 5];
+        } else if let Some(last) = last.filter(|_| open.is_apart) {
             self.sizes.rotate_right(1);
             self.sizes[0] = work.launches;
             let pattern = (last, work.launches);

@@ -15,6 +15,8 @@ mod messages;
 mod meter;
 mod request;
 mod sampling;
+mod startup;
+mod stretches;
 mod time;
 
 pub use costs::Key;

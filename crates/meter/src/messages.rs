@@ -67,6 +67,8 @@ pub struct Job {
     pub skipped: u64,
     /// Whether it followed the last so closely that the two could also be parted elsewhere, or be one.
     pub is_unsure: bool,
+    /// Whether the program was loading, or running its code for the first time, and did not declare it.
+    pub is_startup: bool,
     /// What it consisted of.
     pub work: Work,
 }
@@ -84,6 +86,8 @@ pub struct Report {
     pub backlog: Option<u64>,
     /// While the job is off the SMs, when it should want them back. A time in the past means that this is unknown.
     pub resumes: Option<u64>,
+    /// Until when its host sets the pace, so that its kernels lose nothing by the driver's turns with others.
+    pub host_bound: Option<u64>,
     /// How long the launch that waits for a grant should take; zero if none waits.
     pub need: u64,
     /// From when that launch could run.

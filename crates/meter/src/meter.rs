@@ -9,6 +9,7 @@ use crate::losses::Losses;
 use crate::messages::{Job, Metering, Orders, Report};
 use crate::request::Request;
 use crate::sampling::Sampling;
+use crate::stretches::Stretches;
 use crate::time::{BRIEF_PAUSE, MICROSECOND, MILLISECOND, NEVER};
 
 /// A pause that is expected to last this long is worth two changes of process, so others may have the card.
@@ -37,6 +38,7 @@ pub struct Meter {
     jobs: Jobs,
     losses: Losses,
     sampling: Sampling,
+    stretches: Stretches,
     /// Launch calls under way, those among them that are held, and waits for the card.
     calls: u32,
     held: u32,
@@ -47,8 +49,8 @@ pub struct Meter {
     next_look: u64,
     /// Only the fields that no other part keeps.
     report: Report,
-    /// What the card was last asked to notice: the job, a pause, a need, and starving.
-    told: (Option<u64>, bool, u64, bool),
+    /// What the card was last asked to notice: the job, a pause and a stretch to share; a need and starving.
+    told: ((Option<u64>, bool, Option<u64>), (u64, bool)),
 }
 
 impl Meter {
@@ -90,6 +92,7 @@ impl Meter {
         if quiet > BRIEF_PAUSE {
             self.costs.learn_pause(self.last, quiet);
         }
+        self.stretches.pause(self.worked, quiet);
         if self.jobs.is_overtaken(&self.orders, now) {
             self.jobs.close(self.ended(now).unwrap_or(now), self.losses.total, None);
         }
@@ -97,6 +100,9 @@ impl Meter {
             self.open(now);
         }
         let (estimate, is_copy) = (self.costs.launching(launch.key), launch.kind == Kind::Copy);
+        if estimate.is_new && !is_copy {
+            self.jobs.startup.add_kind();
+        }
         if estimate.samples > 1 && !is_copy {
             self.costs.note_length(launch.key, estimate.cost, now);
         }
@@ -158,6 +164,12 @@ impl Meter {
         // A launch that has never been timed counts once it has been.
         let busy = if is_copy || is_first { 0 } else { estimate.cost };
         self.jobs.add((!is_copy).into(), busy, is_copy, is_first);
+        if self.orders.metering == Metering::On && self.orders.deadline > 0 && self.waits == 0 {
+            self.stretches.launching(key, now - request.began, self.backlog.end(now) - now, now);
+            self.stretches.add_busy(estimate.cost);
+        } else {
+            self.stretches.end(now);
+        }
         self.last = key;
     }
 
@@ -179,6 +191,7 @@ impl Meter {
         let Some((cost, count)) = self.costs.launching_untimed(key, take) else { return 0 };
         request.wants_mark |= self.backlog.add(stream, kind, cost.max(spacing) * count, now);
         self.jobs.add(count, cost * count, false, false);
+        self.stretches.add_busy(cost * count);
         self.worked = now + spacing * count;
         count
     }
@@ -227,6 +240,7 @@ impl Meter {
     /// The program begins to wait for the card.
     pub fn begin_wait(&mut self) {
         self.waits += 1;
+        self.stretches.end(self.worked);
     }
 
     /// Its wait for one stream, or for all, has come back. It sees work end sooner than a look can.
@@ -262,6 +276,7 @@ impl Meter {
 
     /// The program says that a job is over once its work has ended. Returns whether it is in no other.
     pub fn end_job(&mut self, now: u64) -> bool {
+        self.stretches.end(self.worked);
         self.work(now);
         self.jobs.end_declared()
     }
@@ -381,7 +396,9 @@ impl Meter {
         };
         let seen = self.backlog.poll(now, self.orders.contended, device, learn);
         self.losses.early(seen.early);
-        self.losses.late(seen.late);
+        if self.stretches.shared_until() < Some(now) {
+            self.losses.late(seen.late);
+        }
         if seen.has_moved {
             self.report.active = now;
         }
@@ -401,6 +418,7 @@ impl Meter {
             work: self.jobs.work(now.max(self.backlog.free()), lost),
             active: self.report.active.max(self.worked),
             backlog: self.backlog.has_kernels(now).then(|| self.backlog.end(now)),
+            host_bound: self.stretches.shared_until(),
             lost: self.losses.total,
             longest: self.costs.longest(),
             ..self.report
@@ -415,8 +433,9 @@ impl Meter {
     /// Whether the card should read the report now, and not only when it next has reason to.
     pub fn take_news(&mut self) -> bool {
         let Report { resumes, need, starved, .. } = self.report;
-        let news = (self.jobs.began(), resumes.is_some(), need, starved.is_some());
+        let job = (self.jobs.began(), resumes.is_some(), self.stretches.shared_until());
+        let news = (job, (need, starved.is_some()));
         let told = std::mem::replace(&mut self.told, news);
-        (news.0, news.1) != (told.0, told.1) || need > 0 && news != told
+        news.0 != told.0 || need > 0 && news != told
     }
 }

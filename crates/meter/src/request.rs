@@ -6,7 +6,7 @@ use crate::device::Launch;
 use crate::messages::Orders;
 use crate::time::{MICROSECOND, MILLISECOND, NEVER};
 
-/// Launches in flight whose length is unknown, unless the time that is left is ample.
+/// Launches in flight whose length is unknown, unless they are a foreground's and the time that is left is ample.
 const MOST_GUESSES: u32 = 2;
 const AMPLE: u64 = 100 * MILLISECOND;
 /// Work that has not moved for this long may be waiting for the very launch that is held behind it.
@@ -85,6 +85,6 @@ impl Request {
 }
 
 fn has_room(orders: &Orders, backlog: &Backlog, start: u64, now: u64) -> bool {
-    let may_guess = backlog.guesses < MOST_GUESSES || orders.until > now + AMPLE;
+    let may_guess = backlog.guesses < MOST_GUESSES || orders.deadline > 0 && orders.until > now + AMPLE;
     orders.depth == NEVER || start - now <= orders.depth && may_guess
 }

@@ -286,7 +286,7 @@ impl Tally {
                 self.ledger.outsiders = bytes;
                 self.sink.emit(|| RunEvent::Outsiders(bytes));
             }
-            Event::Needs { tenant, span, sms: None } => find(accounts, tenant)?.next_launch = span,
+            Event::Needs { tenant, span, sms: None, .. } => find(accounts, tenant)?.next_launch = span,
             // A real program's job may go on for ever, and is measured as far as it has come.
             Event::Retimed { tenant, ref pieces, .. } if self.header.backend != "live" => {
                 find(accounts, tenant)?.job_length = Some(PieceRun::joined(pieces).estimate)

@@ -7,6 +7,9 @@ use crate::program::Task;
 use crate::stream::{Order, State};
 use crate::world::World;
 
+/// The driver puts a copy to the card of up to so many bytes among the stream's commands, so it needs no copy engine.
+const INLINE_COPY: f64 = 65_536.0;
+
 impl World {
     pub fn grant(&mut self, grant: &Grant) {
         let index = grant.tenant.index();
@@ -130,7 +133,13 @@ impl World {
             return self.end_launch(index);
         }
         let instruction = &stream.program.instructions[order.instruction];
-        if let Task::Copy { to_host } = instruction.task {
+        let link = &self.profile.host_link;
+        if matches!(instruction.task, Task::Copy { to_host: false })
+            && instruction.solo <= micros(*link.latency_us) + nanos(INLINE_COPY / *link.to_card_gb_s)
+        {
+            stream.state = State::Ending;
+            self.timers.set(index, self.now + nanos(instruction.solo.0 as f64 * order.factor));
+        } else if let Task::Copy { to_host } = instruction.task {
             let link = &mut self.links[usize::from(to_host)];
             stream.losses.bandwidth += *link - self.now;
             if stream.copy_left.is_zero() {

@@ -3,6 +3,7 @@
 use cotenant_card::{Access, Mode};
 
 use crate::daemon::Daemon;
+use crate::device::MS;
 use crate::program::{Op, Program, kernels};
 use crate::{END, FROM, WARM, assert_within, run};
 
@@ -45,11 +46,31 @@ fn background_that_would_stall_a_job_leaves_it_in_time() {
 }
 
 #[test]
+fn an_overlap_that_one_background_has_earned_is_not_given_to_the_next() {
+    let copies = Program::background(vec![Op::Copy(10_000), Op::Kernel(5), Op::Wait]);
+    let late_comer = batch(Access::Mps).with(|it| it.due = vec![2_000 * MS; 99]);
+    let programs = [camera(), copies, late_comer].map(|it| it.with(|it| it.access = Access::Mps));
+    let mut daemon = Daemon::new(programs);
+    daemon.drag = Some(50);
+    daemon.run_until(END as u64);
+    assert_eq!((daemon.tenant(2).mode, daemon.programs[0].misses(0)), (Mode::Beside, 0));
+}
+
+#[test]
 fn a_foreground_that_fills_the_card_is_never_tried() {
     let daemon = under_mps(dense(), batch(Access::Mps), 2, END);
     assert_eq!(daemon.tenant(1).mode, Mode::Scheduled);
     assert_within(daemon.programs[0].latency(FROM / 4, 100), 12_000..=12_300);
     assert_within(daemon.share(1, WARM, END), 56.0..=64.0);
+}
+
+#[test]
+fn loading_is_no_sign_that_a_foreground_leaves_room() {
+    let loading = vec![vec![Op::Kernel(5), Op::Host(900), Op::Kernel(5)]; 20];
+    let foreground = dense().with(|it| it.jobs = [loading, vec![kernels(40, 300); 200]].concat());
+    let daemon = under_mps(foreground, batch(Access::Mps), 2, END);
+    assert_eq!(daemon.tenant(1).mode, Mode::Scheduled);
+    assert_within(daemon.programs[0].latency(FROM, 100), 12_000..=12_300);
 }
 
 #[test]

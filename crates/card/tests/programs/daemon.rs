@@ -52,7 +52,7 @@ impl Daemon {
         let (mut card, mut events) = (Card::new(HANDOVER), Vec::new());
         for (index, program) in programs.iter().enumerate() {
             let (tenant, terms) = (TenantId(index as u32), program.terms(index));
-            let lead = Nanos(program.period.map_or(0, |period| MS.min(period / 16)));
+            let lead = Nanos(program.period.map_or(0, |period| MS.min(period / 32)));
             card.add(tenant, terms.clone(), lead, Arrivals::Found, Nanos::ZERO);
             card.set_access(tenant, program.access);
             events.extend([Event::Declared { tenant, terms: terms.into() }, Event::Joined { tenant }]);

@@ -40,7 +40,7 @@ fn requests_of_any_length_are_one_job_each() {
     let jobs = [20, 20, 20, 20, 20, 90, 7, 150, 40].map(|stages| eager(stages, 400)).to_vec();
     let server = Program::serving(400, (0..9).map(|it| 100 + it * 430), Vec::new()).with(|it| it.jobs = jobs);
     let daemon = run([server, batch()]);
-    assert_eq!(daemon.tenant(0).figures.jobs, 9);
+    assert_eq!((daemon.tenant(0).figures.startup, daemon.tenant(0).figures.jobs), (1, 8));
 }
 
 #[test]
@@ -89,4 +89,26 @@ fn jobs_that_only_the_program_can_tell_apart_are_unsure_until_it_declares_them()
     let declared = run([server().with(|it| it.declares = true)]);
     assert_agrees(&declared);
     assert_eq!(declared.tenant(0).figures.unsure, 0);
+}
+
+#[test]
+fn loading_and_first_runs_are_no_misses_but_a_late_job_after_them_is() {
+    let first_run = |kernel| [[Op::Kernel(kernel), Op::Host(1_000)].repeat(40), vec![Op::Wait]].concat();
+    let usual = || [[Op::Kernel(20), Op::Host(10)].repeat(40), vec![Op::Wait]].concat();
+    let jobs = [vec![first_run(10), first_run(20)], vec![usual(); 5], vec![first_run(20), usual()]].concat();
+    let server = Program::serving(30, (0..9).map(|it| 100 + it * 400), Vec::new()).with(|it| it.jobs = jobs);
+    let daemon = run([server]);
+    let seen = &daemon.tenant(0).figures;
+    assert_eq!((daemon.programs[0].misses(0), seen.startup, seen.jobs, seen.misses), (3, 2, 7, 1));
+}
+
+#[test]
+fn what_came_before_a_first_run_was_start_up_unless_it_was_much_work() {
+    let counts = |kernel| {
+        let jobs = [vec![vec![Op::Kernel(kernel), Op::Wait]; 6], vec![kernels(40, 300); 3]].concat();
+        let server = Program::serving(400, (0..9).map(|it| 100 + it * 400), Vec::new());
+        let seen = run([server.with(|it| it.jobs = jobs)]).tenant(0).figures.clone();
+        (seen.startup, seen.jobs)
+    };
+    assert_eq!([counts(100), counts(20_000)], [(7, 2), (1, 8)]);
 }

@@ -15,6 +15,8 @@ pub enum Op {
     Graph(usize, u64),
     Host(u64),
     Wait,
+    /// A wait that the meter does not see.
+    Poll,
 }
 
 /// So many kernels of one length, and a wait for them.
@@ -154,6 +156,7 @@ impl Program {
             }
             (State::Waiting(since), _) => self.meter.end_wait(None, since, now, queue),
             (_, Some(Op::Host(micros))) => self.wake = now + micros * US,
+            (_, Some(Op::Poll)) if !queue.items.is_empty() => return self.wake = now + 5 * US,
             (_, Some(Op::Wait)) => {
                 self.meter.begin_wait();
                 return self.state = State::Waiting(now);

@@ -34,6 +34,15 @@ fn background_fills_the_gaps_and_clears_the_card_for_each_job() {
 }
 
 #[test]
+fn the_pauses_between_warm_up_steps_are_forgotten() {
+    let step = || kernels(1, 2_000);
+    let warm_up = [step(), vec![Op::Host(1_600)]].concat().repeat(4);
+    let control =
+        Program::periodic(10, Vec::new()).with(|it| it.jobs = [vec![warm_up], vec![step(); 500]].concat());
+    assert_within(run([control, batch()]).share(1, WARM, END), 68.0..=80.0);
+}
+
+#[test]
 fn a_period_that_drifts_is_followed() {
     let drifting = camera().with(|it| it.due.iter_mut().for_each(|due| *due = *due / 33_000 * 33_367));
     let daemon = run([drifting, batch()]);
@@ -169,6 +178,62 @@ fn an_eager_foreground_runs_as_if_alone() {
     assert!(observe([foreground(), batch()]).programs[0].misses(FROM) > 50, "the driver alone does not do");
     assert_within(daemon.programs[0].latency(FROM, 100), alone..=alone + 400);
     assert_within(daemon.share(1, WARM, END), 40.0..=52.0);
+}
+
+/// A job of 24 ms: a backbone that takes 17 ms to launch and 3.5 to run, and then stages with a wait after each.
+fn detector(backbone: Vec<Op>) -> Program {
+    let stage = [[Op::Kernel(15), Op::Host(20)].repeat(12), vec![Op::Wait]].concat();
+    Program::periodic(33, [stage.clone(), backbone, vec![Op::Wait], stage.repeat(22)].concat())
+}
+
+fn backbone(launches: usize) -> Vec<Op> {
+    [Op::Kernel(7), Op::Host(30)].repeat(launches)
+}
+
+#[test]
+fn background_runs_while_a_foregrounds_host_sets_the_pace() {
+    let alone = run([detector(backbone(480))]).programs[0].latency(FROM, 50);
+    let graphed = Program::background(vec![Op::Graph(371, 130), Op::Wait]);
+    for background in [batch(), graphed, floor(40)] {
+        let daemon = run([detector(backbone(480)), background]);
+        assert_within(daemon.programs[0].latency(FROM, 100), alone..=alone + 500);
+        assert_within(daemon.share(1, WARM, END), 50.0..=70.0);
+    }
+}
+
+#[test]
+fn the_turns_that_background_loses_in_a_stretch_are_not_its_waste() {
+    let daemon = run([detector([Op::Kernel(10), Op::Host(25)].repeat(480)), batch()]);
+    assert_within(daemon.share(1, WARM, END), 45.0..=65.0);
+}
+
+#[test]
+fn a_stretch_that_ends_early_costs_its_job_a_turn_or_two() {
+    let lengths = [480, 480, 480, 480, 480, 480, 200];
+    let uneven = || {
+        detector(Vec::new())
+            .with(|it| it.jobs = lengths.map(|it| detector(backbone(it)).jobs.concat()).to_vec())
+    };
+    let (alone, daemon) = (run([uneven()]), run([uneven(), batch()]));
+    let delays = std::iter::zip(&alone.programs[0].done, &daemon.programs[0].done)
+        .map(|(alone, ours)| ours.1 - alone.1);
+    assert_within(delays.skip(30).max().unwrap(), MS..=4 * MS);
+}
+
+#[test]
+fn a_stretch_with_waits_that_no_hook_sees_is_seldom_shared() {
+    let polling = || detector([backbone(20), vec![Op::Poll]].concat().repeat(24));
+    let (alone, daemon) = (run([polling()]).programs[0].latency(FROM, 50), run([polling(), batch()]));
+    assert_within(daemon.programs[0].latency(FROM, 95), alone..=alone + 400);
+    assert_eq!(daemon.programs[0].misses(0), 0);
+}
+
+#[test]
+fn a_stretch_is_not_shared_at_the_cost_of_a_floor_or_another_foreground() {
+    let daemon = run([detector(backbone(480)), floor(75)]);
+    assert_within(daemon.worst_window(1, 0), 75.0..=100.0);
+    let urgent = Program::serving(20, (1..50).map(|it| it * 77), kernels(10, 300)).with(|it| it.priority = 1);
+    assert_within(run([urgent, detector(backbone(480))]).programs[0].latency(FROM, 100), 3_000..=4_000);
 }
 
 /// A dozen tokens, each of many kernels that are slower to launch than to run, and of three waits.

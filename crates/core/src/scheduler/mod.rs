@@ -114,7 +114,7 @@ impl Scheduler {
                 self.in_lane(tenant, Lane::void_grants);
                 self.update(tenant, |it| it.end_job(None, now, out));
             }
-            Event::Needs { tenant, span, sms } => {
+            Event::Needs { tenant, span, sms, .. } => {
                 self.update(tenant, |it| it.work.tell(span, sms, &it.terms, now))
             }
             Event::Retimed { tenant, ref pieces, lead } => self.update(tenant, |it| {

@@ -24,7 +24,7 @@ pub struct GateStatus {
     pub kernels: u64,
     /// Launches that had to wait.
     pub held: u64,
-    /// A foreground's jobs that have ended.
+    /// A foreground's jobs that have ended, but for the `startup_jobs`.
     pub jobs: Option<u64>,
     /// Those that took longer than the deadline, and the skipped periods.
     pub deadline_misses: Option<u64>,
@@ -32,6 +32,8 @@ pub struct GateStatus {
     pub skipped_periods: Option<u64>,
     /// Jobs that followed the last so closely that where they began is a guess.
     pub unsure_jobs: Option<u64>,
+    /// Jobs in which it was loading, or ran its code for the first time. They are part of no other figure.
+    pub startup_jobs: Option<u64>,
     /// Of the latest jobs, each from its beginning to the end of its work.
     pub latency_ms: Option<LatencyStatus>,
     /// The part of a foreground's typical job in which its kernels run.

@@ -28,6 +28,8 @@ pub(super) struct Lane {
     pub(super) promises: usize,
     /// All the time lost to what the scheduler does not control.
     pub(super) lost: Nanos,
+    /// Until when a program launches beside those that have the SMs.
+    shared_until: Nanos,
     /// The last step that came late, and by how much.
     pub(super) stall: (Nanos, Nanos),
     last_to_end: Option<TenantId>,
@@ -118,8 +120,12 @@ impl Books {
                 position.into_iter().for_each(|position| tenant.jobs[position].failed = true);
                 self.lanes[lane].lost += flight.work.estimate + REST;
             }
-            Event::Needs { tenant, span, sms } => {
+            Event::Needs { tenant, span, sms, beside } => {
                 let tenant = tenants.touch(tenant)?;
+                let shared_until = &mut self.lanes[tenant.lane].shared_until;
+                if beside || tenant.paused {
+                    *shared_until = if beside { now + span } else { now.min(*shared_until) };
+                }
                 tenant.paused = sms == Some(SmCount::ZERO);
                 if !tenant.paused && span > tenant.longest_launch {
                     tenant.longest_launch = span;
@@ -213,6 +219,7 @@ impl Books {
         let has_switched = self.lanes[tenant.lane].last_to_end.replace(id) != Some(id);
         let (took, alone) =
             (time - shared, if has_switched { time } else { self.now - tenant.began } - tenant.crowded);
+        let had_company = tenant.began < self.lanes[tenant.lane].shared_until;
         (tenant.began, tenant.crowded) = (self.now, Nanos::ZERO);
         self.lanes[tenant.lane].lost += took - expected * ON_TIME;
         if let Some(worth) = worth {
@@ -224,7 +231,8 @@ impl Books {
             tenant.misused[1] += if tenant.is_foreground() { Nanos::ZERO } else { past };
             // Kernels may wait for their own copy, and that for another tenant's.
             let job = tenant.table.whole_job();
-            tenant.misused[1] += if job.idle * 3 > job.estimate { Nanos::ZERO } else { used - ahead };
+            let is_excused = had_company || job.idle * 3 > job.estimate;
+            tenant.misused[1] += if is_excused { Nanos::ZERO } else { used - ahead };
             tenant.ahead = (ahead - used).min(tenant.lengths.piece.max(self.config.slice) * 2);
         } else if tenant.is_listed() && took > expected * tenant.slowdown {
             tenant.slowdown = Ratio::of(took, expected.max(Nanos(1)));

@@ -1,6 +1,6 @@
 //! What the daemon's event loop does for real programs: it carries messages between meters, card and scheduler.
 
-use cotenant_card::{Arrivals, Card};
+use cotenant_card::{Access, Arrivals, Card, Presence};
 use cotenant_core::{Bytes, Command, Event, Losses, Nanos, Note, ReleaseCause, Setup, TenantId, Terms};
 use cotenant_meter::Job;
 
@@ -23,6 +23,8 @@ pub(crate) struct Daemon {
     timers: Agenda<u128>,
     wakes: Vec<Nanos>,
     is_foreground: Vec<bool>,
+    /// Whether the card chooses who runs beside the foreground, under MPS. It must then know all who have a promise.
+    chooses: bool,
     /// Releases that wait for their tenants' grants to end.
     releases: Vec<(TenantId, ReleaseCause, Option<Bytes>)>,
     /// Kept for its capacity.
@@ -40,6 +42,7 @@ impl Daemon {
             timers: Agenda::new(count),
             wakes: vec![Nanos::MAX; count],
             is_foreground: vec![false; count],
+            chooses: setup.mps,
             releases: Vec::new(),
             seen: Vec::new(),
         }
@@ -49,6 +52,7 @@ impl Daemon {
         match *event {
             Event::Declared { tenant, ref terms } if tenant.index() < self.hosts.len() => {
                 self.is_foreground[tenant.index()] = terms.deadline.is_some();
+                self.chooses &= terms.pieces.is_empty() || terms.deadline.is_none() && terms.floor.is_none();
                 if terms.pieces.is_empty() && !matches!(world.streams[tenant.index()].state, State::Dead) {
                     self.start(tenant, terms, world);
                 }
@@ -64,6 +68,9 @@ impl Daemon {
     fn start(&mut self, id: TenantId, terms: &Terms, world: &World) {
         let (host, now) = (Host::new(id.index(), &self.setup.tenants[id.index()], world), world.now);
         self.card.add(id, terms.clone(), Nanos::ZERO, Arrivals::Scripted, now);
+        if self.setup.mps {
+            self.card.set_access(id, Access::Mps);
+        }
         let warm_up = Job { work: host.warm_up_job(world), ..Job::default() };
         self.card.report(id, 0, host.meter.report(now.0), [warm_up].into_iter());
         (self.hosts[id.index()], self.tends) = (Some(host), now);
@@ -157,12 +164,28 @@ impl Daemon {
     }
 
     fn tend(&mut self, world: &mut World, events: &mut Vec<Event>) {
+        if self.chooses {
+            self.card.choose_modes(|_| Presence::Running, true, world.now);
+        }
         self.tends = self.card.tend(world.now, events);
+        if self.chooses {
+            self.wake_the_freed(world);
+        }
         let is_due =
             |it: &mut (TenantId, _, _)| self.card.tenant(it.0).is_none_or(|tenant| !tenant.has_grants());
         self.releases
             .extract_if(.., is_due)
             .for_each(|(id, cause, bytes)| world.release(id.index(), cause, bytes));
+    }
+
+    /// Background that runs beside the foreground gets no grant to wake it.
+    fn wake_the_freed(&mut self, world: &World) {
+        for index in 0..self.hosts.len() {
+            let until = self.card.orders(TenantId(index as u32)).until;
+            if let Some(host) = self.hosts[index].as_ref().filter(|it| it.meter.orders.until < until) {
+                self.set_wake(index, self.wakes[index].min(world.now + host.reacts(WAKING)), world);
+            }
+        }
     }
 
     /// Adds to the card's events what only a simulator knows.

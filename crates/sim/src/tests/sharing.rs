@@ -195,6 +195,16 @@ fn copies_share_the_link_in_one_direction_only() {
 }
 
 #[test]
+fn only_a_small_copy_to_the_card_passes_a_large_one() {
+    let delay = |bytes, to_host| {
+        let transfer = |bytes| tenant(All, vec![op(Action::Copy { bytes, to_host, traced_gb_s: None }, 1)]);
+        let (alone, shared, _) = beside([transfer(Bytes(bytes)), transfer(Bytes::gib(8))]);
+        shared - alone
+    };
+    assert!(delay(4096, false) < 0.01 && delay(1 << 20, false) > 10.0 && delay(4096, true) > 10.0);
+}
+
+#[test]
 fn host_gaps_count_only_where_the_card_waits_for_them() {
     let wave = |us, gap| Op {
         host_gap: Nanos::micros(gap),

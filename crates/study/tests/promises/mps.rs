@@ -112,3 +112,20 @@ fn a_handover_between_clients_is_a_waking_and_no_switch() {
         handover(MPS, &together) < handover(MPS, &apart) && handover(MPS, &apart) < handover(NATIVE, &apart)
     );
 }
+
+#[test]
+fn background_runs_beside_a_program_that_waits_for_its_host_and_takes_turns_with_one_that_does_not() {
+    let foreground = |kernel: &str| {
+        format!(
+            r#"name: "fg", process: "fg", arrivals: Every("33ms"), deadline: "33ms", work: Kernels([({kernel}, repeat: 160)])"#
+        )
+    };
+    let shared =
+        |foreground: &str| run(r#"duration: "2s", mps: true"#, &[foreground, &background(500, "All")]);
+    let eager = shared(&foreground(r#"blocks: 10, threads: 256, flops: 1e7, host_gap: "100us""#));
+    // Its jobs take half of each period, so turns would leave no more than the other half.
+    assert!(eager.deadline_misses() == 0 && progress(&eager) > 70.0, "{}", progress(&eager));
+    let dense = foreground("blocks: 2400, threads: 256, flops: 1e9");
+    let (alone, dense) = (run(NATIVE, &[&dense]), shared(&dense));
+    assert!(p99(&dense) < p99(&alone) * 1.05, "{} against {}", p99(&dense), p99(&alone));
+}

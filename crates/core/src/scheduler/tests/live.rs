@@ -106,7 +106,7 @@ fn a_long_launch_gets_a_grant_that_covers_it_and_only_in_a_gap_that_does() {
     let mut bench = Bench::new(None, Nanos::millis(10));
     bench.job_at(Nanos::millis(7));
     bench.run_until(Nanos::millis(20));
-    bench.tell(&[Event::Needs { tenant: BACK, span: Nanos::millis(18), sms: None }]);
+    bench.tell(&[Event::Needs { tenant: BACK, span: Nanos::millis(18), sms: None, beside: false }]);
     assert!(bench.job_at(Nanos::millis(40)) < Nanos::millis(30));
     assert!(bench.flights[0].0.span >= Nanos::millis(18));
 }

@@ -158,7 +158,7 @@ fn no_sequence_of_events_panics_or_spins() {
                     .clone(),
                 21 => Event::Observed { tenant, bytes: Bytes(amount()) },
                 22 => Event::JobEnded { tenant },
-                23 => Event::Needs { tenant, span: Nanos(amount()), sms: None },
+                23 => Event::Needs { tenant, span: Nanos(amount()), sms: None, beside: false },
                 24 => {
                     let pieces = vec![PieceRun::timed(amount(), Nanos(amount())); pick % 3];
                     Event::Retimed { tenant, pieces, lead: Nanos(amount()) }

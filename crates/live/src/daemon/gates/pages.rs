@@ -119,6 +119,7 @@ impl Gates {
             deadline_misses: is_foreground.then_some(figures.misses),
             skipped_periods: settled.period_ms.map(|_| figures.skipped),
             unsure_jobs: is_foreground.then_some(figures.unsure),
+            startup_jobs: is_foreground.then_some(figures.startup),
             latency_ms: latencies.map(|[p50, p99, max]| LatencyStatus { p50, p99, max }),
             progress_pct: figures.progress.map(percent),
             min_window_progress_pct: figures.least_progress.map(percent),
