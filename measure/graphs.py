@@ -4,23 +4,32 @@ import argparse
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from rig import HERE, Rig, card, python
+from frameworks import ENVIRONMENT
+from programs import long_graph
+from rig import HERE, Program, Rig, card, python
 
 # A graph with allocation nodes cannot be cloned, so it must stay whole.
 WAYS = ["plain", "update", "set", "enable", "streams", "allocate"]
 
 
-def compare(rig: Rig, name: str, command: list[str]) -> bool:
-    whole = rig.start(command)
-    gated = rig.start(rig.under("daemon", name) + command)
-    before, after = ([program.ask("run") for _ in range(3)] for program in (whole, gated))
+def start(rig: Rig, name: str, command: list[str]) -> list[Program]:
+    """The first run compiles, so it need not wait for the others."""
+    programs = [rig.start(before + command, ENVIRONMENT) for before in ([], rig.under("daemon", name))]
+    for program in programs:
+        program.tell("run")
+    return programs
+
+
+def compare(rig: Rig, name: str, programs: list[Program], firsts: list[Any]) -> bool:
+    before, after = ([first, it.ask("run"), it.ask("run")] for first, it in zip(firsts, programs))
     longest = rig.tenants("daemon")[name]["gate"]["longest_launch_ms"]
-    for program in (whole, gated):
+    for program in programs:
         program.finish()
+    codes = [program.process.returncode for program in programs]
     same = [it["output"] for it in before] == [it["output"] for it in after]
     whole_ms, cut_ms = (round(runs[-1]["seconds"] * 25, 2) for runs in (before, after))
-    codes = [program.process.returncode for program in (whole, gated)]
     rig.write("graph", program=name, same=same, whole_ms=whole_ms, gated_ms=cut_ms, longest_ms=longest, codes=codes)
     return same and codes == [0, 0] and bool(longest < whole_ms / 2) == (name != "allocate")
 
@@ -38,8 +47,10 @@ def main() -> None:
         # Nothing is cut until there is a promise to keep.
         rig.start([*rig.under("daemon", "idle", "--deadline", "1s"), program, "plain"]).ask("run")
         commands = {way: [program, way] for way in WAYS}
-        commands |= {way: python("programs/long_graph.py", way) for way in ("captured", "compiled")}
-        failed = [name for name, command in commands.items() if not compare(rig, name, command)]
+        commands |= {way: python("programs/long_graph.py", way) for way in long_graph.WAYS}
+        started = {name: start(rig, name, command) for name, command in commands.items()}
+        firsts = {name: [it.hear() for it in programs] for name, programs in started.items()}
+        failed = [name for name, programs in started.items() if not compare(rig, name, programs, firsts[name])]
     sys.exit(f"wrong or not cut: {failed}" if failed else 0)
 
 

@@ -39,9 +39,12 @@ class Program:
         self.tell(request)
         return self.hear()
 
-    def finish(self) -> None:
+    def close(self) -> None:
         assert self.process.stdin
         self.process.stdin.close()
+
+    def finish(self) -> None:
+        self.close()
         self.process.wait()
 
 

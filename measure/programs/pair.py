@@ -16,10 +16,11 @@ Figures = dict[str, float | list[float]]
 PERIOD = 0.033
 
 
-def foreground() -> Callable[..., Figures]:
-    """A batch of 16 through ResNet-50 in each period, as a CUDA graph."""
+def resnet_graph() -> Callable[[], object]:
+    """A batch of 16 through ResNet-50, as a CUDA graph."""
     import torchvision
 
+    torch.set_grad_enabled(False)
     net = torchvision.models.resnet50().cuda().half().eval()
     x = torch.randn(16, 3, 640, 640, device="cuda").half()
     net(x)
@@ -27,6 +28,30 @@ def foreground() -> Callable[..., Figures]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         net(x)
+    # The graph reads their memory, so they must live as long.
+    return lambda: (graph.replay(), net, x)
+
+
+def prefill_pass() -> Callable[..., None]:
+    """Prefill of 4,096 tokens through 16 feed-forward layers of a 7B language model, in eager mode."""
+    shapes = (11008, 4096), (11008, 4096), (4096, 11008)
+    layers = [[torch.randn(*s, device="cuda").half() * 0.01 for s in shapes] for _ in range(16)]
+    tokens = torch.randn(4096, 4096, device="cuda").half()
+    nothing = torch.zeros_like(tokens)
+
+    def run(zeros: bool = False, after_layer: Callable[[], None] = lambda: None) -> None:
+        """The same kernels draw much less power on `zeros`."""
+        h = nothing if zeros else tokens
+        for gate, up, down in layers:
+            n = F.rms_norm(h, (4096,))
+            h = h + F.linear(F.silu(F.linear(n, gate)) * F.linear(n, up), down)
+            after_layer()
+
+    return run
+
+
+def foreground() -> Callable[..., Figures]:
+    replay = resnet_graph()
 
     def run(frames: int, batches: int = 1) -> Figures:
         start, latencies = time.perf_counter() + 0.01, []
@@ -35,7 +60,7 @@ def foreground() -> Callable[..., Figures]:
             while time.perf_counter() < due:
                 pass
             for _ in range(batches):
-                graph.replay()
+                replay()
             torch.cuda.synchronize()
             latencies.append((time.perf_counter() - due) * 1e3)
         return {"latencies_ms": latencies}
@@ -44,25 +69,20 @@ def foreground() -> Callable[..., Figures]:
 
 
 def background() -> Callable[..., Figures]:
-    """Prefill of 4,096 tokens through 16 feed-forward layers of a 7B language model, in eager mode."""
-    shapes = (11008, 4096), (11008, 4096), (4096, 11008)
-    layers = [[torch.randn(*s, device="cuda").half() * 0.01 for s in shapes] for _ in range(16)]
-    tokens = torch.randn(4096, 4096, device="cuda").half()
+    step = prefill_pass()
 
     def run(seconds: float, zeros: bool = False, time_layers: bool = False) -> Figures:
-        """The same kernels draw much less power on `zeros`."""
-        x = torch.zeros_like(tokens) if zeros else tokens
-        events = [torch.cuda.Event(enable_timing=True)]
-        events[0].record()
+        events: list[torch.cuda.Event] = []
+
+        def mark() -> None:
+            if time_layers or not events:
+                events.append(torch.cuda.Event(enable_timing=True))
+                events[-1].record()
+
+        mark()
         start, steps = time.perf_counter(), 0
         while time.perf_counter() - start < seconds:
-            h = x
-            for gate, up, down in layers:
-                n = F.rms_norm(h, (4096,))
-                h = h + F.linear(F.silu(F.linear(n, gate)) * F.linear(n, up), down)
-                if time_layers:
-                    events.append(torch.cuda.Event(enable_timing=True))
-                    events[-1].record()
+            step(zeros, mark)
             torch.cuda.synchronize()
             steps += 1
         steps_s = steps / (time.perf_counter() - start)
