@@ -49,8 +49,9 @@ pub struct Meter {
     next_look: u64,
     /// Only the fields that no other part keeps.
     report: Report,
-    /// What the card was last asked to notice: the job, a pause and a stretch to share; a need and starving.
-    told: ((Option<u64>, bool, Option<u64>), (u64, bool)),
+    /// What the card was last asked to notice: the job, a pause and a stretch to share; and a need and starving.
+    told: (Option<u64>, bool, Option<u64>),
+    told_need: (u64, bool),
 }
 
 impl Meter {
@@ -434,8 +435,7 @@ impl Meter {
     pub fn take_news(&mut self) -> bool {
         let Report { resumes, need, starved, .. } = self.report;
         let job = (self.jobs.began(), resumes.is_some(), self.stretches.shared_until());
-        let news = (job, (need, starved.is_some()));
-        let told = std::mem::replace(&mut self.told, news);
-        news.0 != told.0 || need > 0 && news != told
+        let is_new_need = std::mem::replace(&mut self.told_need, (need, starved.is_some())) != self.told_need;
+        std::mem::replace(&mut self.told, job) != job || need > 0 && is_new_need
     }
 }
