@@ -211,9 +211,22 @@ mod tests {
 
         let work = Work { time: 1, busy: 2, launches: 3, pauses: 4 };
         let at = |epoch: u64| {
-            let [job, backlog, resumes, starved] = [10, 11, 12, 13].map(|time| Some(time + epoch));
+            let [job, backlog, resumes, starved, host_bound] =
+                [10, 11, 12, 13, 16].map(|it| Some(it + epoch));
             let (active, ready) = (14 + epoch, 15 + epoch);
-            Report { job, work, active, backlog, resumes, need: 5, ready, starved, lost: 6, longest: 7 }
+            Report {
+                job,
+                work,
+                active,
+                backlog,
+                resumes,
+                host_bound,
+                need: 5,
+                ready,
+                starved,
+                lost: 6,
+                longest: 7,
+            }
         };
         page.reports.write(&at(100));
         assert_eq!(page.reports.read(100), at(0));
