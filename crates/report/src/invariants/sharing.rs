@@ -50,7 +50,9 @@ impl Sharing {
         present.iter().for_each(|&id| _ = books.void_grants(id));
         for tenant in books.tenants.values() {
             if let Some(account) = self.accounts.get_mut(tenant.id.index()) {
-                account.floor.judge_shortfall(tenant, books.lanes[tenant.lane].lost, violations);
+                let lost = books.lanes[tenant.lane].lost;
+                account.floor.judge_shortfall(tenant, lost, violations);
+                account.foreground.judge_misses(tenant, Nanos::MAX, lost, violations);
             }
         }
     }
@@ -108,13 +110,13 @@ impl Sharing {
     ) -> Option<()> {
         let Command::Note { tenant, note } = rest.first()? else { return None };
         let (tenant, account) = (books.tenants.get(tenant)?, self.accounts.get_mut(tenant.index())?);
-        let ((scene, period), lost) = (self.lanes.get_mut(tenant.lane)?, books.lanes[tenant.lane].lost);
+        let (scene, period) = self.lanes.get_mut(tenant.lane)?;
         match *note {
             Note::Completed { job, arrived } => {
                 if books.now > arrived + tenant.terms.deadline? {
                     period.missed(arrived, books.now);
                 }
-                account.foreground.end_job(tenant, job, scene, lost, violations);
+                account.foreground.end_job(tenant, job, scene, books.now);
             }
             Note::Dropped { job, arrived, cause: DropCause::Shed } => {
                 // A floor runs, is about to, or was the last to.

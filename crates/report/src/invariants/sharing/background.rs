@@ -42,7 +42,7 @@ impl Account {
             tenant.jobs.front().filter(|_| tenant.is_listed()).map(|job| tenant.table.host_time(job.granted));
         if next > Some(scene.slice * 2) {
             self.wasted += scene.length();
-        } else if (scene.on_sms == 0 || scene.all_fit) && spares_floors {
+        } else if (scene.on_sms == 0 || scene.all_fit) && spares_floors && !scene.foreground_failed {
             let needed = piece + scene.uncertainty + scene.slice;
             self.wasted += (self.idle + scene.length() - needed).min(scene.length());
             self.idle += scene.length();

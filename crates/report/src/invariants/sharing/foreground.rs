@@ -1,5 +1,7 @@
 //! Deadlines and latency: how long a foreground's jobs waited for work with a weaker claim, or on an idle card.
 
+use std::collections::VecDeque;
+
 use cotenant_core::{JobId, Nanos, Ratio, Rhythm};
 
 use super::scene::{Claim, LONG_SLICE, Period, Scene};
@@ -31,6 +33,16 @@ struct JobTime {
     unavoidable: Nanos,
 }
 
+/// A late job. What its lane lost meanwhile is known only once the grants in flight at its end have ended.
+#[derive(Clone, Copy, Debug)]
+struct Miss {
+    ended: Nanos,
+    late: Nanos,
+    /// What it lost to weaker claims, and its lane's lost time when it became first.
+    delay: Nanos,
+    lost: Nanos,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Account {
     job: JobTime,
@@ -41,6 +53,7 @@ pub(super) struct Account {
     arrivals: (Nanos, Nanos, u32),
     jobs: u64,
     avoidable_misses: u64,
+    misses: VecDeque<Miss>,
     /// In this period: the delay by background or on an idle card, and how much is allowed.
     delay: Nanos,
     allowed: Nanos,
@@ -54,6 +67,7 @@ impl Account {
         scene: &Scene,
         violations: &mut Violations,
     ) {
+        self.judge_misses(tenant, scene.oldest_grant, scene.lost - scene.stall, violations);
         let resumes = std::mem::replace(&mut self.last_activity, activity) != activity;
         let Some(job) = tenant.jobs.front().filter(|_| activity != Activity::None) else { return };
         if self.job.id != Some(job.id) {
@@ -138,24 +152,36 @@ impl Account {
         self.job.unavoidable += for_background.max(for_jobs);
     }
 
-    pub(super) fn end_job(
-        &mut self,
-        tenant: &Tenant,
-        id: JobId,
-        scene: &Scene,
-        lost: Nanos,
-        violations: &mut Violations,
-    ) {
+    pub(super) fn end_job(&mut self, tenant: &Tenant, id: JobId, scene: &Scene, now: Nanos) {
         let Some(job) = tenant.jobs.front().filter(|job| job.id == id && self.job.id == Some(id)) else {
             return;
         };
         let JobTime { done, ran, beside, held, unavoidable, .. } = self.job;
         let slowed = ran - tenant.lengths.job.max(tenant.done - done) * OWN_TIME - scene.handover * 2;
         self.delay += slowed.min(beside[1]);
-        let avoidable = held + slowed.min(beside[0]) - unavoidable - (lost - self.job.lost);
-        let late = violations.now - (job.arrived + tenant.terms.deadline.unwrap_or(Nanos::MAX));
+        let delay = held + slowed.min(beside[0]) - unavoidable;
+        let late = now - (job.arrived + tenant.terms.deadline.unwrap_or(Nanos::MAX));
         self.jobs += 1;
-        if lost - self.job.lost < late && late < avoidable {
+        if !late.is_zero() && late < delay {
+            self.misses.push_back(Miss { ended: now, late, delay, lost: self.job.lost });
+        }
+    }
+
+    /// Judges the jobs that ended late before the `oldest_grant` in flight was made, now that their lane has `lost` so much.
+    pub(super) fn judge_misses(
+        &mut self,
+        tenant: &Tenant,
+        oldest_grant: Nanos,
+        lost: Nanos,
+        violations: &mut Violations,
+    ) {
+        while let Some(miss) = self.misses.front().copied().filter(|it| it.ended <= oldest_grant) {
+            self.misses.pop_front();
+            let (late, lost) = (miss.late, lost - miss.lost);
+            let avoidable = miss.delay - lost;
+            if late <= lost || avoidable <= late {
+                continue;
+            }
             self.avoidable_misses += 1;
             let (misses, jobs) = (self.avoidable_misses, self.jobs);
             let is_rare = misses <= FORGIVEN_MISSES + jobs / JOBS_PER_MISS;

@@ -81,6 +81,8 @@ pub(super) struct Scene {
     pub(super) jobs: Nanos,
     pub(super) foreground_works: bool,
     pub(super) passes_delays_on: bool,
+    /// Whether a launch of theirs has just failed, so that the card is idle where nobody could have expected it.
+    pub(super) foreground_failed: bool,
     /// The least time that any job, present or to come, has to spare.
     pub(super) slack: Nanos,
     /// For how long before a job comes the card may be kept free for it.
@@ -163,6 +165,7 @@ impl Scene {
         self.slack = self.slack.min(deadline - arrived.map_or(Nanos::ZERO, |at| self.time.end - at));
         self.foreground_works |= arrived.is_some();
         self.passes_delays_on |= tenant.jobs.len() > 1;
+        self.foreground_failed |= tenant.rests_until > self.time.start;
         self.foregrounds += 1;
         self.priorities.add(tenant.id, Some(terms.priority));
         self.jobs += lengths.job + self.handover * 2;
