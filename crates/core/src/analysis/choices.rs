@@ -22,6 +22,10 @@ pub(crate) const MARKS_PER_WINDOW: u64 = 1024;
 /// A floor keeps the card for this many changes of tenant, so that the two around its stint cost about 5%.
 pub(crate) const HANDOVERS_PER_STINT: u64 = 40;
 
+/// A foreground waits for a piece up to this long that a floor runs in its slack. Launched beside it, each would have
+/// only some of the SMs to start on, and could take several times as long.
+pub(crate) const LONGEST_AWAITED: Nanos = Nanos::millis(8);
+
 /// Backgrounds change places after this much card time, or after this many handovers if that is longer.
 pub(crate) const TURN: Nanos = Nanos::millis(8);
 pub(crate) const HANDOVERS_PER_TURN: u64 = 200;
@@ -46,8 +50,10 @@ pub(crate) const SLOWED_BESIDE: u64 = 3;
 pub(crate) const SHARING_COST: Ratio = Ratio::percent(125);
 /// Looking ahead, jobs are taken to need this much of their expected time.
 pub(crate) const LOOKAHEAD_MARGIN: Ratio = Ratio::percent(102);
+/// The driver's turns are played from so many phases, unless the worst is assumed.
+pub(crate) const TURN_PHASES: u64 = 4;
 /// Background with no floor leaves this part of a job's spare time alone, with one foreground and with several,
-/// whose delays to each other are harder to foresee. Once it has starved it leaves none.
+/// whose delays to each other are harder to foresee. A job that gives way to another keeps the second part too.
 pub(crate) const KEPT_IN_HAND: [Ratio; 2] = [Ratio::percent(3), Ratio::percent(15)];
 /// It leaves this part to run at once beside other work, which only gains it speed.
 pub(crate) const KEPT_BESIDE_OTHERS: Ratio = Ratio::percent(70);

@@ -39,6 +39,8 @@ pub struct LanePlan {
     pub interrupts: bool,
     /// How long background keeps the card once it has it ahead of others, so that changes of tenant cost little.
     pub stint: Nanos,
+    /// Pieces up to this long are served well by the foreground's gaps: two fit in one of the average length.
+    pub fits_gaps: Nanos,
     /// What it takes to keep the floors.
     pub keeping: Keeping,
     /// Foreground below this priority does not fit beside the floors and the priorities above it.
@@ -110,10 +112,13 @@ impl LanePlan {
         let finest = windows().min().map_or(Nanos::MAX, finest);
         let short = config.slice.min(finest);
         let long = LONG_SLICE.min(finest).max(short);
-        let stint = (long * 2).min(config.handover * HANDOVERS_PER_STINT);
+        let longest_stint = windows().min().unwrap_or(Nanos::MAX) / WINDOW_PART;
+        let stint =
+            longest_stint.min(LONG_SLICE * 2).max(long * 2).min(config.handover * HANDOVERS_PER_STINT);
         let floors = vec![None; loads.len()];
         let near = (short + config.handover) * IN_FLIGHT as u64;
-        let mut plan = Self { short, long, near, stint, lowest_served: i32::MIN, floors, ..Self::default() };
+        let (fits_gaps, lowest_served) = (mean_gap(loads) / 2, i32::MIN);
+        let mut plan = Self { short, long, near, stint, fits_gaps, lowest_served, floors, ..Self::default() };
         if finest < Nanos::MAX {
             let admitted = plan.admit(loads, config.handover);
             plan.set_rates(loads, &admitted, config.handover);
@@ -249,6 +254,19 @@ impl LanePlan {
 fn foreground_line<'a>(loads: impl IntoIterator<Item = &'a Load>) -> Line {
     let foreground = loads.into_iter().filter(|load| load.deadline.is_some());
     foreground.fold(Line::FLAT, |line, load| line.with(&load.on_sms()))
+}
+
+/// The least that the foreground's gaps last on average; zero unless all its jobs are anticipated.
+fn mean_gap(loads: &[Load]) -> Nanos {
+    let (second, mut jobs, mut taken) = (Nanos::seconds(1), Ratio(1), Line::FLAT);
+    for Load { stream, periodic, .. } in loads.iter().filter(|load| load.deadline.is_some()) {
+        if !periodic {
+            return Nanos::ZERO;
+        }
+        jobs.0 = jobs.0.saturating_add(Ratio::of(second, stream.period).0);
+        taken = taken.with(&Stream { cost: stream.cost + stream.jitter, ..*stream });
+    }
+    second * taken.left() / jobs
 }
 
 /// The lowest foreground priority that fits beside floors of that `share`; the top one always counts.

@@ -20,7 +20,11 @@ pub(super) fn terms(spec: &Spec, rhythms: Vec<Rhythm>, allotments: Vec<Allotment
             rhythm,
             queue: tenant.queue,
             pieces: (allotment.pieces.into_iter())
-                .map(|run| PieceRun { estimate: run.estimate * tenant.estimate_factor, ..run })
+                .map(|run| PieceRun {
+                    estimate: run.estimate * tenant.estimate_factor,
+                    idle: run.idle * tenant.estimate_factor,
+                    ..run
+                })
                 .collect(),
             joins: tenant.joins,
             leaves: tenant.leaves,

@@ -145,18 +145,32 @@ fn at_most_one_everyday_scenario_in_a_hundred_is_harmed() {
     assert!(clean.len() * 5 >= seeds(300).count() && count * 100 <= clean.len());
 }
 
+/// Whether, with the floors removed, jobs miss that would not without the background.
+fn misses_for_no_floor(seed: &u64) -> bool {
+    let text = everyday(*seed).replace("minimum_background_progress_pct: ", "priority: -");
+    let mut spec = cotenant_scenario::parse(&text, "everyday.ron", Path::new(".")).unwrap();
+    results(&spec).deadline_misses() > 0 && {
+        spec.tenants.retain(|tenant| tenant.deadline.is_some());
+        std::fs::write(scenario_file("floorless", *seed), text).unwrap();
+        results(&spec).deadline_misses() == 0
+    }
+}
+
 #[test]
 fn a_background_with_no_floor_makes_no_periodic_job_miss() {
-    let misses = |seed: &u64| {
-        let text = everyday(*seed).replace("minimum_background_progress_pct: ", "priority: -");
-        let mut spec = cotenant_scenario::parse(&text, "everyday.ron", Path::new(".")).unwrap();
-        results(&spec).deadline_misses() > 0 && {
-            spec.tenants.retain(|tenant| tenant.deadline.is_some());
-            std::fs::write(scenario_file("floorless", *seed), text).unwrap();
-            results(&spec).deadline_misses() == 0
-        }
-    };
-    assert_eq!(seeds(100).into_par_iter().filter(misses).collect::<Vec<_>>(), [0; 0]);
+    assert_eq!(seeds(100).into_par_iter().filter(misses_for_no_floor).collect::<Vec<_>>(), [0; 0]);
+}
+
+#[test]
+fn playing_forward_allows_for_each_way_in_which_background_delays_a_job() {
+    let ways = [
+        (123, "a delayed job meets another's long copy"),
+        (452, "a job's process is the last to get its turn"),
+        (720, "a narrow kernel slows another background's slices, which a job waits for"),
+        (858, "two narrow kernels slow a job more than one does"),
+        (1_163, "a piece that has starved ends later than was thought"),
+    ];
+    ways.into_par_iter().for_each(|(seed, way)| assert!(!misses_for_no_floor(&seed), "{way}"));
 }
 
 #[test]
@@ -172,6 +186,11 @@ fn each_kind_of_harm_that_was_traced_to_a_rule_is_avoided() {
         (10_441, "a job's copy waits for background that is not in its way"),
         (101_995, "a narrow kernel is started beside a wide one"),
         (103_506, "background waits out a long kernel that is in no foreground's way"),
+        (301_802, "slices beside a narrow kernel are too long to be allowed"),
+        (302_309, "background with no floor keeps out a floor that needs slack"),
+        (302_404, "a narrow kernel slows a floor in the foreground's slack"),
+        (303_049, "no job gives way, since some would be late all the same"),
+        (303_420, "a piece starves because every job is taken to come at the worst moment"),
     ];
     kinds.into_par_iter().for_each(|(seed, kind)| assert_eq!(harm(seed), Some(None), "{kind}"));
 }

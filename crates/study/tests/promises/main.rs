@@ -13,6 +13,7 @@ mod fourth_policy;
 mod generate;
 mod llm;
 mod memory;
+mod mended;
 mod mps;
 mod programs;
 mod revision;

@@ -18,12 +18,10 @@ struct Mark {
 pub(super) struct Account {
     pub plan: FloorPlan,
     /// The windows still short of their quota that no later one outdoes, so that the most pressing is first:
-    /// at the unaided rate, the forced one, and the undisturbed one.
-    windows: [VecDeque<Mark>; 3],
+    /// at the unaided rate, the forced one, the undisturbed one, and the fastest that any plan could have.
+    windows: [VecDeque<Mark>; 4],
     last: Mark,
     in_flight: Nanos,
-    /// What the foreground had run in all when the first of those began.
-    pub foreground_before: Nanos,
     /// Work moves this on, and the tenant is behind its pace when time passes it.
     pace: Nanos,
 }
@@ -31,36 +29,33 @@ pub(super) struct Account {
 impl Account {
     pub fn open(plan: FloorPlan, done: Nanos, now: Nanos) -> Self {
         let last = Mark { at: now, done };
-        let (in_flight, foreground_before) = Default::default();
-        Self { plan, windows: [[last]; 3].map(Into::into), last, in_flight, foreground_before, pace: now }
+        Self { plan, windows: [[last]; 4].map(Into::into), last, in_flight: Nanos::ZERO, pace: now }
     }
 
     /// At a faster rate, windows that others outdid can be the most pressing again.
     pub fn set_plan(&mut self, plan: FloorPlan) {
-        if plan.by_force.rate != self.plan.by_force.rate {
-            self.windows[2] = self.windows[self.services() - 1].clone();
-            let [_, forced, undisturbed] = &mut self.windows;
-            forced.clear();
-            undisturbed.iter().for_each(|&mark| push(forced, mark, plan.by_force.rate));
+        let [planned @ .., all] = &mut self.windows;
+        for (marks, (old, rate)) in planned.iter_mut().zip(rates(&self.plan).into_iter().zip(rates(&plan))) {
+            if old != rate {
+                marks.clear();
+                all.iter().for_each(|&mark| push(marks, mark, rate));
+            }
         }
         self.plan = plan;
     }
 
-    /// The tenant has completed `done` in all, and has grants worth `in_flight`. The `foreground` has run so long.
-    pub fn follow(&mut self, done: Nanos, in_flight: Nanos, foreground: Nanos, now: Nanos) {
+    /// The tenant has completed `done` in all, and has grants worth `in_flight`.
+    pub fn follow(&mut self, done: Nanos, in_flight: Nanos, now: Nanos) {
         let (plan, gained) = (self.plan, done - self.last.done);
-        if std::mem::replace(&mut self.in_flight, in_flight).is_zero() || !gained.is_zero() {
-            self.foreground_before = foreground;
-        }
+        self.in_flight = in_flight;
         if gained.is_zero() {
             return;
         }
         self.pace = (self.pace + gained * plan.pace).clamp(now - plan.window, now + plan.rest);
         let merges = now - self.last.at < plan.window / MARKS_PER_WINDOW;
         self.last = Mark { at: if merges { self.last.at } else { now }, done };
-        let rates =
-            [plan.unaided.rate, plan.by_force.rate, plan.undisturbed].into_iter().take(self.services());
-        for (marks, rate) in self.windows.iter_mut().zip(rates) {
+
+        for (marks, rate) in self.windows.iter_mut().zip(rates(&plan)) {
             while marks
                 .front()
                 .is_some_and(|old| old.done + plan.enough <= done || old.at + plan.window < now)
@@ -89,7 +84,7 @@ impl Account {
     /// The last moment at which its pieces in flight can end, if it then runs without a break, and loses what `shared`
     /// gives for the time that it needs.
     pub fn must_land_by(&self, shared: impl Fn(Nanos) -> Nanos) -> Nanos {
-        let marks = &self.windows[self.services() - 1];
+        let marks = &self.windows[2];
         let by = |mark: &Mark| {
             let is_met = mark.done + self.plan.enough <= self.last.done + self.in_flight;
             let needs = if is_met { Nanos::ZERO } else { self.owed(mark) * self.plan.undisturbed };
@@ -102,11 +97,6 @@ impl Account {
             .map(by)
             .min()
             .unwrap_or(Nanos::MAX)
-    }
-
-    /// How many of the `windows` differ.
-    fn services(&self) -> usize {
-        2 + usize::from(self.plan.undisturbed != self.plan.by_force.rate)
     }
 
     /// The card time that it will have taken by force, if other work wants the card until `until`.
@@ -132,6 +122,10 @@ impl Account {
         let granted = self.last.done + self.in_flight;
         marks.iter().find(|mark| mark.done + self.plan.enough > granted).unwrap_or(&self.last)
     }
+}
+
+fn rates(plan: &FloorPlan) -> [Ratio; 4] {
+    [plan.unaided.rate, plan.by_force.rate, plan.undisturbed, Ratio::ONE]
 }
 
 /// Adds a `mark` in place of those that are less pressing at that `rate`.

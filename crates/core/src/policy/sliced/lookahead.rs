@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::playback::{self, Job, Order};
+use super::playback::{self, Job, Late, Order};
 use super::round::{Offer, Round};
-use crate::analysis::choices::{IN_FLIGHT, LOOKAHEAD_JOBS, LOOKAHEAD_MARGIN};
-use crate::lane::{Footprint, Tenant};
+use crate::analysis::choices::{IN_FLIGHT, LOOKAHEAD_JOBS, LOOKAHEAD_MARGIN, TURN_PHASES};
+use crate::lane::{Footprint, Lane, Tenant};
 use crate::{Config, Nanos, Queue, Ratio};
 
 /// Work that would be started before them.
@@ -19,8 +19,8 @@ pub(super) struct Obstacle {
     is_overtaken: bool,
     /// Whether the kernels that other backgrounds have running go on beside it.
     pub has_company: bool,
-    /// Whether it is judged by the slowing that it usually causes, rather than by the worst.
-    pub is_pressing: bool,
+    /// Whether each job is taken to come at the worst moment of the driver's turns.
+    pub at_worst: bool,
 }
 
 impl Obstacle {
@@ -34,22 +34,29 @@ impl Obstacle {
             until: start + offer.length.max(budget) * LOOKAHEAD_MARGIN,
             is_overtaken,
             has_company: false,
-            is_pressing: false,
+            at_worst: true,
         }
     }
 
     /// The same, launched at once beside whatever other backgrounds have running.
     pub fn at_once(round: &Round, offer: &Offer, budget: Nanos) -> Self {
         let own: Nanos = round.lane.tenant(offer.slot).flights.iter().map(|it| it.span).sum();
-        let until = round.now + (own + offer.length.max(budget)) * LOOKAHEAD_MARGIN;
-        Self {
-            footprint: offer.footprint,
-            start: round.now,
-            until,
-            is_overtaken: true,
-            has_company: true,
-            is_pressing: false,
-        }
+        // Narrow kernels that other backgrounds have running in its process slow it, and slow the jobs further.
+        let mut footprint = offer.footprint;
+        let backgrounds = round.others(offer.slot).filter(|it| !it.is_foreground());
+        let kernels =
+            backgrounds.filter_map(|it| it.flights.iter().map(|it| it.footprint).rfind(Footprint::uses_sms));
+        let threads =
+            kernels.filter(|it| it.is_narrow() && it.process == footprint.process).map(|it| it.threads).sum();
+        let slowdown = if footprint.is_narrow() { 1 } else { Footprint { threads, ..footprint }.slowdown() };
+        footprint.threads += threads;
+        let until = round.now + (own + offer.length.max(budget)) * slowdown * LOOKAHEAD_MARGIN;
+        Self { footprint, start: round.now, until, is_overtaken: true, has_company: true, at_worst: true }
+    }
+
+    /// The same, going on for so much `longer`, with the jobs taken to come when they are expected.
+    pub fn lasting(self, longer: Nanos) -> Self {
+        Self { until: self.until + longer, at_worst: false, ..self }
     }
 
     /// What is left of its own kernels, and of those that go on beside it in other processes.
@@ -69,10 +76,11 @@ impl Obstacle {
 }
 
 /// The jobs up to the first moment at which the card would be free again.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Lookahead<'a> {
     jobs: Vec<Job>,
     config: &'a Config,
+    at_worst: bool,
     /// When the obstacle starts and its kernels' lengths, if the driver would interrupt those for them.
     interrupted: Option<(Nanos, Vec<Nanos>)>,
 }
@@ -101,7 +109,7 @@ impl<'a> Lookahead<'a> {
             else {
                 break;
             };
-            let (job, off_sms) = job(round, lane.tenant(slot), number, begins, obstacle.as_mut());
+            let (job, off_sms) = job(round, slot, number, begins, obstacle.as_mut());
             busy_until = busy_until.max(job.release) + job.cost + lane.config.handover;
             let follows = arrival(lane.tenant(slot), number + 1)
                 .map(|(at, _)| at.max(job.release + job.cost + off_sms));
@@ -121,6 +129,7 @@ impl<'a> Lookahead<'a> {
             interrupted: given.filter(is_interrupted).map(|it| (it.start, kernels)),
             jobs,
             config: &lane.config,
+            at_worst: given.is_some_and(|it| it.at_worst),
         }
     }
 
@@ -129,17 +138,44 @@ impl<'a> Lookahead<'a> {
         self.jobs.iter_mut().for_each(|job| job.due -= margin(job));
     }
 
+    /// Makes each job due earlier by the longest copy of another's that it could come to wait for.
+    pub fn allow_for_copies(&mut self, lane: &Lane) {
+        let whole = |slot: usize| &lane.tenant(slot).work.phases.whole;
+        let mut copiers: Vec<_> = self
+            .jobs
+            .iter()
+            .map(|job| job.slot)
+            .filter(|&it| whole(it).delays_copies_of(whole(it)))
+            .collect();
+        copiers.sort_unstable();
+        copiers.dedup();
+        self.hurry(|job| {
+            let (own, others) =
+                (whole(job.slot), copiers.iter().filter(|&&it| it != job.slot).map(|&it| whole(it)));
+            let waits = others.flat_map(|other| {
+                let most = if other.process == own.process { Nanos::MAX } else { lane.config.turn / 2 };
+                (0..2).filter(|&way| !own.copies[way].is_zero()).map(move |way| other.copies[way].min(most))
+            });
+            waits.max().unwrap_or_default()
+        });
+    }
+
     /// Whether some job is late whatever is done.
     pub fn has_lost_jobs(&self) -> bool {
         self.jobs.iter().any(|job| job.is_lost)
     }
 
-    /// The highest priority with a job that could be on time and is not, if jobs run in that `order`.
-    pub fn late(&self, order: Order) -> Option<i32> {
-        match &self.interrupted {
-            Some((start, kernels)) => playback::by_turns(&self.jobs, *start, kernels.clone(), self.config),
-            None => playback::in_order(&self.jobs, order, self.config.handover),
+    /// Which jobs are late if they run in that `order`.
+    pub fn late(&self, order: Order) -> Late {
+        let Some((start, kernels)) = &self.interrupted else {
+            return playback::in_order(&self.jobs, order, self.config.handover);
+        };
+        let play = |phase| playback::by_turns(&self.jobs, *start, kernels.clone(), self.config, phase);
+        if self.at_worst {
+            return play(None);
         }
+        let phases = (1..=TURN_PHASES).rev().map(|it| self.config.turn * it / TURN_PHASES);
+        phases.map(|it| play(Some(it))).find(|it| !it.is_none()).unwrap_or_default()
     }
 }
 
@@ -166,11 +202,12 @@ fn arrival(tenant: &Tenant, number: usize) -> Option<(Nanos, Ratio)> {
 /// A tenant's job that `begins` then, and the time that it takes beyond its cost.
 fn job(
     round: &Round,
-    tenant: &Tenant,
+    slot: usize,
     number: usize,
     begins: Nanos,
     obstacle: Option<&mut Obstacle>,
 ) -> (Job, Nanos) {
+    let tenant = round.lane.tenant(slot);
     let (now, config, phases) = (round.now, &round.lane.config, &tenant.work.phases);
     let (arrived, size) = arrival(tenant, number).unwrap_or((begins, Ratio::ONE));
     let is_under_way = number == 0 && tenant.current().is_some();
@@ -208,7 +245,7 @@ fn job(
             // Its host works on while the kernel has its turn.
             (release, off_sms) = (release + lead_in, off_sms - lead_in - config.turn * (phases.entries - 1));
         } else if is_beside && its.is_narrow() {
-            cost += left.min(on_sms * phases.whole.fill * (its.slowdown() - u64::from(obstacle.is_pressing)));
+            cost += left.min(on_sms * phases.whole.fill * its.slowdown());
             (obstacle.until, is_unordered) = (obstacle.until + on_sms, true);
         } else {
             off_sms -= lead_in;
@@ -223,7 +260,10 @@ fn job(
     };
     let (priority, process, burst) =
         (tenant.terms.priority, tenant.terms.process, cost / phases.entries + Nanos(1));
-    (Job { release, cost, due: due - off_sms, spare, priority, process, grain, burst, is_lost }, off_sms)
+    (
+        Job { release, cost, due: due - off_sms, spare, priority, process, grain, burst, slot, is_lost },
+        off_sms,
+    )
 }
 
 /// How long a job that takes `time` has: it must also start before later ones push it out of its queue.

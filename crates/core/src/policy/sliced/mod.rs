@@ -4,9 +4,11 @@
 //! the part that it uses, and later ones run only if they fit beside the claims.
 
 mod account;
+mod long_pieces;
 mod lookahead;
 mod playback;
 mod queues;
+mod rivals;
 mod round;
 mod rules;
 
@@ -61,7 +63,13 @@ impl Policy for Sliced {
                     || it.ground == Ground::Slack && (has_floor || it.span <= queues.plan.near)
             })
         };
-        if !tenant.is_foreground() || tenant.access != Access::Resident || lane.busy.iter().any(holds_it) {
+        // One that is being held has asked for more than it can get.
+        let is_held = tenant.current().is_some() && tenant.flights.is_empty();
+        if !tenant.is_foreground()
+            || is_held
+            || tenant.access != Access::Resident
+            || lane.busy.iter().any(holds_it)
+        {
             return Nanos::ZERO;
         }
         let rivals =

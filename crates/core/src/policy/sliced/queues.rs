@@ -4,14 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::account::Account;
-use crate::analysis::choices::{
-    DROUGHT, HANDOVERS_PER_TURN, LEAVES_ROOM, REPLAN_PAUSE, SPOILED_FOR, TRICKLE, TURN,
-};
+use super::long_pieces::LongPieces;
+use crate::analysis::choices::{DROUGHT, HANDOVERS_PER_TURN, LEAVES_ROOM, REPLAN_PAUSE, TRICKLE, TURN};
 use crate::analysis::{FloorPlan, LanePlan, Load};
 use crate::governor::Access;
-use crate::lane::{Footprint, Lane, Tenant};
+use crate::lane::{Flight, Footprint, Lane, Tenant};
 use crate::ranking::Ranking;
-use crate::{Ground, Nanos, Ratio, Rhythm, TenantId};
+use crate::{GrantId, Ground, Nanos, Ratio, Rhythm, TenantId};
 
 /// What is remembered of one tenant.
 #[derive(Debug, Default)]
@@ -23,11 +22,18 @@ pub(super) struct Record {
     counts_until: Nanos,
     /// The job and the longest piece that the plan was made with.
     planned: [Nanos; 2],
-    /// Card time received; backgrounds take turns by it. For a foreground, its progress.
+    /// Card time received; backgrounds take turns by it.
     pub served: Nanos,
+    /// Its progress, and when that last grew.
+    progress: Nanos,
+    pub ran_until: Nanos,
+    /// Its first grant in flight, and what the lane had run in all when that began.
+    first_flight: Option<(GrantId, Nanos)>,
     /// The priority under which it is counted as background with work.
     working_as: Option<i32>,
     is_sudden: bool,
+    /// Whether it has a grant in flight that its floor took by force.
+    pub is_forced: bool,
     /// The end of the first gap that its next piece did not fit.
     pub passed_over: Option<Nanos>,
     /// The end of the last gap from which that piece could not run on without a miss.
@@ -46,41 +52,6 @@ pub(super) struct Stint {
     pub slot: usize,
     pub ground: Ground,
     pub had: Nanos,
-}
-
-/// What is known of background that the foreground's gaps do not serve.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Starving {
-    /// The end of the latest gap, and how long that was when it was first offered.
-    pub gap: (Nanos, Nanos),
-    /// From when it has had too little.
-    pub from: Nanos,
-    /// The shortest piece that has fitted no gap, and when one that long last ran.
-    pub oversized: Option<(Nanos, Nanos)>,
-    /// When the last piece that ran on into the foreground's time was granted, and should have ended.
-    pub overran: (Nanos, Nanos),
-    /// None may do so before then.
-    pub cautious_until: Nanos,
-}
-
-impl Starving {
-    /// Whether a piece that fits no gap has run of late.
-    pub fn is_spoiled(&self, now: Nanos) -> bool {
-        self.oversized.is_some_and(|(_, ran)| now < ran + SPOILED_FOR)
-    }
-
-    /// One of the foreground's own long pieces has done as much to the others.
-    pub fn spoil(&mut self, now: Nanos) {
-        self.oversized = Some((self.oversized.map_or(Nanos::MAX, |it| it.0), now));
-    }
-
-    /// A grant runs in the foreground's time, `until` then or later. It may be one piece of a `length` that fits no gap.
-    pub fn overran(&mut self, length: Option<Nanos>, until: Nanos, now: Nanos) {
-        self.overran = (now, until);
-        if let Some(length) = length.filter(|&it| self.oversized.is_none_or(|(shortest, _)| it >= shortest)) {
-            self.oversized = Some((self.oversized.map_or(length, |it| it.0), now));
-        }
-    }
 }
 
 #[derive(Debug, Default)]
@@ -120,11 +91,13 @@ pub(super) struct Queues {
     pub latest_starts: Ranking<Nanos>,
 
     pub stint: Option<Stint>,
-    /// When a floor last had the card by force.
+    /// When a floor last got work done by force.
     pub last_forced: Nanos,
-    pub starving: Starving,
-    /// For how long the foreground's kernels have run in all.
-    pub foreground_ran: Nanos,
+    pub long_pieces: LongPieces,
+    /// From when background without a floor has had too little.
+    pub hungry_from: Nanos,
+    /// For how long the tenants' kernels have run in all.
+    ran: Nanos,
     /// How many backgrounds of each priority have work.
     working: BTreeMap<i32, usize>,
     /// The most that any background had been served when it got a grant.
@@ -145,11 +118,7 @@ impl Queues {
         for &slot in changed {
             self.rank(lane, slot, now);
         }
-        // A forced piece may end sooner than was thought.
-        let is_forced = |(_, slot)| lane.tenant(slot).flights.iter().any(|it| it.ground == Ground::Floor);
-        if self.last_forced > now && !lane.busy.iter().any(is_forced) {
-            self.last_forced = now;
-        }
+
         if self.replan_at <= now {
             self.replan(lane, now);
         }
@@ -166,10 +135,10 @@ impl Queues {
     /// The next moment at which a rule could decide otherwise though nothing has happened.
     pub fn next_change(&self, lane: &Lane, now: Nanos) -> Nanos {
         let handover = lane.config.handover;
-        // While the end of a grant is near, that is soon enough.
+        // While the end of a grant is near, that is soon enough, except for a floor: the grant may overrun.
         let near = now + self.plan.long * 2 + handover;
         if lane.busy.iter().any(|(_, slot)| lane.tenant(slot).busy_until <= near) {
-            return Some(self.latest_starts.time()).filter(|&at| now < at && at < near).unwrap_or(Nanos::MAX);
+            return Some(self.latest_starts.time()).filter(|&at| now < at).unwrap_or(Nanos::MAX);
         }
         let claims = [&self.behind_pace, &self.needs_slack, &self.latest_starts].map(Ranking::time);
         let claims = claims.into_iter().chain([self.starving_from()]);
@@ -180,12 +149,24 @@ impl Queues {
 
     /// From when background without a floor may ask for the foreground's slack.
     pub fn starving_from(&self) -> Nanos {
-        if self.background.len() > self.latest_starts.len() { self.starving.from } else { Nanos::MAX }
+        if self.background.len() > self.latest_starts.len() { self.hungry_from } else { Nanos::MAX }
     }
 
     /// Whether the foreground is launched beside a floor's long piece, rather than held until its end.
     pub fn is_overtaken(&self, piece: &Footprint) -> bool {
         piece.is_narrow() && self.process == Some(piece.process) || self.plan.interrupts && piece.uses_sms()
+    }
+
+    /// Whether a grant is a background's long piece that runs in the foreground's time. Nobody knows when those end.
+    pub fn is_overrun(&self, flight: &Flight) -> bool {
+        flight.span > self.plan.near
+            && (flight.ground == Ground::Slack
+                || flight.ground == Ground::Floor && self.is_overtaken(&flight.footprint))
+    }
+
+    /// What others have run since the first of a tenant's grants in flight began.
+    pub fn overtaken_by(&self, slot: usize) -> Nanos {
+        self.records[slot].first_flight.map_or(Nanos::ZERO, |(_, before)| self.ran - before)
     }
 
     /// Counts a grant of `span`, which takes `fill` of the SMs.
@@ -204,21 +185,23 @@ impl Queues {
             ground,
             had,
         });
-        if ground == Ground::Floor {
-            self.last_forced = tenant.busy_until;
-        }
+
         if tenant.is_foreground() {
             return;
         }
         let is_overtaken = span > self.plan.near && self.is_overtaken(&tenant.work.phases.whole);
         let record = &mut self.records[slot];
         (record.passed_over, record.refused) = (None, None);
-        record.borne += if is_overtaken && ground == Ground::Floor { span } else { Nanos::ZERO };
+        // A piece that was not forced may have been lucky, unless it met the jobs at every phase.
+        if is_overtaken && (ground == Ground::Floor || ground == Ground::Slack && span > self.longest_period)
+        {
+            record.borne += span;
+        }
         if ground == Ground::Spare || record.account.is_none() {
             // A program gives a grant back when it turns to copies or the host.
             let used = if tenant.work.is_listed() { span } else { span * tenant.work.phases.on_sms };
-            self.starving.from =
-                (self.starving.from.max(now - DROUGHT / TRICKLE) + used * TRICKLE).min(now + DROUGHT);
+            self.hungry_from =
+                (self.hungry_from.max(now - DROUGHT / TRICKLE) + used * TRICKLE).min(now + DROUGHT);
         }
         let is_outranked = self.working.last_key_value().is_some_and(|(&top, _)| top > tenant.terms.priority);
         // When it is first in turn, all that outrank it are ahead, and the clock must go on to reach them.
@@ -250,7 +233,7 @@ impl Queues {
         self.can_overlap = footprints.any(|it| it.is_narrow() || Some(it.process) != self.process);
         self.wants_it_all = foreground().any(|it| it.terms.rhythm == Rhythm::Backlogged);
         self.turn = TURN.max(lane.config.handover * HANDOVERS_PER_TURN);
-        self.starving.oversized = None;
+        self.long_pieces.forget_up_to(Nanos::MAX);
         (self.roster, self.replan_at) = (lane.roster, now);
     }
 
@@ -268,6 +251,7 @@ impl Queues {
             loads.push(if now < record.counts_until { load } else { load.without_floor() });
         }
         self.plan = LanePlan::new(&loads, &lane.config);
+        self.long_pieces.forget_up_to(self.plan.fits_gaps);
         for (index, slot) in slots.into_iter().enumerate() {
             let record = &mut self.records[slot];
             record.floor = self.plan.floors[index];
@@ -285,6 +269,7 @@ impl Queues {
             self.records[slot].id = tenant.map(|it| it.id);
         }
         let Some(tenant) = tenant else { return };
+        self.count_progress(tenant, slot, now);
         let (priority, factor) = (tenant.terms.priority, tenant.scale(Ratio::ONE));
         let is_off_sms = tenant.next_piece().is_some_and(|piece| !piece.footprint.uses_sms());
         self.off_sms.set(slot, is_off_sms.then_some((!tenant.is_foreground(), Reverse(priority))));
@@ -306,8 +291,7 @@ impl Queues {
                 tenant.due().map(|due| (Reverse(priority), if due < now { caught_up() } else { due })),
             );
             self.expected.set_time(slot, tenant.expected().map_or(Nanos::MAX, |(at, _)| at));
-            let gained = tenant.progress - std::mem::replace(&mut record.served, tenant.progress);
-            self.foreground_ran += gained * tenant.work.phases.on_sms;
+
             self.sudden -= usize::from(record.is_sudden);
             record.is_sudden = tenant.is_sudden();
             self.sudden += usize::from(record.is_sudden);
@@ -316,13 +300,33 @@ impl Queues {
         let turn =
             tenant.current().map(|_| (tenant.access == Access::Resident, record.served.0 / self.turn.0));
         if self.background.len() == 0 {
-            self.starving.from = self.starving.from.max(now + DROUGHT);
+            self.hungry_from = self.hungry_from.max(now + DROUGHT);
         }
         if self.background.set(slot, turn).is_some() != turn.is_some() {
             self.count_as_working(slot, turn.map(|_| priority));
         }
         if tenant.terms.floor.is_some() {
             self.keep_account(tenant, slot, now);
+        }
+    }
+
+    fn count_progress(&mut self, tenant: &Tenant, slot: usize, now: Nanos) {
+        let (record, work) = (&mut self.records[slot], &tenant.work);
+        let gained = tenant.progress - std::mem::replace(&mut record.progress, tenant.progress);
+        if !gained.is_zero() {
+            record.ran_until = now;
+            // Most of a background's long piece ran before those that are beside it now.
+            if tenant.is_foreground() || gained <= self.plan.long * 2 {
+                self.ran += gained * work.phases.on_sms / work.shape.efficiency().min(Ratio::ONE);
+            }
+            if record.is_forced {
+                self.last_forced = now;
+            }
+        }
+        record.is_forced = tenant.flights.iter().any(|it| it.ground == Ground::Floor);
+        let first = tenant.flights.front().map(|it| it.id);
+        if record.first_flight.map(|it| it.0) != first {
+            record.first_flight = first.map(|id| (id, self.ran));
         }
     }
 
@@ -344,12 +348,7 @@ impl Queues {
             let mut account =
                 record.account.take().unwrap_or_else(|| Account::open(plan, tenant.progress, now));
             account.set_plan(plan);
-            account.follow(
-                tenant.progress,
-                tenant.flights.iter().map(|it| it.worth).sum(),
-                self.foreground_ran,
-                now,
-            );
+            account.follow(tenant.progress, tenant.flights.iter().map(|it| it.worth).sum(), now);
             account
         });
         let account = record.account.as_ref().filter(|_| tenant.current().is_some());

@@ -1,8 +1,9 @@
 //! One pass over the rules: who has claimed what so far, and when a grant may go out.
 
 use super::queues::Queues;
+use super::rivals::Rivals;
 use crate::analysis::choices::{IN_FLIGHT, LEAVES_ROOM, MOST_PASSED_OVER};
-use crate::lane::{Decision, Flight, Footprint, Lane, Tenant};
+use crate::lane::{Decision, Footprint, Lane, Tenant};
 use crate::{Ground, Nanos, Ratio};
 
 /// The parts of the card that earlier rules have given away. It outlives a round only to keep its memory.
@@ -25,24 +26,6 @@ pub(super) struct Offer {
     /// When it would start: after its tenant's grants in flight, and after the `rivals`.
     pub start: Nanos,
     pub rivals: Rivals,
-}
-
-/// Others' grants in flight that a piece hinders or is hindered by.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Rivals {
-    /// When they should have ended; zero if there are none.
-    pub until: Nanos,
-    /// What they take of the piece's SMs, in millionths, and what the piece takes of theirs.
-    fill: u64,
-    own_fill: u64,
-    are_forced: bool,
-}
-
-impl Rivals {
-    /// Whether they or the piece leave room for the other.
-    pub fn leave_room(&self) -> bool {
-        self.fill + self.own_fill < Ratio::ONE.0 + LEAVES_ROOM.0
-    }
 }
 
 /// How a grant treats its rivals.
@@ -93,16 +76,10 @@ impl<'a, 'b> Round<'a, 'b> {
         self.now + self.queues.plan.long * IN_FLIGHT as u64 + self.lane.config.handover
     }
 
-    /// The long pieces that backgrounds have running in the foreground's time. Nobody knows when those end.
+    /// The long pieces that backgrounds have running in the foreground's time.
     pub fn overruns(&self) -> impl Iterator<Item = &Footprint> {
         let flights = self.lane.busy.iter().flat_map(|(_, slot)| &self.lane.tenant(slot).flights);
-        flights.filter(|it| self.is_overrun(it)).map(|it| &it.footprint)
-    }
-
-    pub fn is_overrun(&self, flight: &Flight) -> bool {
-        flight.span > self.queues.plan.near
-            && (flight.ground == Ground::Slack
-                || flight.ground == Ground::Floor && self.queues.is_overtaken(&flight.footprint))
+        flights.filter(|it| self.queues.is_overrun(it)).map(|it| &it.footprint)
     }
 
     /// Whether the `offer` would have to wait for one of those, so that holding the foreground would gain it little.
@@ -138,7 +115,8 @@ impl<'a, 'b> Round<'a, 'b> {
         {
             return None;
         }
-        let (rivals, handover) = (self.rivals(slot, &footprint), self.lane.config.handover);
+        let (rivals, handover) =
+            (Rivals::of(self.lane, self.queues, slot, &footprint), self.lane.config.handover);
         let own =
             if tenant.flights.is_empty() { self.now + handover } else { tenant.busy_until.max(self.now) };
         let start = if rivals.until.is_zero() {
@@ -153,27 +131,9 @@ impl<'a, 'b> Round<'a, 'b> {
         self.claims.settled.contains(&slot)
     }
 
-    fn rivals(&self, slot: usize, piece: &Footprint) -> Rivals {
-        let mut rivals = Rivals::default();
-        for other in
-            self.lane.busy.iter().filter(|&(_, other)| other != slot).map(|(_, it)| self.lane.tenant(it))
-        {
-            // A foreground does not wait for the sake of mere background.
-            let outranks = self.lane.tenant(slot).is_foreground() && !other.is_foreground();
-            let is_rival = |it: &&Flight| {
-                it.footprint.hinders(piece)
-                    || piece.hinders(&it.footprint) && (!outranks || it.ground == Ground::Floor)
-            };
-            if let Some(flight) = other.flights.iter().rfind(is_rival) {
-                let share_sms = piece.uses_sms() && flight.footprint.uses_sms();
-                let fill = |of: &Footprint, by| if share_sms { of.fill_seen_by(by) } else { Ratio::ONE.0 };
-                rivals.until = rivals.until.max(other.busy_until).max(Nanos(1));
-                rivals.fill += fill(&flight.footprint, piece);
-                rivals.own_fill = rivals.own_fill.max(fill(piece, &flight.footprint));
-                rivals.are_forced |= flight.ground == Ground::Floor && !self.is_overrun(flight);
-            }
-        }
-        rivals
+    /// The tenants with grants in flight, but for the one in `slot`.
+    pub fn others(&self, slot: usize) -> impl Iterator<Item = &Tenant> {
+        self.lane.busy.iter().filter(move |&(_, other)| other != slot).map(|(_, it)| self.lane.tenant(it))
     }
 
     /// When a foreground, other than the one that has the `offer`, next needs something that it would hinder.
@@ -243,15 +203,17 @@ impl<'a, 'b> Round<'a, 'b> {
 
     /// Gives the tenant its place, and grants up to `budget` as soon as that may be done. Returns whether it was.
     pub fn grant(&mut self, offer: &Offer, ground: Ground, entry: Entry, budget: Nanos) -> bool {
-        let Rivals { until, are_forced, .. } = offer.rivals;
+        let Rivals { until, are_forced, are_awaited, would_pack, .. } = offer.rivals;
         let (is_beside, is_urgent) = match entry {
             Entry::After => (false, false),
             Entry::Urgent | Entry::AtOnce => (false, true),
             Entry::Beside { is_urgent } => (true, is_urgent),
         };
         let (tenant, plan) = (self.lane.tenant(offer.slot), &self.queues.plan);
-        let has_room = entry == Entry::AtOnce && !are_forced || is_beside && offer.rivals.leave_room();
-        let is_near = tenant.flights.is_empty() && until <= self.now + self.queues.plan.near;
+        let is_packed = would_pack && offer.length > plan.long && !is_urgent;
+        let has_room =
+            entry == Entry::AtOnce && !are_forced || is_beside && offer.rivals.leave_room() && !is_packed;
+        let is_near = tenant.flights.is_empty() && until <= self.now + self.queues.plan.near || are_awaited;
         let opens = match () {
             _ if until.is_zero() || has_room => self.opens(tenant, offer, entry),
             _ if !is_urgent || are_forced => Nanos::MAX,
@@ -280,10 +242,13 @@ impl<'a, 'b> Round<'a, 'b> {
         if offer.footprint.can_hinder() {
             self.queues.granted(tenant, offer.slot, ground, span, offer.footprint.fill, self.now);
         }
-        let frees_the_foreground = tenant.flights.back().is_some_and(|it| self.is_overrun(it));
+        let frees_the_foreground = tenant.flights.back().is_some_and(|it| self.queues.is_overrun(it));
         if frees_the_foreground || ground == Ground::Slack {
-            let is_long = offer.length > self.queues.plan.near;
-            self.queues.starving.overran(is_long.then_some(offer.length), tenant.busy_until, self.now);
+            let Queues { plan, long_pieces, .. } = self.queues;
+            long_pieces.overran = (self.now, tenant.busy_until);
+            if offer.length > plan.near.max(plan.fits_gaps) && Some(offer.length) >= long_pieces.shortest() {
+                long_pieces.spoil(offer.length, self.now);
+            }
         }
         if frees_the_foreground || tenant.flights.len() < IN_FLIGHT && tenant.next_piece().is_some() {
             self.wake = self.now;
@@ -296,7 +261,7 @@ impl<'a, 'b> Round<'a, 'b> {
     fn opens(&self, tenant: &Tenant, offer: &Offer, entry: Entry) -> Nanos {
         let Some(last) = tenant.flights.back() else { return self.now };
         // Nobody knows when a background's long piece ends once a foreground has run beside it.
-        if tenant.flights.len() >= IN_FLIGHT || self.is_overrun(last) && entry != Entry::AtOnce {
+        if tenant.flights.len() >= IN_FLIGHT || self.queues.is_overrun(last) && entry != Entry::AtOnce {
             return Nanos::MAX;
         }
         let is_quiet = self.queues.sudden <= usize::from(tenant.is_sudden())

@@ -1,7 +1,7 @@
 //! No waste: once a long piece has spoiled the foreground's worst latencies, holding background gains little. Work that
 //! the foreground can get on beside then runs at once, as long as no job would be late.
 
-use super::{floor, starving};
+use super::{harm, leeway, starving};
 use crate::analysis::choices::LEAVES_ROOM;
 use crate::policy::sliced::lookahead::Obstacle;
 use crate::policy::sliced::round::{Entry, Offer, Round};
@@ -10,7 +10,7 @@ use crate::{Ground, Nanos};
 pub(super) fn long_pieces(round: &mut Round) {
     let now = round.now;
     if round.overruns().next().is_none()
-        && !(round.queues.can_overlap && round.queues.starving.is_spoiled(now))
+        && !(round.queues.can_overlap && round.queues.long_pieces.is_spoiled(now))
     {
         return;
     }
@@ -20,7 +20,7 @@ pub(super) fn long_pieces(round: &mut Round) {
     let is_long =
         |(_, slot)| round.lane.tenant(slot).flights.iter().any(|it| it.span > round.queues.plan.long);
     if !round.queues.wants_it_all
-        && (round.queues.starving.is_spoiled(now) || round.lane.busy.iter().any(is_long))
+        && (round.queues.long_pieces.is_spoiled(now) || round.lane.busy.iter().any(is_long))
     {
         round.walk(|queues, position| queues.background.get(position).map(|it| it.1), offer);
     }
@@ -30,25 +30,30 @@ fn offer(round: &mut Round, slot: usize) {
     let (now, plan) = (round.now, &round.queues.plan);
     let (near, long) = (plan.near, plan.long);
     let Some(offer) = round.offer(slot).filter(|it| can_start(round, it)) else { return };
+    // Jobs wait for wide slices, which a narrow kernel makes several times as long.
+    let is_slowed = !offer.footprint.is_narrow()
+        && round.overruns().any(|it| it.is_narrow() && it.process == offer.footprint.process);
+    let budget = if is_slowed { round.queues.plan.short } else { long };
     // A floor does not wait out another's long piece.
     let is_urgent = round.is_behind_an_overrun(&offer)
+        && !offer.rivals.until.is_zero()
         && (round.queues.latest_starts.key(slot).is_some_and(|at| at <= now)
-            || floor::time_to_spare(round, slot, 1) < long * 2);
+            || leeway::time_to_spare(round, slot, 1) < long * 2);
     if !is_urgent {
         if now < round.queues.records[slot].next_try
             || !gains_by_it(round, &offer)
             || would_be_packed(round, &offer)
             || starving::makes_way(round, slot)
-            || floor::cannot_bear(round, &offer)
+            || leeway::cannot_bear(round, &offer)
         {
             return;
         }
-        if !starving::is_harmless(round, slot, Obstacle::at_once(round, &offer, long)) {
+        if !harm::is_harmless(round, slot, Obstacle::at_once(round, &offer, budget)) {
             round.queues.records[slot].next_try = now + near;
             return;
         }
     }
-    round.grant(&offer, Ground::Slack, Entry::AtOnce, long);
+    round.grant(&offer, Ground::Slack, Entry::AtOnce, budget);
 }
 
 /// Whether the card would take it on beside the long pieces of others. A process that runs dry loses its turn, so

@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use super::{floor, shedding};
-use crate::analysis::choices::{GIVES_WAY_WITHIN, LEAVES_ROOM, MOST_PASSED_OVER};
+use super::{floor, leeway, shedding};
+use crate::analysis::choices::{GIVES_WAY_WITHIN, KEPT_IN_HAND, LEAVES_ROOM, MOST_PASSED_OVER};
 use crate::governor::Access;
 use crate::lane::Tenant;
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
-use crate::policy::sliced::playback::Order;
+use crate::policy::sliced::playback::{Late, Order};
 use crate::policy::sliced::round::{Entry, Offer, Round};
 use crate::{DropCause, Ground, Nanos, Ratio};
 
@@ -21,25 +21,32 @@ pub(super) fn in_order(round: &mut Round) {
         let next = round.lane.tenant(top).next_piece().map(|it| it.footprint);
         let leaves_room = running.chain(next).any(|it| it.fill < LEAVES_ROOM);
         if (earliest.is_some() || leaves_room) && !round.is_full() {
-            let mut jobs = Lookahead::new(round, None, |_| true);
-            let (late, late_by_deadline) = (jobs.late(Order::Priority), jobs.late(Order::Deadline));
-            // To get in, it may have to share the card with another process.
-            let (turn, is_apart) = (round.lane.config.turn, u64::from(round.queues.process.is_none()));
-            jobs.hurry(|job| {
-                (job.due - job.release - job.cost) * GIVES_WAY_WITHIN + (job.cost + turn) * is_apart
-            });
-            match earliest.filter(|_| late_by_deadline < jobs.late(Order::Priority)) {
+            let jobs = Lookahead::new(round, None, |_| true);
+            let late = jobs.late(Order::Priority);
+            match earliest.filter(|_| gives_way(round, jobs, priority.0, late)) {
                 Some((_, slot)) => offer(round, slot),
                 // Taking turns is too slow, so jobs that leave room share it, unless that is with a lower priority
                 // and they cannot afford to be slowed.
                 None => {
                     round.is_crowded =
-                        late == Some(priority.0) || late.is_some() && has_time_to_spare(round, top)
+                        late.priority == Some(priority.0) || !late.is_none() && has_time_to_spare(round, top)
                 }
             }
         }
     }
     round.walk(|queues, position| queues.pending.get(position).map(|(_, slot)| slot), offer);
+}
+
+/// Whether the `top` priority should wait for an earlier deadline. That must save jobs which are `late` otherwise, or
+/// nearly so, and leave its own well on time.
+fn gives_way(round: &Round, mut jobs: Lookahead, top: i32, late: Late) -> bool {
+    let (by_deadline, mut tight) = (jobs.late(Order::Deadline), jobs.clone());
+    // To get in, a job may have to share the card with another process.
+    let (turn, is_apart) = (round.lane.config.turn, u64::from(round.queues.process.is_none()));
+    tight.hurry(|job| (job.due - job.release - job.cost) * GIVES_WAY_WITHIN + (job.cost + turn) * is_apart);
+    jobs.hurry(|job| job.spare * KEPT_IN_HAND[1] * u64::from(job.priority == top));
+    (by_deadline < late || by_deadline.priority < tight.late(Order::Priority).priority)
+        && jobs.late(Order::Deadline).priority < Some(top)
 }
 
 fn has_time_to_spare(round: &Round, slot: usize) -> bool {
@@ -50,7 +57,7 @@ fn has_time_to_spare(round: &Round, slot: usize) -> bool {
 pub(super) fn offer(round: &mut Round, slot: usize) {
     let (tenant, now) = (round.lane.tenant(slot), round.now);
     let offer = round.offer(slot);
-    if offer.is_some_and(|it| floor::cannot_bear(round, &it)) {
+    if offer.is_some_and(|it| leeway::cannot_bear(round, &it)) {
         round.claim_flights(slot);
         return round.hold(slot);
     }
@@ -99,7 +106,7 @@ pub(super) fn offer(round: &mut Round, slot: usize) {
         && queues.foreground.len() > 1
         && queues.process.is_some();
     if round.grant(&offer, Ground::Deadline, entry, budget) && spoils_others {
-        round.queues.starving.spoil(now);
+        round.queues.long_pieces.spoil(Nanos::MAX, now);
     }
 }
 
@@ -113,7 +120,7 @@ fn must_wait(round: &Round, tenant: &Tenant, offer: &Offer) -> bool {
     let (priority, obstacle) = (tenant.terms.priority, Obstacle::of(round, offer, Nanos::ZERO));
     let others =
         |it: &Tenant| it.id != tenant.id && it.terms.priority >= priority && it.access != Access::Future;
-    let Some(late) = Lookahead::new(round, Some(obstacle), others).late(Order::Deadline) else {
+    let Some(late) = Lookahead::new(round, Some(obstacle), others).late(Order::Deadline).priority else {
         return false;
     };
     let next_chance = round.queues.expected.iter().find(|&(_, slot)| slot != offer.slot);

@@ -1,7 +1,7 @@
 //! No waste: an eager program leaves the card idle for most of each job, in moments too brief to hand out. Background
 //! takes the driver's turns with it where that gains more time than the job loses, and leaves the job well on time.
 
-use super::{beside, floor, starving};
+use super::{beside, harm, leeway};
 use crate::analysis::choices::{EAGER_ENTRIES, EAGER_ON_SMS, KEPT_BESIDE_EAGER};
 use crate::lane::Tenant;
 use crate::policy::sliced::lookahead::Obstacle;
@@ -23,7 +23,7 @@ fn offer(round: &mut Round, slot: usize) {
     let pays = now >= round.queues.records[slot].next_try
         && round.queues.pending.iter().all(|(_, it)| pays(round.lane.tenant(it), background, turn));
     let Some(offer) = round.offer(slot).filter(|it| pays && beside::can_start(round, it)) else { return };
-    if floor::cannot_bear(round, &offer)
+    if leeway::cannot_bear(round, &offer)
         || round.floor_needs(&offer).is_some_and(|(at, _)| at < now + offer.length)
     {
         return;
@@ -31,7 +31,7 @@ fn offer(round: &mut Round, slot: usize) {
     // Background that mostly copies has no use for a long slice.
     let plan = &round.queues.plan;
     let budget = (plan.long * background.work.phases.on_sms).max(plan.near + Nanos(1));
-    if starving::leaves_spare(round, Obstacle::at_once(round, &offer, budget), KEPT_BESIDE_EAGER) {
+    if harm::leaves_spare(round, Obstacle::at_once(round, &offer, budget), KEPT_BESIDE_EAGER) {
         round.grant(&offer, Ground::Slack, Entry::AtOnce, budget);
     } else {
         round.queues.records[slot].next_try = now + round.queues.plan.long;

@@ -1,6 +1,5 @@
 //! The floor, in every window, at the least cost to the foreground: in gaps, then in slack, and last by force.
 
-use crate::analysis::choices::{IN_FLIGHT, SHARING_COST};
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
 use crate::policy::sliced::queues::{Queues, Stint};
@@ -23,10 +22,17 @@ pub(super) fn at_its_latest_start(round: &mut Round) {
 }
 
 /// Where the foreground does not wait out a floor's long piece, the floor does not wait out one of the foreground's.
+/// Past its latest start it waits out nobody's.
 pub(super) fn force(round: &mut Round, offer: &Offer) {
     let plan = &round.queues.plan;
-    let passes = plan.interrupts && offer.length > plan.near && offer.rivals.until > round.now + plan.near;
-    round.grant(offer, Ground::Floor, if passes { Entry::AtOnce } else { Entry::After }, plan.short);
+    let entry = match () {
+        () if plan.interrupts && offer.length > plan.near && offer.rivals.until > round.now + plan.near => {
+            Entry::AtOnce
+        }
+        () if round.queues.latest_starts.key(offer.slot).is_some_and(|at| at <= round.now) => Entry::Urgent,
+        () => Entry::After,
+    };
+    round.grant(offer, Ground::Floor, entry, plan.short);
 }
 
 /// A floor that gaps alone could not keep goes ahead of the foreground, if that makes no job late but those of
@@ -62,40 +68,6 @@ pub(super) fn in_slack(round: &mut Round) {
             }
         },
     );
-}
-
-/// Whether a floor would fall short if the `offer` were launched beside a long piece, its own or another's.
-pub(super) fn cannot_bear(round: &Round, offer: &Offer) -> bool {
-    let busy = round.lane.busy.iter().map(|(_, slot)| slot);
-    let is_pressed = |slot: usize| {
-        let (floor, is_passed) = (round.lane.tenant(slot), round.is_behind_an_overrun(offer));
-        let whole = &floor.work.phases.whole;
-        // The floor gets in after the driver's turn, or else after the piece that is in the way.
-        let turn = match whole.process == offer.footprint.process {
-            false => round.lane.config.turn,
-            true if is_passed || !floor.flights.is_empty() => Nanos::ZERO,
-            true => offer.rivals.until - round.now,
-        };
-        slot != offer.slot
-            && offer.footprint.hinders(whole)
-            && time_to_spare(round, slot, 0) < offer.length + turn
-    };
-    (offer.rivals.until > round.now + round.queues.plan.near || round.is_behind_an_overrun(offer))
-        && busy.chain(round.queues.latest_starts.first().map(|it| it.1)).any(is_pressed)
-}
-
-/// How much longer a floor can be held up, if it shares the card with others' long pieces and with so many `more`.
-pub(super) fn time_to_spare(round: &Round, slot: usize, more: u64) -> Nanos {
-    let (Some(account), floor) = (&round.queues.records[slot].account, round.lane.tenant(slot)) else {
-        return Nanos::MAX;
-    };
-    let others = round.lane.busy.iter().filter(|it| it.1 != slot).map(|(_, it)| round.lane.tenant(it));
-    let long = others.filter_map(|it| it.flights.iter().find(|it| round.is_overrun(it)));
-    let (count, spans) = long.fold((0, Nanos::ZERO), |(count, spans), it| (count + 1, spans + it.span));
-    let shared = |owed: Nanos| (owed * (count + more)).min(spans * (1 + more)) * SHARING_COST;
-    let overtaken_by = (round.queues.foreground_ran - account.foreground_before) * SHARING_COST;
-    let lands = floor.busy_until + overtaken_by + round.queues.plan.long * IN_FLIGHT as u64;
-    account.must_land_by(shared) - if floor.flights.is_empty() { round.now } else { lands.max(round.now) }
 }
 
 /// A piece that must cost a miss costs the fewest when the foreground has just finished.

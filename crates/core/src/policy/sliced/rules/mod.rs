@@ -4,9 +4,12 @@ mod beside;
 mod deadlines;
 mod eager;
 mod floor;
+mod harm;
+mod leeway;
 mod shedding;
 mod spare;
 mod starving;
+mod trickle;
 
 use super::round::Round;
 
@@ -16,7 +19,7 @@ pub(super) fn apply(round: &mut Round) {
     floor::in_slack(round);
     beside::long_pieces(round);
     eager::by_turns(round);
-    starving::in_slack(round);
+    trickle::in_slack(round);
     deadlines::in_order(round);
     floor::at_its_pace(round);
     spare::in_turn(round);

@@ -27,8 +27,13 @@ pub(super) fn is_due(round: &Round, tenant: &Tenant, offer: &Offer) -> bool {
     let forced = account.map_or(Nanos::ZERO, |it| it.forced_before(undisturbed));
 
     let (end, due) = (undisturbed + forced, job.arrived + deadline);
-    let has_the_card = queues.stint.is_some_and(|it| queues.records[it.slot].account.is_some());
-    let is_for_a_floor = job.arrived < queues.last_forced || has_the_card && !forced.is_zero();
+    // A grant that failed, or that a program gave back unused, has held nobody up.
+    let has_the_card = queues.stint.is_some_and(|it| {
+        let (record, runs) = (&queues.records[it.slot], round.lane.tenant(it.slot).in_flight() > 0);
+        record.account.is_some() && (runs || record.ran_until >= job.arrived)
+    });
+    let is_forced = round.lane.busy.iter().any(|(_, slot)| queues.records[slot].is_forced);
+    let is_for_a_floor = job.arrived < queues.last_forced || is_forced || has_the_card && !forced.is_zero();
     let next = tenant.jobs.get(1).map(|job| job.arrived).or_else(|| tenant.expected().map(|(at, _)| at));
     let passes_it_on = queues.plan.lowest_served > i32::MIN
         || queues.pending.len() > 1

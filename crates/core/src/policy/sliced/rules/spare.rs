@@ -24,13 +24,26 @@ pub(super) fn offer(round: &mut Round, slot: usize) {
     {
         return;
     }
+    // What a floor in need loses to a long piece, the foreground pays for.
+    let hinders = |floor| offer.footprint.hinders(&round.lane.tenant(floor).work.phases.whole);
+    if !has_floor
+        && offer.length > round.queues.plan.long
+        && round.queues.needs_slack.due(round.now).is_some_and(hinders)
+    {
+        return;
+    }
     let gap_end = round.foreground_needs(&offer, |_| true);
-    if round.queues.starving.gap.0 != gap_end {
-        round.queues.starving.gap = (gap_end, gap_end - offer.start);
+    if round.queues.long_pieces.gap.0 != gap_end {
+        round.queues.long_pieces.gap = (gap_end, gap_end - offer.start);
     }
     if offer.start + offer.length * slowed <= gap_end {
         let budget = round.background_slice(&offer, (gap_end - offer.start) / slowed).min(before_floors);
-        round.grant(&offer, Ground::Spare, Entry::Beside { is_urgent: false }, budget);
+        let entry = if offer.rivals.keep_a_floor && !has_floor {
+            Entry::After
+        } else {
+            Entry::Beside { is_urgent: false }
+        };
+        round.grant(&offer, Ground::Spare, entry, budget);
     } else if slowed == 1 {
         starving::past_the_gap(round, &offer, gap_end);
     }

@@ -1,0 +1,60 @@
+//! Deadlines come before background: whether a piece that runs in the foreground's time would make a job late.
+
+use crate::analysis::choices::{CAUTION, KEPT_BESIDE_OTHERS, KEPT_IN_HAND, LONGEST_WAIT_FOR_A_GAP};
+use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
+use crate::policy::sliced::playback::Order;
+use crate::policy::sliced::round::Round;
+use crate::{Nanos, Ratio};
+
+/// Whether the `obstacle` that a background asks for would make no job late, with a margin that suits its need.
+pub(super) fn is_harmless(round: &mut Round, slot: usize, obstacle: Obstacle) -> bool {
+    let waited = round.now - round.lane.tenant(slot).waiting_since();
+    round.queues.records[slot].has_starved |= waited > LONGEST_WAIT_FOR_A_GAP;
+    let (queues, record) = (&*round.queues, &round.queues.records[slot]);
+    let has_floor = record.account.is_some();
+    // Jobs that were on time beside what a floor had to take by force are believed over the guess.
+    if has_floor && record.borne > queues.longest_period && has_never_missed(round) {
+        return true;
+    }
+    let is_busy = queues.foreground.len() > 1 || queues.background.len() > 1;
+    let kept = match () {
+        () if has_floor => Ratio::ZERO,
+        () if obstacle.has_company && is_busy && waited <= LONGEST_WAIT_FOR_A_GAP => KEPT_BESIDE_OTHERS,
+        () => KEPT_IN_HAND[usize::from(queues.foreground.len() > 1)],
+    };
+    // Background that has starved needs no margin if the jobs could bear it for good. One that picked its moments with
+    // none would find every error of the guess.
+    let for_good =
+        (record.has_starved && !obstacle.has_company).then(|| obstacle.lasting(queues.longest_period * 2));
+    // One delay on top of another is hard to foresee.
+    let is_behind = queues.pending.iter().any(|(_, slot)| round.lane.tenant(slot).jobs.len() > 1);
+    (has_floor || !is_behind)
+        && (leaves_spare(round, obstacle, kept)
+            || for_good.is_some_and(|it| leaves_spare(round, it, Ratio::ZERO)))
+}
+
+/// Whether each job would end with the `kept` part of its spare time left.
+pub(super) fn leaves_spare(round: &mut Round, obstacle: Obstacle, kept: Ratio) -> bool {
+    let long_pieces = &mut round.queues.long_pieces;
+    // How two programs slow each other is only a guess, so a miss is believed over it.
+    let misses = round.queues.foreground.iter().filter_map(|&slot| round.lane.tenant(slot).last_miss);
+    let (from, until) = long_pieces.overran;
+    // It ends late, beside the foreground.
+    let is_near = |&(arrived, ended): &(Nanos, Nanos)| from < ended && arrived < until + (until - from) * 2;
+    for (arrived, ended) in misses.filter(is_near) {
+        long_pieces.cautious_until = long_pieces.cautious_until.max(ended + (ended - arrived) * CAUTION);
+    }
+    if round.now < long_pieces.cautious_until {
+        return false;
+    }
+    let mut jobs = Lookahead::new(round, Some(obstacle), |_| true);
+    jobs.hurry(|job| job.spare * kept);
+    if kept > Ratio::ZERO {
+        jobs.allow_for_copies(round.lane);
+    }
+    !jobs.has_lost_jobs() && jobs.late(Order::Deadline).is_none()
+}
+
+pub(super) fn has_never_missed(round: &Round) -> bool {
+    round.queues.foreground.iter().all(|&it| round.lane.tenant(it).last_miss.is_none())
+}
