@@ -19,6 +19,8 @@ pub(super) struct Obstacle {
     is_overtaken: bool,
     /// Whether the kernels that other backgrounds have running go on beside it.
     pub has_company: bool,
+    /// Whether its length allows for narrow kernels that slow it, which leaves little else to go wrong.
+    pub is_slowed: bool,
     /// Whether each job is taken to come at the worst moment of the driver's turns.
     pub at_worst: bool,
 }
@@ -34,6 +36,7 @@ impl Obstacle {
             until: start + offer.length.max(budget) * LOOKAHEAD_MARGIN,
             is_overtaken,
             has_company: false,
+            is_slowed: false,
             at_worst: true,
         }
     }
@@ -51,7 +54,8 @@ impl Obstacle {
         let slowdown = if footprint.is_narrow() { 1 } else { Footprint { threads, ..footprint }.slowdown() };
         footprint.threads += threads;
         let until = round.now + (own + offer.length.max(budget)) * slowdown * LOOKAHEAD_MARGIN;
-        Self { footprint, start: round.now, until, is_overtaken: true, has_company: true, at_worst: true }
+        let (start, is_slowed) = (round.now, slowdown > 1);
+        Self { footprint, start, until, is_overtaken: true, has_company: true, is_slowed, at_worst: true }
     }
 
     /// The same, going on for so much `longer`, with the jobs taken to come when they are expected.

@@ -19,7 +19,9 @@ pub(super) fn is_harmless(round: &mut Round, slot: usize, obstacle: Obstacle) ->
     let is_busy = queues.foreground.len() > 1 || queues.background.len() > 1;
     let kept = match () {
         () if has_floor => Ratio::ZERO,
-        () if obstacle.has_company && is_busy && waited <= LONGEST_WAIT_FOR_A_GAP => KEPT_BESIDE_OTHERS,
+        () if obstacle.has_company && !obstacle.is_slowed && is_busy && waited <= LONGEST_WAIT_FOR_A_GAP => {
+            KEPT_BESIDE_OTHERS
+        }
         () => KEPT_IN_HAND[usize::from(queues.foreground.len() > 1)],
     };
     // Background that has starved needs no margin if the jobs could bear it for good. One that picked its moments with
