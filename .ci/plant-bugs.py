@@ -10,12 +10,13 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 COPY = ROOT / "target" / "planted"
-BATCH, MOST_SEEDS = 50, 2000
+MOST_SEEDS = 1000
 # All the bugs go into one build, and PLANTED picks the one that is live.
 SWITCH = """
 static PLANTED: std::sync::LazyLock<Option<usize>> =
@@ -51,8 +52,7 @@ BUGS = [
         also=(CARD + "tenant.rs", "self.grants.give_back(&reading, now, events)", "()")),
     Bug("a pause never ends", CARD + "grants.rs", "is_paused != self.is_paused", "is_paused && !self.is_paused"),
     Bug("the scheduler is not told that a job is over", CARD + "tenant.rs", "events.push(Event::JobEnded { tenant: self.id })", "()"),
-    Bug("a floor never takes the card by force", RULES + "floor.rs", "round.grant(offer, Ground::Floor, "
-        "if passes { Entry::AtOnce } else { Entry::After }, plan.short)", "false"),
+    Bug("a floor never takes the card by force", RULES + "floor.rs", "round.grant(offer, Ground::Floor, entry, plan.short)", "false"),
     Bug("a floor takes slack that it does not need", RULES + "floor.rs", "queue(round.queues).key(slot) <= Some(offer.start.min(horizon))",
         "true", also=(RULES + "floor.rs", "at <= horizon", "true")),
     Bug("a floor keeps its pace in the foreground's time", RULES + "mod.rs", "floor::in_slack(round)",
@@ -62,11 +62,11 @@ BUGS = [
         "queues.pending.len().checked_sub(position + 1).and_then(|it| queues.pending.get(it))"),
     Bug("jobs are shed that no floor is in the way of", RULES + "deadlines.rs", "shedding::is_due(round, tenant, &offer)",
         "tenant.flights.is_empty() && !tenant.work.has_begun() && tenant.current().is_some_and(|job| job.id.0 % 16 == 15)"),
-    Bug("background gets nothing where there are no gaps", RULES + "mod.rs", "starving::in_slack(round)", "()"),
+    Bug("background gets nothing where there are no gaps", RULES + "mod.rs", "trickle::in_slack(round)", "()"),
     Bug("a piece that fits no gap runs whatever it costs", RULES + "starving.rs",
         "!is_harmless(round, offer.slot, Obstacle::of(round, offer, Nanos::ZERO))", "false"),
     Bug("background runs beside the foreground for no reason", RULES + "beside.rs", "!is_urgent", "false",
-        also=(RULES + "beside.rs", "round.queues.can_overlap && round.queues.starving.is_spoiled(now)", "true")),
+        also=(RULES + "beside.rs", "round.queues.can_overlap && round.queues.long_pieces.is_spoiled(now)", "true")),
     Bug("background takes turns with a job that fills the card", RULES + "eager.rs",
         "tenant.work.phases.entries >= EAGER_ENTRIES && tenant.work.phases.on_sms < EAGER_ON_SMS", "true",
         also=(RULES + "eager.rs", "lost < job", "true")),
@@ -118,33 +118,35 @@ def build() -> Path:
     return COPY / built[1] if built else sys.exit(done.stderr)
 
 
-def broken_promises(tests: Path, planted: int | None, first: int, count: int) -> dict[int, str]:
-    """For each of these seeds whose log breaks a promise, the first that it breaks."""
-    settings = {"PLANTED": str(planted), "COTENANT_SEEDS": f"{first}..{first + count}", "COTENANT_SHRINK": "0"}
+def broken_promise(tests: Path, planted: int | None, seed: int) -> str | None:
+    """The first promise that the log of this seed's scenario breaks."""
+    settings = {"PLANTED": str(planted), "COTENANT_SEEDS": f"{seed}..{seed + 1}", "COTENANT_SHRINK": "0"}
     command = [str(tests), "--nocapture", "random_faults"]
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, check=False, timeout=120)
-    if "scenarios with faults" not in done.stdout:
-        sys.exit(f"the batch did not run to its end:\n{done.stderr}")
-    kinds = re.findall(r"^(\w+): seeds \[(.*)\]", done.stdout, re.MULTILINE)
-    return {int(seed): kind for kind, seeds in kinds if kind != "Stalled" for seed in seeds.split(",")}
+    # A run that one of the planted code's own assertions stops says nothing about the checker.
+    found = re.search(r"^(?!Stalled)(\w+): seeds ", done.stdout, re.MULTILINE)
+    return found[1] if found else None
 
 
 def catch(tests: Path, number: int, bug: Bug) -> str | None:
     """The first seed that breaks a promise with the bug and none without it. Odd seeds are those of programs."""
-    for first in range(0, MOST_SEEDS, BATCH):
-        for seed, promise in sorted(broken_promises(tests, number, first, BATCH).items()):
-            if seed % 2 == bug.harms_programs and not broken_promises(tests, None, seed, 1):
-                return f"{promise} on seed {seed}"
+    for seed in range(bug.harms_programs, MOST_SEEDS, 2):
+        if (promise := broken_promise(tests, number, seed)) and not broken_promise(tests, None, seed):
+            return f"{promise} on seed {seed}"
     return None
 
 
 def main(words: list[str]) -> int:
-    tests, caught = build(), 0
+    tests = build()
     chosen = [it for it in enumerate(BUGS) if not words or any(word in it[1].file + it[1].what for word in words)]
-    for number, bug in chosen:
-        found = catch(tests, number, bug)
-        caught += found is not None
-        print(f"{found or 'MISSED':26} {bug.what}", flush=True)
+
+    def is_caught(entry: tuple[int, Bug]) -> bool:
+        found = catch(tests, *entry)
+        print(f"{found or 'MISSED':26} {entry[1].what}", flush=True)
+        return found is not None
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        caught = sum(pool.map(is_caught, chosen))
     print(f"{caught} of {len(chosen)} were caught")
     return int(caught < len(chosen))
 
