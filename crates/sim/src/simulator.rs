@@ -11,7 +11,7 @@ use crate::preparation::Preparation;
 use crate::world::World;
 
 /// See [`Layout::spare_banks`](crate::engine::Layout::spare_banks).
-const SPARE_BANKS: i32 = 3;
+const SPARE_BANKS: i32 = 4;
 
 /// A card that behaves as its profile says. The same commands at the same times give the same events.
 #[derive(Clone, Debug)]

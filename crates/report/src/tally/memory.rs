@@ -224,6 +224,13 @@ impl Ledger {
             }
             // With no job to finish it goes at once, and that is said.
             Note::Draining { .. } if account.jobs.is_empty() => return,
+            Note::Draining { .. } if account.terms.vram.movable.is_zero() => {
+                let bytes = account.terms.vram.bytes;
+                let reason = format!(
+                    "has priority {priority}, so it must give up {bytes} to {other} after its present job"
+                );
+                (VramAction::Draining, reason)
+            }
             Note::Draining { .. } => (
                 VramAction::Draining,
                 format!("has priority {priority}, and must make room for {other} after its present job"),

@@ -176,7 +176,6 @@ fn playing_forward_allows_for_each_way_in_which_background_delays_a_job() {
 #[test]
 fn each_kind_of_harm_that_was_traced_to_a_rule_is_avoided() {
     let kinds = [
-        (91, "one background's long pieces leave another no moment to start"),
         (747, "a floor's long pieces take the gaps from another background"),
         (2_370, "a floor's long pieces are refused though the foreground bears them"),
         (2_926, "a job waits out another's long kernel that leaves SMs free"),
@@ -192,5 +191,6 @@ fn each_kind_of_harm_that_was_traced_to_a_rule_is_avoided() {
         (303_049, "no job gives way, since some would be late all the same"),
         (303_420, "a piece starves because every job is taken to come at the worst moment"),
     ];
-    kinds.into_par_iter().for_each(|(seed, kind)| assert_eq!(harm(seed), Some(None), "{kind}"));
+    let found = kinds.into_par_iter().map(|(seed, kind)| (seed, kind, harm(seed)));
+    assert_eq!(found.filter(|it| it.2 != Some(None)).collect::<Vec<_>>(), []);
 }

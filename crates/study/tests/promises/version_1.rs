@@ -10,13 +10,18 @@ fn stored(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data").join(name)
 }
 
+/// Its camera joins by evicting 2 GiB. That was instant, and is now a swap that lasts two of the camera's periods.
 #[test]
-fn a_scenario_with_its_profile_and_workload_runs_as_it_did() {
+fn a_scenario_with_its_profile_and_workload_runs_as_it_did_but_for_a_swap() {
     let text = std::fs::read_to_string(stored("version-1/scenario.ron")).unwrap();
     let spec = cotenant_scenario::parse(&text, "scenario.ron", stored("version-1")).unwrap();
     let then = Results::read(stored("version-1/results.json")).unwrap();
-    let comparison = compare(&simulate(&spec, ()).0, &then, 2.0);
-    assert!(comparison.agrees, "{comparison}");
+    let now = simulate(&spec, ()).0;
+    let arrivals = |results: &Results| [0, 2].map(|index| results.tenants[index].arrived);
+    assert_eq!(arrivals(&now), arrivals(&then));
+    assert_eq!(now.deadline_misses(), then.deadline_misses() + 2);
+    let [now, then] = [now, then].map(|results| results.tenants[1].progress_pct.unwrap());
+    assert!((now / then - 1.0).abs() < 0.03, "the pinned tenant made {now}% progress, not {then}%");
 }
 
 #[test]

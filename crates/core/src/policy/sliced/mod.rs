@@ -63,13 +63,7 @@ impl Policy for Sliced {
                     || it.ground == Ground::Slack && (has_floor || it.span <= queues.plan.near)
             })
         };
-        // One that is being held has asked for more than it can get.
-        let is_held = tenant.current().is_some() && tenant.flights.is_empty();
-        if !tenant.is_foreground()
-            || is_held
-            || tenant.access != Access::Resident
-            || lane.busy.iter().any(holds_it)
-        {
+        if !tenant.is_foreground() || tenant.access != Access::Resident || lane.busy.iter().any(holds_it) {
             return Nanos::ZERO;
         }
         let rivals =
