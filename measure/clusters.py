@@ -1,4 +1,4 @@
-"""Measures the ways of sharing tiles on a card, and prints the tables of docs/clusters.md.
+"""Measures the ways of sharing tiles on a card, and prints the tables behind docs/measurements/clusters.md.
 
     python3 clusters.py measure results.json    # needs a card with clusters
     python3 clusters.py tables results.json     # needs none; the simulator's figures are made afresh

@@ -1,4 +1,4 @@
-"""Runs the example scenarios under every way of sharing, and prints the table of docs/scheduler.md.
+"""Runs the example scenarios under every way of sharing, and prints the table of docs/measurements/sharing.md.
 
 Usage: sharing.py COTENANT RESULTS.jsonl [--backend cuda] [--device h100] [--scale 1.0] [--only TEXT]
 """

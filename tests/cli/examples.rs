@@ -59,7 +59,7 @@ fn the_readme_shows_what_the_first_example_prints() {
 
 #[test]
 fn the_scenario_reference_shows_valid_scenarios() {
-    let page = std::fs::read_to_string(in_repository("docs/scenarios.md")).unwrap();
+    let page = std::fs::read_to_string(in_repository("docs/reference/scenarios.md")).unwrap();
     let [whole, expect, faults] = fenced(&page, "ron").collect::<Vec<_>>()[..] else {
         panic!("three listings")
     };

@@ -176,7 +176,7 @@ fn mistakes_are_refused_with_a_remedy() {
         .complains("only a language model");
 }
 
-/// Prints the table of docs/language-models.md with `--nocapture`. Only the speeds of one request alone are given.
+/// Prints the table of docs/measurements/accuracy.md with `--nocapture`. Only the speeds of one request alone are given.
 #[test]
 fn a_real_transformer_is_predicted_from_its_speeds() {
     let rows = std::fs::read_to_string(in_repository("measure/rows/h200/tokens.jsonl")).unwrap();

@@ -10,7 +10,7 @@ use cotenant_study::run::Run;
 use crate::examples::Example;
 use crate::{Backend, Error, Results};
 
-/// A card, its tenants and how they share it. `docs/scenarios.md` describes the format.
+/// A card, its tenants and how they share it. `docs/reference/scenarios.md` describes the format.
 ///
 /// Loading finds every mistake but a partition or a kernel that the card cannot hold, which depends on the
 /// backend and is found by [`run`](Self::run).

@@ -1,4 +1,4 @@
-//! The protocol: one JSON object a line, each way, on a Unix stream socket. docs/daemon.md is its reference.
+//! The protocol: one JSON object a line, each way, on a Unix stream socket. docs/reference/protocol.md is its reference.
 //!
 //! Both sides ignore fields that they do not know, and clients ignore replies that they do not know, so a
 //! version can grow: a new reply may carry a span of time, or a file descriptor as ancillary data.

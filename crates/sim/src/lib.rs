@@ -1,7 +1,7 @@
 //! A deterministic discrete-event simulator of one GPU.
 //!
 //! [`Simulator`] turns grants into launches on streams. Each process has an engine that places their
-//! blocks on SMs and moves them at the rates that the profile's physics gives. `docs/model.md` describes
+//! blocks on SMs and moves them at the rates that the profile's physics gives. `docs/internals/simulator.md` describes
 //! the model.
 
 mod agenda;

@@ -69,7 +69,7 @@ pub enum Figures {
 pub struct TenantStatus {
     /// Its name.
     pub name: String,
-    /// Where it stands; docs/daemon.md lists the words.
+    /// Where it stands; docs/reference/daemon.md lists the words.
     pub state: String,
     /// Higher wins.
     pub priority: i32,

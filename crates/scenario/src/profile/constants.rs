@@ -1,4 +1,4 @@
-//! The constants of the simulator's rules, which no probe measures. `docs/model.md` tells the rules.
+//! The constants of the simulator's rules, which no probe measures. `docs/internals/simulator.md` tells the rules.
 
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;

@@ -1,7 +1,7 @@
 //! The workload file: what `import` writes, a user may edit, and a scenario reads.
 //!
 //! These types are the stored format. They are kept apart from core's so that those can change.
-#![allow(missing_docs, reason = "docs/import.md describes the format's fields")]
+#![allow(missing_docs, reason = "docs/reference/workloads.md describes the format's fields")]
 
 mod reading;
 #[cfg(test)]
