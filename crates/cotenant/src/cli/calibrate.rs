@@ -7,7 +7,7 @@ use cotenant_report::{AtomicFile, printable};
 
 use super::{Failure, output};
 
-/// Measure this machine's card into a device profile
+/// Measure this machine's card, and write a profile for the simulator
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Write the profile here, and not to standard output

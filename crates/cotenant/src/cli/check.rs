@@ -6,7 +6,7 @@ use cotenant_study::guess;
 use super::input::{self, ScenarioArgs};
 use super::{Failure, output};
 
-/// Work out whether a scenario's deadlines, floors and VRAM can all hold, and what would fix it
+/// Say whether a scenario's deadlines, floors and VRAM can all hold, and what to change if not
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -12,7 +12,7 @@ use super::{Failure, output};
 
 const MODES: [(SplitMode, &str); 2] = [(SplitMode::Coscheduled, "coscheduled"), (SplitMode::Fine, "fine")];
 
-/// Show device profiles and the ways in which each card can be split
+/// List the built-in cards, or show one card's profile and its possible partitions
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// A card's name, its figures or a profile file, to show in full; all built-in cards if absent

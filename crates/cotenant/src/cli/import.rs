@@ -30,7 +30,7 @@ pub struct Args {
     /// The number of equal jobs in the whole trace
     #[arg(long, value_name = "N", conflicts_with = "range", value_parser = clap::value_parser!(u32).range(1..))]
     jobs: Option<u32>,
-    /// A job's measured time alone on so many SMs of the same card, such as 64=9.5ms; may be repeated
+    /// A job's measured time alone on this many SMs of the same card, such as 64=9.5ms; may be repeated
     #[arg(long, value_name = "SMS=TIME", value_parser = timing)]
     solo: Vec<Timing>,
     /// The card that the trace was taken on, where it does not say, such as V100

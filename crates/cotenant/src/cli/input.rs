@@ -40,7 +40,7 @@ const HEADING: &str = "Changes to the scenario";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum PolicyName {
-    /// Plain streams
+    /// Plain CUDA streams, with no scheduler
     Native,
     /// Stream priorities only
     Priority,

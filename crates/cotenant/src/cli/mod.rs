@@ -35,10 +35,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 use failure::Failure;
 
 const EXIT_CODES: &str = "\
-Exit codes: 0 done; 1 a check, comparison or admission failed; 2 bad input; 3 no usable GPU, or the backend failed.
-Try `cotenant run detector`, then `cotenant init` for a scenario of your own.";
+A tenant is a program or workload that shares the card. A scenario is a file that describes the card and its tenants.
+A foreground tenant has a deadline. Any other is background, and may have a floor: a guaranteed share of its speed alone.
 
-/// Predicts how workloads will share one NVIDIA GPU, then makes them share it that way
+Exit codes: 0 done; 1 a check, comparison or admission failed; 2 bad input; 3 no usable GPU, or the backend failed.
+Try `cotenant run detector`, then `cotenant init` for a scenario of your own, or `cotenant doctor` before `serve`.";
+
+/// Predicts how programs will share an NVIDIA GPU, then makes them share it that way
 #[derive(Debug, Parser)]
 #[command(name = "cotenant", version, after_help = EXIT_CODES)]
 struct Cli {

@@ -11,7 +11,7 @@ use super::input::{self, ScenarioArgs};
 use super::threads::Threads;
 use super::{Failure, output, plan};
 
-/// Put a scenario's tenants on as few of its cards as keep their promises
+/// Spread a scenario's tenants over as few cards as keep their deadlines and floors
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Write each card's scenario into this folder, as card-1.ron and so on
@@ -23,7 +23,7 @@ pub struct Args {
     /// Write a page with each card's load and limit
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// How many seeds a card must hold on, if anything on it is random
+    /// How many random seeds each card must pass with
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
     seeds: u32,
     /// The percentage of each tenant's jobs that may be late

@@ -36,7 +36,7 @@ pub struct Args {
     /// Write a page with the table and a timeline of each way
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// How many seeds a way must work on, if anything in the scenario is random
+    /// How many random seeds a way of sharing must pass with
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
     seeds: u32,
     /// The percentage of each tenant's jobs that may be late
@@ -54,7 +54,7 @@ pub struct Args {
 #[group(conflicts_with = "file", requires_all = ["foreground", "every", "background", "device"])]
 #[command(next_help_heading = WITHOUT_A_FILE)]
 struct SketchArgs {
-    /// One job of the foreground, as in `13ms`
+    /// How long one foreground job takes, as in `13ms`
     #[arg(long, value_name = "TIME", value_parser = time)]
     foreground: Option<Nanos>,
     /// Its period or rate, as in `33ms` or `30fps`
@@ -63,13 +63,13 @@ struct SketchArgs {
     /// Its deadline [default: the period]
     #[arg(long, value_name = "TIME", value_parser = period)]
     deadline: Option<Nanos>,
-    /// One job of the background, which always has another waiting
+    /// How long one background job takes; another is always waiting
     #[arg(long, value_name = "TIME", value_parser = time)]
     background: Option<Nanos>,
     /// The length of the pieces that it can be cut into [default: it cannot be cut]
     #[arg(long, value_name = "TIME", value_parser = time)]
     piece: Option<Nanos>,
-    /// The share of its progress alone that the background must keep
+    /// The share of its speed alone that the background must keep
     #[arg(long, value_name = "PCT", value_parser = percentage)]
     floor: Option<f64>,
 }

@@ -7,7 +7,7 @@ use cotenant_report::LogReader;
 use super::exports::Exports;
 use super::{Failure, output};
 
-/// Work out the results of a stored log, and check it against the scheduler's promises
+/// Give the results of a stored log, and check that the scheduler kept its promises
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// A log from `run --log` or `serve --log`

@@ -13,7 +13,7 @@ use super::{Failure, output};
 /// Check that this machine's card and driver behave as the scheduler needs
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Run only the checks whose names start so, as in `conformance` or `timing/solo`
+    /// Run only the checks whose names start with this, as in `conformance` or `timing/solo`
     #[arg(value_name = "CHECK")]
     only: Vec<String>,
     /// Write the findings, and the results and logs of the scenarios, into this folder

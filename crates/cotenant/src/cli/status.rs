@@ -10,13 +10,13 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::{Failure, output};
 
-/// Show who holds the card's memory, who waits for it, and why
+/// Show each tenant's memory, waits, missed deadlines and progress
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Show it anew every second, until interrupted
+    /// Refresh every second, until interrupted
     #[arg(long)]
     watch: bool,
     #[command(flatten)]

@@ -7,11 +7,11 @@ use super::{Failure, output};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Take a tenant's memory off the card: a busy one until `wake`, an idle one until it has work
+    /// Take a tenant's memory off the card; an idle tenant returns with its next work, a busy one after `wake`
     Evict(Tenant),
     /// Bring an evicted tenant back, as if it had work
     Wake(Tenant),
-    /// Give a running tenant another priority
+    /// Change a running tenant's priority
     Priority {
         #[command(flatten)]
         tenant: Tenant,

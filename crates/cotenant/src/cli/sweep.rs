@@ -22,7 +22,7 @@ pub struct Args {
     /// A path as for --set, and a list of values and ranges (FROM..TO[:STEP or :xFACTOR]); may be repeated
     #[arg(long, value_name = "PATH=VALUES")]
     vary: Vec<Axis>,
-    /// Run each combination with this many seeds, from the scenario's own on
+    /// Run each combination with this many seeds, counting up from the scenario's
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     seeds: u32,
     /// Write to this file instead of standard output; as JSON if it ends in .json

@@ -32,7 +32,7 @@ pub struct Args {
     /// How often each case runs on the card
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=100))]
     repeats: u32,
-    /// Draws the suite's shapes, sizes and partitions
+    /// The seed from which the suite's shapes, sizes and partitions are drawn
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with_all = ["saved", "scenarios"])]
     seed: u64,
     /// Run only the suite's cases whose names contain this; may be repeated

@@ -15,20 +15,22 @@ use self::recording::{Recording, plain_name};
 use super::status::SocketArg;
 use super::{Failure, output};
 
-/// Run a program as a tenant: it gets memory when it has work, and keeps its deadline or its floor
+/// Run a program under the daemon, which gives it memory when it has work and keeps its deadline or floor
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Exits with the command's code, or with 1 if it is not admitted.")]
+#[command(
+    after_help = "Exits with the program's code, with 1 if it is not admitted, or with 3 if there is no daemon."
+)]
 pub struct Args {
-    /// The tenant's name; the daemon's scenario fills in what is left out for it [default: PROGRAM-PID]
+    /// A unique name for this tenant; with `serve --scenario`, the tenant of that name supplies missing options [default: PROGRAM-PID]
     #[arg(long)]
     name: Option<String>,
-    /// Reserve this much, as in `9GiB`; the command sees a card of that size [default: it asks as it allocates]
+    /// Reserve this much VRAM and allow no more, as in `9GiB`; the program sees a card of that size [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
     vram: Option<Bytes>,
-    /// It can evict idle tenants, and busy ones of lower priority [default: 0]
+    /// A higher priority is served first, and can take memory from a busy tenant of lower priority [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
-    /// Exit 1, saying who holds the memory, unless there is room or evictions can make it now
+    /// Exit 1 and say who holds the memory, unless there is room or it can be made now
     #[arg(long)]
     no_wait: bool,
     /// Exit 1 if it is not admitted in this time, as in `30s`
@@ -37,50 +39,50 @@ pub struct Args {
     /// Wait for room without evicting anybody
     #[arg(long)]
     no_evict: bool,
-    /// Count as idle after this long without work, or `never` [default: 2s, or five swaps if that is longer]
+    /// Let any tenant take its memory after this long without work, or `never` [default: 2s, or five swaps if that is longer]
     #[arg(long, value_name = "TIME", value_parser = parse_limit, conflicts_with = "no_gate", help_heading = EVICTION)]
     yield_after: Option<Nanos>,
-    /// Among busy tenants of its priority, get a turn within this time, or `never` [default: 30s]
+    /// The longest wait for memory that a busy tenant of equal priority holds, or `never` to take no turns [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = parse_limit, conflicts_with = "no_gate", help_heading = EVICTION)]
     max_wait: Option<Nanos>,
-    /// Never be evicted [default: swap out as much as is needed]
+    /// Never evict it [default: swap out as much of its memory as is needed]
     #[arg(long, group = "method", help_heading = EVICTION)]
     pinned: bool,
-    /// Be evicted by this command, which is split into words but given to no shell
+    /// Evict it by running this command, which is split into words and run without a shell
     #[arg(long, group = "method", value_name = "COMMAND", value_parser = parse_words, help_heading = EVICTION)]
     unload: Option<Words>,
-    /// Run this when there is room again after an unload
+    /// Run this command when there is room again after --unload
     #[arg(long, requires = "unload", value_name = "COMMAND", value_parser = parse_words, help_heading = EVICTION)]
     reload: Option<Words>,
-    /// Be evicted by SIGTERM, and SIGKILL ten seconds later
+    /// Evict it with SIGTERM, and SIGKILL ten seconds later
     #[arg(long, group = "method", help_heading = EVICTION)]
     terminate: bool,
-    /// Be evicted whole by the driver's suspension, and keep the driver's own allocations
+    /// Evict it by having the driver pause it and move all its memory to the host
     #[arg(long, group = "method", help_heading = EVICTION)]
     suspend: bool,
-    /// It is foreground, and starts a job this often, as in `33ms`
+    /// The program starts a job this often, as in `33ms` or `30fps`; this makes it foreground
     #[arg(long, value_name = "TIME", value_parser = parse_period, help_heading = TIME)]
     period: Option<Nanos>,
-    /// It is foreground, and each job must end within this time [default: the period]
+    /// Each job must end within this time; this makes it foreground [default: the period]
     #[arg(long, value_name = "TIME", value_parser = parse_period, help_heading = TIME)]
     deadline: Option<Nanos>,
-    /// With --period, clear the card this long before each job; more lets a card at its power cap regain its clock [default: 1ms]
+    /// With --period, have background work end this long before each job [default: 1ms, or a 32nd of a period under 32ms]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
     lead: Option<Nanos>,
-    /// It is background, and keeps this share of its progress alone in every window
+    /// The floor: guarantee this share of its speed alone, even if that costs a foreground its deadline
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_negative_numbers = true,
         conflicts_with_all = ["period", "deadline", "lead"], help_heading = TIME)]
     minimum_background_progress_pct: Option<Ratio>,
-    /// That window [default: 1s]
+    /// The floor holds in every stretch of this length [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos, help_heading = TIME)]
     progress_window: Option<Nanos>,
-    /// Use at most so many SMs, as in `96` or `75%`, and run beside the foreground; needs `serve --mps`
+    /// Use at most this many SMs, as in `96` or `75%`, and run beside the foreground; needs `serve --mps`
     #[arg(long, value_name = "N", allow_hyphen_values = true, help_heading = TIME)]
     sms: Option<SmLimit>,
-    /// Write its typical job here when it ends, as a workload for scenarios; needs no daemon
+    /// When it ends, write its typical job to this workload file, for scenarios; needs no daemon
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = TIME)]
     record: Option<PathBuf>,
-    /// Preload no gate: its memory is only watched, and it is evicted by suspension
+    /// Load no library into the program; it then gets no deadline, floor, cap or swap, and is evicted by suspension
     #[arg(long, help_heading = TIME,
         conflicts_with_all = ["period", "deadline", "lead", "minimum_background_progress_pct", "progress_window", "record"])]
     no_gate: bool,

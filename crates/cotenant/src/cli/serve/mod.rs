@@ -22,7 +22,7 @@ const RESUMPTION: Nanos = Nanos::seconds(600);
 /// Run the daemon that shares the card's memory and time among real programs
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// What tenants may hold together, as in `16GiB` [default: all that other programs leave]
+    /// The VRAM that tenants may hold together, as in `16GiB` [default: all that other programs leave]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
     vram_budget: Option<Bytes>,
     /// The host memory that swapped tenants may hold together [default: half of the host's]
@@ -36,7 +36,7 @@ pub struct Args {
     /// The card, as nvidia-smi numbers it
     #[arg(long, value_name = "INDEX", default_value_t = 0, conflicts_with = "no_device")]
     gpu: u32,
-    /// Keep the books without a card; needs a budget
+    /// Use no card, and go by tenants' reservations alone; needs a budget
     #[arg(long)]
     no_device: bool,
     /// Hold nobody back and evict nobody, but report what would be done
@@ -48,22 +48,22 @@ pub struct Args {
     /// Be the process that stops the MPS server of the daemon at this socket
     #[arg(long, hide = true, exclusive = true, value_name = "SOCKET")]
     keep_mps: Option<PathBuf>,
-    /// Take the budget, the limits and each named tenant's terms from a scenario
+    /// Take the budget, the limits and each named tenant's options from a scenario
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     scenario: Option<PathBuf>,
     /// The most tenants at once [default: 1024]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=32_768))]
     max_tenants: Option<u32>,
-    /// How long after a start or a return a tenant is safe from eviction [default: by the cost of its swap, while it is busy; 5s if its work cannot be seen]
+    /// Do not evict a tenant for this long after it starts or returns [default: follows from its swap time; 5s if its work cannot be seen]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos)]
     min_residency: Option<Nanos>,
-    /// How long a victim's leases may hold up its eviction [default: 30s]
+    /// How long an eviction waits for the tenant's leases to end [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos)]
     drain_timeout: Option<Nanos>,
-    /// How long a victim's memory may take to come free, and each call that suspends or resumes it [default: 60s]
+    /// How long an eviction waits for the memory to come free, and for each step of a suspension [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = parse_nanos)]
     release_timeout: Option<Nanos>,
-    /// Write the event log here as it grows, for `replay` and reports
+    /// Write the event log here as it grows, for `replay` and `report`
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     log: Option<PathBuf>,
     /// Begin a new part of the log at this size; earlier ones are FILE.1, FILE.2 and so on
