@@ -189,14 +189,14 @@ impl Governor {
         let changed = cause.as_ref().map(discriminant) != claim.said.as_ref().map(discriminant);
         claim.said = cause;
         claim.is_swapping_in &= cause == Some(WaitCause::Releases);
+        if claim.asked.is_some() && matches!(cause, Some(WaitCause::Busy { .. })) && !claim.is_blocked {
+            // What a blocked tenant holds is open to requests that this pass has already seen.
+            (claim.is_blocked, self.wake) = (true, Nanos::ZERO);
+        }
         match cause {
             Some(WaitCause::NoRoom { .. }) if claim.asked.is_some() => self.deny(id, out),
             Some(cause) if changed && (claim.residency == Residency::Waiting || claim.asked.is_some()) => {
                 out.push(Command::Note { tenant: id, note: Note::Waiting { cause } });
-                // What a blocked tenant holds is open to requests that this pass has already seen.
-                if claim.asked.is_some() && matches!(cause, WaitCause::Busy { .. }) {
-                    self.wake = Nanos::ZERO;
-                }
             }
             _ => {}
         }
@@ -215,6 +215,7 @@ impl Governor {
         claim.terms.bytes = claim.wanted();
         out.push(Command::Load { tenant: id, bytes: claim.terms.bytes });
         (claim.asked, claim.waiting_since, claim.has_victims, claim.quiet_since) = (None, None, false, now);
+        claim.is_blocked = false;
         if claim.residency == Residency::Resident {
             return self.wake = Nanos::ZERO;
         }

@@ -74,6 +74,9 @@ pub(super) struct Claim {
     /// Its place among requests of one priority.
     pub ticket: u64,
     pub said: Option<WaitCause>,
+    /// Whether that allocation has had to wait for a busy tenant. It stays set for the whole wait: what others may then
+    /// take changes why this one waits, and the two would otherwise change each other without end.
+    pub is_blocked: bool,
     /// Whether tenants have been evicted for its present request, and whether their memory has begun to move.
     pub has_victims: bool,
     pub is_swapping_in: bool,
@@ -171,6 +174,7 @@ impl Claim {
 
     /// Takes a place among the requests, or gives it up. One whose memory is taken while it waits keeps its place.
     pub fn queue(&mut self, now: Nanos, tickets: &mut u64) {
+        self.is_blocked &= self.asked.is_some();
         if self.wants_room() && self.waiting_since.is_none() {
             *tickets += 1;
             (self.ticket, self.waiting_since) = (*tickets, Some(now));

@@ -43,6 +43,13 @@ pub(super) fn plan(mut candidates: Vec<Candidate>, short: Bytes) -> Option<Vec<V
     if short == Bytes::MAX || candidates.iter().map(|it| it.whole).sum::<Bytes>() < short {
         return None;
     }
+    // Draining changes a victim's rank. A new plan that then turned to others would spare it, and the next choose it again.
+    let is_going = |it: &Candidate| it.rank <= Rank::Draining && it.protected_until.is_none();
+    if candidates.iter().any(|it| it.rank == Rank::Draining)
+        && candidates.iter().filter(|it| is_going(it)).map(|it| it.whole).sum::<Bytes>() >= short
+    {
+        candidates.retain(is_going);
+    }
     candidates
         .sort_by_key(|it| (it.rank, it.priority, it.protected_until, it.last_used, it.whole, it.tenant));
     let victim = |it: &Candidate, frees, is_whole| Victim {

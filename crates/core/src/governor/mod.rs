@@ -4,6 +4,8 @@ mod admission;
 mod claim;
 mod eviction;
 mod operator;
+#[cfg(test)]
+mod tests;
 mod yielding;
 
 use std::collections::{BTreeMap, VecDeque};

@@ -2,7 +2,7 @@
 
 use super::claim::{Claim, Residency};
 use super::eviction::{Candidate, Rank};
-use crate::{Bytes, Nanos, TenantId, WaitCause};
+use crate::{Bytes, Nanos, TenantId};
 
 /// A busy tenant back from eviction stays at least this long, so that two cannot swap without end.
 const STAY_AFTER_RETURN: Nanos = Nanos::seconds(1);
@@ -38,8 +38,6 @@ impl Request<'_> {
     /// `holder` as a victim, or else when it will be one if nothing changes.
     pub fn candidate(&self, tenant: TenantId, holder: &Claim) -> Result<Candidate, Nanos> {
         let (now, idle_at) = (self.now, holder.idle_at(self.short));
-        // A tenant that waits for memory itself gives up what it has, or two could wait for each other.
-        let is_blocked = holder.asked.is_some() && matches!(holder.said, Some(WaitCause::Busy { .. }));
         let is_inferior = holder.priority < self.claim.priority;
         let (rank, busy_until) = if holder.draining_for() == Some(self.id) {
             (Rank::Draining, Nanos::ZERO)
@@ -47,7 +45,8 @@ impl Request<'_> {
             (Rank::Out, Nanos::ZERO)
         } else if idle_at <= now {
             (Rank::Idle, Nanos::ZERO)
-        } else if is_blocked && holder.priority <= self.claim.priority {
+        } else if holder.is_blocked && holder.priority <= self.claim.priority {
+            // A tenant that waits for memory itself gives up what it has, or two could wait for each other.
             (Rank::Busy, Nanos::ZERO)
         } else if is_inferior {
             let has_returned = holder.was_evicted && holder.has_work();
