@@ -153,20 +153,23 @@ fn try_at_random(operations: usize, seed: u64) {
         random: ChaCha8Rng::seed_from_u64(seed),
         counts: Counts::default(),
     };
-    for round in 0..operations / ROUND {
+    // How much an operation brings about depends on the machine's speed, so a dull run goes on for longer.
+    let mut round = 0;
+    while round < operations / ROUND
+        || trial.counts.ran <= operations / 10
+        || trial.rig.suspensions() <= operations / 100
+    {
+        assert!(round < 5 * operations / ROUND, "too little happened to prove anything: {:?}", trial.counts);
         // Each way of listing processes gets its turn, under a daemon that has seen no other.
         trial.rig.set("pids", ["own", "foreign", "own", "none"][round % 4]);
         trial.rig.restart();
         (0..ROUND).for_each(|_| trial.operate());
         trial.audit();
+        round += 1;
     }
     let (counts, suspensions) = (&trial.counts, trial.rig.suspensions());
     println!("seed {seed}: {counts:?}, {suspensions} suspensions, a peak of {} MiB", trial.rig.peak());
-    assert_eq!(counts.starts + counts.exits + counts.client_kills + counts.daemon_kills, operations);
-    assert!(
-        counts.ran > operations / 10 && suspensions > operations / 100,
-        "too little happened to prove anything"
-    );
+    assert_eq!(counts.starts + counts.exits + counts.client_kills + counts.daemon_kills, round * ROUND);
 }
 
 #[test]

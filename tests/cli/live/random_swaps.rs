@@ -161,6 +161,10 @@ impl Trial {
         self.check_budget();
     }
 
+    fn swaps(&self) -> usize {
+        self.rig.journal().matches("is swapped out").count()
+    }
+
     fn check_budget(&self) {
         let (levels, seen) = (self.rig.sandbox.path("card/levels"), self.rig.sandbox.path("card/seen"));
         if std::fs::rename(levels, seen).is_ok() {
@@ -190,19 +194,22 @@ fn try_at_random(operations: usize, seed: u64) {
     rig.serve(&format!("--vram-budget {BUDGET_MIB}MiB"));
     let (servers, counts) = Default::default();
     let mut trial = Trial { servers, rig, random: ChaCha8Rng::seed_from_u64(seed), counts };
-    for round in 0..operations / ROUND {
+    // How much an operation brings about depends on the machine's speed, so a dull run goes on for longer.
+    let mut round = 0;
+    while round < operations / ROUND
+        || trial.swaps() <= operations / 10
+        || trial.counts.checks <= operations / 20
+    {
+        assert!(round < 5 * operations / ROUND, "too little happened to prove anything: {:?}", trial.counts);
         trial.rig.set("pids", ["own", "none"][round % 2]);
         trial.rig.restart();
         (0..ROUND).for_each(|_| trial.operate());
         trial.audit();
+        round += 1;
     }
-    let (counts, swaps) = (&trial.counts, trial.rig.journal().matches("is swapped out").count());
+    let (counts, swaps) = (&trial.counts, trial.swaps());
     println!("seed {seed}: {counts:?}, {swaps} swaps, {} suspensions", trial.rig.suspensions());
-    assert_eq!(counts.starts + counts.exits + counts.client_kills + counts.daemon_kills, operations);
-    assert!(
-        swaps > operations / 10 && counts.checks > operations / 20,
-        "too little happened to prove anything"
-    );
+    assert_eq!(counts.starts + counts.exits + counts.client_kills + counts.daemon_kills, round * ROUND);
 }
 
 #[test]
