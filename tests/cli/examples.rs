@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
+use crate::docs::Page;
 use crate::support::{Sandbox, in_repository};
 
 fn tenants(args: &[&str]) -> Value {
@@ -15,14 +16,6 @@ fn tenants(args: &[&str]) -> Value {
 /// The first tenant's median latency.
 fn milliseconds(args: &[&str]) -> f64 {
     tenants(args)[0]["latency_ms"]["p50"].as_f64().unwrap()
-}
-
-/// The listings in `language` of a Markdown page.
-fn fenced<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
-    page.split("```")
-        .skip(1)
-        .step_by(2)
-        .filter_map(move |listing| listing.strip_prefix(language)?.strip_prefix('\n'))
 }
 
 #[track_caller]
@@ -53,16 +46,15 @@ fn every_scenario_matches_its_snapshot() {
 
 #[test]
 fn the_readme_shows_what_the_first_example_prints() {
-    let readme = std::fs::read_to_string(in_repository("README.md")).unwrap();
-    Sandbox::new().run(&["run", "detector"]).exits(0).prints(fenced(&readme, "text").next().unwrap());
+    let readme = Page::read(&in_repository("README.md"));
+    Sandbox::new().run(&["run", "detector"]).exits(0).prints(readme.listings_in("text")[0]);
 }
 
 #[test]
 fn the_scenario_reference_shows_valid_scenarios() {
-    let page = std::fs::read_to_string(in_repository("docs/reference/scenarios.md")).unwrap();
-    let [whole, expect, faults] = fenced(&page, "ron").collect::<Vec<_>>()[..] else {
-        panic!("three listings")
-    };
+    let path = in_repository("docs/reference/scenarios.md");
+    let (page, parsed) = (std::fs::read_to_string(&path).unwrap(), Page::read(&path));
+    let [whole, expect, faults] = parsed.listings_in("ron")[..] else { panic!("three listings") };
     let text = whole
         .replacen("work:", &format!("{expect} work:"), 1)
         .replace("tenants:", &format!("{faults} tenants:"));

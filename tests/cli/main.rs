@@ -3,6 +3,7 @@
 mod check;
 mod cuda;
 mod devices;
+mod docs;
 mod examples;
 mod files;
 mod floors;

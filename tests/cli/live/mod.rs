@@ -7,6 +7,7 @@ mod doctor;
 mod eviction;
 mod exec;
 mod gate;
+mod guides;
 mod leases;
 mod logs;
 mod mps;
