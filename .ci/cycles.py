@@ -12,7 +12,7 @@ Module = tuple[str, ...]
 def source(file: Path) -> str:
     """Without comments, strings and the tests at its end."""
     text = re.split(r"#\[cfg\(test\)\]\nmod \w+ \{", file.read_text())[0]
-    return re.sub(r'//.*|"(?:\\.|[^"\\])*"', "", text)
+    return re.sub(r'//.*|"(?:\\[\s\S]|[^"\\])*"', "", text)
 
 
 def paths(tree: str) -> Iterator[Module]:
