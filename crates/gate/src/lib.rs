@@ -11,6 +11,7 @@
 
 mod abi;
 mod calls;
+pub mod container;
 mod cutting;
 mod dlsym;
 mod driver;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use crate::environment::{GREETING_VARIABLE, RECORD_VARIABLE, SOCKET_VARIABLE};
 use crate::page::Page;
-use crate::{os, relay};
+use crate::{container, os, relay};
 
 const ANSWER: Duration = Duration::from_millis(500);
 const RING: &[u8] = b"{\"op\":\"ring\"}\n";
@@ -21,10 +21,37 @@ const LOCK_TRIES: u32 = 10_000;
 const NONE: i32 = -1;
 const PRESENT: u64 = u64::MAX;
 
+/// How the daemon is reached.
+#[derive(Debug)]
+enum Address {
+    /// By its socket, with this greeting.
+    Daemon(PathBuf, String),
+    /// Through the supervisor of the container that this process is in.
+    Container,
+}
+
+impl Address {
+    fn find() -> Option<Self> {
+        if container::is_inside() {
+            return Some(Self::Container);
+        }
+        Some(Self::Daemon(env::var_os(SOCKET_VARIABLE)?.into(), env::var(GREETING_VARIABLE).ok()? + "\n"))
+    }
+
+    /// A connection on which the daemon has been greeted.
+    fn connect(&self) -> Option<UnixStream> {
+        match self {
+            Self::Daemon(path, greeting) => {
+                UnixStream::connect(path).ok().filter(|it| os::offer(it.as_raw_fd(), greeting.as_bytes()))
+            }
+            Self::Container => container::connect(ANSWER),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Link {
-    /// The socket's path and the greeting.
-    address: Option<(PathBuf, String)>,
+    address: Option<Address>,
     socket: AtomicI32,
     /// Keeps the socket from being closed during a ring.
     ringing: RwLock<()>,
@@ -39,12 +66,12 @@ pub struct Offer(UnixStream, *mut Page);
 
 impl Link {
     pub fn new() -> Self {
-        let address = env::var_os(SOCKET_VARIABLE).zip(env::var(GREETING_VARIABLE).ok());
+        let address = Address::find();
         let expects_daemon = address.is_some() && env::var_os(RECORD_VARIABLE).is_none();
         Self {
             ringing: RwLock::new(()),
             absent_since: AtomicU64::new(if expects_daemon { os::now() } else { 0 }),
-            address: address.map(|(socket, greeting)| (socket.into(), greeting + "\n")),
+            address,
             socket: AtomicI32::new(NONE),
             page: AtomicPtr::new(Box::into_raw(Page::blank())),
         }
@@ -66,7 +93,13 @@ impl Link {
 
     /// The socket's folder, locked for as long as it is open, unless another process keeps it for too long.
     pub fn lock_folder(&self) -> Option<File> {
-        let folder = self.address.as_ref()?.0.parent().and_then(|it| File::open(it).ok());
+        let folder = match self.address.as_ref()? {
+            Address::Daemon(path, _) => path.parent().and_then(|it| File::open(it).ok()),
+            Address::Container => match container::take_turn(Duration::from_millis(LOCK_TRIES.into())) {
+                Ok(turn) => return turn,
+                Err(_) => None,
+            },
+        };
         // Without the folder, any file that all of them can open will do.
         let folder = folder.or_else(|| File::open("/").ok())?;
         let is_taken = |_| os::try_lock(&folder) || (std::thread::sleep(Duration::from_millis(1)), false).1;
@@ -84,16 +117,15 @@ impl Link {
 
     /// Asks for a new page, unless the daemon that gave the present one is still there.
     pub fn dial(&self, now: u64) -> Option<Offer> {
-        let ((path, greeting), socket) = (self.address.as_ref()?, self.socket.load(SeqCst));
+        let (address, socket) = (self.address.as_ref()?, self.socket.load(SeqCst));
         if socket != NONE && (self.page().orders.is_fresh(now) || !os::has_ended(socket)) {
             return None;
         }
         self.absent_since.fetch_min(now, SeqCst);
         // Nobody is left to read the page, so launches need only be counted.
         self.page().orders.metering.store(0, Relaxed);
-        let stream = UnixStream::connect(path).ok()?;
+        let stream = address.connect()?;
         stream.set_read_timeout(Some(ANSWER)).ok()?;
-        os::offer(stream.as_raw_fd(), greeting.as_bytes()).then_some(())?;
         let file = File::from(os::receive_descriptor(stream.as_raw_fd())?);
         file.metadata().ok().filter(|found| found.len() >= size_of::<Page>() as u64)?;
         Some(Offer(stream, os::map(&file, size_of::<Page>())?.cast()))

@@ -8,6 +8,7 @@
 mod ask;
 mod books;
 mod client;
+mod container;
 mod daemon;
 mod doctor;
 mod driver;
@@ -23,6 +24,7 @@ mod wire;
 
 pub use ask::{Ask, Eviction};
 pub use client::{Claim, Job, Lease, Tenant, job, status, steer};
+pub use container::{Bundle, Cdi, CdiDevice, Hook, NvidiaSpec, PRELOAD_LIST, hook};
 pub use daemon::{Daemon, Settings};
 pub use doctor::{Diagnosis, diagnose};
 pub use error::Error;

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::ask::Ask;
 use crate::status::Status;
+use crate::system::container::Container;
+use crate::system::process::Process;
 
 /// Goes up only when an old client would be misunderstood.
 pub const VERSION: u32 = 1;
@@ -33,6 +35,9 @@ pub struct Join {
     /// The client can put its processes under the daemon's MPS server; with `running`, it has.
     #[serde(default)]
     pub mps: bool,
+    /// The container whose processes are the tenant's, if the client is its supervisor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Container>,
 }
 
 /// How a tenant's processes are to use the daemon's MPS server.
@@ -80,6 +85,9 @@ pub enum Request {
         version: u32,
         layout: u32,
         name: String,
+        /// The gate's process, if a container's supervisor asks on its behalf.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        process: Option<Process>,
     },
     /// A gate has news on its page.
     Ring,

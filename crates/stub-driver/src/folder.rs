@@ -75,9 +75,18 @@ pub fn append(name: &str, line: String) {
         .map(|mut file| file.write_all(line.as_bytes()));
 }
 
+/// The host's /proc, where the real driver would know a process in a container by the host's number.
+fn processes() -> PathBuf {
+    std::env::var_os("STUB_PROC").unwrap_or("/proc".into()).into()
+}
+
+fn own_pid() -> u32 {
+    fs::read_link(processes().join("self")).unwrap().to_str().unwrap().parse().unwrap()
+}
+
 /// The name of a live process's files.
 pub fn key(pid: u32) -> Option<String> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let stat = fs::read_to_string(processes().join(format!("{pid}/stat"))).ok()?;
     let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
     (!matches!(fields[0], "Z" | "X")).then(|| format!("{pid}-{}", fields[19]))
 }
@@ -130,7 +139,7 @@ pub fn hold(mib: u64) -> bool {
     if !is_named() {
         return true;
     }
-    let pid = std::process::id();
+    let pid = own_pid();
     let (key, _) = HOLDER.get_or_init(|| (key(pid).unwrap(), File::open(path("dev/nvidiactl")).ok()));
     if std::env::var_os("CUDA_MPS_PIPE_DIRECTORY")
         .is_some_and(|it| PathBuf::from(it).join("control").exists())

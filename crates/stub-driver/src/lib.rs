@@ -23,6 +23,7 @@
 //! | `STUB_LEAKS` | if set, what is still allocated when the context is released is printed |
 //! | `STUB_LAUNCHES` | a file that gets a line for each launch of a [timed] kernel: when it was called, starts and ends |
 //! | `STUB_FOLDER` | the [folder] through which processes share the card, for NVML and the checkpoint calls |
+//! | `STUB_PROC` | in a container, where the host's /proc is mounted |
 //!
 //! To take a symbol away, change its name in a copy of the built library.
 

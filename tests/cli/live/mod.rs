@@ -3,6 +3,7 @@
 
 mod bug_reports;
 mod clients;
+mod containers;
 mod doctor;
 mod eviction;
 mod exec;

@@ -1,6 +1,7 @@
 //! The command line: one file for each command, with its arguments and its `run`.
 
 mod calibrate;
+mod cdi;
 mod check;
 mod compare;
 mod completions;
@@ -25,6 +26,7 @@ mod serve;
 mod status;
 mod steer;
 mod sweep;
+mod terms;
 mod threads;
 mod validate;
 
@@ -63,6 +65,9 @@ enum Command {
     Import(import::Args),
     Serve(serve::Args),
     Exec(exec::Args),
+    Cdi(cdi::Args),
+    #[command(hide = true)]
+    CdiHook(cdi::hook::Args),
     Status(status::Args),
     #[command(flatten)]
     Steer(steer::Command),
@@ -91,6 +96,8 @@ impl Command {
             Self::Import(args) => import::run(args),
             Self::Serve(args) => serve::run(args),
             Self::Exec(args) => exec::run(args),
+            Self::Cdi(args) => cdi::run(args),
+            Self::CdiHook(args) => cdi::hook::run(args),
             Self::Status(args) => status::run(args),
             Self::Steer(command) => steer::run(command),
             Self::Validate(args) => validate::run(args),

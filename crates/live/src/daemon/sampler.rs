@@ -32,7 +32,9 @@ impl Sampler {
             let members = || tree.members.iter().copied();
             tenant.stopped =
                 members().filter(|it| self.scanner.stat(it.pid).is_some_and(|it| it.stopped)).collect();
-            tenant.host = tenant.may_swap.then(|| members().find_map(host_memory::available_to)).flatten();
+            // A container's supervisor is outside its control group.
+            let mut inside = members().filter(|&it| !tree.is_container_of(Some(it)));
+            tenant.host = tenant.may_swap.then(|| inside.find_map(host_memory::available_to)).flatten();
             if tenant.inspect {
                 tenant.obstacle =
                     obstacles::find(&Vec::from_iter(members().filter(|it| on_card.contains(it))));

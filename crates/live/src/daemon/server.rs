@@ -30,7 +30,7 @@ use crate::driver::suspension::Suspender;
 use crate::error::{Doing, Error};
 use crate::registry::{ClientId, Order, Registry, SuspendError, Task};
 use crate::status::{Status, TenantStatus};
-use crate::system::process;
+use crate::system::process::{self, Process};
 use crate::system::shared_page::SharedPage;
 use crate::system::socket::{Peer, SocketPath, group_id};
 use crate::wire::{Reply, Request};
@@ -387,7 +387,9 @@ impl Daemon {
                 client.role = Role::Status;
                 self.registry.cx.sampling.add_reader(id, self.registry.cx.now);
             }
-            (Request::Gate { layout, name, .. }, Role::Unknown) => self.connect_gate(id, peer, &name, layout),
+            (Request::Gate { layout, name, process, .. }, Role::Unknown) => {
+                self.connect_gate(id, peer, process, &name, layout)
+            }
             (Request::Steer { name, action, .. }, Role::Unknown) => {
                 let answer = self.registry.steer(peer, &name, action);
                 self.clients.dismiss(
@@ -408,9 +410,18 @@ impl Daemon {
     }
 
     /// A gate that is turned away stays open, and asks again later.
-    fn connect_gate(&mut self, client: ClientId, peer: Peer, name: &str, layout: u32) {
+    fn connect_gate(
+        &mut self,
+        client: ClientId,
+        peer: Peer,
+        process: Option<Process>,
+        name: &str,
+        layout: u32,
+    ) {
         let tenant =
             self.registry.tenant_of(peer, name).filter(|tenant| tenant.is_gated() && layout == LAYOUT);
+        let tenant = tenant.filter(|it| process.is_none() || it.record.tree.is_container_of(peer.process));
+        let peer = Peer { process: process.or(peer.process), ..peer };
         let Some((id, (page, descriptor))) = tenant.and_then(|it| Some((it.key.id, SharedPage::new().ok()?)))
         else {
             let reason = format!("this user has no tenant called {name:?} with a gate of layout {LAYOUT}");

@@ -77,6 +77,7 @@ pub fn run(
         mark: Some(mark.clone()),
         running: false,
         mps: true,
+        container: None,
     };
     let session = Session::new(socket, exec.ask.name.clone(), Request::Join(Box::new(join.clone())));
     let (mps, command, helper, saw_stop) = Default::default();

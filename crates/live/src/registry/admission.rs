@@ -38,7 +38,8 @@ pub fn join(tenants: &mut Tenants, peer: Peer, join: &Join, cx: &mut Context) ->
         return Err("too many tenants are asking at once".into());
     }
     cx.sampling.hurry();
-    let record = record(Tree::new(root, peer.user, join.mark.clone()), join, &cx.rules);
+    let tree = Tree { container: join.container, ..Tree::new(root, peer.user, join.mark.clone()) };
+    let record = record(tree, join, &cx.rules);
     Ok(tenants.add(record, cx.now, join.running))
 }
 

@@ -1,5 +1,6 @@
 //! What the daemon and its clients need of Linux.
 
+pub mod container;
 pub mod host_memory;
 pub mod process;
 pub mod process_tree;

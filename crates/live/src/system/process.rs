@@ -71,11 +71,20 @@ impl Process {
 
     /// Whether the process is alive and wholly `user`'s, so that acting on it for that user lends no rights.
     pub fn answers_to(self, user: u32) -> bool {
-        (user == 0 || self.is_owned_by(user)) && self.is_alive()
+        (user == 0 || self.is_owned_by(user) || self.namespace_owner() == Some(user)) && self.is_alive()
     }
 
     fn is_owned_by(self, user: u32) -> bool {
         self.status().is_some_and(|it| [it.ruid, it.euid, it.suid, it.fuid] == [user; 4])
+    }
+
+    /// Who made its user namespace, and so has every right over it: the user of a rootless container.
+    fn namespace_owner(self) -> Option<u32> {
+        const NS_GET_OWNER_UID: libc::Ioctl = 0xb704;
+        let (namespace, mut owner) = (fs::File::open(format!("/proc/{}/ns/user", self.pid)).ok()?, 0_u32);
+        // SAFETY: the call writes one user's number through the pointer.
+        (unsafe { libc::ioctl(namespace.as_raw_fd(), NS_GET_OWNER_UID, &raw mut owner) } == 0)
+            .then_some(owner)
     }
 
     /// Whether `signal` would end it with no chance to clean up.
@@ -116,7 +125,8 @@ impl Process {
         }
     }
 
-    fn open(self) -> Result<OwnedFd, Errno> {
+    /// A descriptor that is readable once the process has ended. Check that it is alive after opening this.
+    pub fn open(self) -> Result<OwnedFd, Errno> {
         // SAFETY: the call takes only integers.
         let descriptor = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, self.pid, 0) })?;
         // SAFETY: the descriptor is new, so nothing else owns it.

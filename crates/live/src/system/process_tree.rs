@@ -4,16 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::DirEntryExt;
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::container::{Container, mount_namespace};
 use super::process::{Process, Stat};
 
 /// A supervisor sets this in what it starts, so that orphans are still found if it is killed.
 pub const MARK_VARIABLE: &str = "COTENANT_MARK";
 
-/// The process that registered, and all that descend from it.
+/// A process that is started to enter a container has done so by this age.
+const ENTERING: Duration = Duration::from_secs(2);
+
+/// The process that registered, and all that descend from it or are in its container.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tree {
     pub root: Process,
@@ -22,11 +27,19 @@ pub struct Tree {
     pub mark: Option<String>,
     /// Those alive at the last scan, in order, the root among them.
     pub members: Vec<Process>,
+    /// The container that the root supervises from outside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Container>,
 }
 
 impl Tree {
     pub fn new(root: Process, user: u32, mark: Option<String>) -> Self {
-        Self { root, user, mark, members: vec![root] }
+        Self { root, user, mark, members: vec![root], container: None }
+    }
+
+    /// Whether this is a container, and `supervisor` speaks for it.
+    pub fn is_container_of(&self, supervisor: Option<Process>) -> bool {
+        self.container.is_some() && supervisor == Some(self.root)
     }
 
     pub fn contains(&self, process: Process) -> bool {
@@ -47,6 +60,9 @@ struct Entry {
     /// Of its folder in /proc; a pid that is used again gets another.
     inode: u64,
     stat: Stat,
+    listed: Instant,
+    /// Its mount namespace, once that has been read for good.
+    namespace: Option<Option<u64>>,
 }
 
 impl Scanner {
@@ -74,6 +90,7 @@ impl Scanner {
         let known: BTreeMap<Process, Process> =
             trees.iter().flat_map(|tree| tree.members.iter().map(|&member| (member, tree.root))).collect();
         self.list(reread);
+        let contained = self.find_contained(trees);
         let mut families: BTreeMap<Process, Vec<Process>> =
             trees.iter().map(|tree| (tree.root, Vec::new())).collect();
         let rootless: Vec<&Tree> = trees.iter().filter(|tree| self.get(tree.root).is_none()).collect();
@@ -87,7 +104,9 @@ impl Scanner {
             };
             let root = self
                 .lineage(process)
-                .find(|ancestor| families.contains_key(ancestor))
+                .find_map(
+                    |it| if families.contains_key(&it) { Some(it) } else { contained.get(&it).copied() },
+                )
                 .or_else(|| self.lineage(process).find_map(|ancestor| known.get(&ancestor).copied()))
                 .or_else(|| rootless.iter().find(&mut is_marked).map(|tree| tree.root));
             if let Some(family) = root.and_then(|root| families.get_mut(&root)) {
@@ -97,7 +116,36 @@ impl Scanner {
         self.in_doubt = in_doubt;
         for tree in trees {
             tree.members.clone_from(&families[&tree.root]);
+            // A container that is restarted must not find its name taken by a supervisor that is slow to leave.
+            if tree.container.is_some() && tree.members == [tree.root] {
+                tree.members.clear();
+            }
         }
+    }
+
+    /// The processes in the trees' containers, each with its tree's root.
+    fn find_contained(&mut self, trees: &[Tree]) -> BTreeMap<Process, Process> {
+        let containers = trees.iter().filter_map(|tree| Some((tree.container?, tree)));
+        let running: BTreeMap<u64, _> =
+            containers.filter(|it| it.0.is_running()).map(|it| (it.0.namespace, it)).collect();
+        let Some(earliest) = running.values().map(|it| it.0.init.started).min() else {
+            return BTreeMap::new();
+        };
+        let find = |entry: &mut Entry| {
+            let (process, is_settled) = (entry.stat.process, entry.listed.elapsed() > ENTERING);
+            let namespace = entry.namespace.unwrap_or_else(|| mount_namespace(process.pid));
+            entry.namespace = is_settled.then_some(namespace);
+            let (container, tree) = running.get(&namespace?)?;
+            // Naming a container must gain a user no process that is another's.
+            let is_own = process.started >= container.init.started
+                && (tree.user == 0 || process.answers_to(tree.user));
+            is_own.then_some((process, tree.root))
+        };
+        self.seen
+            .values_mut()
+            .filter(|entry| entry.stat.process.started >= earliest)
+            .filter_map(find)
+            .collect()
     }
 
     fn list(&mut self, reread: &BTreeSet<Process>) {
@@ -114,7 +162,10 @@ impl Scanner {
                 old.inode == inode && has_parent && !reread.contains(&old.stat.process)
             });
             if let Some(stat) = unchanged.map(|old| old.stat).or_else(|| Stat::read(pid)) {
-                self.seen.insert(pid, Entry { inode, stat });
+                let same = earlier.get(&pid).filter(|old| old.stat.process == stat.process);
+                let (listed, namespace) =
+                    same.map_or((Instant::now(), None), |old| (old.listed, old.namespace));
+                self.seen.insert(pid, Entry { inode, stat, listed, namespace });
             }
         }
     }

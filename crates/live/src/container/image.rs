@@ -1,0 +1,103 @@
+//! What in an image bears on the gate: its C library, and the libraries that it preloads itself.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use cotenant_gate::LIBRARY;
+use cotenant_gate::container::FOLDER;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, setns, unshare};
+
+use super::bundle::Bundle;
+use super::folder::{Folder, path_to, root_of};
+use super::spec::{PRELOAD_LIST, PRELOAD_PATH};
+use crate::error::{Doing, Error};
+
+/// More than any C library.
+const LARGEST_FILE: u64 = 32 << 20;
+const LARGEST_LIST: usize = 64 << 10;
+
+/// The loader gives up on every program if a preloaded library needs a later glibc than its own.
+pub fn check_glibc(bundle: &Bundle) -> Result<(), Error> {
+    let folders = [&format!("lib/{}-linux-gnu", std::env::consts::ARCH), "lib64", "usr/lib64"];
+    let libc = folders.iter().find_map(|folder| read(&root_of(bundle), &format!("{folder}/libc.so.6")));
+    match libc.and_then(|libc| newest_glibc(&libc)).zip(newest_glibc(LIBRARY)) {
+        Some((has, needs)) if has < needs => Err(Error::Invalid(format!(
+            "the image has glibc 2.{has}, and this build of cotenant's gate needs 2.{needs}; the release archive's \
+             needs 2.28, so install that on the host, or use a newer image"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The largest N for which a library names the symbol version `GLIBC_2.N`.
+fn newest_glibc(library: &[u8]) -> Option<u32> {
+    let minor =
+        |text: &[u8]| str::from_utf8(text.strip_prefix(b"GLIBC_2.")?).ok()?.split('.').next()?.parse().ok();
+    library.split(|&byte| byte == 0).filter_map(minor).max()
+}
+
+/// The spec's list hides the image's own, so if it has one, a list of both is mounted over them.
+pub fn keep_preloads(bundle: &Bundle, folder: &Folder) -> Result<(), Error> {
+    let own = read(&bundle.root, PRELOAD_PATH).filter(|list| !list.trim_ascii().is_empty());
+    let Some(own) = own.filter(|list| list.len() <= LARGEST_LIST) else { return Ok(()) };
+    // A sanitizer's runtime must stay first.
+    let both = [own.trim_ascii_end(), b"\n", PRELOAD_LIST.as_bytes()].concat();
+    let source = folder.write(&format!("{FOLDER}/ld.so.preload"), &both)?;
+    let cover = || -> std::io::Result<()> {
+        let target = open(&root_of(bundle), PRELOAD_PATH)?;
+        let namespace = File::open(format!("/proc/{}/ns/mnt", bundle.pid))?;
+        // Only a thread that shares its root with no other can change mount namespace.
+        unshare(CloneFlags::CLONE_FS).and_then(|()| setns(namespace, CloneFlags::CLONE_NEWNS))?;
+        let none = None::<&str>;
+        Ok(mount(Some(&path_to(&source)), &path_to(&target), none, MsFlags::MS_BIND, none)?)
+    };
+    let covered = std::thread::scope(|scope| scope.spawn(cover).join().expect("it does not panic"));
+    covered.doing(format_args!("add the gate to the image's own {PRELOAD_PATH}"))
+}
+
+/// Names a file as a program with that `root` would, so that no link leads to the host's. Nothing is opened for use.
+fn open(root: &Path, path: &str) -> std::io::Result<File> {
+    let resolve = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
+    let (root, how) =
+        (File::open(root)?, OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(resolve));
+    // The kernel asks for another try if anything on the machine is mounted while it follows a `..`.
+    let mut tries = (0..100).map(|_| openat2(&root, path, how));
+    Ok(tries.find(|it| !matches!(it, Err(nix::Error::EAGAIN))).unwrap_or(Err(nix::Error::EAGAIN))?.into())
+}
+
+/// Nothing unless it is a plain file: an image can hold pipes and devices.
+fn read(root: &Path, path: &str) -> Option<Vec<u8>> {
+    let found = open(root, path).ok().filter(|file| file.metadata().is_ok_and(|it| it.is_file()))?;
+    let mut contents = Vec::new();
+    File::open(path_to(&found)).ok()?.take(LARGEST_FILE).read_to_end(&mut contents).ok().map(|_| contents)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn the_newest_symbol_version_is_found_by_number() {
+        assert_eq!(newest_glibc(b"\0GLIBC_2.2.5\0GLIBC_2.28\0GLIBC_2.9\0GLIBC_PRIVATE\0"), Some(28));
+        assert_eq!(newest_glibc(b"musl\0"), None);
+    }
+
+    #[test]
+    fn a_link_in_the_image_stays_in_the_image_and_a_pipe_is_not_read() {
+        let host = tempfile::tempdir().unwrap();
+        let (root, outside) = (host.path().join("root"), host.path().join("list"));
+        std::fs::create_dir(&root).unwrap();
+        std::fs::write(&outside, "the host's").unwrap();
+        std::fs::write(root.join("list"), "the image's").unwrap();
+        symlink(&outside, root.join("absolute")).unwrap();
+        symlink("../list", root.join("relative")).unwrap();
+        nix::unistd::mkfifo(&root.join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        assert_eq!([read(&root, "/absolute"), read(&root, "/pipe")], [None, None]);
+        assert_eq!(read(&root, "/relative").unwrap(), b"the image's");
+    }
+}

@@ -1,0 +1,3 @@
+//! Containers as tenants.
+
+mod spec;
