@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 COPY = ROOT / "target" / "planted"
-MOST_SEEDS = 1000
+MOST_SEEDS = 2000
 # All the bugs go into one build, and PLANTED picks the one that is live.
 SWITCH = """
 static PLANTED: std::sync::LazyLock<Option<usize>> =
@@ -35,8 +35,9 @@ class Bug:
     wrong: str
     # A second change: its file, and the two expressions.
     also: tuple[str, str, str] | None = None
-    # Whether it can harm programs. If not, it is looked for among tenants that list their pieces.
-    harms_programs: bool = True
+    # If not, it is looked for among tenants that list their pieces: it cannot harm programs, or does so too seldom
+    # in these scenarios, where the driver interrupts a long piece and few deadlines are tight.
+    among_programs: bool = True
 
 
 BUGS = [
@@ -64,7 +65,7 @@ BUGS = [
         "tenant.flights.is_empty() && !tenant.work.has_begun() && tenant.current().is_some_and(|job| job.id.0 % 16 == 15)"),
     Bug("background gets nothing where there are no gaps", RULES + "mod.rs", "trickle::in_slack(round)", "()"),
     Bug("a piece that fits no gap runs whatever it costs", RULES + "starving.rs",
-        "!is_harmless(round, offer.slot, Obstacle::of(round, offer, Nanos::ZERO))", "false"),
+        "!is_harmless(round, offer.slot, Obstacle::of(round, offer, Nanos::ZERO))", "false", among_programs=False),
     Bug("background runs beside the foreground for no reason", RULES + "beside.rs", "!is_urgent", "false",
         also=(RULES + "beside.rs", "round.queues.can_overlap && round.queues.long_pieces.is_spoiled(now)", "true")),
     Bug("background takes turns with a job that fills the card", RULES + "eager.rs",
@@ -76,7 +77,7 @@ BUGS = [
         "round.foreground_needs(&offer, |_| true) - Nanos::millis(8)",
         also=(RULES + "spare.rs", "starving::past_the_gap(round, &offer, gap_end)", "()")),
     Bug("copies and host work wait for others' kernels", RULES + "mod.rs", "0..round.queues.off_sms.len()", "0..0",
-        harms_programs=False),
+        among_programs=False),
     Bug("memory counts as free as soon as it is released", GOVERNOR + "claim.rs", "self.terms.bytes.max(self.observed)",
         "if matches!(self.residency, Residency::Releasing(_)) { Bytes::ZERO } else { self.terms.bytes }"),
     Bug("equals are evicted before their turn is over", GOVERNOR + "yielding.rs", "due > now", "false"),
@@ -130,7 +131,7 @@ def broken_promise(tests: Path, planted: int | None, seed: int) -> str | None:
 
 def catch(tests: Path, number: int, bug: Bug) -> str | None:
     """The first seed that breaks a promise with the bug and none without it. Odd seeds are those of programs."""
-    for seed in range(bug.harms_programs, MOST_SEEDS, 2):
+    for seed in range(bug.among_programs, MOST_SEEDS, 2):
         if (promise := broken_promise(tests, number, seed)) and not broken_promise(tests, None, seed):
             return f"{promise} on seed {seed}"
     return None
