@@ -34,6 +34,8 @@ pub struct MemoryOrders {
     pub governing: Governing,
     /// The card's UUID.
     pub card: u128,
+    /// Whether the host has other cards.
+    pub has_siblings: bool,
     /// Whether the tenant has a reservation.
     pub is_capped: bool,
     /// The size of card that the program sees.
@@ -145,7 +147,7 @@ impl MemoryPage {
     pub fn order(&self, it: &MemoryOrders) {
         self.orders.write([
             it.serial,
-            it.governing as u64,
+            it.governing as u64 | u64::from(it.has_siblings) << 2,
             (it.card >> 64) as u64,
             it.card as u64,
             it.is_capped.into(),
@@ -166,9 +168,11 @@ impl MemoryPage {
         use Governing::{Counted, Movable, Off, Unknown};
         let mut words = self.orders.read()?.into_iter();
         let mut next = || words.next().unwrap_or(0);
+        let (serial, manner) = (next(), next());
         Some(MemoryOrders {
-            serial: next(),
-            governing: [Unknown, Off, Counted, Movable][next() as usize % 4],
+            serial,
+            governing: [Unknown, Off, Counted, Movable][manner as usize % 4],
+            has_siblings: manner & 4 != 0,
             card: u128::from(next()) << 64 | u128::from(next()),
             is_capped: next() != 0,
             total: next(),
@@ -235,6 +239,7 @@ mod tests {
             serial: 1,
             governing: Governing::Movable,
             card: 2 << 64 | 3,
+            has_siblings: true,
             is_capped: true,
             total: 4,
             limit: 5,

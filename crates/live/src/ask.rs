@@ -45,7 +45,10 @@ impl fmt::Display for Eviction {
 pub struct Ask {
     /// Unique among the tenants present.
     pub name: String,
-    /// Its whole footprint.
+    /// Its cards: indices or UUIDs with commas between, or `any` for the daemon's choice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<String>,
+    /// Its whole footprint on each.
     pub vram: Option<Bytes>,
     /// Higher wins.
     pub priority: Option<i32>,

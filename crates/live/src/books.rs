@@ -1,4 +1,4 @@
-//! What a daemon must not forget if it is killed. Each change is stored before anything is done about it.
+//! What a daemon must not forget of a card if it is killed. Each change is stored before anything is done about it.
 
 use std::fs::{self, OpenOptions};
 use std::io::{ErrorKind, Read, Write};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ask::Eviction;
 use crate::error::{Doing, Error};
+use crate::placement::MOST_CARDS;
 use crate::sm_limit::SmLimit;
 use crate::system::process::{self, Process};
 use crate::system::process_tree::Tree;
@@ -57,6 +58,12 @@ pub struct Record {
     pub sms: Option<SmLimit>,
     #[serde(default, skip_serializing_if = "Demand::is_default")]
     pub demand: Demand,
+    /// Whether it is in another card's books too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_on_several: bool,
+    /// Whether it came to this card by using it, and not by asking.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_guest: bool,
 }
 
 /// How a tenant's memory follows its demand.
@@ -145,6 +152,13 @@ impl Books {
             return Err(unreadable(format!("version {} is from a later release", books.version)));
         }
         Ok(Some(books).filter(|books| books.world == process::world()))
+    }
+
+    /// Those of every card, each with where it was found.
+    pub fn read_all(socket: &SocketPath) -> Result<Vec<(SocketPath, Self)>, Error> {
+        let read =
+            |place: SocketPath| Self::read(&place).map(|found| found.map(|it| (place, it))).transpose();
+        (0..MOST_CARDS).map(|index| socket.of_card(Some(index))).filter_map(read).collect()
     }
 
     /// Replaces the stored books in one step.

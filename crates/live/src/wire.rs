@@ -7,6 +7,7 @@ use cotenant_core::Ratio;
 use serde::{Deserialize, Serialize};
 
 use crate::ask::Ask;
+use crate::placement::Visible;
 use crate::status::Status;
 use crate::system::container::Container;
 use crate::system::process::Process;
@@ -38,11 +39,17 @@ pub struct Join {
     /// The container whose processes are the tenant's, if the client is its supervisor.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<Container>,
+    /// What the client's environment says of cards.
+    #[serde(default, skip_serializing_if = "Visible::is_default")]
+    pub visible: Visible,
 }
 
 /// How a tenant's processes are to use the daemon's MPS server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MpsTerms {
+    /// The index of the card whose server it is, unless that is the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub card: Option<u32>,
     pub is_background: bool,
     /// Of the card's SMs, if it has a limit.
     pub share: Option<Ratio>,
@@ -88,6 +95,9 @@ pub enum Request {
         /// The gate's process, if a container's supervisor asks on its behalf.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         process: Option<Process>,
+        /// The UUID in hexadecimal of the card that the page is for, if not the tenant's first.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        card: Option<String>,
     },
     /// A gate has news on its page.
     Ring,
@@ -126,6 +136,10 @@ pub enum Reply {
     },
     /// Comes just before `Admitted`, to a client of the daemon's MPS server.
     Mps(MpsTerms),
+    /// Comes just before `Admitted` on a host with several cards, with the UUIDs of the tenant's.
+    Placed {
+        cards: Vec<String>,
+    },
     Admitted,
     Refused {
         reason: String,

@@ -10,6 +10,7 @@
 //! | `cue=N` | it begins after so many lines of input |
 //! | `hold=MIB` | of the shared card, so that it can be suspended |
 //! | `threads=N` | each works by itself, on a stream of its own |
+//! | `devices=N` | the threads take so many devices in turn |
 //! | `pause=MS` | it declares its jobs, and idles for so long in the middle of each |
 //! | `wait=W` | `stream`, `copy` or `never`: how it waits for each job, if not on the context |
 //! | `act=A` | `fork`, `reset`, `detach`, `plug`, `spin`, `exit`, `manage`, `export` or `import`: what it does after each job |
@@ -339,8 +340,10 @@ fn main() {
     std::thread::scope(|scope| {
         for thread in 0..number("threads", 1) {
             scope.spawn(move || {
+                let (mut context, device) = (context, thread % number("devices", 1));
+                assert!(device == 0 || cuDevicePrimaryCtxRetain(&mut context, device as i32) == 0);
                 cuCtxSetCurrent(context);
-                work(if thread == 0 { 0 } else { new_stream() })
+                work(if thread < number("devices", 1) { 0 } else { new_stream() })
             });
         }
     });

@@ -1,4 +1,4 @@
-//! A stand-in for nvidia-cuda-mps-control. Its daemon is only a file in the pipe folder.
+//! A stand-in for nvidia-cuda-mps-control. Its daemon is only a file in the pipe folder, which names its card.
 
 #[path = "../src/folder.rs"]
 mod folder;
@@ -20,12 +20,13 @@ fn main() {
         (false, false) => fail("Cannot find MPS control daemon process"),
         (true, false) if folder::path("mps-error").exists() => fail(&folder::read("mps-error")),
         (true, false) => {
-            folder::append("mps", format!("start {}\n", env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default()));
-            return fs::write(control, "").unwrap();
+            let card = env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+            folder::append("mps", format!("start {card}\n"));
+            return fs::write(control, card).unwrap();
         }
         (false, true) => {}
     }
-    let clients = || folder::holders().into_iter().map(|it| it.0).filter(|&pid| folder::is_client(pid));
+    let clients = || (0..folder::cards()).flat_map(folder::holders).map(|it| it.0).filter(|&pid| folder::is_client(pid));
     for line in std::io::stdin().lines().map(Result::unwrap) {
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["get_server_list"] => println!("{SERVER}"),

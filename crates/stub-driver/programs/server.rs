@@ -14,6 +14,7 @@
 //! | `info` | says what is free and the total in MiB, by CUDA's two calls and by NVML |
 //! | `share` | has a child process add one to each word of its first allocation, through an IPC handle |
 //! | `fork`, `reset` | forks a child that exits; resets its context |
+//! | `device=N` | goes on with that device |
 //! | `ping` | makes no call |
 
 use std::time::{Duration, Instant};
@@ -29,6 +30,7 @@ unsafe extern "C" {
     safe fn cuDevicePrimaryCtxReset_v2(device: i32) -> i32;
     safe fn cuCtxSetCurrent(context: usize) -> i32;
     safe fn cuCtxSynchronize() -> i32;
+    safe fn cuCtxGetDevice(device: &mut u32) -> i32;
     safe fn cuMemAlloc_v2(address: &mut u64, size: u64) -> i32;
     safe fn cuMemAllocAsync(address: &mut u64, size: u64, stream: usize) -> i32;
     safe fn cuMemFree_v2(address: u64) -> i32;
@@ -102,11 +104,17 @@ impl Block {
     }
 }
 
+fn device() -> u32 {
+    let mut device = 0;
+    ok(cuCtxGetDevice(&mut device));
+    device
+}
+
 fn allocate(kind: &str, mib: u64) -> Result<(u64, Option<u64>), i32> {
     let (size, mut address, mut piece) = (mib << 20, 0, 0);
     let code = match kind {
         "pool" => cuMemAllocAsync(&mut address, size, 0),
-        "pieces" => cuMemCreate(&mut piece, size, &[1, 1, 1, 0, 0, 0, 0, 0], 0),
+        "pieces" => cuMemCreate(&mut piece, size, &[1, 1, 1, device(), 0, 0, 0, 0], 0),
         _ => cuMemAlloc_v2(&mut address, size),
     };
     match code {
@@ -120,7 +128,7 @@ fn map(piece: u64, size: u64) -> u64 {
     let mut address = 0;
     ok(cuMemAddressReserve(&mut address, size, 0, 0, 0));
     ok(cuMemMap(address, size, 0, piece, 0));
-    ok(cuMemSetAccess(address, size, &[1, 0, 3], 1));
+    ok(cuMemSetAccess(address, size, &[1, device(), 3], 1));
     address
 }
 
@@ -150,8 +158,8 @@ fn add_one(numbers: &[u64]) {
 fn info() -> String {
     let (mut free, mut total, mut size, mut nvml) = (0, 0, 0, [0; 5]);
     ok(cuMemGetInfo_v2(&mut free, &mut total));
-    ok(cuDeviceTotalMem_v2(&mut size, 0));
-    ok(nvmlDeviceGetMemoryInfo_v2(1, &mut nvml));
+    ok(cuDeviceTotalMem_v2(&mut size, device() as i32));
+    ok(nvmlDeviceGetMemoryInfo_v2(device() as usize + 1, &mut nvml));
     format!("{:?}", [free, total, size, nvml[3], nvml[1]].map(|bytes| bytes >> 20))
 }
 
@@ -189,6 +197,10 @@ fn main() {
                 let block = blocks.last_mut().unwrap();
                 ok(cuMemUnmap(block.address, block.mib << 20));
                 block.address = map(block.piece.unwrap(), block.mib << 20);
+            }
+            "device" => {
+                ok(cuDevicePrimaryCtxRetain(&mut context, numbers[0] as i32));
+                ok(cuCtxSetCurrent(context));
             }
             "unseen" => ok(stubHold(numbers[0])),
             "check" => blocks.iter_mut().for_each(Block::check),

@@ -1,4 +1,5 @@
-//! The card as several processes share it: the folder that `STUB_FOLDER` names.
+//! The card as several processes share it: the folder that `STUB_FOLDER` names. Further cards are the folders `gpu1`,
+//! `gpu2` and so on in it, each with a `capacity`, `held`, `levels` and `unlisted` of its own.
 //!
 //! | file | holds |
 //! | --- | --- |
@@ -14,6 +15,8 @@
 //! | `suspensions` | a line for each checkpoint |
 //! | `unlisted` | MiB that no listed process holds |
 //! | `pids` | `none` or `foreign`, to list no processes or list them by other pids |
+//! | `order` | the cards as CUDA numbers them by default, as in `2,0,1` |
+//! | `unified` | if present, NVML tells nothing of memory |
 //! | `linger` | if present, dead processes keep their memory |
 //! | `stall` | if present, checkpoints, restores and asynchronous copies to the host wait |
 //! | `patience` | the milliseconds that a lock waits, in place of the caller's |
@@ -54,6 +57,15 @@ pub fn path(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("STUB_FOLDER").expect("STUB_FOLDER")).join(name)
 }
 
+/// The name of one of a card's own files.
+pub fn of(card: usize, name: &str) -> String {
+    if card == 0 { name.into() } else { format!("gpu{card}/{name}") }
+}
+
+pub fn cards() -> usize {
+    (1..).find(|&card| !is_named() || !path(&of(card, "capacity")).exists()).unwrap()
+}
+
 pub fn read(name: &str) -> String {
     fs::read_to_string(path(name)).unwrap_or_default()
 }
@@ -91,8 +103,13 @@ pub fn key(pid: u32) -> Option<String> {
     (!matches!(fields[0], "Z" | "X")).then(|| format!("{pid}-{}", fields[19]))
 }
 
+/// The cards that a process has used.
+pub fn cards_of(key: &str) -> Vec<usize> {
+    (0..cards()).filter(|&card| path(&of(card, &format!("held/{key}"))).exists()).collect()
+}
+
 pub fn state_of(pid: u32) -> Option<u64> {
-    let key = key(pid).filter(|key| path(&format!("held/{key}")).exists())?;
+    let key = key(pid).filter(|key| !cards_of(key).is_empty())?;
     Some(number(&format!("state/{key}")))
 }
 
@@ -101,12 +118,12 @@ pub fn is_client(pid: u32) -> bool {
 }
 
 /// The processes on the card, and their MiB.
-pub fn holders() -> Vec<(u32, u64)> {
+pub fn holders(card: usize) -> Vec<(u32, u64)> {
     let mut holders = Vec::new();
-    for entry in fs::read_dir(path("held")).into_iter().flatten().flatten() {
+    for entry in fs::read_dir(path(&of(card, "held"))).into_iter().flatten().flatten() {
         let name = entry.file_name().into_string().unwrap();
         let pid = name.split('-').next().unwrap().parse().unwrap();
-        let (mib, state) = (number(&format!("held/{name}")), number(&format!("state/{name}")));
+        let (mib, state) = (number(&of(card, &format!("held/{name}"))), number(&format!("state/{name}")));
         if key(pid) != Some(name) && !path("linger").exists() {
             let _ = fs::remove_file(entry.path());
         } else if state <= LOCKED && mib > 0 {
@@ -117,25 +134,25 @@ pub fn holders() -> Vec<(u32, u64)> {
 }
 
 /// Those found by two scans in a row were all there at one moment.
-pub fn used() -> u64 {
-    let (first, second) = (holders(), holders());
+pub fn used(card: usize) -> u64 {
+    let (first, second) = (holders(card), holders(card));
     first.iter().filter(|holder| second.contains(holder)).map(|holder| holder.1).sum::<u64>()
-        + number("unlisted")
+        + number(&of(card, "unlisted"))
 }
 
 /// Whether the card has room for what `pid` has just taken.
-pub fn has_room(pid: u32) -> bool {
-    let used = used();
-    append("levels", format!("{used}\n"));
-    let fits = used <= number("capacity");
+pub fn has_room(card: usize, pid: u32) -> bool {
+    let used = used(card);
+    append(&of(card, "levels"), format!("{used}\n"));
+    let fits = used <= number(&of(card, "capacity"));
     if !fits {
-        append("faults", format!("process {pid} took the card to {used} MiB\n"));
+        append("faults", format!("process {pid} took card {card} to {used} MiB\n"));
     }
     fits
 }
 
-/// Makes this process hold `mib` in all, and says whether the card has room.
-pub fn hold(mib: u64) -> bool {
+/// Makes this process hold `mib` of a card in all, and says whether the card has room.
+pub fn hold(card: usize, mib: u64) -> bool {
     if !is_named() {
         return true;
     }
@@ -147,8 +164,8 @@ pub fn hold(mib: u64) -> bool {
         let _ =
             fs::create_dir_all(path("clients")).and_then(|()| File::create(path(&format!("clients/{pid}"))));
     }
-    write(&format!("held/{key}"), mib);
-    has_room(pid)
+    write(&of(card, &format!("held/{key}")), mib);
+    has_room(card, pid)
 }
 
 pub fn publish_busy(until: impl FnOnce() -> u64) {

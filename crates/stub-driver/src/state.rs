@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::backing::Backing;
 use crate::card::Card;
+use crate::devices::{PRIMARY, VISIBLE, card_of, device_of, primary};
 use crate::folder::{self, now};
 
 /// A driver call's outcome; the error is its code.
@@ -22,7 +23,6 @@ pub const NOT_READY: i32 = 600;
 pub const ILLEGAL_ADDRESS: i32 = 700;
 pub const INVALID_CLUSTER_SIZE: i32 = 912;
 
-pub const PRIMARY: usize = 1;
 pub const LEGACY_STREAM: usize = 1;
 pub const PER_THREAD_STREAM: usize = 2;
 const RELAXED_CAPTURE: i32 = 2;
@@ -118,6 +118,7 @@ pub enum Object {
 
 pub struct Allocation {
     pub size: u64,
+    pub device: i32,
     pub bytes: Backing,
     /// Its handle, and its mappings.
     pub users: u32,
@@ -142,7 +143,7 @@ pub struct State {
     pub retains: u32,
     pub tenant_kernels: u64,
     pub capture: Option<Capture>,
-    /// What `stubHold` holds.
+    /// What `stubHold` holds of each card that the process sees.
     pub unseen_mib: u64,
     /// The call being served blocks until then, once it has let go of the state.
     pub returns_at: u64,
@@ -218,6 +219,10 @@ pub fn current() -> Option<usize> {
     CURRENT.with(|stack| stack.borrow().last().copied())
 }
 
+pub fn current_device() -> i32 {
+    current().map_or(0, device_of)
+}
+
 pub fn ready(at: u64) -> Outcome {
     if now() >= at { Ok(()) } else { Err(NOT_READY) }
 }
@@ -246,8 +251,10 @@ impl State {
     pub fn stream(&mut self, handle: usize) -> Outcome<&mut Stream> {
         let is_default = handle <= PER_THREAD_STREAM;
         let handle = if handle == PER_THREAD_STREAM { pthread_self() } else { handle.max(LEGACY_STREAM) };
+        let context = primary(current_device());
+        let handle = if is_default { handle | (context - PRIMARY) } else { handle };
         if is_default && !self.objects.contains_key(&handle) {
-            let made = self.add_stream(PRIMARY, PRIMARY)?;
+            let made = self.add_stream(context, context)?;
             let stream = self.objects.remove(&made).unwrap();
             self.objects.insert(handle, stream);
         }
@@ -257,9 +264,14 @@ impl State {
         }
     }
 
-    /// When the work on every stream ends.
-    pub fn busy_until(&self) -> u64 {
-        let end = |object: &Object| if let Object::Stream(stream) = object { stream.busy_until } else { 0 };
+    /// When the work on every stream of a device ends, or of them all.
+    pub fn busy_until(&self, device: Option<i32>) -> u64 {
+        let end = |object: &Object| match object {
+            Object::Stream(it) if device.is_none_or(|device| device == device_of(it.context)) => {
+                it.busy_until
+            }
+            _ => 0,
+        };
         self.objects.values().map(end).max().unwrap_or(0)
     }
 
@@ -285,17 +297,19 @@ impl State {
     pub fn add_stream(&mut self, on: usize, context: usize) -> Outcome<usize> {
         let place = match self.objects.get(&on) {
             Some(Object::Green(place)) => place.clone(),
-            _ if on == PRIMARY => Place { sms: (0..self.card.sms()).collect(), largest_cluster: 16 },
+            _ if on == primary(device_of(on)) => {
+                Place { sms: (0..self.card.sms()).collect(), largest_cluster: 16 }
+            }
             _ => return Err(INVALID_CONTEXT),
         };
         Ok(self.add(Object::Stream(Stream { place, context, busy_until: 0, clock: 1 })))
     }
 
-    pub fn free_memory(&self) -> u64 {
+    pub fn free_memory(&self, device: i32) -> u64 {
         let used: u64 = self
             .allocations
             .values()
-            .filter(|held| !held.is_imported)
+            .filter(|held| !held.is_imported && held.device == device)
             .map(|held| held.size)
             .filter(|&size| size >= PAGE / 2)
             .map(|size| size.next_multiple_of(PAGE))
@@ -304,15 +318,19 @@ impl State {
     }
 
     pub fn allocate(&mut self, size: u64) -> Outcome<u64> {
+        self.allocate_on(current_device(), size)
+    }
+
+    pub fn allocate_on(&mut self, device: i32, size: u64) -> Outcome<u64> {
         if size == 0 {
             return Err(INVALID_VALUE);
         }
-        if size.checked_next_multiple_of(PAGE).is_none_or(|size| size > self.free_memory()) {
+        if size.checked_next_multiple_of(PAGE).is_none_or(|size| size > self.free_memory(device)) {
             return Err(OUT_OF_MEMORY);
         }
         let bytes = Backing::Private(vec![0; if size <= BACKED { size as usize } else { 0 }]);
-        let address = self.add_allocation(size, bytes, false);
-        self.publish_memory().inspect_err(|_| _ = self.free(address))?;
+        let address = self.add_allocation(device, size, bytes, false);
+        self.publish_memory(device).inspect_err(|_| _ = self.free(address))?;
         Ok(address)
     }
 
@@ -321,26 +339,37 @@ impl State {
         (self.next as u64) << 40
     }
 
-    pub fn add_allocation(&mut self, size: u64, bytes: Backing, is_imported: bool) -> u64 {
+    pub fn add_allocation(&mut self, device: i32, size: u64, bytes: Backing, is_imported: bool) -> u64 {
         let address = self.new_address();
-        self.allocations.insert(address, Allocation { size, bytes, users: 1, is_imported, patterned: 0 });
+        self.allocations
+            .insert(address, Allocation { size, device, bytes, users: 1, is_imported, patterned: 0 });
         address
     }
 
     pub fn free(&mut self, address: u64) -> Outcome {
-        let users = &mut self.allocations.get_mut(&address).ok_or(INVALID_VALUE)?.users;
+        let &mut Allocation { ref mut users, device, .. } =
+            self.allocations.get_mut(&address).ok_or(INVALID_VALUE)?;
         *users -= 1;
         if *users == 0 {
             self.allocations.remove(&address);
-            let _ = self.publish_memory();
+            let _ = self.publish_memory(device);
         }
         Ok(())
     }
 
     /// Fails if the shared card is then too full.
-    pub fn publish_memory(&self) -> Outcome {
-        let allocated = self.card.memory - CONTEXT_BYTES - self.free_memory();
-        if folder::hold(self.unseen_mib + (allocated >> 20)) { Ok(()) } else { Err(OUT_OF_MEMORY) }
+    pub fn publish_memory(&self, device: i32) -> Outcome {
+        let allocated = self.card.memory - CONTEXT_BYTES - self.free_memory(device);
+        if folder::hold(card_of(device)?, self.unseen_mib + (allocated >> 20)) {
+            Ok(())
+        } else {
+            Err(OUT_OF_MEMORY)
+        }
+    }
+
+    pub fn hold_unseen(&mut self, mib: u64) -> Outcome {
+        self.unseen_mib = mib;
+        (0..VISIBLE.len() as i32).try_for_each(|device| self.publish_memory(device))
     }
 
     /// The address in its piece, if `address` is a mapped one.

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use crate::devices::{card_of, device_of};
 use crate::folder::{self, now};
 use crate::state::{LEGACY_STREAM, Object, Outcome, State};
 
@@ -33,13 +34,14 @@ pub fn run(state: &mut State, length: u64, stream: usize) -> Outcome {
         }
     }
     let stream = state.stream(stream)?;
+    let card = card_of(device_of(stream.context))?;
     let start = stream.busy_until.max(now);
     stream.busy_until = start + length;
     if let Some(path) = std::env::var_os("STUB_LAUNCHES") {
         let mut file = std::fs::File::options().append(true).create(true).open(path).unwrap();
-        file.write_all(format!("{now} {start} {}\n", start + length).as_bytes()).unwrap();
+        file.write_all(format!("{now} {start} {} {card}\n", start + length).as_bytes()).unwrap();
     }
-    folder::publish_busy(|| state.busy_until());
+    folder::publish_busy(|| state.busy_until(None));
     // A real queue is finite too. Behind a kernel that never ends there is room for a few more.
     if start - now < 100 * QUEUE {
         state.returns_at = start - QUEUE;

@@ -2,6 +2,7 @@
 #![allow(clippy::disallowed_methods, reason = "real processes run on the real clock")]
 
 mod bug_reports;
+mod cards;
 mod clients;
 mod containers;
 mod doctor;

@@ -43,6 +43,11 @@ pub fn signal(pid: i32, signal: Signal) {
     kill(Pid::from_raw(pid), signal).unwrap();
 }
 
+/// The name of one of a card's own knobs or records.
+pub fn of_card(card: u32, name: &str) -> String {
+    if card == 0 { name.into() } else { format!("gpu{card}/{name}") }
+}
+
 pub struct Rig {
     daemon: Option<Child>,
     options: Vec<String>,
@@ -59,6 +64,16 @@ impl Rig {
             fs::create_dir(sandbox.path(folder)).unwrap();
         }
         Self { daemon: None, options: Vec::new(), sandbox }
+    }
+
+    /// So many cards of 10 GiB, and no daemon yet.
+    pub fn with_cards(count: u32) -> Self {
+        let rig = Self::idle();
+        for card in 1..count {
+            rig.set(&format!("gpu{card}/capacity"), "10240");
+            fs::create_dir(rig.sandbox.path(&format!("card/gpu{card}/held"))).unwrap();
+        }
+        rig
     }
 
     /// A card of 10 GiB under a daemon with `options`.
@@ -124,6 +139,7 @@ impl Rig {
             .env("PATH", path)
             .env("LD_LIBRARY_PATH", &*STUBS)
             .env("STUB_FOLDER", self.sandbox.path("card"));
+        command.env_remove("CUDA_VISIBLE_DEVICES").env_remove("CUDA_DEVICE_ORDER");
         command.env("COTENANT_SOCKET", self.socket()).current_dir(self.sandbox.path(""));
         command
     }
@@ -187,7 +203,11 @@ impl Rig {
 
     /// The most MiB that the card ever held.
     pub fn peak(&self) -> u64 {
-        self.card("levels").lines().map(|level| level.parse().unwrap()).max().unwrap_or(0)
+        self.peak_on(0)
+    }
+
+    pub fn peak_on(&self, card: u32) -> u64 {
+        self.card(&of_card(card, "levels")).lines().map(|level| level.parse().unwrap()).max().unwrap_or(0)
     }
 
     pub fn suspensions(&self) -> usize {

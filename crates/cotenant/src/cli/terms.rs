@@ -92,6 +92,7 @@ impl TermsArgs {
         };
         Ask {
             name: self.name.clone().unwrap_or(usual_name),
+            gpu: None,
             vram: self.vram,
             priority: self.priority,
             eviction: methods.into_iter().find_map(|(chosen, method)| chosen.then_some(method)),

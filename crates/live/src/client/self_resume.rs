@@ -7,7 +7,7 @@ use crate::driver::nvml::Card;
 use crate::driver::suspension::Suspender;
 use crate::system::process::Process;
 use crate::system::process_tree::Scanner;
-use crate::system::socket::SocketPath;
+use crate::system::socket::{Lock, SocketPath};
 
 /// Where a tenant stands in the books that a dead daemon left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,28 +24,33 @@ fn find(books: &Books, name: &str) -> Option<usize> {
     books.tenants.iter().position(|record| record.name == name && record.tree.contains(me))
 }
 
-pub fn residency(socket: &SocketPath, name: &str) -> Residency {
+/// Where the books lie of each card from which the tenant is evicted.
+fn evictors(socket: &SocketPath, name: &str) -> Vec<SocketPath> {
     // The gates of one that is only swapped bring it back by themselves.
     let is_evicted = |it: &Record| !it.reserved && !it.demand.is_swapped || it.frozen.is_some();
-    match Books::read(socket) {
-        Ok(Some(books)) if find(&books, name).is_some_and(|index| is_evicted(&books.tenants[index])) => {
-            Residency::Evicted
-        }
-        _ => Residency::Resident,
-    }
+    let has_evicted = |books: &Books| find(books, name).is_some_and(|it| is_evicted(&books.tenants[it]));
+    let all = Books::read_all(socket).unwrap_or_default();
+    all.into_iter().filter(|(_, books)| has_evicted(books)).map(|(place, _)| place).collect()
+}
+
+pub fn residency(socket: &SocketPath, name: &str) -> Residency {
+    if evictors(socket, name).is_empty() { Residency::Resident } else { Residency::Evicted }
 }
 
 /// Brings the tenant back if it fits in the budget beside those that are still alive. It evicts nobody, and
 /// holds the daemon's lock, so neither a new daemon nor another tenant can count on the same room.
 pub fn try_resume(socket: &SocketPath, name: &str) -> Residency {
-    match residency(socket, name) {
-        Residency::Evicted if take_room(socket, name).is_some() => Residency::Resumed,
-        residency => residency,
+    let cards = evictors(socket, name);
+    if cards.is_empty() {
+        return Residency::Resident;
+    }
+    match socket.try_lock() {
+        Ok(Some(lock)) if cards.iter().all(|it| take_room(it, &lock, name).is_some()) => Residency::Resumed,
+        _ => Residency::Evicted,
     }
 }
 
-fn take_room(socket: &SocketPath, name: &str) -> Option<()> {
-    let lock = socket.try_lock().ok()??;
+fn take_room(socket: &SocketPath, lock: &Lock, name: &str) -> Option<()> {
     let mut books = Books::read(socket).ok()??;
     let mut trees: Vec<_> = books.tenants.iter().map(|record| record.tree.clone()).collect();
     Scanner::default().refresh(&mut trees);
@@ -63,12 +68,13 @@ fn take_room(socket: &SocketPath, name: &str) -> Option<()> {
     }
     record.reserved = true;
     let record = record.clone();
-    books.write(socket, &lock).ok()?;
+    books.write(socket, lock).ok()?;
     if record.frozen.is_some() {
-        let suspender = Suspender::open(Card::open(books.gpu?).ok()?, Timeouts::default().release).ok()?;
+        let card = Card::all().ok()?.into_iter().nth(books.gpu? as usize)?.ok()?;
+        let suspender = Suspender::open(card, Timeouts::default().release).ok()?;
         suspender.resume(&record).ok()?;
         books.tenants[index].frozen = None;
-        books.write(socket, &lock).ok()?;
+        books.write(socket, lock).ok()?;
     }
     Some(())
 }

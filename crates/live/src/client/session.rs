@@ -30,6 +30,8 @@ pub struct Session {
     pub admitted: bool,
     /// What a daemon has said of its MPS server.
     pub mps: Option<MpsTerms>,
+    /// The UUIDs of its cards, on a host that has several.
+    pub cards: Vec<String>,
     /// When to try to connect next, while there is no connection.
     retry: Instant,
     self_resume: Instant,
@@ -46,6 +48,7 @@ impl Session {
             connection: None,
             admitted: false,
             mps: None,
+            cards: Vec::new(),
             retry: now,
             self_resume: now + ABSENCE,
         }
@@ -107,12 +110,23 @@ impl Session {
             Ok(Some(Reply::Admitted)) => {
                 if let Request::Join(join) = &mut self.greeting {
                     (join.running, join.mps) = (true, self.mps.is_some());
+                    // The next daemon must not choose again.
+                    if !self.cards.is_empty() {
+                        join.ask.gpu = Some(self.cards.join(","));
+                    }
                 }
                 self.admitted = true;
                 return Ok(Some(Reply::Admitted));
             }
             Ok(Some(Reply::Mps(terms))) => {
                 self.mps = Some(terms);
+                return self.receive(deadline);
+            }
+            Ok(Some(Reply::Placed { cards })) => {
+                // Later daemons also name the cards that it has strayed to.
+                if self.cards.is_empty() {
+                    self.cards = cards;
+                }
                 return self.receive(deadline);
             }
             Ok(Some(Reply::Refused { reason })) => Error::Refused(reason),

@@ -13,6 +13,7 @@ use super::self_resume::Residency;
 use super::session::{AdmissionWait, Session};
 use crate::ask::{Ask, Eviction};
 use crate::error::{Doing, Error};
+use crate::placement::Visible;
 use crate::system::socket::SocketPath;
 use crate::wire::{Join, Reply, Request, VERSION};
 
@@ -40,6 +41,14 @@ impl Claim {
     /// The most that this process and its children will hold, contexts included.
     pub fn vram_bytes(mut self, bytes: u64) -> Self {
         self.ask.vram = Some(Bytes(bytes));
+        self
+    }
+
+    /// The cards, as `exec --gpu` takes them: indices or UUIDs with commas between, or `any` for the daemon's choice,
+    /// which [`Tenant::gpus`] then tells. By default they are those that `CUDA_VISIBLE_DEVICES` names, or else CUDA's
+    /// device 0. The reservation is made on each.
+    pub fn gpu(mut self, cards: impl Into<String>) -> Self {
+        self.ask.gpu = Some(cards.into());
         self
     }
 
@@ -80,7 +89,8 @@ impl Claim {
     pub fn join(self) -> Result<Tenant, Error> {
         self.ask.check()?;
         let name = self.ask.name.clone();
-        let join = Join { version: VERSION, ask: self.ask, ..Join::default() };
+        let join =
+            Join { version: VERSION, ask: self.ask, visible: Visible::of(env::var_os), ..Join::default() };
         let mut session =
             Session::new(SocketPath::new(self.socket.as_deref())?, name, Request::Join(Box::new(join)));
         session.connect()?;
@@ -122,6 +132,12 @@ impl Tenant {
         let Ok(name) = env::var(TENANT_VARIABLE) else { return Ok(None) };
         let session = attach(SocketPath::new(None)?, &name, false)?;
         Ok(Some(Self { session, joined: false, unloader: None }))
+    }
+
+    /// The UUIDs of the cards on which [`Claim::join`] has reserved its memory, as `CUDA_VISIBLE_DEVICES` takes them.
+    /// It is empty on a host with one card, and for a handle that did not join.
+    pub fn gpus(&self) -> &[String] {
+        &self.session.cards
     }
 
     /// Another handle on this tenant, so that another thread can hold a lease at the same time.

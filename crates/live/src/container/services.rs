@@ -58,7 +58,7 @@ impl Services {
     fn connect_gate(&self, gate: UnixStream, process: Process) -> Option<()> {
         let (name, mut greeting) = (self.name.clone(), Vec::new());
         wire::encode(
-            &Request::Gate { version: VERSION, layout: LAYOUT, name, process: Some(process) },
+            &Request::Gate { version: VERSION, layout: LAYOUT, name, process: Some(process), card: None },
             &mut greeting,
         );
         let mut daemon = UnixStream::connect(self.socket.path()).ok()?;

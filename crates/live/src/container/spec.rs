@@ -33,10 +33,8 @@ impl CdiDevice {
     pub fn of_host() -> Result<Vec<Self>, Error> {
         let no_card = |why| Error::Device(format!("no usable GPU: {why}"));
         let mut devices = vec![Self { name: "any".into(), card: Vec::new() }];
-        let first = Card::open(0).map_err(no_card)?;
-        for (index, card) in [first].into_iter().chain((1..).map_while(|it| Card::open(it).ok())).enumerate()
-        {
-            let card = vec![card.uuid().map_err(no_card)?, index.to_string()];
+        for card in Card::all().map_err(no_card)?.into_iter().flatten() {
+            let card = vec![card.uuid().map_err(no_card)?, card.index.to_string()];
             devices.extend(card.iter().rev().map(|name| Self { name: name.clone(), card: card.clone() }));
         }
         Ok(devices)

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, IoSlice, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 
-use cotenant_core::{Nanos, TenantId};
+use cotenant_core::Nanos;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -31,8 +31,8 @@ pub enum Role {
     Status,
     /// It has joined or attached.
     Tenant,
-    /// The launch gate in one of this tenant's processes.
-    Gate(TenantId),
+    /// The launch gate in one of a tenant's processes.
+    Gate,
 }
 
 pub struct Client {
@@ -202,9 +202,9 @@ impl Clients {
     }
 
     /// Gives a gate its role and its page.
-    pub fn hand_over(&mut self, id: ClientId, role: Role, page: OwnedFd) {
+    pub fn hand_over(&mut self, id: ClientId, page: OwnedFd) {
         if let Some(client) = self.get_mut(id) {
-            (client.role, client.enclosure) = (role, Some(page));
+            (client.role, client.enclosure) = (Role::Gate, Some(page));
         }
         self.send(id, &Reply::Mapped);
     }

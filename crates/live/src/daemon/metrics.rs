@@ -57,21 +57,40 @@ fn render(status: &Status) -> String {
     };
     let bytes = |mib: u64| mib.saturating_mul(1 << 20).min(i64::MAX as u64);
     let one = |value| vec![(Labels::new(), value)];
-    let each = |value: &dyn Fn(&TenantStatus) -> Option<u64>| {
-        status.tenants.iter().filter_map(|it| Some((vec![("tenant", it.name.clone())], value(it)?))).collect()
+    // One card needs no label.
+    let gpu = |index: Option<u32>| index.filter(|_| status.cards.len() > 1).map(|it| ("gpu", it.to_string()));
+    let cards: Vec<_> = match &status.cards[..] {
+        [] | [_] => vec![(Labels::new(), status.clone())],
+        cards => cards.iter().map(|it| (Vec::from_iter(gpu(Some(it.index))), status.of_card(it))).collect(),
     };
-    let state = |it: &TenantStatus| (vec![("tenant", it.name.clone()), ("state", it.state.clone())], 1);
-    family("budget_bytes", "What charges may add up to", one(bytes(status.budget_mib)));
-    family("used_bytes", "What tenants are charged", one(bytes(status.used_mib)));
-    family("free_bytes", "What a new tenant could have without an eviction", one(bytes(status.free_mib)));
-    family("outsiders_bytes", "What programs that are not tenants hold", one(bytes(status.outsiders_mib)));
+    let by_card = |value: &dyn Fn(&Status) -> u64| {
+        cards.iter().map(|(labels, it)| (labels.clone(), value(it))).collect()
+    };
+    let labels =
+        |it: &TenantStatus| Labels::from_iter([("tenant", it.name.clone())].into_iter().chain(gpu(it.gpu)));
+    let each = |value: &dyn Fn(&TenantStatus) -> Option<u64>| {
+        status.tenants.iter().filter_map(|it| Some((labels(it), value(it)?))).collect()
+    };
+    let state = |it: &TenantStatus| ([labels(it), vec![("state", it.state.clone())]].concat(), 1);
+    family("budget_bytes", "What charges may add up to", by_card(&|it| bytes(it.budget_mib)));
+    family("used_bytes", "What tenants are charged", by_card(&|it| bytes(it.used_mib)));
+    family(
+        "free_bytes",
+        "What a new tenant could have without an eviction",
+        by_card(&|it| bytes(it.free_mib)),
+    );
+    family(
+        "outsiders_bytes",
+        "What programs that are not tenants hold",
+        by_card(&|it| bytes(it.outsiders_mib)),
+    );
     family(
         "per_process_figures",
         "Whether the driver tells what each process holds",
-        one((status.figures == Figures::PerProcess).into()),
+        by_card(&|it| (it.figures == Figures::PerProcess).into()),
     );
-    family("evictions_total", "Evictions", one(status.evictions));
-    family("refusals_total", "Tenants turned away", one(status.refusals));
+    family("evictions_total", "Evictions", by_card(&|it| it.evictions));
+    family("refusals_total", "Tenants turned away", by_card(&|it| it.refusals));
     family("tenant_state", "Where a tenant stands", status.tenants.iter().map(state).collect());
     family("tenant_requested_bytes", "What a tenant asks for", each(&|it| Some(bytes(it.requested_mib))));
     family(

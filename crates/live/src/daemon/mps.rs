@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use nix::sys::signal::Signal;
 
 use super::threads::spawn;
-use crate::driver::{nvml, sms};
+use crate::driver::{devices, nvml};
 use crate::error::Error;
 use crate::mps::{self, Folder};
 use crate::system::process::Process;
@@ -33,6 +33,7 @@ impl Mps {
         card: Option<&nvml::Card>,
         keeper: Option<&[OsString]>,
     ) -> Result<Self, Error> {
+        let socket = &socket.of_card(card.map(|card| card.index));
         let uuid = keeper.and(card).map(nvml::Card::uuid).transpose().map_err(Error::Device)?;
         let hold = keeper.map(|keeper| mps::start(socket, uuid.as_deref(), keeper)).transpose()?;
         let (folder, (signals, queue), (complain, complaints)) =
@@ -44,7 +45,7 @@ impl Mps {
                     .map_err(|it| complain.send(it));
             }
         })?;
-        let sms = uuid.as_deref().and_then(sms::count);
+        let sms = uuid.as_deref().and_then(devices::sms);
         Ok(Self { sms, complaints, signals: Some((signals, signaller)), _hold: hold })
     }
 

@@ -20,8 +20,9 @@ impl Sampler {
 
     /// The card is read first, so that every process on it is already there for the scan to find.
     pub fn take(&mut self, sample: &mut Sample) {
-        let usage = self.card.as_ref().map(Card::usage);
+        let usage = self.card.as_ref().and_then(|card| card.usage().transpose());
         let mut trees: Vec<_> = sample.tenants.iter().map(|tenant| tenant.tree.clone()).collect();
+        trees.append(&mut sample.elsewhere);
         let reread = sample.tenants.iter().filter(|tenant| tenant.reread).flat_map(|it| &it.tree.members);
         self.scanner.scan(&mut trees, &reread.copied().collect());
         sample.in_doubt = self.scanner.in_doubt;

@@ -9,12 +9,26 @@ use cotenant_core::{Bytes, Nanos, Timeouts};
 
 use crate::driver::nvml::Card;
 use crate::error::Error;
+use crate::placement::MOST_CARDS;
 use crate::registry::{Preset, Rules};
 use crate::system::host_memory;
 use crate::system::socket::SocketPath;
 
 /// Sixteen lanes of PCIe 4, where the driver does not tell.
 const USUAL_LINK: Bytes = Bytes::mib(24 << 10);
+
+/// Stands for all the cards that the daemon's environment shows.
+pub const EVERY_CARD: &str = "all";
+
+/// A card to govern.
+pub struct Found {
+    /// Nothing under `--no-device`.
+    pub card: Option<Card>,
+    /// What it has for tenants and outsiders together.
+    pub capacity: Bytes,
+    /// Whether its memory is the host's, of which NVML tells nothing.
+    pub is_unified: bool,
+}
 
 /// How a daemon runs.
 #[derive(Clone, Debug)]
@@ -23,15 +37,15 @@ pub struct Settings {
     pub socket: Option<PathBuf>,
     /// A group whose members may connect too.
     pub group: Option<String>,
-    /// The card's index in nvidia-smi; nothing to keep the books without a card.
-    pub gpu: Option<u32>,
-    /// What charges may add up to; the whole card if absent.
+    /// The cards, as indices or UUIDs with commas between, or [`EVERY_CARD`]; nothing to keep the books without one.
+    pub gpu: Option<String>,
+    /// What charges may add up to on each card; the whole card if absent.
     pub budget: Option<Bytes>,
     /// The host memory that swaps may take; half of the host's if absent.
     pub host_budget: Option<Bytes>,
     /// Only report what would be done.
     pub observe: bool,
-    /// The most tenants at once.
+    /// The most tenants on a card at once.
     pub max_tenants: u32,
     /// How long after a start or a resumption a tenant is safe from eviction, if not as long as its swaps call for.
     pub min_residency: Option<Nanos>,
@@ -48,57 +62,56 @@ pub struct Settings {
 
 impl Settings {
     /// The socket and the files beside it, which nothing else may write.
-    pub fn own_files(&self) -> Result<[PathBuf; 5], Error> {
+    pub fn own_files(&self) -> Result<Vec<PathBuf>, Error> {
         let socket = SocketPath::new(self.socket.as_deref())?;
-        Ok(["", ".lock", ".books", ".books.new", ".mps"].map(|suffix| socket.beside(suffix)))
+        let of_card =
+            |index| [".books", ".books.new", ".mps"].map(|it| socket.of_card(Some(index)).beside(it));
+        Ok(["", ".lock"]
+            .map(|it| socket.beside(it))
+            .into_iter()
+            .chain((0..MOST_CARDS).flat_map(of_card))
+            .collect())
     }
 
-    /// On a card of that capacity and so many `sms`, with what the operator should know.
-    pub(crate) fn rules(
-        self,
-        card: Option<&Card>,
-        capacity: Bytes,
+    /// For a card with so many `sms`, with what the operator should know.
+    pub(super) fn rules(
+        &self,
+        found: &Found,
         sms: Option<u32>,
         no_suspension: Option<String>,
     ) -> (Rules, Vec<String>) {
-        let Self {
-            gpu,
-            budget,
-            host_budget,
-            observe,
-            max_tenants,
-            min_residency,
-            timeouts,
-            presets,
-            mps,
-            ..
-        } = self;
-        let clamped = budget.filter(|&budget| budget > capacity);
-        let unsupported = no_suspension.as_ref().filter(|_| gpu.is_some());
+        let (card, &Found { capacity, is_unified, .. }) = (found.card.as_ref(), found);
+        let clamped = self.budget.filter(|&budget| budget > capacity);
+        let unsupported = no_suspension.as_ref().filter(|_| card.is_some() && !is_unified);
         let warnings = [
             clamped
                 .map(|budget| format!("the budget of {budget} is more than the card has; using {capacity}")),
             unsupported
                 .map(|why| format!("tenants cannot be suspended, which needs driver 575 or later: {why}")),
-            observe.then(|| "observing only: everyone runs, and states are what they would be".to_owned()),
+            is_unified.then(|| {
+                "the card's memory is the host's, so tenants are charged what they reserve or their gates count, \
+                 and only --unload and --terminate evict them"
+                    .to_owned()
+            }),
+            self.observe.then(|| "observing only: everyone runs, and states are what they would be".to_owned()),
         ];
-        let (budget, user) =
-            (budget.map_or(capacity, |it| it.min(capacity)), nix::unistd::geteuid().as_raw());
         let rules = Rules {
-            gpu,
+            gpu: card.map(|card| card.index),
             card: card.and_then(Card::uuid_as_number),
+            has_siblings: false,
+            is_unified,
             link: card.and_then(Card::link).unwrap_or(USUAL_LINK),
-            budget,
-            host_budget: host_budget.or(host_memory::total().map(|it| it / 2)).unwrap_or_default(),
+            budget: self.budget.map_or(capacity, |it| it.min(capacity)),
+            host_budget: self.host_budget.or(host_memory::total().map(|it| it / 2)).unwrap_or_default(),
             capacity,
-            observe,
-            max_tenants,
-            min_residency,
-            timeouts,
-            presets,
-            user,
+            observe: self.observe,
+            max_tenants: self.max_tenants,
+            min_residency: self.min_residency,
+            timeouts: self.timeouts,
+            presets: self.presets.clone(),
+            user: nix::unistd::geteuid().as_raw(),
             no_suspension,
-            mps: mps.is_some(),
+            mps: self.mps.is_some(),
             sms,
         };
         (rules, warnings.into_iter().flatten().collect())

@@ -8,11 +8,13 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
+use crate::placement::MOST_CARDS;
+
 /// One card.
 #[derive(Clone)]
 pub struct Card {
     nvml: Arc<Nvml>,
-    index: u32,
+    pub index: u32,
     pub name: String,
 }
 
@@ -27,17 +29,16 @@ pub struct Usage {
 }
 
 impl Card {
-    /// The card that nvidia-smi numbers `index`.
-    pub fn open(index: u32) -> Result<Self, String> {
-        let nvml = Nvml::init().map_err(|error| format!("starting NVML: {error}"))?;
-        let name =
-            nvml.device_by_index(index).and_then(|device| device.name()).map_err(|error| match error {
-                NvmlError::InvalidArg | NvmlError::NotFound => {
-                    format!("opening card {index}: there is no such card")
-                }
-                error => format!("opening card {index}: {error}"),
-            })?;
-        Ok(Self { nvml: Arc::new(nvml), index, name })
+    /// The host's cards as nvidia-smi numbers them, of which there is at least one. Any may fail to open.
+    pub fn all() -> Result<Vec<Result<Self, String>>, String> {
+        let nvml = Arc::new(Nvml::init().map_err(|error| format!("starting NVML: {error}"))?);
+        let open = |index| match nvml.device_by_index(index).and_then(|device| device.name()) {
+            Ok(name) => Some(Ok(Self { nvml: nvml.clone(), index, name })),
+            Err(NvmlError::InvalidArg | NvmlError::NotFound) => None,
+            Err(error) => Some(Err(format!("opening card {index}: {error}"))),
+        };
+        let cards: Vec<_> = (0..MOST_CARDS).map_while(open).collect();
+        if cards.is_empty() { Err("NVML lists no card".into()) } else { Ok(cards) }
     }
 
     pub fn uuid(&self) -> Result<String, String> {
@@ -56,9 +57,12 @@ impl Card {
         Some(Bytes::mib(96 << generation.min(7)) * u64::from(lanes)).filter(|_| generation > 0 && lanes > 0)
     }
 
-    pub fn usage(&self) -> Result<Usage, String> {
-        let usage = self.nvml.device_by_index(self.index).and_then(|device| usage(&device));
-        usage.map_err(|error| format!("reading the card's memory: {error}"))
+    /// Nothing on a board whose memory is the host's.
+    pub fn usage(&self) -> Result<Option<Usage>, String> {
+        match self.nvml.device_by_index(self.index).and_then(|device| usage(&device)) {
+            Err(NvmlError::NotSupported) => Ok(None),
+            usage => usage.map(Some).map_err(|error| format!("reading the card's memory: {error}")),
+        }
     }
 }
 

@@ -152,7 +152,7 @@ impl Suspender {
         let away: Vec<_> = states.iter().filter(|&&(_, state)| state == State::Checkpointed).collect();
         if !away.is_empty() {
             // A restore that runs out of memory leaves the process beyond any later one.
-            let free = self.card.usage().map_err(SuspendError::Failed)?.free;
+            let free = self.card.usage().map_err(SuspendError::Failed)?.map_or(Bytes::MAX, |it| it.free);
             let needed = frozen_bytes(record) - record.observed;
             if free < needed {
                 return Err(SuspendError::NoRoom { free, needed });

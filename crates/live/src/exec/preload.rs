@@ -28,7 +28,8 @@ pub fn environment(name: &str) -> Result<Vec<(&'static str, OsString)>, Error> {
     // A sanitizer's runtime must stay first.
     let preload = list(other_libraries().into_iter().chain([install()?.into()]));
     let sanitizer = list([ANY_LINK_ORDER.into()].into_iter().chain(env::var_os(SANITIZER_VARIABLE)));
-    let greeting = Request::Gate { version: VERSION, layout: LAYOUT, name: name.to_owned(), process: None };
+    let greeting =
+        Request::Gate { version: VERSION, layout: LAYOUT, name: name.to_owned(), process: None, card: None };
     let greeting = serde_json::to_string(&greeting).expect("messages have only string keys");
     Ok(vec![
         (PRELOAD_VARIABLE, preload),

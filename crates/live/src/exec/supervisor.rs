@@ -18,9 +18,11 @@ use super::channel::{Channel, Message, Reaped, reap};
 use super::preload;
 use super::request::Exec;
 use super::signals::{self, Inherited};
+use crate::ask::Ask;
 use crate::client::{AdmissionWait, Residency, Session, TENANT_VARIABLE, wait_for_any};
 use crate::error::{Doing, Error};
 use crate::mps::{self, Folder, Membership};
+use crate::placement::{ANY, VISIBLE_VARIABLE, Visible};
 use crate::system::process::{Process, Stat, is_ignored};
 use crate::system::process_tree::{self, MARK_VARIABLE};
 use crate::system::socket::{SOCKET_VARIABLE, SocketPath};
@@ -69,9 +71,12 @@ pub fn run(
     let signals = signals::descriptor(&[Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU])?;
     let mark = format!("{}.{}", Pid::this(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
     let gate = gate_environment(exec, say)?;
+    let visible = Visible::of(std::env::var_os);
+    let gpu = exec.ask.gpu.clone().or_else(|| visible.devices.is_none().then(|| ANY.into()));
     let join = Join {
         version: VERSION,
-        ask: exec.ask.clone(),
+        ask: Ask { gpu, ..exec.ask.clone() },
+        visible,
         unloads: exec.unload.is_some(),
         supervisor: true,
         mark: Some(mark.clone()),
@@ -249,7 +254,8 @@ impl Supervisor<'_> {
                 "--sms needs a daemon that was started with `cotenant serve --mps`".into(),
             )),
             terms => {
-                terms.map(|terms| Membership::take(Folder::of(self.session.socket()), terms)).transpose()
+                let folder = |card| Folder::of(&self.session.socket().of_card(card));
+                terms.map(|terms| Membership::take(folder(terms.card), terms)).transpose()
             }
         }
     }
@@ -351,6 +357,10 @@ impl Supervisor<'_> {
         command.args(words.iter().skip(1)).env(MARK_VARIABLE, &self.mark);
         command.env(TENANT_VARIABLE, &self.exec.ask.name).env(SOCKET_VARIABLE, self.session.socket().path());
         preload::disinherit(&mut command);
+        // The user's own setting stands, unless a flag has asked for other cards.
+        if self.join.ask.gpu.is_some() && !self.session.cards.is_empty() {
+            command.env(VISIBLE_VARIABLE, self.session.cards.join(","));
+        }
         command
     }
 

@@ -5,11 +5,11 @@ use std::process::Command;
 use super::control::{self, ControlError};
 use super::folder::{Folder, PIPE_VARIABLE};
 use crate::error::Error;
+use crate::placement::VISIBLE_VARIABLE;
 use crate::system::socket::Lock;
 use crate::wire::MpsTerms;
 
 const LIMIT_VARIABLE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
-const DEVICES_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
 /// Keeps the server running for a tenant, which may start CUDA at any time, with or without a daemon.
 pub struct Membership {
@@ -40,8 +40,9 @@ impl Membership {
             None => command.env_remove(LIMIT_VARIABLE),
         };
         // The server has one card, which its clients know as the first.
-        if std::env::var_os(DEVICES_VARIABLE).is_some_and(|it| !it.is_empty() && it != "-1") {
-            command.env_remove(DEVICES_VARIABLE);
+        let is_placed = command.get_envs().any(|(name, _)| name == VISIBLE_VARIABLE);
+        if is_placed || std::env::var_os(VISIBLE_VARIABLE).is_some_and(|it| !it.is_empty() && it != "-1") {
+            command.env_remove(VISIBLE_VARIABLE);
         }
     }
 }

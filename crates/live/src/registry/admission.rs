@@ -10,6 +10,7 @@ use super::tenants::Tenants;
 use super::{demand, mps};
 use crate::ask::Eviction;
 use crate::books::{Demand, Frozen, Record};
+use crate::system::process::Process;
 use crate::system::process_tree::Tree;
 use crate::system::socket::Peer;
 use crate::wire::{Join, Reply};
@@ -25,14 +26,8 @@ pub fn join(tenants: &mut Tenants, peer: Peer, join: &Join, cx: &mut Context) ->
     let root = peer.process.ok_or(
         "the daemon cannot see this process: it has ended, or the daemon is not in its PID namespace or an outer one",
     )?;
-    // A client whose daemon was killed cannot know whether it had been entered in the books.
-    let is_returning = |tenant: &&Tenant| {
-        let is_its_own = tenant.record.tree.root == root && tenant.record.name == join.ask.name;
-        let is_spoken_for = tenant.clients.iter().any(|client| client.joined);
-        is_its_own && !tenant.leaving && tenant.notice_given.is_none() && (join.running || !is_spoken_for)
-    };
-    if let Some(tenant) = tenants.all().find(is_returning) {
-        return Ok(tenant.key.id);
+    if let Some(id) = returning(tenants, root, join) {
+        return Ok(id);
     }
     if tenants.all().count() >= (cx.rules.max_tenants as usize + OVERFLOW).min(TenantId::LIMIT as usize) {
         return Err("too many tenants are asking at once".into());
@@ -41,6 +36,16 @@ pub fn join(tenants: &mut Tenants, peer: Peer, join: &Join, cx: &mut Context) ->
     let tree = Tree { container: join.container, ..Tree::new(root, peer.user, join.mark.clone()) };
     let record = record(tree, join, &cx.rules);
     Ok(tenants.add(record, cx.now, join.running))
+}
+
+/// A client whose daemon was killed cannot know whether it had been entered in the books.
+pub fn returning(tenants: &Tenants, root: Process, join: &Join) -> Option<TenantId> {
+    let is_returning = |tenant: &&Tenant| {
+        let is_its_own = tenant.record.tree.root == root && tenant.record.name == join.ask.name;
+        let is_spoken_for = tenant.clients.iter().any(|client| client.joined);
+        is_its_own && !tenant.leaving && tenant.notice_given.is_none() && (join.running || !is_spoken_for)
+    };
+    tenants.all().find(is_returning).map(|tenant| tenant.key.id)
 }
 
 fn record(tree: Tree, join: &Join, rules: &Rules) -> Record {
@@ -76,6 +81,8 @@ fn record(tree: Tree, join: &Join, rules: &Rules) -> Record {
         mps,
         demand,
         sms: ask.sms.or(sms).filter(|_| mps || !join.running),
+        is_on_several: false,
+        is_guest: false,
     }
 }
 
@@ -122,8 +129,12 @@ pub fn introduce(tenant: &mut Tenant, cx: &mut Context) {
     tenant.phase = if tenant.record.reserved { Phase::Resident } else { Phase::Absent };
     tenant.declare(tenant.terms(&cx.rules), cx);
     if tenant.admitted {
-        cx.say(format!("{} is recovered ({})", tenant.record.name, tenant.state()));
-        tenant.clients.iter().for_each(|client| tenant.welcome(client.id, cx));
+        if tenant.is_new {
+            cx.say(format!("{} has begun to use this card too", tenant.record.name));
+        } else {
+            cx.say(format!("{} is recovered ({})", tenant.record.name, tenant.state()));
+            tenant.clients.iter().for_each(|client| tenant.welcome(client.id, cx));
+        }
         cx.unsaved = true;
         cx.sampling.hurry();
     } else if cx.rules.observe {

@@ -17,10 +17,14 @@ pub struct Rules {
     pub gpu: Option<u32>,
     /// Its UUID.
     pub card: Option<u128>,
+    /// Whether the host has other cards, which a tenant's processes could turn to.
+    pub has_siblings: bool,
+    /// Whether its memory is the host's, so that moving any there would free none.
+    pub is_unified: bool,
     /// What its link to the host moves in a second.
     pub link: Bytes,
     pub budget: Bytes,
-    /// The host memory that swaps may take.
+    /// The host memory that the swaps of all cards may take.
     pub host_budget: Bytes,
     /// What the card has for tenants and outsiders together.
     pub capacity: Bytes,
@@ -71,6 +75,8 @@ pub struct Context {
     pub unsaved: bool,
     /// Whether anything has happened that the gates' allowances may depend on.
     pub has_news: bool,
+    /// What other cards have given out of the host's budget.
+    pub host_elsewhere: Bytes,
     pub evictions: u64,
     pub refusals: u64,
 }
@@ -86,6 +92,7 @@ impl Context {
             orders,
             unsaved: true,
             has_news: true,
+            host_elsewhere: Bytes::ZERO,
             evictions: 0,
             refusals: 0,
         }

@@ -51,13 +51,14 @@ fn first_orders(tenant: &Tenant, rules: &Rules) -> MemoryOrders {
     let cap = tenant.record.demand.cap;
     let governing = match tenant.record.eviction {
         _ if rules.observe || rules.card.is_none() => Governing::Off,
-        Eviction::Swap => Governing::Movable,
+        Eviction::Swap if !rules.is_unified => Governing::Movable,
         _ => Governing::Counted,
     };
     let total = cap.unwrap_or(rules.budget).0;
     MemoryOrders {
         governing,
         card: rules.card.unwrap_or(0),
+        has_siblings: rules.has_siblings,
         is_capped: cap.is_some(),
         total,
         limit: total,
@@ -95,7 +96,7 @@ pub fn tend(tenants: &mut Tenants, accounts: &Accounts, is_sampled: bool, cx: &m
             tell_governor(&mut tenants[id], borrowed, is_sampled, cx);
         }
     }
-    host_plan::share_out(tenants, cx.rules.host_budget, limit);
+    host_plan::share_out(tenants, cx.rules.host_budget - cx.host_elsewhere, limit);
     // What can move changes with every allocation, but matters only when somebody wants room.
     if is_sampled || tenants.all().any(|it| !it.is_running() || it.holdings.asked.is_some()) {
         tenants.all_mut().filter(|it| it.record.demand.is_counted).for_each(|it| it.revise(cx));

@@ -49,7 +49,19 @@ impl<'a> Surroundings<'a> {
     }
 
     fn figure(&self, tenant: &Tenant, is_own: bool) -> Bytes {
-        if is_own { tenant.tree_bytes } else { self.accounts.used() }
+        match (is_own, self.accounts.figures()) {
+            (true, Figures::None) => tenant.holdings.footprint(Share::on_card),
+            (true, _) => tenant.tree_bytes,
+            (false, _) => self.accounts.used(),
+        }
+    }
+
+    /// Whether there is a figure for the tenant alone: the driver's, or where it has none at all, the gates'.
+    fn has_own_figure(&self, tenant: &Tenant) -> bool {
+        match self.accounts.figures() {
+            Figures::None => tenant.is_counted(),
+            figures => figures == Figures::PerProcess,
+        }
     }
 }
 
@@ -145,7 +157,7 @@ pub fn suspended(tenant: &mut Tenant, result: Result<(), SuspendError>, cx: &mut
 /// The daemon runs no commands: the tenant's own client does, with its own rights.
 fn unload(tenant: &mut Tenant, card: &Surroundings, cx: &mut Context) {
     cx.orders.extend(tenant.unloader().map(|client| Order::Send(client, Reply::Unload)));
-    let is_own = card.accounts.figures() == Figures::PerProcess;
+    let is_own = card.has_own_figure(tenant);
     let fall = Fall::new(is_own, card.held_by(tenant), card.figure(tenant, is_own), cx.now);
     if let Phase::Releasing(release) = &mut tenant.phase {
         release.enter(Stage::Unloading { fall, ok: None }, cx.now);
@@ -177,7 +189,7 @@ fn follow_unload(tenant: &mut Tenant, overdue: bool, card: &Surroundings, cx: &m
         _ => None,
     };
     let left = fall.settle(if fall.is_own { own } else { total }, tenant.record.requested, *since, cx.now);
-    match left.filter(|_| figures != Figures::None || *ok == Some(true)) {
+    match left.filter(|_| figures != Figures::None || fall.is_own || *ok == Some(true)) {
         Some(left) => {
             if figures == Figures::Totals {
                 tenant.observe(left, cx);

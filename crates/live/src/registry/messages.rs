@@ -91,9 +91,11 @@ pub enum SuspendError {
 pub struct Sample {
     pub begun: Nanos,
     pub tenants: Vec<Watched>,
+    /// The tenants of other cards. One that was started inside a tenant of this card is no part of it.
+    pub elsewhere: Vec<Tree>,
     /// Whether a process was looked at for a mark while it could not show one.
     pub in_doubt: bool,
-    /// Nothing if there is no card.
+    /// Nothing if there is no card, or it gives no figures.
     pub reading: Option<Result<Reading, String>>,
 }
 

@@ -15,6 +15,7 @@ mod leases;
 mod messages;
 mod monitor;
 mod mps;
+mod neighbours;
 mod pinning;
 mod release;
 mod report;
@@ -33,6 +34,8 @@ pub use self::context::{Preset, Rules};
 pub use self::messages::{
     ClientId, GateReading, Listed, Order, Reading, Sample, SuspendError, Task, TenantKey,
 };
+pub use self::neighbours::Guest;
+pub use self::sampling::HOLD;
 pub use self::state::Registry;
 pub use self::tenant::Tenant;
 pub use self::tenants::Tenants;

@@ -50,6 +50,10 @@ pub fn next_sample(tenants: &mut Tenants, cx: &mut Context) -> Option<Sample> {
 }
 
 impl Monitor {
+    pub fn is_blind(&self) -> bool {
+        self.blind.is_some()
+    }
+
     /// Says whether the card could be read, and fails once it has been unreadable for too long.
     pub fn take(&mut self, sample: Sample, tenants: &mut Tenants, cx: &mut Context) -> Result<bool, String> {
         match sample.reading.transpose() {

@@ -26,6 +26,7 @@ pub fn objection(record: &Record, rules: &Rules) -> Option<String> {
 /// Nothing for a tenant that is no client.
 pub fn terms(record: &Record, rules: &Rules) -> Option<MpsTerms> {
     record.mps.then(|| MpsTerms {
+        card: rules.gpu.filter(|&index| index > 0),
         is_background: record.timing.is_none_or(|timing| timing.deadline().is_none()),
         share: record.sms.and_then(|limit| limit.share(rules.sms).ok()),
     })

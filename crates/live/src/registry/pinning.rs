@@ -47,6 +47,10 @@ fn own_reason(tenant: &Tenant, shares_process: bool, rules: &Rules) -> Option<St
         _ if tenant.record.mps => {
             Some("the driver cannot suspend a client of MPS; use --unload or --terminate".into())
         }
+        _ if tenant.record.is_on_several => Some(
+            "it is on several cards, and a suspension would take them all; use --unload or --terminate"
+                .into(),
+        ),
         Eviction::Suspend | Eviction::Swap => match (&rules.no_suspension, &tenant.obstacle) {
             (Some(why), _) => Some(format!("it cannot be suspended: {why}")),
             (_, Some((process, why))) if tree.contains(*process) => Some(why.clone()),

@@ -28,6 +28,7 @@ impl Report<'_> {
         Status {
             version: VERSION,
             device: None,
+            cards: Vec::new(),
             figures: self.accounts.figures(),
             observe: self.cx.rules.observe,
             mps: self.cx.rules.mps,

@@ -26,7 +26,7 @@ pub struct Sampling {
     brisk_until: Nanos,
     /// When the last sample to come back was begun.
     taken: Nanos,
-    /// Who waits for a status, and since when.
+    /// Who waits for a sample, and since when.
     readers: Vec<(ClientId, Nanos)>,
 }
 
@@ -71,6 +71,11 @@ impl Sampling {
     pub fn add_reader(&mut self, client: ClientId, now: Nanos) {
         self.hurry();
         self.readers.push((client, now));
+    }
+
+    /// When the last sample to come back was begun.
+    pub fn taken(&self) -> Nanos {
+        self.taken
     }
 
     pub fn has_readers(&self) -> bool {

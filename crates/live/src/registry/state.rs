@@ -17,16 +17,16 @@ use super::{admission, demand, mps, pinning, steering, swapping};
 use crate::books::Record;
 use crate::status::Figures;
 use crate::system::socket::Peer;
-use crate::wire::{Action, Reply, Request};
+use crate::wire::{Action, Join, Reply, Request};
 
 /// The tenants of one card.
 pub struct Registry {
     /// The host sets its time, and takes its events and orders.
     pub cx: Context,
-    tenants: Tenants,
-    monitor: Monitor,
+    pub(super) tenants: Tenants,
+    pub(super) monitor: Monitor,
     /// The tenant that each connection joined or attached to.
-    members: BTreeMap<ClientId, TenantKey>,
+    pub(super) members: BTreeMap<ClientId, TenantKey>,
     /// Tenants that have yet to be told why they wait.
     unexplained: Vec<TenantId>,
     /// When the gates' allowances next need a look.
@@ -74,6 +74,19 @@ impl Registry {
     pub fn tenant_of(&self, peer: Peer, name: &str) -> Option<&Tenant> {
         let present = self.tenants.all().filter(|it| it.admitted && it.is_declared() && !it.leaving);
         present.into_iter().find(|tenant| tenant.record.name == name && tenant.record.tree.user == peer.user)
+    }
+
+    /// The tenant that `join` speaks for again, if any.
+    pub fn returning(&self, peer: Peer, join: &Join) -> Option<TenantId> {
+        admission::returning(&self.tenants, peer.process?, join)
+    }
+
+    /// Refuses a client of which no card has heard.
+    pub fn turn_away(&mut self, client: ClientId, name: &str, why: &str) {
+        let reason = format!("{name} is refused: {why}");
+        self.cx.say(&reason);
+        self.cx.refusals += 1;
+        self.cx.orders.push(Order::Dismiss(client, Reply::Refused { reason }));
     }
 
     /// Passes on what the gates have to say of a tenant.

@@ -340,7 +340,7 @@ impl Tenant {
             (self.waiting, self.told, cx.unsaved) = (None, None, true);
             return cx.events.push(Event::Loaded { tenant: self.key.id });
         }
-        let returns = self.admitted && !self.record.reserved && !cx.rules.observe;
+        let returns = self.admitted && !self.is_new && !self.record.reserved && !cx.rules.observe;
         let was_swapped = std::mem::take(&mut self.record.demand.is_swapped);
         (self.record.reserved, self.waiting, self.phase) = (true, None, Phase::Loading);
         (self.is_new, self.told, cx.unsaved) = (false, None, true);

@@ -1,5 +1,6 @@
 //! The daemon's books as `status` shows them.
 
+mod cards;
 mod gates;
 mod memory;
 
@@ -9,12 +10,13 @@ use comfy_table::{CellAlignment, Table, presets};
 use cotenant_core::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use self::cards::{CardStatus, Figures};
 pub use self::gates::{GateStatus, LatencyStatus};
 pub use self::memory::MemoryStatus;
 use crate::ask::Eviction;
 use crate::sm_limit::SmLimit;
 
-/// Who holds what, and who waits.
+/// Who holds what, and who waits. With several cards, the figures are their sums.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
@@ -44,23 +46,95 @@ pub struct Status {
     pub evictions: u64,
     /// Tenants turned away since then.
     pub refusals: u64,
-    /// In the order in which they came.
+    /// The cards that the daemon governs.
+    pub cards: Vec<CardStatus>,
+    /// Card by card, in the order in which they came. A tenant is there once for each of its cards.
     pub tenants: Vec<TenantStatus>,
     /// What a reader should know.
     pub warnings: Vec<String>,
 }
 
-/// What the daemon knows of real use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Figures {
-    /// What each process holds.
-    PerProcess,
-    /// Only what the whole card holds.
-    Totals,
-    /// Nothing: there is no card.
-    #[default]
-    None,
+impl CardStatus {
+    /// With the figures of `alone`, which is the status of that card by itself.
+    pub(crate) fn new(index: u32, uuid: String, name: String, alone: &Status) -> Self {
+        let Status { figures, budget_mib, used_mib, free_mib, outsiders_mib, evictions, refusals, .. } =
+            *alone;
+        Self {
+            index,
+            uuid,
+            name,
+            figures,
+            budget_mib,
+            used_mib,
+            free_mib,
+            outsiders_mib,
+            evictions,
+            refusals,
+        }
+    }
+}
+
+impl Status {
+    /// The sum of each card's own. A warning that is not about them all says which it is about.
+    pub(crate) fn of_cards(cards: Vec<Self>) -> Self {
+        let sum = |figure: fn(&Self) -> u64| cards.iter().map(figure).sum();
+        let (mut names, mut warnings) = (Vec::new(), Vec::new());
+        for card in &cards {
+            names.extend(card.device.clone().filter(|name| !names.contains(name)));
+            for warning in &card.warnings {
+                let is_common = cards.iter().all(|other| other.warnings.contains(warning));
+                let own = card
+                    .cards
+                    .first()
+                    .filter(|_| !is_common)
+                    .map(|it| format!("card {}: {warning}", it.index));
+                warnings.extend(Some(own.unwrap_or(warning.clone())).filter(|it| !warnings.contains(it)));
+            }
+        }
+        Self {
+            device: (!names.is_empty()).then(|| names.join(", ")),
+            figures: cards.iter().map(|it| it.figures).max().unwrap_or_default(),
+            budget_mib: sum(|it| it.budget_mib),
+            used_mib: sum(|it| it.used_mib),
+            free_mib: sum(|it| it.free_mib),
+            outsiders_mib: sum(|it| it.outsiders_mib),
+            host_used_mib: sum(|it| it.host_used_mib),
+            evictions: sum(|it| it.evictions),
+            refusals: sum(|it| it.refusals),
+            cards: cards.iter().flat_map(|it| it.cards.clone()).collect(),
+            tenants: cards.iter().flat_map(|it| it.tenants.clone()).collect(),
+            warnings,
+            ..cards.into_iter().next().unwrap_or_default()
+        }
+    }
+
+    /// The part that is about one of several cards.
+    pub(crate) fn of_card(&self, card: &CardStatus) -> Self {
+        let CardStatus {
+            index,
+            figures,
+            budget_mib,
+            used_mib,
+            free_mib,
+            outsiders_mib,
+            evictions,
+            refusals,
+            ..
+        } = *card;
+        Self {
+            device: Some(format!("card {index}, {}", card.name)),
+            tenants: self.tenants.iter().filter(|it| it.gpu == Some(index)).cloned().collect(),
+            mps: self.mps,
+            figures,
+            budget_mib,
+            used_mib,
+            free_mib,
+            outsiders_mib,
+            evictions,
+            refusals,
+            ..Self::default()
+        }
+    }
 }
 
 /// One tenant.
@@ -69,6 +143,8 @@ pub enum Figures {
 pub struct TenantStatus {
     /// Its name.
     pub name: String,
+    /// The index of the card that this entry is about.
+    pub gpu: Option<u32>,
     /// Where it stands; docs/reference/daemon.md lists the words.
     pub state: String,
     /// Higher wins.
@@ -136,7 +212,8 @@ impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [used, budget, free, outsiders] =
             [self.used_mib, self.budget_mib, self.free_mib, self.outsiders_mib].map(Bytes::mib);
-        let device = self.device.as_deref().unwrap_or("no device");
+        let several = (self.cards.len() > 1).then(|| format!("{} cards", self.cards.len()));
+        let device = several.as_deref().or(self.device.as_deref()).unwrap_or("no device");
         let mps = if self.mps { " under MPS" } else { "" };
         write!(f, "{device}{mps}: {used} of {budget} used, {free} free")?;
         if !outsiders.is_zero() {
@@ -146,6 +223,20 @@ impl fmt::Display for Status {
             let [used, budget] = [self.host_used_mib, self.host_budget_mib].map(Bytes::mib);
             write!(f, "; swaps hold {used} of {budget} on the host")?;
         }
+        if several.is_some() {
+            writeln!(f)?;
+            for card in &self.cards {
+                writeln!(f, "\n{}", self.of_card(card).to_string().trim_end())?;
+            }
+        } else {
+            self.write_tenants(f)?;
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "note: {warning}"))
+    }
+}
+
+impl Status {
+    fn write_tenants(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.tenants.is_empty() {
             writeln!(f, "\nno tenants")?;
         } else {
@@ -184,6 +275,6 @@ impl fmt::Display for Status {
                 writeln!(f, "{} is pinned: {reason}", tenant.name)?;
             }
         }
-        self.warnings.iter().try_for_each(|warning| writeln!(f, "note: {warning}"))
+        Ok(())
     }
 }

@@ -54,6 +54,11 @@ impl SocketPath {
         path.into()
     }
 
+    /// What the files of the card with that index lie beside: `SOCKET.gpu1`, and for card 0 the socket itself.
+    pub fn of_card(&self, index: Option<u32>) -> Self {
+        index.filter(|&it| it > 0).map_or_else(|| self.clone(), |it| Self(self.beside(&format!(".gpu{it}"))))
+    }
+
     /// Nothing if another process has the lock.
     pub fn try_lock(&self) -> Result<Option<Lock>, Error> {
         let path = self.beside(".lock");

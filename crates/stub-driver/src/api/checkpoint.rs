@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crate::folder::{
-    CHECKPOINTED, FAILED, LOCKED, RUNNING, append, has_room, is_client, key, now, number, path, read,
-    state_of, write,
+    CHECKPOINTED, FAILED, LOCKED, RUNNING, append, cards_of, has_room, is_client, key, now, number, path,
+    read, state_of, write,
 };
 use crate::state::{NOT_READY, OUT_OF_MEMORY};
 
@@ -28,7 +28,7 @@ fn shift(pid: u32, from: u64, to: u64) -> i32 {
     }
     write(&format!("state/{key}"), to);
     // The real driver never restores a process after one try has run out of memory.
-    if from == CHECKPOINTED && !has_room(pid) {
+    if from == CHECKPOINTED && !cards_of(&key).into_iter().all(|card| has_room(card, pid)) {
         write(&format!("state/{key}"), FAILED);
         return OUT_OF_MEMORY;
     }

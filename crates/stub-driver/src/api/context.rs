@@ -3,8 +3,9 @@
 use std::ffi::c_char;
 
 use crate::card::version;
+use crate::devices::{VISIBLE, card_of, primary, uuid_byte};
 use crate::state::{
-    CURRENT, ILLEGAL_ADDRESS, INVALID_VALUE, Object, PRIMARY, State, current, lock, survive_forks,
+    CURRENT, ILLEGAL_ADDRESS, INVALID_VALUE, Object, State, current, current_device, lock, survive_forks,
 };
 
 fn report_leaks(state: &State) {
@@ -40,24 +41,28 @@ fn destroy_events(state: &mut State) {
 }
 
 export! {
-    cuInit(_, _: u32) { survive_forks() }
+    cuInit(_, _: u32) {
+        const NO_DEVICE: i32 = 100;
+        survive_forks();
+        VISIBLE.first().ok_or(NO_DEVICE)?;
+    }
     cuDriverGetVersion(_, found: *mut i32) { *found = version() }
-    cuDeviceGet(_, device: *mut i32, ordinal: i32) { *device = ordinal }
+    cuDeviceGet(_, device: *mut i32, ordinal: i32) { *device = card_of(ordinal).map(|_| ordinal)? }
     cuDeviceGetName(state, name: *mut u8, _: i32, _: i32) {
         name.copy_from(format!("{}\0", state.card.name).as_ptr(), state.card.name.len() + 1);
     }
-    cuDeviceGetUuid(_, uuid: *mut [u8; 16], device: i32) { *uuid = [0xab + device as u8; 16] }
+    cuDeviceGetUuid(_, uuid: *mut [u8; 16], device: i32) { *uuid = [uuid_byte(card_of(device)?); 16] }
     cuDeviceTotalMem_v2(state, total: *mut u64, _: i32) { *total = state.card.memory }
     cuDeviceGetAttribute(state, value: *mut i32, attribute: i32, _: i32) {
         *value = state.card.attribute(attribute).ok_or(INVALID_VALUE)?;
     }
-    cuDevicePrimaryCtxRetain(state, context: *mut usize, _: i32) {
+    cuDevicePrimaryCtxRetain(state, context: *mut usize, device: i32) {
         const DEVICE_UNAVAILABLE: i32 = 46;
         if std::env::var_os("STUB_EXCLUSIVE").is_some() && std::env::args_os().any(|word| word == "__cotenant-worker") {
             return Err(DEVICE_UNAVAILABLE);
         }
+        *context = card_of(device).map(|_| primary(device))?;
         state.retains += 1;
-        *context = PRIMARY;
     }
     cuDevicePrimaryCtxRelease_v2(state, _: i32) {
         state.retains -= 1;
@@ -69,11 +74,11 @@ export! {
     cuCtxPopCurrent_v2(_, context: *mut usize) { *context = CURRENT.with(|stack| stack.borrow_mut().pop()).ok_or(INVALID_VALUE)? }
     cuCtxGetStreamPriorityRange(_, lowest: *mut i32, highest: *mut i32) { (*lowest, *highest) = (0, -5) }
     cuCtxGetCurrent(_, context: *mut usize) { *context = current().unwrap_or(0) }
-    cuCtxGetDevice(_, device: *mut i32) { *device = 0 }
+    cuCtxGetDevice(_, device: *mut i32) { *device = current_device() }
     cuDevicePrimaryCtxReset_v2(state, _: i32) {
         destroy_events(state);
         state.capture = None;
     }
     cuCtxDetach(state, _: usize) { destroy_events(state) }
-    cuCtxSynchronize(state) { state.returns_at = state.busy_until() }
+    cuCtxSynchronize(state) { state.returns_at = state.busy_until(Some(current_device())) }
 }

@@ -1,7 +1,8 @@
 //! Green contexts.
 
 use crate::card::version;
-use crate::state::{INVALID_CONTEXT, INVALID_HANDLE, INVALID_VALUE, Object, PRIMARY, Place};
+use crate::devices::PRIMARY;
+use crate::state::{INVALID_CONTEXT, INVALID_HANDLE, INVALID_VALUE, Object, Place};
 
 /// `CUdevResource`. The stub keeps the SMs' positions in the bytes that are the driver's own.
 #[derive(Clone, Copy)]

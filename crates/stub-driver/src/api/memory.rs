@@ -1,32 +1,29 @@
 //! Memory and copies.
 
+use crate::devices::card_of;
 use crate::folder;
-use crate::state::{INVALID_VALUE, LEGACY_STREAM, Object, lock};
+use crate::state::{INVALID_VALUE, LEGACY_STREAM, Object, current_device, lock};
 
 #[repr(C)]
 struct IpcHandle([u64; 8]);
 
-/// Makes the process hold `mib` of the shared card, by no call that a gate sees.
+/// Makes the process hold `mib` of each shared card that it sees, by no call that a gate sees.
 #[unsafe(no_mangle)]
 extern "C" fn stubHold(mib: u64) -> i32 {
     crate::folder::wait_while_locked();
-    let mut state = lock();
-    state.unseen_mib = mib;
-    state.publish_memory().err().unwrap_or(0)
+    lock().hold_unseen(mib).err().unwrap_or(0)
 }
 
 export! {
     cuMemGetInfo_v2(state, free: *mut u64, total: *mut u64) {
-        let shared = folder::is_named().then(|| folder::number("capacity")).map(|mib| (mib.saturating_sub(folder::used()) << 20, mib << 20));
-        (*free, *total) = shared.unwrap_or((state.free_memory(), state.card.memory));
+        let card = card_of(current_device())?;
+        let shared = folder::is_named().then(|| folder::number(&folder::of(card, "capacity"))).map(|mib| (mib.saturating_sub(folder::used(card)) << 20, mib << 20));
+        (*free, *total) = shared.unwrap_or((state.free_memory(0), state.card.memory));
     }
     cuMemAllocAsync(state, address: *mut u64, size: u64, _: usize) { *address = state.allocate(size)? }
     cuDeviceGetMemPool(_, pool: *mut usize, _: i32) { *pool = 1 }
     // What a pool keeps is played by `stubHold`.
-    cuMemPoolTrimTo(state, _: usize, _: u64) {
-        state.unseen_mib = 0;
-        state.publish_memory()?;
-    }
+    cuMemPoolTrimTo(state, _: usize, _: u64) { state.hold_unseen(0)? }
     cuMemHostRegister_v2(_, _: usize, _: usize, _: u32) {}
     cuMemHostUnregister(_, _: usize) {}
     cuMemcpy(state, host: *mut u8, address: u64, size: usize) { host.copy_from(state.bytes(address, size)?.as_ptr(), size) }

@@ -1,6 +1,7 @@
-//! NVML, which shows the shared card.
+//! NVML, which shows the shared cards. A card's handle is one more than its index.
 
-use crate::folder::{holders, is_client, is_named, number, path, read, used};
+use crate::devices;
+use crate::folder::{cards, holders, is_client, is_named, number, of, path, read, used};
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlInit_v2() -> i32 {
@@ -14,8 +15,8 @@ extern "C" fn nvmlShutdown() -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, handle: &mut usize) -> i32 {
-    *handle = 1;
-    if index == 0 { 0 } else { 2 }
+    *handle = index as usize + 1;
+    if *handle <= cards() { 0 } else { 2 }
 }
 
 #[unsafe(no_mangle)]
@@ -25,15 +26,19 @@ extern "C" fn nvmlDeviceGetName(_: usize, name: &mut [u8; 10], _: u32) -> i32 {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetUUID(_: usize, uuid: &mut [u8; 41], _: u32) -> i32 {
-    *uuid = *b"GPU-abababab-abab-abab-abab-abababababab\0";
+extern "C" fn nvmlDeviceGetUUID(handle: usize, uuid: &mut [u8; 41], _: u32) -> i32 {
+    uuid.copy_from_slice((devices::uuid(handle - 1) + "\0").as_bytes());
     0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetMemoryInfo_v2(_: usize, memory: &mut [u64; 5]) -> i32 {
+extern "C" fn nvmlDeviceGetMemoryInfo_v2(handle: usize, memory: &mut [u64; 5]) -> i32 {
     const RESERVED: u64 = 300;
-    let (capacity, used) = (number("capacity"), used());
+    const NOT_SUPPORTED: i32 = 3;
+    if path("unified").exists() {
+        return NOT_SUPPORTED;
+    }
+    let (capacity, used) = (number(&of(handle - 1, "capacity")), used(handle - 1));
     memory[1..].copy_from_slice(
         &[capacity + RESERVED, RESERVED, capacity.saturating_sub(used), used].map(|mib| mib << 20),
     );
@@ -42,26 +47,26 @@ extern "C" fn nvmlDeviceGetMemoryInfo_v2(_: usize, memory: &mut [u64; 5]) -> i32
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
-    _: usize,
+    handle: usize,
     count: &mut u32,
     infos: *mut [u64; 3],
 ) -> i32 {
-    unsafe { list(false, count, infos) }
+    unsafe { list(handle - 1, false, count, infos) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlDeviceGetMPSComputeRunningProcesses_v3(
-    _: usize,
+    handle: usize,
     count: &mut u32,
     infos: *mut [u64; 3],
 ) -> i32 {
-    unsafe { list(true, count, infos) }
+    unsafe { list(handle - 1, true, count, infos) }
 }
 
-unsafe fn list(of_mps: bool, count: &mut u32, infos: *mut [u64; 3]) -> i32 {
+unsafe fn list(card: usize, of_mps: bool, count: &mut u32, infos: *mut [u64; 3]) -> i32 {
     let pids = read("pids");
     let offset = if pids == "foreign" { 1 << 23 } else { 0 };
-    let mut listed = if pids == "none" { Vec::new() } else { holders() };
+    let mut listed = if pids == "none" { Vec::new() } else { holders(card) };
     listed.retain(|&(pid, _)| is_client(pid) == of_mps);
     if std::mem::replace(count, listed.len() as u32) < listed.len() as u32 {
         return 7;

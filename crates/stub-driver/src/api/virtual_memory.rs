@@ -4,15 +4,15 @@ use std::os::fd::{BorrowedFd, IntoRawFd};
 
 use crate::backing::Backing;
 use crate::folder::{self, now};
-use crate::state::{INVALID_VALUE, LEGACY_STREAM, Mapping, Object, PAGE};
+use crate::state::{INVALID_VALUE, LEGACY_STREAM, Mapping, Object, PAGE, current_device};
 
 const READ_WRITE: u32 = 3;
 
 export! {
     cuMemGetAllocationGranularity(_, page: *mut u64, _: usize, _: u32) { *page = PAGE }
     cuMemCreate(state, handle: *mut u64, size: u64, kind: *const [u32; 4], _: u64) {
-        let [1, exportable @ (0 | 1), 1, 0] = *kind else { return Err(INVALID_VALUE) };
-        *handle = if size.is_multiple_of(PAGE) { state.allocate(size) } else { Err(INVALID_VALUE) }?;
+        let [1, exportable @ (0 | 1), 1, device] = *kind else { return Err(INVALID_VALUE) };
+        *handle = if size.is_multiple_of(PAGE) { state.allocate_on(device as i32, size) } else { Err(INVALID_VALUE) }?;
         if exportable == 1 {
             state.allocation(*handle, size)?.bytes = Backing::shareable(size);
         }
@@ -27,8 +27,12 @@ export! {
         state.allocations.get_mut(&piece).filter(|it| it.size == size && is_free).ok_or(INVALID_VALUE)?.users += 1;
         state.mappings.insert(address, Mapping { piece, is_open: false });
     }
-    cuMemSetAccess(state, address: u64, size: u64, access: *const [u32; 3], _: usize) {
-        state.mappings.range_mut(address..address + size).for_each(|(_, it)| it.is_open = *access == [1, 0, READ_WRITE]);
+    cuMemSetAccess(state, address: u64, size: u64, access: *const [u32; 3], count: usize) {
+        for (_, mapping) in state.mappings.range_mut(address..address + size) {
+            let own = [1, state.allocations[&mapping.piece].device as u32];
+            let grants = std::slice::from_raw_parts(access, count).iter().filter(|it| it[..2] == own);
+            grants.for_each(|it| mapping.is_open = it[2] == READ_WRITE);
+        }
     }
     cuMemUnmap(state, address: u64, size: u64) {
         let is_busy = matches!(state.objects.get(&LEGACY_STREAM), Some(Object::Stream(it)) if it.busy_until > now());
@@ -48,6 +52,6 @@ export! {
     }
     cuMemImportFromShareableHandle(state, piece: *mut u64, descriptor: usize, _: u32) {
         let bytes = Backing::of(BorrowedFd::borrow_raw(descriptor as i32).try_clone_to_owned().unwrap().into());
-        *piece = state.add_allocation(bytes.len() as u64, bytes, true);
+        *piece = state.add_allocation(current_device(), bytes.len() as u64, bytes, true);
     }
 }

@@ -32,7 +32,7 @@ impl Live {
             metrics: None,
             mps: None,
         };
-        let daemon = Daemon::open(settings, |_| {}).unwrap();
+        let daemon = Daemon::open(&settings, |_| {}).unwrap();
         Self { profile: Profile::built_in("h200").unwrap(), programs: Vec::new(), daemon, rig }
     }
 
@@ -40,10 +40,10 @@ impl Live {
     fn serve_until(&mut self, is_due: impl Fn(&Event) -> bool) -> Result<(), GpuError> {
         loop {
             let (mut events, patience) = (Vec::new(), Nanos::seconds(60));
-            assert!(self.daemon.wait(patience, &mut events)? < patience);
+            assert!(self.wait(patience, &mut events)? < patience);
             for event in &events {
                 if let Event::Joined { tenant } = *event {
-                    self.daemon.submit(&Command::Load { tenant, bytes: Bytes::ZERO })?;
+                    self.submit(&Command::Load { tenant, bytes: Bytes::ZERO })?;
                 }
             }
             if events.iter().any(&is_due) {
@@ -56,7 +56,7 @@ impl Live {
 impl Gpu for Live {
     /// The first tenant begins its job once the second, which is promised something, is there.
     fn prepare(&mut self, setup: &Setup) -> Result<Card, GpuError> {
-        let (card, op) = (self.daemon.prepare(&Setup::default())?, &setup.tenants[0].work.ops[0]);
+        let (header, op) = (self.daemon.cards()[0].header(), &setup.tenants[0].work.ops[0]);
         let Action::Wave { solo, .. } = op.action else {
             panic!("the stub's program launches timed kernels")
         };
@@ -68,19 +68,32 @@ impl Gpu for Live {
         self.serve_until(|event| matches!(event, Event::Arrived { tenant, .. } if tenant.0 == 1))?;
         self.programs[0].say("go");
         self.serve_until(|event| matches!(event, Event::Arrived { tenant, .. } if tenant.0 == 0))?;
-        Ok(card)
+        Ok(Card {
+            turn: header.config.turn,
+            name: header.device,
+            sms: header.sms,
+            free: header.config.vram.capacity,
+            contexts: header.config.vram.contexts,
+            handover: header.config.handover,
+            tenants: Vec::new(),
+            warnings: header.warnings,
+        })
     }
 
     fn submit(&mut self, command: &Command) -> Result<(), GpuError> {
-        self.daemon.submit(command)
+        self.daemon.cards()[0].submit(std::slice::from_ref(command));
+        Ok(())
     }
 
     fn wait(&mut self, until: Nanos, events: &mut Vec<Event>) -> Result<Nanos, GpuError> {
-        self.daemon.wait(until, events)
+        let now = self.daemon.wait(until).unwrap();
+        self.daemon.cards()[0].take_events(events);
+        Ok(now)
     }
 
     fn finish(&mut self) -> Result<Findings, GpuError> {
-        self.daemon.finish()
+        self.daemon.finish().unwrap();
+        Ok(Findings::default())
     }
 }
 

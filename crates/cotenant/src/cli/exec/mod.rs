@@ -21,6 +21,9 @@ use super::{Failure, output};
 pub struct Args {
     #[command(flatten)]
     terms: TermsArgs,
+    /// The cards to run on, as in `1`, `0,2` or `GPU-5fd4`, or `any` [default: those in CUDA_VISIBLE_DEVICES, or else the daemon picks one]
+    #[arg(long, value_name = "INDEX|UUID")]
+    gpu: Option<String>,
     /// Evict it by running this command, which is split into words and run without a shell
     #[arg(long, group = "method", value_name = "COMMAND", value_parser = parse_words, help_heading = EVICTION)]
     unload: Option<Words>,
@@ -82,6 +85,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
             eviction: args.unload.is_some().then_some(Eviction::Unload).or(ask.eviction),
             timing: ask.timing.filter(|_| !args.no_gate),
             sms: args.sms,
+            gpu: args.gpu,
             ..ask
         },
         patience: args.terms.patience(),

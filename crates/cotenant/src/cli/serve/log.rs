@@ -1,4 +1,4 @@
-//! The daemon's log, as numbered parts of a bounded size. It outlasts restarts, and a full disk stops only it.
+//! One card's log, as numbered parts of a bounded size. It outlasts restarts, and a full disk stops only it.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
 use cotenant_core::{Bytes, Ending, Nanos, Observer, Step};
-use cotenant_live::Daemon;
+use cotenant_live::GovernedCard;
 use cotenant_report::{LogReader, LogWriter, ReadError};
 
 const LOG: &str = "the log";
@@ -61,11 +61,25 @@ impl Log {
         Ok(Self { path, limits, writer, opening, closing, next_check, retry: FIRST_RETRY })
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where the log of one of several cards goes in its place: `run.gpu1.jsonl` for `run.jsonl`.
+    pub fn path_for(&self, index: u32) -> io::Result<PathBuf> {
+        let one = "each card has a log of its own, so name a plain file, or one card with --gpu";
+        let mut name =
+            self.limits.and(self.path.file_stem()).ok_or_else(|| io::Error::other(one))?.to_owned();
+        name.push(format!(".gpu{index}"));
+        self.path.extension().into_iter().for_each(|extension| name.extend([".".as_ref(), extension]));
+        Ok(self.path.with_file_name(name))
+    }
+
     /// Begins the first part. A lack of room is only reported.
-    pub fn start(&mut self, daemon: &mut Daemon) -> io::Result<()> {
-        match self.begin_part(daemon, Nanos::ZERO) {
+    pub fn start(&mut self, card: &mut GovernedCard) -> io::Result<()> {
+        match self.begin_part(card, Nanos::ZERO) {
             Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-                self.fail(&error, daemon, Nanos::ZERO);
+                self.fail(&error, card, Nanos::ZERO);
                 Ok(())
             }
             outcome => outcome,
@@ -77,7 +91,7 @@ impl Log {
     }
 
     /// Does what is due between two steps. If a part has begun it says so, and a new scheduler must take over.
-    pub fn tend(&mut self, daemon: &mut Daemon, now: Nanos) -> bool {
+    pub fn tend(&mut self, card: &mut GovernedCard, now: Nanos) -> bool {
         if now < self.next_check {
             return false;
         }
@@ -85,27 +99,27 @@ impl Log {
         let closed =
             self.closing.take_if(|thread| thread.is_finished()).and_then(|thread| thread.join().ok());
         if let Some(outcome) = closed {
-            daemon.report_storage("the log's last part", outcome.err().map(|error| error.to_string()));
+            card.report_storage("the log's last part", outcome.err().map(|error| error.to_string()));
         }
         if let Some(Err(error)) = self.writer.take_if(|writer| writer.has_failed()).map(|it| it.finish(None))
         {
-            self.fail(&error, daemon, now);
+            self.fail(&error, card, now);
             return false;
         }
         let size = size(&self.path);
         // However many tenants there are, most of a part is about what they did.
         let opening = *self.opening.get_or_insert(size);
         let is_due = |limits: Limits| self.writer.is_none() || size >= limits.part.max(opening + opening);
-        if !self.limits.is_some_and(is_due) || self.closing.is_some() || !daemon.can_change_scheduler() {
+        if !self.limits.is_some_and(is_due) || self.closing.is_some() || !card.can_change_scheduler() {
             return false;
         }
         if self.writer.is_some() {
             self.retry = FIRST_RETRY;
         }
-        self.begin_part(daemon, now).inspect_err(|error| self.fail(error, daemon, now)).is_ok()
+        self.begin_part(card, now).inspect_err(|error| self.fail(error, card, now)).is_ok()
     }
 
-    fn begin_part(&mut self, daemon: &mut Daemon, now: Nanos) -> io::Result<()> {
+    fn begin_part(&mut self, card: &mut GovernedCard, now: Nanos) -> io::Result<()> {
         if self.limits.is_some() && !size(&self.path).is_zero() {
             let number = parts(&self.path).last().map_or(1, |(last, _)| last.saturating_add(1));
             fs::rename(&self.path, numbered(&self.path, number))?;
@@ -119,14 +133,14 @@ impl Log {
         })?);
         // Half a header would pass for somebody else's file.
         let clear = |_: &io::Error| _ = self.limits.map(|_| File::create(&self.path));
-        self.writer = Some(LogWriter::journal(&self.path, &daemon.header()).inspect_err(clear)?);
+        self.writer = Some(LogWriter::journal(&self.path, &card.header()).inspect_err(clear)?);
         (self.opening, self.next_check) = (None, now + CHECK);
-        daemon.report_storage(LOG, None);
+        card.report_storage(LOG, None);
         Ok(())
     }
 
-    fn fail(&mut self, error: &io::Error, daemon: &mut Daemon, now: Nanos) {
-        daemon.report_storage(LOG, Some(format!("{}: {error}", self.path.display())));
+    fn fail(&mut self, error: &io::Error, card: &mut GovernedCard, now: Nanos) {
+        card.report_storage(LOG, Some(format!("{}: {error}", self.path.display())));
         (self.next_check, self.retry) = (now + self.retry, (self.retry * 2).min(LAST_RETRY));
     }
 

@@ -1,13 +1,14 @@
 //! `cotenant serve`
 
+mod drive;
 mod log;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::ValueHint;
-use cotenant_core::{Bytes, Ending, Gpu, GpuError, Nanos, Scheduler, Setup, Sms, Step, Timeouts};
-use cotenant_live::{Daemon, Preset, SYSTEMD_UNIT, Settings, SmLimit, Timing};
+use cotenant_core::{Bytes, Nanos, Sms, Timeouts};
+use cotenant_live::{Daemon, EVERY_CARD, GovernedCard, Preset, SYSTEMD_UNIT, Settings, SmLimit, Timing};
 use cotenant_scenario::quantity::{parse_bytes, parse_nanos};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
@@ -33,9 +34,9 @@ pub struct Args {
     /// Let this group's members use the socket too
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
-    /// The card, as nvidia-smi numbers it
-    #[arg(long, value_name = "INDEX", default_value_t = 0, conflicts_with = "no_device")]
-    gpu: u32,
+    /// The cards to govern, by nvidia-smi's indices or by UUID, as in `0,2`
+    #[arg(long, value_name = "INDEX|UUID", default_value = EVERY_CARD, conflicts_with = "no_device")]
+    gpu: String,
     /// Use no card, and go by tenants' reservations alone; needs a budget
     #[arg(long)]
     no_device: bool,
@@ -100,38 +101,23 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if args.print_unit {
         return output::print(unit()?);
     }
-    let (settings, path) = (args.settings(spec.as_ref()), args.log.as_deref().unwrap_or("".as_ref()));
+    let settings = args.settings(spec.as_ref());
     let (limits, taken) =
         (Limits { part: args.log_part_size, total: args.log_total_size }, settings.own_files()?);
-    let log = args.log.as_ref().map(|path| Log::new(path, limits, &taken));
-    let mut log = log.transpose().map_err(Failure::writing(path))?;
-    let mut daemon = Daemon::open(settings, |line| output::note(line))?;
-    daemon.prepare(&Setup::default())?;
-    // Only now, with the socket taken, is it sure that the log is no running daemon's.
-    log.iter_mut().try_for_each(|log| log.start(&mut daemon)).map_err(Failure::writing(path))?;
-    let ending = serve(&mut daemon, &mut log)?;
-    log.map_or(Ok(()), |log| log.finish(&ending)).map_err(Failure::writing(path))
-}
-
-/// The drive loop, but with a new scheduler for each part of the log, so that each replays by itself.
-fn serve(daemon: &mut Daemon, log: &mut Option<Log>) -> Result<Ending, GpuError> {
-    let (mut scheduler, mut step) = (Scheduler::new(daemon.header().config), Step::default());
-    while !daemon.is_closed() {
-        let check = log.as_ref().map_or(Nanos::MAX, |log| log.next_check);
-        step.at = daemon.wait(scheduler.next_wake().min(check), &mut step.events)?;
-        if !step.events.is_empty() || step.at >= scheduler.next_wake() {
-            scheduler.step(step.at, &step.events, &mut step.commands);
-            step.commands.iter().try_for_each(|command| daemon.submit(command))?;
-            log.iter_mut().for_each(|log| log.step(&step));
-            step.events.clear();
-            step.commands.clear();
+    let open = |path: &PathBuf| Log::new(path, limits, &taken).map_err(Failure::writing(path));
+    let log = args.log.as_ref().map(open).transpose()?;
+    let mut daemon = Daemon::open(&settings, |line| output::note(line))?;
+    let logs = match (log, &*daemon.cards()) {
+        (None, _) => Vec::new(),
+        (Some(log), [_]) => vec![log],
+        (Some(log), cards) => {
+            let path = |card: &GovernedCard| {
+                log.path_for(card.index().unwrap_or(0)).map_err(Failure::writing(log.path()))
+            };
+            cards.iter().map(|card| open(&path(card)?)).collect::<Result<_, _>>()?
         }
-        if !daemon.is_closed() && log.as_mut().is_some_and(|log| log.tend(daemon, step.at)) {
-            scheduler = Scheduler::new(daemon.header().config);
-            daemon.change_scheduler();
-        }
-    }
-    Ok(Ending { at: step.at, findings: daemon.finish()? })
+    };
+    drive::run(&mut daemon, logs)
 }
 
 impl Args {
@@ -141,7 +127,7 @@ impl Args {
         Settings {
             socket: self.socket.path.clone(),
             group: self.group.clone(),
-            gpu: (!self.no_device).then_some(self.gpu),
+            gpu: (!self.no_device).then(|| self.gpu.clone()),
             budget: self.vram_budget.or(spec.and_then(|spec| spec.vram_budget)),
             host_budget: self.host_budget,
             observe: self.observe,

@@ -130,6 +130,13 @@ impl Gates {
         Some(status)
     }
 
+    /// The share of the card's time that a foreground's jobs take, once that has been measured.
+    pub fn time_used(&self, id: TenantId) -> Option<Ratio> {
+        let status = self.status(id)?;
+        let job = status.latency_ms?.p50 * status.busy_pct.unwrap_or(100.0) / 100.0;
+        Some(Ratio::from_f64(job / status.period_ms.or(status.deadline_ms)?))
+    }
+
     pub fn connect(
         &mut self,
         id: TenantId,

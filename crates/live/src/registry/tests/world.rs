@@ -55,6 +55,8 @@ impl World {
         let mut rules = Rules {
             gpu: Some(0),
             card: Some(1),
+            has_siblings: false,
+            is_unified: false,
             link: Bytes::mib(24 << 10),
             host_budget: CAPACITY * 4,
             budget: CAPACITY,
