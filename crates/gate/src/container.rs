@@ -13,19 +13,42 @@ use crate::os;
 pub const FOLDER: &str = "/.cotenant";
 /// This library.
 pub const GATE: &str = "/.cotenant/gate-of-container.so";
-/// Whoever connects is sent a connection to the daemon, on which its page is about to come.
+/// On a host with several cards: the value for `CUDA_VISIBLE_DEVICES`, and on a second line any that it replaces.
+pub const CARDS_FILE: &str = "/.cotenant/cards";
+/// Whoever connects and sends a card's UUID as 16 bytes, or zeros for its tenant's card, is sent a connection to the
+/// daemon on which its page is about to come.
 pub const GATES_SOCKET: &str = "/.cotenant/gates";
 /// Whoever connects is sent a byte when no other tenant is taking room, and has the turn until it hangs up.
 pub const TURNS_SOCKET: &str = "/.cotenant/turns";
+
+/// The runtime has fixed the container's environment before the daemon picks a card, so each program is told as it
+/// starts. A value that a program has chosen for its child stands.
+#[cfg(preloaded)]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn show_cards() {
+        const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+        let Ok(text) = std::fs::read_to_string(CARDS_FILE) else { return };
+        let (cards, replaced) =
+            text.split_once('\n').map_or((&*text, None), |(cards, old)| (cards, Some(old)));
+        if std::env::var_os(VARIABLE).is_none_or(|value| replaced.is_some_and(|old| value == old)) {
+            // SAFETY: the program's own code, which could start a thread, has yet to run.
+            unsafe { std::env::set_var(VARIABLE, cards) };
+        }
+    }
+    show_cards
+};
 
 /// Whether this process is in a container that is a tenant.
 pub(crate) fn is_inside() -> bool {
     Path::new(GATES_SOCKET).exists()
 }
 
-pub(crate) fn connect(patience: Duration) -> Option<UnixStream> {
+pub(crate) fn connect(patience: Duration, card: u128) -> Option<UnixStream> {
     let supervisor = UnixStream::connect(GATES_SOCKET).ok()?;
     supervisor.set_read_timeout(Some(patience)).ok()?;
+    os::offer(supervisor.as_raw_fd(), &card.to_be_bytes()).then_some(())?;
     os::receive_descriptor(supervisor.as_raw_fd()).map(UnixStream::from)
 }
 

@@ -44,7 +44,7 @@ impl Address {
             Self::Daemon(path, greeting) => {
                 UnixStream::connect(path).ok().filter(|it| os::offer(it.as_raw_fd(), greeting.as_bytes()))
             }
-            Self::Container => container::connect(ANSWER),
+            Self::Container => container::connect(ANSWER, 0),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The two things that a container can ask of its supervisor. Neither request has any content: it is a connection.
+//! The two things that a container can ask of its supervisor. Neither can name another tenant.
 
 use std::fs::File;
 use std::io::{IoSlice, Read, Write};
@@ -19,6 +19,7 @@ use crate::wire::{self, Request, VERSION};
 
 /// After each request. The supervisor runs outside the container's limits, which a flood must not get round.
 const PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_REQUEST: Duration = Duration::from_millis(400);
 /// For which a container can keep other tenants from taking room.
 const LONGEST_TURN: Duration = Duration::from_secs(8);
 
@@ -27,6 +28,8 @@ pub struct Services {
     pub container: Container,
     pub socket: SocketPath,
     pub name: String,
+    /// Whether it was given one particular card.
+    pub is_confined: bool,
 }
 
 impl Services {
@@ -55,12 +58,16 @@ impl Services {
 
     /// Hands a gate a connection to the daemon on which it has been introduced already. The first request fixes what
     /// a connection is for, so the gate can do nothing with it but take its page and ring.
-    fn connect_gate(&self, gate: UnixStream, process: Process) -> Option<()> {
-        let (name, mut greeting) = (self.name.clone(), Vec::new());
-        wire::encode(
-            &Request::Gate { version: VERSION, layout: LAYOUT, name, process: Some(process), card: None },
-            &mut greeting,
-        );
+    fn connect_gate(&self, mut gate: UnixStream, process: Process) -> Option<()> {
+        let mut uuid = [0; 16];
+        gate.set_read_timeout(Some(LONGEST_REQUEST)).and_then(|()| gate.read_exact(&mut uuid)).ok()?;
+        let card = (uuid != [0; 16]).then(|| format!("{:032x}", u128::from_be_bytes(uuid)));
+        // The daemon would set its reservation aside on that card too.
+        if card.is_some() && self.is_confined {
+            return None;
+        }
+        let (name, process, mut greeting) = (self.name.clone(), Some(process), Vec::new());
+        wire::encode(&Request::Gate { version: VERSION, layout: LAYOUT, name, process, card }, &mut greeting);
         let mut daemon = UnixStream::connect(self.socket.path()).ok()?;
         daemon.write_all(&greeting).ok()?;
         let (enclosed, flags) = ([daemon.as_raw_fd()], MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT);

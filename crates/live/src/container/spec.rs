@@ -9,6 +9,7 @@ use super::nvidia::{Edits, NvidiaSpec};
 use crate::ask::Ask;
 use crate::driver::nvml::Card;
 use crate::error::Error;
+use crate::placement::ANY;
 use crate::system::socket::SocketPath;
 
 /// glibc's loader reads this. Unlike `LD_PRELOAD` it replaces none of the image's variables, outlasts a cleared
@@ -32,7 +33,7 @@ impl CdiDevice {
     /// `any`, and each of the host's cards by index and by UUID.
     pub fn of_host() -> Result<Vec<Self>, Error> {
         let no_card = |why| Error::Device(format!("no usable GPU: {why}"));
-        let mut devices = vec![Self { name: "any".into(), card: Vec::new() }];
+        let mut devices = vec![Self { name: ANY.into(), card: Vec::new() }];
         for card in Card::all().map_err(no_card)?.into_iter().flatten() {
             let card = vec![card.uuid().map_err(no_card)?, card.index.to_string()];
             devices.extend(card.iter().rev().map(|name| Self { name: name.clone(), card: card.clone() }));
@@ -110,6 +111,7 @@ impl Cdi {
         let socket = absolute(SocketPath::new(self.socket.as_deref())?.path())?;
         SocketPath::new(Some(Path::new(&socket)))?;
         let mut words = vec!["cotenant".into(), "cdi-hook".into(), format!("--socket={socket}")];
+        words.extend(device.card.first().map(|card| format!("--gpu={card}")));
         words.extend(self.flags.iter().cloned());
         add(
             &mut edits,

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use cotenant_gate::LIBRARY;
-use cotenant_gate::container::{GATE, GATES_SOCKET, TURNS_SOCKET};
+use cotenant_gate::container::{CARDS_FILE, GATE, GATES_SOCKET, TURNS_SOCKET};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 
@@ -19,6 +19,7 @@ use super::services::Services;
 use crate::ask::Ask;
 use crate::client::{AdmissionWait, Session, wait_for_any};
 use crate::error::{Doing, Error};
+use crate::placement::{ANY, Visible};
 use crate::system::container::Container;
 use crate::system::socket::SocketPath;
 use crate::wire::{Join, Reply, Request, VERSION};
@@ -33,7 +34,7 @@ const POLL: Duration = Duration::from_millis(50);
 pub struct Hook {
     /// The daemon's socket, if not the default.
     pub socket: Option<PathBuf>,
-    /// What it asks for.
+    /// What it asks for. With no card named, the daemon picks one.
     pub ask: Ask,
     /// How long it waits for room.
     pub patience: Duration,
@@ -68,14 +69,29 @@ pub fn run(hook: &Hook, mut to_hook: PipeWriter) -> Result<(), Error> {
         std::env::set_current_dir("/").doing("leave the container's folder")?;
     }
 
-    let (ask, name) = (hook.ask.clone(), hook.ask.name.clone());
-    let join =
-        Join { version: VERSION, ask, supervisor: true, container: Some(container), ..Join::default() };
+    let visible = Visible::of(|name| hook.bundle.environment.get(name).map(Into::into));
+    let (name, is_confined) = (hook.ask.name.clone(), hook.ask.gpu.is_some());
+    // As under `exec`, the container's own setting stands unless it is given a card.
+    let gpu = hook.ask.gpu.clone().or_else(|| visible.devices.is_none().then(|| ANY.into()));
+    let replaced = visible.devices.clone().filter(|_| is_confined);
+    let ask = Ask { gpu, ..hook.ask.clone() };
+    let join = Join {
+        version: VERSION,
+        ask,
+        visible,
+        supervisor: true,
+        container: Some(container),
+        ..Join::default()
+    };
     let session = Session::new(socket.clone(), name.clone(), Request::Join(Box::new(join)));
     let mut supervisor = Supervisor { session, container, end: container.init.open().ok() };
     let outcome = supervisor.await_admission(hook.patience).and_then(|()| {
+        if !supervisor.session.cards.is_empty() {
+            let lines = Vec::from_iter([supervisor.session.cards.join(",")].into_iter().chain(replaced));
+            folder.write(CARDS_FILE, lines.join("\n").as_bytes())?;
+        }
         drop(folder);
-        Services { container, socket, name }.start(gates, turns)?;
+        Services { container, socket, name, is_confined }.start(gates, turns)?;
         // The runtime reads the hook's output to its end.
         let nowhere = File::options().read(true).write(true).open("/dev/null").doing("open /dev/null")?;
         let _ = (dup2_stdin(&nowhere), dup2_stdout(&nowhere), dup2_stderr(&nowhere));

@@ -12,6 +12,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, send, sendmsg};
 use nix::unistd::geteuid;
 
 use crate::registry::ClientId;
+use crate::system::process::Process;
 use crate::system::socket::Peer;
 use crate::wire::{self, MAX_REQUEST, Reply, Request};
 
@@ -191,6 +192,11 @@ impl Clients {
 
     fn iter(&self) -> impl Iterator<Item = (ClientId, &Client)> {
         self.slots.iter().enumerate().filter_map(|(index, slot)| Some((ClientId(index), slot.as_ref()?)))
+    }
+
+    /// How many gates' connections `process` has opened.
+    pub fn gates_opened_by(&self, process: Option<Process>) -> usize {
+        self.iter().filter(|(_, client)| client.role == Role::Gate && client.peer.process == process).count()
     }
 
     /// Queues a reply; none leaves before the books that it rests on are stored.

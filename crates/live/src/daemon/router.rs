@@ -16,6 +16,9 @@ use crate::system::shared_page::SharedPage;
 use crate::system::socket::Peer;
 use crate::wire::{Join, Reply, Request};
 
+/// For one container, which must not take all of the daemon's connections.
+const MOST_GATES: usize = 256;
+
 pub struct Router {
     pub cards: Cards,
     pub clients: Clients,
@@ -183,10 +186,15 @@ impl Router {
         let unknown = || format!("this user has no tenant called {name:?} with a gate of layout {LAYOUT}");
         let may_connect = |&(card, id): &(usize, _)| {
             let tenant = &self.cards.all[card].registry().tenants()[id];
-            let is_vouched_for = process.is_none() || tenant.record.tree.is_container_of(peer.process);
+            let is_vouched_for = process.is_none_or(|it| {
+                tenant.record.tree.is_container_of(peer.process) && it.answers_to(peer.user)
+            });
             tenant.is_gated() && is_vouched_for && *layout == LAYOUT
         };
         let home = self.cards.home(peer, name).filter(may_connect).ok_or_else(unknown)?;
+        if process.is_some() && self.clients.gates_opened_by(peer.process) >= MOST_GATES {
+            return Err(format!("a container can have at most {MOST_GATES} gates"));
+        }
         let peer = Peer { process: process.or(peer.process), ..peer };
         let (page, descriptor) = SharedPage::new().map_err(|_| unknown())?;
         let card = match card.as_ref().map(|uuid| u128::from_str_radix(uuid, 16)) {

@@ -31,7 +31,11 @@ pub fn next_sample(tenants: &mut Tenants, cx: &mut Context) -> Option<Sample> {
     let is_asked = cx.sampling.has_readers() || tenants.all().any(|it| !it.is_declared());
     let watch = |tenant: &Tenant| Watched {
         key: tenant.key,
-        tree: tenant.record.tree.clone(),
+        tree: tenant
+            .record
+            .tree
+            .clone()
+            .with_vouched(tenant.holdings.shares.values().filter_map(|it| it.process)),
         // A tenant's death shows as a closed connection, if it has one.
         reread: is_wanted || tenant.clients.is_empty(),
         inspect: is_asked

@@ -42,6 +42,14 @@ impl Tree {
         self.container.is_some() && supervisor == Some(self.root)
     }
 
+    /// Takes in processes that the container's supervisor has vouched for, which a scan may be unable to place.
+    pub fn with_vouched(mut self, processes: impl Iterator<Item = Process>) -> Self {
+        if self.container.is_some() {
+            self.members = Vec::from_iter(self.members.into_iter().chain(processes).collect::<BTreeSet<_>>());
+        }
+        self
+    }
+
     pub fn contains(&self, process: Process) -> bool {
         self.members.binary_search(&process).is_ok()
     }
@@ -123,29 +131,26 @@ impl Scanner {
         }
     }
 
-    /// The processes in the trees' containers, each with its tree's root.
+    /// The processes in the trees' containers, each with its tree's root. Of another user's containers, whose
+    /// namespaces cannot be read, only the first are found.
     fn find_contained(&mut self, trees: &[Tree]) -> BTreeMap<Process, Process> {
-        let containers = trees.iter().filter_map(|tree| Some((tree.container?, tree)));
+        let containers = || trees.iter().filter_map(|tree| Some((tree.container?, tree)));
         let running: BTreeMap<u64, _> =
-            containers.filter(|it| it.0.is_running()).map(|it| (it.0.namespace, it)).collect();
-        let Some(earliest) = running.values().map(|it| it.0.init.started).min() else {
-            return BTreeMap::new();
-        };
+            containers().filter(|it| it.0.is_running()).map(|it| (it.0.namespace, it)).collect();
+        let earliest = running.values().map(|it| it.0.init.started).min().unwrap_or(u64::MAX);
         let find = |entry: &mut Entry| {
             let (process, is_settled) = (entry.stat.process, entry.listed.elapsed() > ENTERING);
             let namespace = entry.namespace.unwrap_or_else(|| mount_namespace(process.pid));
             entry.namespace = is_settled.then_some(namespace);
-            let (container, tree) = running.get(&namespace?)?;
-            // Naming a container must gain a user no process that is another's.
-            let is_own = process.started >= container.init.started
-                && (tree.user == 0 || process.answers_to(tree.user));
-            is_own.then_some((process, tree.root))
+            let &(container, tree) = running.get(&namespace?)?;
+            (process.started >= container.init.started).then_some((process, tree))
         };
-        self.seen
-            .values_mut()
-            .filter(|entry| entry.stat.process.started >= earliest)
-            .filter_map(find)
-            .collect()
+        let later = self.seen.values_mut().filter(|entry| entry.stat.process.started >= earliest);
+        let found =
+            later.filter_map(find).chain(containers().map(|(container, tree)| (container.init, tree)));
+        // Naming a container must gain a user no process that is another's.
+        let own = found.filter(|(process, tree)| tree.user == 0 || process.answers_to(tree.user));
+        own.map(|(process, tree)| (process, tree.root)).collect()
     }
 
     fn list(&mut self, reread: &BTreeSet<Process>) {

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::{Value, json};
 
-use crate::live::rig::{PATIENCE, Rig};
+use crate::live::rig::{PATIENCE, Rig, eventually};
 use crate::support::Outcome;
 
 const UUID: &str = "GPU-abababab-abab-abab-abab-abababababab";
@@ -52,7 +52,8 @@ fn each_device_brings_nvidias_edits_for_its_card_and_the_hook() {
     rig.run("cdi -o cdi/spec.json --priority -1")
         .exits(0)
         .prints("cotenant.dev/gpu=any")
-        .complains("nvidia.yaml");
+        .complains("nvidia.yaml")
+        .complains("containers cannot start while no daemon answers");
     let spec = written(&rig);
     assert_eq!([&spec["cdiVersion"], &spec["kind"]], ["0.7.0", "cotenant.dev/gpu"]);
     let [any, by_index, by_uuid] = &spec["devices"].as_array().unwrap()[..] else { panic!("{spec:#}") };
@@ -94,7 +95,13 @@ fn a_claim_needs_no_driver_and_holds_its_terms_on_the_hook() {
     assert_eq!([&spec["kind"], &spec["devices"][0]["name"]], ["cotenant.dev/claim", "7-a"]);
     let hook = &spec["devices"][0]["containerEdits"]["hooks"][1];
     assert_eq!(hook["path"], "/opt/cotenant");
-    for word in ["--minimum-background-progress-pct=30", "--name=7-a", "--pinned", "--ignore-environment"] {
+    for word in [
+        "--minimum-background-progress-pct=30",
+        "--name=7-a",
+        "--pinned",
+        "--ignore-environment",
+        &format!("--gpu={UUID}"),
+    ] {
         assert!(hook["args"].as_array().unwrap().contains(&word.into()), "{word}: {hook}");
     }
 }
@@ -139,6 +146,32 @@ fn answers(rig: &Rig, requests: &[Value]) -> Vec<String> {
     let kind =
         |line: String| serde_json::from_str::<Value>(&line).unwrap()["is"].as_str().unwrap().to_owned();
     BufReader::new(stream).lines().map_while(Result::ok).map(kind).collect()
+}
+
+#[test]
+fn one_container_cannot_take_all_the_daemons_connections() {
+    let rig = Rig::new("");
+    let inside = rig.outsider(0);
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", inside.pid())).unwrap();
+    let process =
+        json!({"pid": inside.pid(), "started": stat.split(' ').nth(21).unwrap().parse::<u64>().unwrap()});
+    let open = |request: &Value| {
+        let mut stream = UnixStream::connect(rig.socket()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(format!("{request}\n").as_bytes()).unwrap();
+        (BufReader::new(&stream).lines().next().unwrap().unwrap(), stream)
+    };
+    let container = json!({"init": process, "namespace": 0});
+    let join = json!({"op": "join", "version": 1, "name": "a", "timing": {}, "supervisor": true, "container": container});
+    let (answer, _supervisor) = open(&join);
+    assert!(answer.contains("admitted"), "{answer}");
+    let gate =
+        json!({"op": "gate", "version": 1, "layout": cotenant_gate::LAYOUT, "name": "a", "process": process});
+    let mut gates = Vec::from_iter((0..256).map(|_| open(&gate)));
+    assert!(gates.iter().all(|(answer, _)| answer.contains("mapped")));
+    assert!(open(&gate).0.contains("at most 256 gates"));
+    gates.pop();
+    eventually("a gate that has gone makes room", || open(&gate).0.contains("mapped").then_some(()));
 }
 
 /// A container is handed such a connection, which bears its supervisor's credentials.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cotenant_live::{Bundle, Hook};
+use cotenant_live::{Ask, Bundle, Hook};
 
 use super::flags::Flags;
 use crate::cli::Failure;
@@ -18,6 +18,9 @@ const SHORT_ID: usize = 12;
 pub struct Args {
     #[command(flatten)]
     flags: Flags,
+    /// The container's card [default: those in its CUDA_VISIBLE_DEVICES, or else the daemon picks one]
+    #[arg(long, value_name = "INDEX|UUID")]
+    gpu: Option<String>,
     /// Take no terms from the container's variables
     #[arg(long)]
     ignore_environment: bool,
@@ -29,7 +32,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let bundle = Bundle::read(std::io::stdin().lock())?;
     let flags = if args.ignore_environment { args.flags } else { args.flags.or_from(&bundle.environment)? };
     let terms = flags.terms()?;
-    let ask = terms.ask(format!("container-{}", String::from_iter(bundle.id.chars().take(SHORT_ID))));
+    let usual_name = format!("container-{}", String::from_iter(bundle.id.chars().take(SHORT_ID)));
+    let ask = Ask { gpu: args.gpu, ..terms.ask(usual_name) };
     let patience = terms.patience().unwrap_or(PATIENCE);
     match cotenant_live::hook(&Hook { socket: args.socket.path, ask, patience, bundle })? {
         0 => Ok(()),

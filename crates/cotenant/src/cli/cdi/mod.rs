@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", requires_all = ["gpu", "output"])]
     claim: Option<String>,
     /// The claim's card, by its UUID or index
-    #[arg(long, value_name = "CARD", requires = "claim")]
+    #[arg(long, value_name = "INDEX|UUID", requires = "claim")]
     gpu: Option<String>,
     #[command(flatten)]
     socket: SocketArg,
@@ -63,7 +63,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
         Some(file) => Some(NvidiaSpec::read(file)?),
         None => NvidiaSpec::find(&[folder, SPEC_FOLDERS[0].as_ref(), SPEC_FOLDERS[1].as_ref()])?,
     };
-    let (kind, devices, flags) = match args.claim.clone() {
+    let is_claim = args.claim.is_some();
+    let (kind, devices, flags) = match args.claim {
         // A pod has no other way to get its card.
         Some(_) if nvidia.is_none() => return Err(Failure::Input(NO_NVIDIA_SPEC.into())),
         Some(name) => {
@@ -78,7 +79,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         devices,
         program: args.program.map_or_else(own_path, Ok)?,
         socket: args.socket.path,
-        flags: flags.words().into_iter().chain(args.claim.map(|_| "--ignore-environment".into())).collect(),
+        flags: flags.words().into_iter().chain(is_claim.then(|| "--ignore-environment".into())).collect(),
         ask: flags.terms()?.ask("container".into()),
         preload: folder.join(PRELOAD_FILE),
         nvidia,
@@ -97,6 +98,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
         None => output::warn(format_args!(
             "{NO_NVIDIA_SPEC} and run this again, or give containers `--gpus all` too"
         )),
+    }
+    // Under sudo the default socket is not the user's.
+    if !is_claim && let Err(error) = cotenant_live::status(cdi.socket.as_deref()) {
+        output::warn(format_args!("containers cannot start while {error}, or name its --socket here"));
     }
     let names: Vec<_> = cdi.devices.iter().map(|device| format!("  {kind}={}", device.name)).collect();
     output::print(format_args!("Wrote {}, with the devices\n{}", path.display(), names.join("\n")))
