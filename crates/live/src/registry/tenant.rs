@@ -5,19 +5,13 @@ use cotenant_core::{Bytes, Event, Nanos, ReleaseCause, TenantId, Terms, VramTerm
 use super::context::{Context, Rules};
 use super::holdings::{Holdings, SETTLING};
 use super::leases::Leases;
-use super::messages::{ClientId, Order, SuspendError, Task, TenantKey};
-use super::mps;
+use super::messages::{ClientId, TenantKey};
 use super::release::{Release, Stage, Swap};
 use super::share::Share;
 use super::terms::{self, Standing};
 use crate::ask::Eviction;
 use crate::books::Record;
 use crate::system::process::Process;
-use crate::wire::Reply;
-
-const RESUME_RETRY: Nanos = Nanos::seconds(1);
-/// How long a tenant whose processes cannot be found is given the benefit of a doubt.
-const DOUBT: Nanos = Nanos::millis(500);
 
 pub struct Tenant {
     pub key: TenantKey,
@@ -244,38 +238,6 @@ impl Tenant {
         }
     }
 
-    pub fn tell(&self, reply: &Reply, cx: &mut Context) {
-        self.clients.iter().for_each(|client| cx.send(client.id, reply.clone()));
-    }
-
-    /// Tells the operator, and the tenant's user if a supervisor is there to pass it on.
-    pub fn announce(&self, what: &str, cx: &mut Context) {
-        let text = format!("{} {what}", self.record.name);
-        if self.record.supervised && !cx.rules.observe {
-            for client in self.clients.iter().filter(|client| client.joined) {
-                cx.send(client.id, Reply::Notice { text: text.clone() });
-            }
-        }
-        cx.say(text);
-    }
-
-    /// As `announce`, but not again for a retry that fails in the same way.
-    pub fn complain(&mut self, what: String, cx: &mut Context) {
-        if self.complaint.as_ref() != Some(&what) {
-            self.announce(&what, cx);
-            self.complaint = Some(what);
-        }
-    }
-
-    pub fn tell_why_it_waits(&mut self, reason: String, cx: &mut Context) {
-        let waits = if cx.rules.observe { "would wait" } else { "waits" };
-        cx.say(format!("{} {waits}: {reason}", self.record.name));
-        self.told = Some(reason.clone());
-        if !self.admitted {
-            self.tell(&Reply::Waiting { soon: self.waiting == Some(WaitCause::Releases), reason }, cx);
-        }
-    }
-
     /// Tells the governor if its terms have changed.
     pub fn revise(&mut self, cx: &mut Context) {
         let vram = self.vram_terms(&cx.rules);
@@ -318,98 +280,6 @@ impl Tenant {
         cx.events.extend(self.is_kept_out.then_some(Event::Evict { tenant }));
     }
 
-    pub fn admit(&mut self, cx: &mut Context) {
-        if !std::mem::replace(&mut self.admitted, true) {
-            cx.unsaved = true;
-            self.clients.iter().for_each(|client| self.welcome(client.id, cx));
-        }
-    }
-
-    /// Tells a client that the tenant may run, and how.
-    pub fn welcome(&self, client: ClientId, cx: &mut Context) {
-        let terms = mps::terms(&self.record, &cx.rules).map(Reply::Mps);
-        terms.into_iter().chain([Reply::Admitted]).for_each(|reply| cx.send(client, reply));
-    }
-
-    /// A program allocates for itself, so there is nothing to load unless it is suspended. `is_seen` if the driver
-    /// tells what it holds.
-    pub fn load(&mut self, bytes: Bytes, is_seen: bool, cx: &mut Context) {
-        (self.record.requested, self.told_terms.bytes, self.holdings.asked) = (bytes, bytes, None);
-        self.holdings.settles = cx.now + SETTLING;
-        if self.is_resident() {
-            (self.waiting, self.told, cx.unsaved) = (None, None, true);
-            return cx.events.push(Event::Loaded { tenant: self.key.id });
-        }
-        let returns = self.admitted && !self.is_new && !self.record.reserved && !cx.rules.observe;
-        let was_swapped = std::mem::take(&mut self.record.demand.is_swapped);
-        (self.record.reserved, self.waiting, self.phase) = (true, None, Phase::Loading);
-        (self.is_new, self.told, cx.unsaved) = (false, None, true);
-        if self.record.frozen.is_some() && !self.leaving {
-            return self.resume(cx);
-        }
-        self.loaded(cx);
-        if returns && was_swapped {
-            cx.say(format!("{} is swapped in", self.record.name));
-        } else if returns {
-            if !is_seen {
-                self.observe(Bytes::ZERO, cx);
-            }
-            cx.orders.extend(self.unloader().map(|client| Order::Send(client, Reply::Reload)));
-            self.announce("has its reservation back", cx);
-        } else if !self.leaving {
-            self.admit(cx);
-            cx.say(format!("{} is admitted with {}", self.record.name, self.record.requested));
-        }
-    }
-
-    fn loaded(&mut self, cx: &mut Context) {
-        (self.phase, self.loaded, self.complaint) = (Phase::Resident, cx.now, None);
-        cx.events.push(Event::Loaded { tenant: self.key.id });
-    }
-
-    pub fn start_task(&mut self, inbound: Bytes) -> Box<Task> {
-        self.busy = true;
-        let spares_others = terms::follows_demand(&self.record, &self.holdings);
-        Box::new(Task {
-            key: self.key,
-            record: self.record.clone(),
-            on_card: self.on_card.clone(),
-            inbound,
-            spares_others,
-        })
-    }
-
-    /// Whether it has its reservation, and a suspension that nobody is undoing.
-    pub fn is_owed_resumption(&self) -> bool {
-        self.record.reserved && self.record.frozen.is_some() && !self.busy && !self.leaving
-    }
-
-    pub fn resume(&mut self, cx: &mut Context) {
-        cx.orders.push(Order::Resume(self.start_task(Bytes::ZERO)));
-    }
-
-    pub fn resumed(&mut self, result: Result<(), SuspendError>, cx: &mut Context) {
-        let was_loading = matches!(self.phase, Phase::Loading);
-        (self.busy, cx.unsaved) = (false, true);
-        cx.sampling.hurry();
-        let Err(error) = result else {
-            (self.record.frozen, self.holdings.has_called) = (None, false);
-            if was_loading {
-                self.loaded(cx);
-                self.announce("is resumed", cx);
-            }
-            return;
-        };
-        self.retry = cx.now + RESUME_RETRY;
-        // A restore that has not returned may still be filling the card, so its room is lent to nobody.
-        if was_loading && !matches!(error, SuspendError::TimedOut(..)) {
-            (self.phase, self.record.reserved) = (Phase::Absent, false);
-            let out_of_memory = matches!(error, SuspendError::NoRoom { .. });
-            cx.events.push(Event::LoadFailed { tenant: self.key.id, out_of_memory });
-        }
-        self.complain(format!("cannot be resumed yet: {error}"), cx);
-    }
-
     pub fn ask_lease(&mut self, client: ClientId, cx: &mut Context) -> Result<(), String> {
         if !self.admitted || !self.is_declared() {
             return Err("a lease must wait for `admitted`".into());
@@ -437,36 +307,6 @@ impl Tenant {
         self.draining = None;
         if self.leases.is_job_running() {
             self.leases.grant_waiters(cx);
-        }
-    }
-
-    /// Tells the governor, once, that it has left.
-    pub fn leave(&mut self, cx: &mut Context) {
-        self.leases.finish_job(cx);
-        self.depart(Event::Left { tenant: self.key.id }, cx);
-    }
-
-    fn depart(&mut self, how: Event, cx: &mut Context) {
-        if !std::mem::replace(&mut self.leaving, true) {
-            cx.events.push(how);
-            cx.unsaved |= self.admitted;
-        }
-    }
-
-    /// Finds out from a sample begun at `begun` whether it has left or crashed.
-    pub fn check_for_departure(&mut self, begun: Nanos, in_doubt: bool, cx: &mut Context) {
-        let is_missing = self.admitted && self.record.tree.members.is_empty();
-        // A child that a killed supervisor was just starting does not bear the mark yet. Until it does, it keeps
-        // the connection open, and then shows no environment at all.
-        let may_show_up = in_doubt || !self.clients.is_empty() || begun < self.hung_up;
-        self.missing = (is_missing && may_show_up).then(|| self.missing.unwrap_or(cx.now));
-        // One that leaves while suspended is resumed first.
-        let may_go = self.record.frozen.is_none() || self.record.workers().next().is_none();
-        if self.notice_given.is_some_and(|at| at <= begun && may_go) {
-            self.leave(cx);
-        } else if is_missing && !self.leaving && self.missing.is_none_or(|since| cx.now - since > DOUBT) {
-            self.leases.forget_jobs();
-            self.depart(Event::Crashed { tenant: self.key.id }, cx);
         }
     }
 }
