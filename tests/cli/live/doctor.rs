@@ -79,3 +79,13 @@ fn with_no_driver_only_prediction_works() {
     let working: Vec<_> = features.iter().filter(|it| it["state"] != "no").map(|it| &it["name"]).collect();
     assert_eq!(working, ["prediction"]);
 }
+
+#[test]
+fn every_card_of_the_host_is_listed() {
+    let rig = Rig::four("--gpu 1,2");
+    let found = doctor(&rig, &[]).exits(0);
+    assert_finds(&found, "other cards", "yes", "card 3: Stub sm90");
+    assert_finds(&found, "daemon", "yes", "running on cards 1, 2;");
+    let hidden = doctor(&rig, &[("CUDA_VISIBLE_DEVICES", "1,2,3")]);
+    assert_finds(&hidden, "other cards", "partly", "card 2: CUDA does not see it");
+}

@@ -7,14 +7,15 @@ use std::time::Duration;
 use std::{env, thread};
 
 use cotenant_core::Bytes;
-use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
 
 use super::cuda::{self, Absence, Card, Driver};
 use crate::client::status;
 use crate::error::Error;
 use crate::exec::install_gate;
 use crate::mps::CONTROL_PROGRAM;
+use crate::placement::MOST_CARDS;
 use crate::status::Status;
 use crate::system::host_memory;
 use crate::system::process::Process;
@@ -28,6 +29,8 @@ pub struct Facts {
     pub driver: Option<Driver>,
     pub card: Result<Card, Absence>,
     pub nvml: Result<Management, String>,
+    /// The host's other cards, by index.
+    pub others: Vec<(u32, Result<Card, Absence>)>,
     /// What this process could still allocate.
     pub host_memory: Option<Bytes>,
     /// What `serve` lets swapped memory take of the host's, unless it is told otherwise.
@@ -43,6 +46,8 @@ pub struct Management {
     pub driver_version: Option<String>,
     pub tells_memory: bool,
     uuid: Option<[u8; 16]>,
+    /// The index and the UUID of each other card.
+    others: Vec<(u32, Option<[u8; 16]>)>,
 }
 
 impl Facts {
@@ -56,10 +61,15 @@ impl Facts {
                 }
                 nvml => cuda::examine(nvml.as_ref().ok().and_then(|it| it.uuid), gpu),
             };
-            answer.send((nvml.map_err(|error| error.to_string()), cuda))
+            let others = nvml.iter().flat_map(|it| &it.others);
+            let examine = |&(index, uuid): &(u32, Option<_>)| {
+                (index, uuid.ok_or(Absence::Unseen).and_then(|uuid| cuda::examine(Some(uuid), index).1))
+            };
+            let others: Vec<_> = others.map(examine).collect();
+            let _ = answer.send((nvml.map_err(|error| error.to_string()), cuda, others));
         });
-        let silence = || (Err("it did not answer".to_owned()), (None, Err(Absence::Silent)));
-        let (nvml, (driver, card)) = answered.recv_timeout(PATIENCE).unwrap_or_else(|_| silence());
+        let silence = || (Err("it did not answer".to_owned()), (None, Err(Absence::Silent)), Vec::new());
+        let (nvml, (driver, card), others) = answered.recv_timeout(PATIENCE).unwrap_or_else(|_| silence());
         let is_program = |path: &PathBuf| {
             path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
         };
@@ -69,6 +79,7 @@ impl Facts {
             driver,
             card,
             nvml,
+            others,
             host_memory: Process::current().and_then(host_memory::available_to),
             host_budget: host_memory::total().map(|it| it / 2),
             mps_control: env::split_paths(&folders)
@@ -84,9 +95,15 @@ fn management(gpu: u32) -> Result<Management, NvmlError> {
     let nvml = Nvml::init()?;
     let device = nvml.device_by_index(gpu)?;
     let bytes = |uuid: String| u128::from_str_radix(&uuid.strip_prefix("GPU-")?.replace('-', ""), 16).ok();
+    let uuid = |device: &Device| device.uuid().ok().and_then(bytes).map(u128::to_be_bytes);
+    let other = |index| match nvml.device_by_index(index) {
+        Err(NvmlError::InvalidArg | NvmlError::NotFound) => None,
+        device => Some((index, device.ok().and_then(|it| uuid(&it)))),
+    };
     Ok(Management {
+        others: (0..MOST_CARDS).filter(|&index| index != gpu).map_while(other).collect(),
         driver_version: nvml.sys_driver_version().ok(),
         tells_memory: device.memory_info().is_ok(),
-        uuid: device.uuid().ok().and_then(bytes).map(u128::to_be_bytes),
+        uuid: uuid(&device),
     })
 }

@@ -1,5 +1,7 @@
 //! What follows from the facts.
 
+use std::collections::BTreeSet;
+
 use cotenant_core::Bytes;
 use serde::Serialize;
 
@@ -63,14 +65,18 @@ fn gib(bytes: Bytes) -> String {
 pub(super) fn checks(facts: &Facts) -> Vec<Finding> {
     let memory = facts.host_memory.map(|it| format!("{} available", gib(it)));
     let control = facts.mps_control.as_ref().map(|it| it.display().to_string());
-    let checks = [
-        ("driver", driver(facts)),
-        ("card", card(facts)),
+    let others = (!facts.others.is_empty()).then(|| ("other cards", other_cards(facts)));
+    let rest = [
         ("host memory", memory.ok_or_else(|| no("/proc/meminfo cannot be read", "mount /proc"))),
         ("MPS", control.ok_or_else(no_mps_control)),
         ("daemon", daemon(facts)),
     ];
-    checks.map(finding).into()
+    [("driver", driver(facts)), ("card", card(facts))]
+        .into_iter()
+        .chain(others)
+        .chain(rest)
+        .map(finding)
+        .collect()
 }
 
 pub(super) fn features(facts: &Facts) -> Vec<Finding> {
@@ -135,12 +141,29 @@ fn card(facts: &Facts) -> Outcome {
         ),
         Absence::Failed(code) => no(format!("CUDA does not start (error {code})"), "see what `nvidia-smi` and `dmesg` say"),
     })?;
-    let found = format!("{}, sm{}, {}", card.name, card.architecture, gib(card.memory));
+    let found = describe(card);
     if card.is_exclusive {
         let remedy = format!("run `nvidia-smi -i {} -c DEFAULT` as root, or use `serve --mps`", facts.gpu);
         return Err(partly(format!("{found}; it takes only one process at a time"), remedy));
     }
     Ok(found)
+}
+
+fn describe(card: &Card) -> String {
+    format!("{}, sm{}, {}", card.name, card.architecture, gib(card.memory))
+}
+
+fn other_cards(facts: &Facts) -> Outcome {
+    let line = |(index, card): &(u32, Result<Card, Absence>)| match card {
+        Ok(card) if card.is_exclusive => format!("card {index}: {}, one process at a time", describe(card)),
+        Ok(card) => format!("card {index}: {}", describe(card)),
+        Err(_) => format!("card {index}: CUDA does not see it"),
+    };
+    let found = Vec::from_iter(facts.others.iter().map(line)).join("; ");
+    match facts.others.iter().find(|(_, card)| card.as_ref().ok().is_none_or(|it| it.is_exclusive)) {
+        Some((index, _)) => Err(partly(found, format!("see what `cotenant doctor --gpu {index}` says"))),
+        None => Ok(found),
+    }
 }
 
 fn daemon(facts: &Facts) -> Outcome {
@@ -151,9 +174,16 @@ fn daemon(facts: &Facts) -> Outcome {
         ),
         other => no(other, ""),
     })?;
-    let (count, mps) = (status.tenants.len(), if status.mps { ", with MPS" } else { "" });
+    let names = BTreeSet::from_iter(status.tenants.iter().map(|tenant| &tenant.name));
+    let (count, mps) = (names.len(), if status.mps { ", with MPS" } else { "" });
+    let governed = Vec::from_iter(status.cards.iter().map(|card| card.index.to_string()));
+    let cards = match governed.len() {
+        _ if facts.others.is_empty() => String::new(),
+        0 => " with no card".into(),
+        count => format!(" on card{} {}", if count == 1 { "" } else { "s" }, governed.join(", ")),
+    };
     let found = format!(
-        "running{mps}; {count} tenant{}, {} of {} MiB in use",
+        "running{cards}{mps}; {count} tenant{}, {} of {} MiB in use",
         if count == 1 { "" } else { "s" },
         status.used_mib,
         status.budget_mib
@@ -193,13 +223,18 @@ fn figures(facts: &Facts, _: &Driver, _: &Card) -> Outcome {
         (Err(error), _) => {
             Err(no(format!("NVML fails: {error}"), format!("install libnvidia-ml.so.1, or {budget}")))
         }
-        (Ok(nvml), _) if !nvml.tells_memory => {
-            Err(no("NVML does not tell how much memory is in use", budget))
-        }
-        (_, Ok(status)) if status.figures == Figures::Totals => Err(partly(
-            "the daemon sees the card's total, but not each process's part",
-            "run it in the host's pid namespace (`--pid host`); under WSL there are only totals",
+        (Ok(nvml), _) if !nvml.tells_memory => Err(partly(
+            "NVML does not tell how much memory is in use, so only gates count it",
+            "give `serve` a `--vram-budget`",
         )),
+        (_, Ok(status))
+            if status.cards.iter().any(|it| it.index == facts.gpu && it.figures == Figures::Totals) =>
+        {
+            Err(partly(
+                "the daemon sees the card's total, but not each process's part",
+                "run it in the host's pid namespace (`--pid host`); under WSL there are only totals",
+            ))
+        }
         _ => Ok("`serve` sees what is in use on the card".to_owned()),
     }
 }
@@ -280,6 +315,7 @@ mod tests {
             driver: Some(Driver { cuda: 12090, has_virtual_memory: true, has_checkpoints: true }),
             card: Ok(card),
             nvml: Err(String::new()),
+            others: Vec::new(),
             host_memory: Some(Bytes::gib(24)),
             host_budget: None,
             mps_control: None,
