@@ -200,7 +200,8 @@ fn demangled(name: &CStr) -> String {
     name.to_string_lossy().into_owned()
 }
 
-fn device() -> i32 {
+/// That of the current context.
+pub fn device() -> i32 {
     let mut device = 0;
     calls::cuCtxGetDevice(&mut device);
     device

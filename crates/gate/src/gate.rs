@@ -1,4 +1,4 @@
-//! One process's gate, and what each hook does with it.
+//! One process's gate on one card, and what each hook does with it.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -18,7 +18,8 @@ use crate::{calls, driver, os};
 
 pub struct Gate {
     pub link: Link,
-    pub graphs: Graphs,
+    /// Shared by the process's gates.
+    pub graphs: &'static Graphs,
     /// The watcher sleeps on this.
     pub alarm: AtomicU32,
     /// Not zero once the watcher has tried the daemon.
@@ -33,9 +34,18 @@ impl Gate {
         let mut state = State::default();
         state.events.recorder = Recorder::from_environment();
         state.meter.times_all = state.events.recorder.is_some();
+        Self::with(Link::new(), Box::leak(Box::default()), state)
+    }
+
+    /// The same process's gate on the card with that UUID.
+    pub fn for_card(&self, card: u128) -> Self {
+        Self::with(self.link.for_card(card), self.graphs, State::default())
+    }
+
+    fn with(link: Link, graphs: &'static Graphs, state: State) -> Self {
         Self {
-            link: Link::new(),
-            graphs: Graphs::default(),
+            link,
+            graphs,
             alarm: AtomicU32::new(0),
             dialled: AtomicU32::new(0),
             sums: Sums::new(),
@@ -229,11 +239,9 @@ impl Gate {
         code
     }
 
-    /// Under the lock, so that no query is under way that does not know of the capture.
-    pub fn begin_capture(&self) {
-        calls::look_up();
-        let _state = self.lock();
-        driver::begin_capture();
+    /// Returns once no query is under way that began before this call, and so may not know of a capture.
+    pub fn await_queries(&self) {
+        drop(self.lock());
     }
 
     pub fn end_context(&self, call: impl FnOnce() -> Code) -> Code {

@@ -7,26 +7,26 @@ use std::ffi::{CStr, c_char, c_void};
 
 use crate::abi::{Code, Handle, LaunchConfig, SUCCESS, Shape};
 use crate::family::{Family, family, on_success};
-use crate::instance::{gate, memory};
+use crate::instance::{all, gate, memory};
 use crate::launch::{Launch, Transfer, Work};
 use crate::slots::{Entry, is_per_thread};
-use crate::{cutting, driver, memory_hooks, relay};
+use crate::{cards, cutting, driver, memory_hooks, relay};
 
 const PER_THREAD_FLAG: u64 = 2;
 
 #[inline(always)]
 fn launch(entry: Entry, stream: Handle, function: Handle, shape: Shape, call: impl Fn() -> Code) -> Code {
     let stream = driver::explicit(stream, entry.per_thread);
-    memory().touch_or_retry(|| gate().launch(Launch { stream, work: Work::Kernel(function, shape) }, &call))
+    cards::touch_or_retry(|| gate().launch(Launch { stream, work: Work::Kernel(function, shape) }, &call))
 }
 
 #[inline(always)]
 fn copy(entry: Entry, stream: Handle, what: Transfer, bytes: u64, call: impl FnOnce() -> Code) -> Code {
-    memory().touch(|| gate().copy(driver::explicit(stream, entry.per_thread), what, bytes, call))
+    cards::touch(|| gate().copy(driver::explicit(stream, entry.per_thread), what, bytes, call))
 }
 
 fn blocking_copy(entry: Entry, what: Transfer, bytes: u64, call: impl FnOnce() -> Code) -> Code {
-    memory().touch(|| gate().blocking_copy(driver::explicit(0, entry.per_thread), what, bytes, call))
+    cards::touch(|| gate().blocking_copy(driver::explicit(0, entry.per_thread), what, bytes, call))
 }
 
 /// What to hand out in place of the driver's `found`, which was asked for as `name`.
@@ -110,7 +110,7 @@ family!(
     ["cuGraphLaunch"],
     [cuGraphLaunch, cuGraphLaunch_ptsz],
     (executable: Handle, stream: Handle),
-    |entry, call| memory().touch(|| cutting::launch(gate(), executable, driver::explicit(stream, entry.per_thread), call))
+    |entry, call| cards::touch(|| cutting::launch(gate(), executable, driver::explicit(stream, entry.per_thread), call))
 );
 
 family!(
@@ -140,7 +140,7 @@ family!(
     ],
     (executable: *mut Handle, graph: Handle, c: usize, d: usize, e: usize, f: usize),
     // SAFETY: the driver has just written it.
-    |_, call| memory().touch_or_retry(|| on_success(call(), || cutting::instantiated(gate(), unsafe { *executable }, graph)))
+    |_, call| cards::touch_or_retry(|| on_success(call(), || cutting::instantiated(gate(), unsafe { *executable }, graph)))
 );
 
 family!(
@@ -148,7 +148,7 @@ family!(
     ["cuGraphExecUpdate"],
     [cuGraphExecUpdate, cuGraphExecUpdate_v2],
     (executable: Handle, graph: Handle, c: usize, d: usize),
-    |_, call| memory().touch(|| cutting::updated(gate(), executable, graph, call()))
+    |_, call| cards::touch(|| cutting::updated(gate(), executable, graph, call()))
 );
 
 // Graphs with other kinds of node are never cut.
@@ -170,7 +170,7 @@ family!(
         cuGraphNodeSetEnabled
     ],
     (executable: Handle, node: Handle, c: usize, d: usize),
-    |entry, call| memory().touch(|| on_success(call(), || {
+    |entry, call| cards::touch(|| on_success(call(), || {
         type Set = extern "C" fn(Handle, Handle, usize, usize) -> Code;
         // SAFETY: it is the call that has just been made.
         let set = unsafe { std::mem::transmute::<usize, Set>(entry.address) };
@@ -198,10 +198,7 @@ family!(
         cuStreamBeginCaptureToCig_ptsz
     ],
     (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize),
-    |entry, call| memory().begin_capture(driver::explicit(a, entry.per_thread), || {
-        gate().begin_capture();
-        call()
-    })
+    |entry, call| cards::begin_capture(driver::explicit(a, entry.per_thread), call)
 );
 
 // A capture that fails stays counted, which only costs a question to the driver at each launch.
@@ -215,7 +212,7 @@ family!(
         const UNJOINED: Code = 904;
         let code = on_success(call(), driver::end_capture);
         if [SUCCESS, INVALIDATED, UNJOINED].contains(&code) {
-            memory().end_capture(driver::explicit(stream, entry.per_thread));
+            cards::end_capture(driver::explicit(stream, entry.per_thread));
         }
         code
     }
@@ -290,13 +287,13 @@ family!(
 /// A job begins. This name and the next are the interface for programs that cooperate, and can never change.
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 extern "C" fn cotenant_gate_job_begin() {
-    gate().begin_job();
+    all().iter().for_each(|it| it.gate.begin_job());
 }
 
 /// The job is over once the work launched so far has ended.
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 extern "C" fn cotenant_gate_job_end() {
-    gate().end_job();
+    all().iter().for_each(|it| it.gate.end_job());
 }
 
 #[cfg(test)]

@@ -1,8 +1,11 @@
-//! The process's one gate: how it starts, and what a fork and an exit do to it.
+//! A process's gates: how they start, and what a fork and an exit do to them.
+//!
+//! It has one for its tenant's card, and gets one more for each other card that it begins to use.
 
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cotenant_meter::MILLISECOND;
 
@@ -10,90 +13,172 @@ use crate::gate::Gate;
 use crate::memory::Memory;
 use crate::recorder::Recorder;
 use crate::state::State;
-use crate::{os, watcher};
+use crate::{driver, markers, os, watcher};
 
 /// How long the program's first call waits for the daemon's page, and its exit for the lock.
 const PATIENCE: u64 = 200 * MILLISECOND;
 
-static INSTANCE: AtomicPtr<Instance> = AtomicPtr::new(ptr::null_mut());
+static PROCESS: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 
-struct Instance {
-    gate: &'static Gate,
-    memory: Memory,
+/// A process's time and memory on one card.
+#[derive(Clone, Copy)]
+pub struct Instance {
+    pub gate: &'static Gate,
+    pub memory: &'static Memory,
+    /// CUDA's number for the card, unless this is the first instance.
+    device: Option<i32>,
+}
+
+struct Process {
+    first: Instance,
+    /// Null for as long as there is only the first. The lists are never freed, since a call may still have one.
+    several: AtomicPtr<Vec<Instance>>,
+    /// Held while an instance is added.
+    adding: Mutex<()>,
 }
 
 /// Made at the program's first use of the driver: until then the gate has no thread, file or socket.
 #[inline]
+fn process() -> &'static Process {
+    started().unwrap_or_else(start)
+}
+
+#[inline]
+fn started() -> Option<&'static Process> {
+    // SAFETY: what has been published is never freed.
+    unsafe { PROCESS.load(Acquire).as_ref() }
+}
+
+impl Process {
+    #[inline]
+    fn all(&'static self) -> &'static [Instance] {
+        // SAFETY: what has been published is never freed or changed.
+        unsafe { self.several.load(Acquire).as_ref() }.map_or(std::slice::from_ref(&self.first), |it| it)
+    }
+}
+
+/// The one for the tenant's own card.
+#[inline]
+pub fn first() -> Instance {
+    process().first
+}
+
+/// In the order of their cards' UUIDs, which is the same in every process.
+#[inline]
+pub fn all() -> &'static [Instance] {
+    process().all()
+}
+
+/// As `all`, with none being added for as long as the guard lasts.
+pub fn all_settled() -> (MutexGuard<'static, ()>, &'static [Instance]) {
+    (process().adding.lock().unwrap_or_else(PoisonError::into_inner), all())
+}
+
+pub fn of_device(device: i32) -> Instance {
+    all().iter().copied().find(|it| it.device == Some(device)).unwrap_or_else(first)
+}
+
+/// That of the current context. A process on one card does not ask the driver.
+#[inline]
+fn current() -> Instance {
+    if let [only] = all() { *only } else { of_device(driver::device()) }
+}
+
+/// A recording is one file, so all its launches pass one gate.
+#[inline]
 pub fn gate() -> &'static Gate {
-    current().unwrap_or_else(start).gate
+    if first().gate.records { first().gate } else { current().gate }
 }
 
 #[inline]
 pub fn memory() -> &'static Memory {
-    &current().unwrap_or_else(start).memory
+    current().memory
 }
 
-#[inline]
-fn current() -> Option<&'static Instance> {
-    // SAFETY: a gate that has been published is never freed.
-    unsafe { INSTANCE.load(Acquire).as_ref() }
+/// The one for a `device` that the program is about to use.
+pub fn reach(device: i32) -> Instance {
+    let first = first();
+    let Some(card) = first.memory.other_card(device) else { return first };
+    let (_adding, earlier) = all_settled();
+    if let Some(&known) = earlier.iter().find(|it| it.device == Some(device)) {
+        return known;
+    }
+    let new = markers::CARDS.set_before(|| Instance::new(first.gate.for_card(card), Some(device)));
+    new.memory.inherit(first.memory);
+    new.run();
+    let mut all = [earlier, &[new]].concat();
+    all.sort_by_cached_key(|it| first.memory.card_of(it.device));
+    process().several.store(Box::into_raw(Box::new(all)), Release);
+    new
+}
+
+impl Instance {
+    fn new(gate: Gate, device: Option<i32>) -> Self {
+        let gate: &'static Gate = Box::leak(Box::new(gate));
+        Self { gate, memory: Box::leak(Box::new(Memory::new(&gate.link))), device }
+    }
+
+    fn run(self) {
+        let Self { gate, memory, .. } = self;
+        if os::spawn(|| watcher::watch(gate)) {
+            os::sleep(&gate.dialled, 0, PATIENCE);
+        } else {
+            // Nothing would see work end.
+            gate.lock().events.is_shut = true;
+        }
+        if gate.link.has_address() && !os::spawn(|| memory.serve()) {
+            memory.fix_all();
+        }
+    }
+
+    fn shut(self) {
+        let Self { gate, memory, .. } = self;
+        // A signal handler may call `exit` on a thread that has the lock.
+        let began = os::now();
+        while !memory.exit() && os::now() - began < PATIENCE {
+            std::thread::yield_now();
+        }
+        while os::now() - began < 2 * PATIENCE {
+            if let Ok(mut state) = gate.state.try_lock() {
+                let State { meter, events, .. } = &mut *state;
+                if meter.times_all {
+                    meter.poll(os::now(), events);
+                }
+                events.is_shut = true;
+                events.recorder.iter_mut().for_each(Recorder::flush);
+                meter.exit();
+                return state.write_report(gate.link.page(), os::now());
+            }
+            std::thread::yield_now();
+        }
+    }
 }
 
 #[cold]
-fn start() -> &'static Instance {
+fn start() -> &'static Process {
     static HANDLES_FORKS: AtomicBool = AtomicBool::new(false);
-    let new: &'static Gate = Box::leak(Box::new(Gate::new()));
-    let instance: &'static Instance =
-        Box::leak(Box::new(Instance { gate: new, memory: Memory::new(&new.link) }));
-    if INSTANCE
-        .compare_exchange(ptr::null_mut(), ptr::from_ref(instance).cast_mut(), AcqRel, Acquire)
-        .is_err()
-    {
-        return current().unwrap_or(instance);
+    let (first, (several, adding)) = (Instance::new(Gate::new(), None), Default::default());
+    let new: &'static Process = Box::leak(Box::new(Process { first, several, adding }));
+    if PROCESS.compare_exchange(ptr::null_mut(), ptr::from_ref(new).cast_mut(), AcqRel, Acquire).is_err() {
+        return started().unwrap_or(new);
     }
     if !HANDLES_FORKS.swap(true, Relaxed) {
         os::pthread_atfork(None, None, Some(start_afresh));
     }
     os::atexit(shut);
-    if os::spawn(|| watcher::watch(new)) {
-        os::sleep(&new.dialled, 0, PATIENCE);
-    } else {
-        // Nothing would see work end.
-        new.lock().events.is_shut = true;
-    }
-    if new.link.has_address() && !os::spawn(|| instance.memory.serve()) {
-        instance.memory.fix_all();
-    }
-    instance
+    first.run();
+    new
 }
 
 /// A forked child has neither the watcher nor its parent's contexts, and may have been born with the lock taken.
 extern "C" fn start_afresh() {
-    if let Some(parents) = current() {
-        INSTANCE.store(ptr::null_mut(), Release);
-        parents.gate.link.hang_up();
+    if let Some(parents) = started() {
+        PROCESS.store(ptr::null_mut(), Release);
+        parents.all().iter().for_each(|it| it.gate.link.hang_up());
     }
 }
 
 /// Runs before the driver's own exit handlers, after which a query could crash.
 extern "C" fn shut() {
-    let Some(Instance { gate, memory }) = current() else { return };
-    // A signal handler may call `exit` on a thread that has the lock.
-    let began = os::now();
-    while !memory.exit() && os::now() - began < PATIENCE {
-        std::thread::yield_now();
-    }
-    while os::now() - began < 2 * PATIENCE {
-        if let Ok(mut state) = gate.state.try_lock() {
-            let State { meter, events, .. } = &mut *state;
-            if meter.times_all {
-                meter.poll(os::now(), events);
-            }
-            events.is_shut = true;
-            events.recorder.iter_mut().for_each(Recorder::flush);
-            meter.exit();
-            return state.write_report(gate.link.page(), os::now());
-        }
-        std::thread::yield_now();
-    }
+    started().into_iter().flat_map(Process::all).for_each(|it| it.shut());
 }

@@ -11,6 +11,7 @@
 
 mod abi;
 mod calls;
+mod cards;
 pub mod container;
 mod cutting;
 mod dlsym;
@@ -41,7 +42,7 @@ mod sums;
 mod watcher;
 
 pub use environment::{GREETING_VARIABLE, RECORD_VARIABLE, SOCKET_VARIABLE};
-pub use markers::{IPC_MARKER, MANAGED_MARKER};
+pub use markers::{CARDS_MARKER, IPC_MARKER, MANAGED_MARKER};
 pub use memory_page::{
     Governing, HOST_BLOCK, LARGEST_PIECE, MemoryOrders, MemoryPage, MemoryReport, Question,
 };

@@ -26,14 +26,15 @@ const PRESENT: u64 = u64::MAX;
 enum Address {
     /// By its socket, with this greeting.
     Daemon(PathBuf, String),
-    /// Through the supervisor of the container that this process is in.
-    Container,
+    /// Through the supervisor of the container that this process is in, for the card with this UUID, or with zero for
+    /// the tenant's first.
+    Container(u128),
 }
 
 impl Address {
     fn find() -> Option<Self> {
         if container::is_inside() {
-            return Some(Self::Container);
+            return Some(Self::Container(0));
         }
         Some(Self::Daemon(env::var_os(SOCKET_VARIABLE)?.into(), env::var(GREETING_VARIABLE).ok()? + "\n"))
     }
@@ -44,7 +45,7 @@ impl Address {
             Self::Daemon(path, greeting) => {
                 UnixStream::connect(path).ok().filter(|it| os::offer(it.as_raw_fd(), greeting.as_bytes()))
             }
-            Self::Container => container::connect(ANSWER, 0),
+            &Self::Container(card) => container::connect(ANSWER, card),
         }
     }
 }
@@ -68,6 +69,22 @@ impl Link {
     pub fn new() -> Self {
         let address = Address::find();
         let expects_daemon = address.is_some() && env::var_os(RECORD_VARIABLE).is_none();
+        Self::to(address, expects_daemon)
+    }
+
+    /// Another link to the same daemon, for the page of the card with that UUID.
+    pub fn for_card(&self, card: u128) -> Self {
+        let address = self.address.as_ref().map(|address| match address {
+            Address::Daemon(path, greeting) => Address::Daemon(
+                path.clone(),
+                greeting.replacen('{', &format!(r#"{{"card":"{card:032x}","#), 1),
+            ),
+            Address::Container(_) => Address::Container(card),
+        });
+        Self::to(address, true)
+    }
+
+    fn to(address: Option<Address>, expects_daemon: bool) -> Self {
         Self {
             ringing: RwLock::new(()),
             absent_since: AtomicU64::new(if expects_daemon { os::now() } else { 0 }),
@@ -95,7 +112,7 @@ impl Link {
     pub fn lock_folder(&self) -> Option<File> {
         let folder = match self.address.as_ref()? {
             Address::Daemon(path, _) => path.parent().and_then(|it| File::open(it).ok()),
-            Address::Container => match container::take_turn(Duration::from_millis(LOCK_TRIES.into())) {
+            Address::Container(_) => match container::take_turn(Duration::from_millis(LOCK_TRIES.into())) {
                 Ok(turn) => return turn,
                 Err(_) => None,
             },

@@ -15,7 +15,10 @@ use crate::os;
 pub const IPC_MARKER: &str = "cotenant-uses-ipc";
 /// The name of a mapping in a process that has allocated managed memory.
 pub const MANAGED_MARKER: &str = "cotenant-uses-managed-memory";
+/// The name of a mapping in a process that has used a card besides its tenant's first.
+pub const CARDS_MARKER: &str = "cotenant-uses-other-cards";
 
+pub static CARDS: Marker = Marker(CARDS_MARKER, AtomicBool::new(false));
 pub static IPC: Marker = Marker(IPC_MARKER, AtomicBool::new(false));
 pub static MANAGED: Marker = Marker(MANAGED_MARKER, AtomicBool::new(false));
 

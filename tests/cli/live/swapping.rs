@@ -34,7 +34,7 @@ impl Program {
 impl Rig {
     /// Starts a server that goes idle at once, and waits until it has carried out `commands`.
     #[track_caller]
-    fn server(&self, name: &str, options: &str, commands: &str) -> Program {
+    pub fn server(&self, name: &str, options: &str, commands: &str) -> Program {
         let patience = if options.contains("--yield-after") { "" } else { "--yield-after 0s" };
         let mut program = self.exec(&format!("--name {name} {patience} {options} -- server {commands} ping"));
         program.await_done("ping");
@@ -47,7 +47,7 @@ impl Rig {
     }
 
     #[track_caller]
-    fn await_idle(&self, name: &str) {
+    pub fn await_idle(&self, name: &str) {
         eventually(&format!("{name} is idle"), || self.memory(name).idle_s);
     }
 }

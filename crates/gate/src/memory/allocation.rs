@@ -65,6 +65,10 @@ impl Memory {
         }))
     }
 
+    pub fn has_allocation(&self, key: u64) -> bool {
+        self.lock().ledger.allocations().contains_key(&key)
+    }
+
     /// Stands in for `call`, which frees what is known by `key`. Memory that is away need not come back for this.
     pub fn free(&self, key: u64, call: impl FnOnce() -> Code) -> Code {
         let mut account = self.lock();

@@ -3,11 +3,43 @@
 use super::account::{Account, Context};
 use super::card::{self, Outcome};
 use super::room::Memory;
-use crate::abi::{Access, Code, Handle, Location, SUCCESS};
+use crate::abi::{Access, Code, Handle, Location, OUT_OF_MEMORY, SUCCESS};
 use crate::calls;
 use crate::memory_page::Question;
 
 impl Memory {
+    /// Whether the host has cards besides this one.
+    pub fn has_siblings(&self) -> bool {
+        self.lock_when_told().orders.has_siblings
+    }
+
+    /// The UUID of `device`, or of this card.
+    pub fn card_of(&self, device: Option<i32>) -> u128 {
+        let mut account = self.lock();
+        device.map_or(account.orders.card, |it| account.device(it).uuid)
+    }
+
+    /// The UUID of `device`, if that is a card and not this one.
+    pub fn other_card(&self, device: i32) -> Option<u128> {
+        self.has_siblings()
+            .then(|| self.card_of(Some(device)))
+            .filter(|&it| it != 0 && it != self.card_of(None))
+    }
+
+    /// Learns what the process did before it came to this card.
+    pub fn inherit(&self, earlier: &Self) {
+        let (earlier, mut account) = (earlier.lock(), self.lock());
+        (account.contexts, account.is_fixed) = (earlier.contexts.clone(), earlier.is_fixed);
+    }
+
+    pub fn context(&self, handle: Handle) -> Option<Context> {
+        self.lock().contexts.get(&handle).copied()
+    }
+
+    pub fn note_context(&self, handle: Handle, context: Context) {
+        self.lock().contexts.insert(handle, context);
+    }
+
     /// Stands in for `call`, which makes a context or retains the primary one of a `device`.
     pub fn make_context(
         &self,
@@ -24,7 +56,10 @@ impl Memory {
             // Its size is a guess, so the driver has the last word.
             let _ = self.room(0, Question::Context);
         }
-        let code = if asks { self.touch_or_retry(&call) } else { call() };
+        let code = match if asks { self.touch(&call) } else { call() } {
+            OUT_OF_MEMORY if asks => self.retry(&|| self.touch(&call)),
+            code => code,
+        };
         if let Some(found) = (code == SUCCESS).then(|| device.or_else(|| Some(card::current()?.1))).flatten()
         {
             let mut account = self.lock();
@@ -63,21 +98,12 @@ impl Memory {
         code
     }
 
-    /// Stands in for `call`, which begins a capture on `stream`. Nothing moves until it ends.
-    pub fn begin_capture(&self, stream: Handle, call: impl FnOnce() -> Code) -> Code {
-        self.touch(|| {
-            // First, so that no thread begins a wait for the card that would break it.
-            let (mut account, mut context) = (self.lock(), 0);
-            calls::cuCtxGetCurrent(&mut context);
-            account.captures.push((stream, context));
-            self.door.enter();
-            drop(account);
-            let code = call();
-            if code != SUCCESS {
-                self.end_capture(stream);
-            }
-            code
-        })
+    /// A capture begins on `stream`. Call it inside the door.
+    pub fn note_capture(&self, stream: Handle) {
+        let (mut account, mut context) = (self.lock(), 0);
+        calls::cuCtxGetCurrent(&mut context);
+        account.captures.push((stream, context));
+        self.door.enter();
     }
 
     /// Any capture on `stream` is over.
@@ -98,9 +124,17 @@ impl Memory {
         true
     }
 
-    /// The current context has been given access to another's memory.
-    pub fn add_peer(&self) -> Outcome {
+    /// The current context has been given access to the memory of `owner`.
+    pub fn add_peer(&self, owner: Handle) -> Outcome {
         let (mut account, Some((_, device))) = (self.lock(), card::current()) else { return Ok(()) };
+        if account
+            .contexts
+            .get(&owner)
+            .copied()
+            .is_some_and(|it| account.is_governed() && !account.governs(it.device))
+        {
+            return Ok(());
+        }
         let access = [Access::full(Location::device(device))];
         account.peers.push(device);
         let own = account.ledger.allocations().iter().filter_map(|(&start, it)| Some((start, it.reserved?)));

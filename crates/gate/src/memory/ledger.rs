@@ -1,15 +1,17 @@
-//! What the process has allocated on the daemon's card, and where each piece of it is.
+//! What the process has allocated on one card, and where each piece of it is.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::host::{Host, Spans};
 use crate::abi::{Access, Handle, Properties};
 use crate::calls;
 
-/// The names of pieces start here. The program gets them in place of the driver's handles, which change at each
-/// swap, and none of which is so large.
-const FIRST_NAME: Handle = 0xC07E << 48;
+/// The name of the next piece on any card. The program gets these in place of the driver's handles, which change at
+/// each swap, and none of which is so large.
+static NEXT_NAME: AtomicUsize = AtomicUsize::new(0xC07E << 48 | 1);
 
 /// Physical memory that moves as one.
 pub struct Piece {
@@ -61,7 +63,6 @@ pub struct Ledger {
     mapped: BTreeMap<u64, Handle>,
     /// By address, or by an array's handle.
     allocations: BTreeMap<u64, Allocation>,
-    made: usize,
 }
 
 impl Piece {
@@ -107,9 +108,9 @@ impl Ledger {
         let place = Place::Card(handle);
         let piece = Piece { size, properties, place, mappings: Vec::new(), references: 1, is_fixed: false };
         self.totals.replace([0; 3], piece.totals());
-        self.made += 1;
-        self.pieces.insert(FIRST_NAME + self.made, piece);
-        FIRST_NAME + self.made
+        let name = NEXT_NAME.fetch_add(1, Relaxed);
+        self.pieces.insert(name, piece);
+        name
     }
 
     /// Changes a piece, and frees it if it then has no reference and no mapping.

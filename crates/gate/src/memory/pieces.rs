@@ -4,11 +4,11 @@
 use super::card::{Outcome, check};
 use super::ledger::{Mapping, Piece};
 use super::room::Memory;
-use crate::abi::{Access, Code, Handle, INVALID_VALUE, Location, Properties, SUCCESS};
+use crate::abi::{Access, Code, Handle, INVALID_VALUE, Properties, SUCCESS};
 use crate::calls;
 
 impl Memory {
-    /// Stands in for `call`, which makes a piece and leaves its handle in `made`.
+    /// Stands in for `call`, which makes a piece on a device and leaves its handle in `made`.
     pub fn create(
         &self,
         size: u64,
@@ -18,8 +18,7 @@ impl Memory {
     ) -> Outcome<Handle> {
         let (device, create) = (properties.location.id, || check(call()).map(|()| made()));
         // Tiles are mapped by a call that holds their handles in a list.
-        let is_plain = properties.location == Location::device(device) && properties.usage == 0;
-        if !is_plain || !self.lock_when_told().governs(device) {
+        if properties.usage != 0 || !self.lock_when_told().governs(device) {
             return create();
         }
         self.allocate(size, |account| {

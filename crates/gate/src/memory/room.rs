@@ -23,7 +23,7 @@ const POLL: u64 = 100 * MILLISECOND;
 /// When the card is fuller than the daemon knew, a call asks for so much more, in turn, before it fails.
 const MARGINS: [u64; 3] = [64 << 20, 256 << 20, 1 << 30];
 
-/// One process's memory.
+/// One process's memory on one card.
 pub struct Memory {
     pub(super) link: &'static Link,
     pub(super) door: Door,
@@ -126,14 +126,40 @@ impl Memory {
     /// Makes a call that may touch memory, once all of it is on the card.
     #[inline(always)]
     pub fn touch(&self, call: impl FnOnce() -> Code) -> Code {
-        if !self.door.enter()
-            && let Err(code) = self.wait_at_door()
-        {
+        if let Err(code) = self.enter() {
             return code;
         }
         let code = call();
-        self.door.leave();
+        self.leave();
         code
+    }
+
+    /// Waits until all memory is on the card, where it then stays until [`leave`](Self::leave).
+    #[inline(always)]
+    pub fn enter(&self) -> Outcome {
+        if self.door.enter() { Ok(()) } else { self.wait_at_door() }
+    }
+
+    /// As `enter`, if that takes no wait. If it would, the program does not count as having work.
+    pub fn try_enter(&self) -> bool {
+        if self.door.enter() {
+            return true;
+        }
+        if self.door.is_shut() {
+            self.door.leave();
+            let account = self.lock();
+            if !account.is_open() {
+                return false;
+            }
+            self.door.enter();
+        }
+        self.knock();
+        true
+    }
+
+    #[inline(always)]
+    pub fn leave(&self) {
+        self.door.leave();
     }
 
     #[cold]
@@ -147,21 +173,13 @@ impl Memory {
         Ok(())
     }
 
-    /// As `touch`, for a call in which the driver may take memory for itself, and which does nothing if it cannot.
-    #[inline(always)]
-    pub fn touch_or_retry(&self, call: impl Fn() -> Code) -> Code {
-        match self.touch(&call) {
-            OUT_OF_MEMORY => self.retry(&call),
-            code => code,
-        }
-    }
-
+    /// Makes `call` again after it has run out of memory, with more and more room.
     #[cold]
-    fn retry(&self, call: &dyn Fn() -> Code) -> Code {
+    pub fn retry(&self, call: &dyn Fn() -> Code) -> Code {
         let margins = MARGINS
             .into_iter()
             .take_while(|&it| self.lock().is_governed() && self.room(it, Question::Look).is_ok());
-        margins.map(|_| self.touch(call)).find(|&code| code != OUT_OF_MEMORY).unwrap_or(OUT_OF_MEMORY)
+        margins.map(|_| call()).find(|&code| code != OUT_OF_MEMORY).unwrap_or(OUT_OF_MEMORY)
     }
 
     /// Has `make` take `bytes` of the card, once there is room for them.

@@ -18,7 +18,10 @@ impl Memory {
     pub fn view(&self, device: Option<i32>, total: u64) -> Option<(u64, u64)> {
         let device = device.or_else(|| Some(self.governed()?.1))?;
         let mut account = self.lock_when_told();
-        account.governs(device).then(|| view(&account, total))
+        // A reservation is the same on each card, and the program may ask of one before it uses it.
+        let is_capped_there =
+            account.is_governed() && account.orders.has_siblings && account.orders.is_capped;
+        (account.governs(device) || is_capped_there).then(|| view(&account, total))
     }
 
     /// The same, for one of NVML's devices.

@@ -6,10 +6,11 @@
 
 use std::ffi::c_void;
 
-use crate::abi::{Access, ArrayShape, Code, Handle, OUT_OF_MEMORY, Properties, SUCCESS};
+use crate::abi::{Access, ArrayShape, Code, Handle, Location, OUT_OF_MEMORY, Properties, SUCCESS};
+use crate::cards::{self, memories};
 use crate::family::{Family, deliver, family, on_success, redirected};
-use crate::instance::memory;
-use crate::memory::footprint;
+use crate::instance::{self, memory};
+use crate::memory::{Memory, footprint};
 use crate::slots::Entry;
 use crate::{driver, markers};
 
@@ -125,7 +126,7 @@ family!(
     ["cuMemFree", "cuMemFreeAsync", "cuArrayDestroy", "cuMipmappedArrayDestroy"],
     [cuMemFree_v2, cuMemFreeAsync, cuMemFreeAsync_ptsz, cuArrayDestroy, cuMipmappedArrayDestroy],
     (key: u64, stream: Handle),
-    |_, call| memory().free(key, call)
+    |_, call| cards::free(key, call)
 );
 
 family!(
@@ -134,17 +135,21 @@ family!(
     [cuMemCreate],
     (made: *mut Handle, size: u64, properties: *const Properties, flags: u64),
     |_, call| match unsafe { properties.as_ref() } {
-        Some(&properties) => unsafe { deliver(memory().create(size, properties, call, || *made), made) },
-        None => call(),
+        Some(&properties) if properties.location == Location::device(properties.location.id) => unsafe {
+            deliver(instance::reach(properties.location.id).memory.create(size, properties, call, || *made), made)
+        },
+        _ => call(),
     }
 );
 
-family!(release, ["cuMemRelease"], [cuMemRelease], (name: Handle), |_, call| memory().release(name).unwrap_or_else(call));
+family!(release, ["cuMemRelease"], [cuMemRelease], (name: Handle), |_, call| {
+    memories().find_map(|it| it.release(name)).unwrap_or_else(call)
+});
 
 family!(map, ["cuMemMap"], [cuMemMap], (address: u64, size: u64, offset: usize, name: Handle, flags: usize), |entry, _call| {
-    memory().touch(|| {
-        let words = [address as usize, size as usize, offset, memory().handle(name, offset > 0), flags, 0, 0];
-        on_success(unsafe { redirected(entry, words) }, || memory().mapped(name, address, size))
+    cards::touch(|| {
+        let words = [address as usize, size as usize, offset, cards::handle(name, offset > 0), flags, 0, 0];
+        on_success(unsafe { redirected(entry, words) }, || memories().for_each(|it| it.mapped(name, address, size)))
     })
 });
 
@@ -153,15 +158,16 @@ family!(
     ["cuMemSetAccess"],
     [cuMemSetAccess],
     (address: u64, size: u64, access: *const Access, count: usize),
-    |_, call| memory().touch_or_retry(|| {
-        on_success(call(), || memory().granted(address, size, unsafe { std::slice::from_raw_parts(access, count) }))
+    |_, call| cards::touch_or_retry(|| {
+        let note = |it: &Memory| it.granted(address, size, unsafe { std::slice::from_raw_parts(access, count) });
+        on_success(call(), || memories().for_each(note))
     })
 );
 
-family!(unmap, ["cuMemUnmap"], [cuMemUnmap], (address: u64, size: u64), |_, call| memory().unmap(address, size, &call));
+family!(unmap, ["cuMemUnmap"], [cuMemUnmap], (address: u64, size: u64), |_, call| cards::unmap(address, size, &call));
 
 family!(retain, ["cuMemRetainAllocationHandle"], [cuMemRetainAllocationHandle], (found: *mut Handle, address: u64), |_, call| {
-    memory().retain(address).map_or_else(call, |outcome| unsafe { deliver(outcome, found) })
+    memories().find_map(|it| it.retain(address)).map_or_else(call, |outcome| unsafe { deliver(outcome, found) })
 });
 
 family!(
@@ -169,11 +175,11 @@ family!(
     ["cuMemGetAllocationPropertiesFromHandle"],
     [cuMemGetAllocationPropertiesFromHandle],
     (found: usize, name: Handle),
-    |entry, _call| memory().touch(|| unsafe { redirected(entry, [found, memory().handle(name, false), 0, 0, 0, 0, 0]) })
+    |entry, _call| cards::touch(|| unsafe { redirected(entry, [found, cards::handle(name, false), 0, 0, 0, 0, 0]) })
 );
 
 family!(range, ["cuMemGetAddressRange"], [cuMemGetAddressRange_v2], (start: *mut u64, size: *mut u64, address: u64), |_, call| {
-    memory().range(address).map_or_else(|| memory().touch(call), |found| unsafe { fill([start, size], found.into()) })
+    memories().find_map(|it| it.range(address)).map_or_else(|| cards::touch(call), |found| unsafe { fill([start, size], found.into()) })
 });
 
 family!(free_and_total, ["cuMemGetInfo"], [cuMemGetInfo_v2], (free: *mut u64, total: *mut u64), |_, call| {
@@ -184,7 +190,7 @@ family!(free_and_total, ["cuMemGetInfo"], [cuMemGetInfo_v2], (free: *mut u64, to
 });
 
 family!(total, ["cuDeviceTotalMem"], [cuDeviceTotalMem_v2], (total: *mut u64, device: i32), |_, call| {
-    on_success(call(), || unsafe { *total = memory().view(Some(device), *total).map_or(*total, |seen| seen.1) })
+    on_success(call(), || unsafe { *total = instance::of_device(device).memory.view(Some(device), *total).map_or(*total, |seen| seen.1) })
 });
 
 // The first version gives the total, the free and the used. The second begins with its own number, and puts what is
@@ -196,7 +202,7 @@ family!(
     (device: Handle, figures: *mut u64),
     |entry, call| on_success(call(), || unsafe {
         let is_second = Some(entry.address) == crate::loader::next(c"nvmlDeviceGetMemoryInfo_v2");
-        match memory().view_in_nvml(device, *figures.add(is_second.into())) {
+        match memories().find_map(|it| it.view_in_nvml(device, *figures.add(is_second.into()))) {
             Some((free, total)) if is_second => figures.add(1).cast::<[u64; 4]>().write([total, 0, free, total - free]),
             Some((free, total)) => figures.cast::<[u64; 3]>().write([total, free, total - free]),
             None => {}

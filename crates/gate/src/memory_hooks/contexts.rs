@@ -5,8 +5,8 @@ use std::ffi::c_void;
 
 use crate::abi::{Code, Handle};
 use crate::family::{Family, family, on_success};
-use crate::instance::{gate, memory};
 use crate::slots::Entry;
+use crate::{cards, loader};
 
 pub static FAMILIES: &[&Family] = &[
     &retain::FAMILY,
@@ -19,7 +19,7 @@ pub static FAMILIES: &[&Family] = &[
 ];
 
 family!(retain, ["cuDevicePrimaryCtxRetain"], [cuDevicePrimaryCtxRetain], (made: *mut Handle, device: i32), |_, call| {
-    memory().make_context(Some(device), call, || unsafe { *made })
+    cards::make_context(Some(device), || Some(device), call, || unsafe { *made })
 });
 
 family!(
@@ -27,7 +27,12 @@ family!(
     ["cuCtxCreate"],
     [cuCtxCreate_v2, cuCtxCreate_v3, cuCtxCreate_v4],
     (made: *mut Handle, b: usize, c: usize, d: usize, e: usize),
-    |_, call| memory().make_context(None, call, || unsafe { *made })
+    |entry, call| {
+        // The device is each version's last argument.
+        let versions = [(c"cuCtxCreate_v2", c), (c"cuCtxCreate_v3", e), (c"cuCtxCreate_v4", d)];
+        let target = || versions.into_iter().find(|it| loader::next(it.0) == Some(entry.address)).map(|it| it.1 as i32);
+        cards::make_context(None, target, call, || unsafe { *made })
+    }
 );
 
 family!(
@@ -35,7 +40,7 @@ family!(
     ["cuCtxDestroy", "cuCtxDetach", "cuGreenCtxDestroy"],
     [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach, cuGreenCtxDestroy],
     (ended: Handle),
-    |_, call| memory().end_context(false, |context, _, _| context == ended, || gate().end_context(call))
+    |_, call| cards::end_context(false, |context, _, _| context == ended, &call)
 );
 
 family!(
@@ -43,7 +48,7 @@ family!(
     ["cuDevicePrimaryCtxRelease"],
     [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2],
     (ended: i32),
-    |_, call| memory().end_context(false, |_, device, is_primary| is_primary && device == ended, || gate().end_context(call))
+    |_, call| cards::end_context(false, |_, device, is_primary| is_primary && device == ended, &call)
 );
 
 family!(
@@ -51,13 +56,13 @@ family!(
     ["cuDevicePrimaryCtxReset"],
     [cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2],
     (ended: i32),
-    |_, call| memory().end_context(true, |_, device, is_primary| is_primary && device == ended, || gate().end_context(call))
+    |_, call| cards::end_context(true, |_, device, is_primary| is_primary && device == ended, &call)
 );
 
 family!(peer, ["cuCtxEnablePeerAccess"], [cuCtxEnablePeerAccess], (owner: Handle, flags: u32), |_, call| {
-    memory().touch(|| on_success(call(), || _ = memory().add_peer()))
+    cards::touch(|| on_success(call(), || cards::memories().for_each(|it| _ = it.add_peer(owner))))
 });
 
 family!(end_stream, ["cuStreamDestroy"], [cuStreamDestroy, cuStreamDestroy_v2], (stream: Handle), |_, call| {
-    on_success(call(), || memory().end_capture(stream))
+    on_success(call(), || cards::end_capture(stream))
 });

@@ -5,8 +5,9 @@
 use std::ffi::c_void;
 
 use crate::abi::{Code, IpcHandle};
+use crate::cards::{self, memories};
 use crate::family::{Family, deliver, family, redirected};
-use crate::instance::memory;
+use crate::instance::first;
 use crate::markers::IPC;
 use crate::slots::Entry;
 
@@ -14,7 +15,7 @@ pub static FAMILIES: &[&Family] =
     &[&share::FAMILY, &open::FAMILY, &close::FAMILY, &by_handle::FAMILY, &by_address::FAMILY, &other::FAMILY];
 
 family!(share, ["cuIpcGetMemHandle"], [cuIpcGetMemHandle], (made: *mut IpcHandle, address: u64), |_, call| {
-    IPC.set_before(|| memory().touch(|| memory().share(address).map_or_else(call, |it| unsafe { deliver(it, made) })))
+    IPC.set_before(|| cards::touch(|| memories().find_map(|it| it.share(address)).map_or_else(call, |it| unsafe { deliver(it, made) })))
 });
 
 family!(
@@ -22,11 +23,11 @@ family!(
     ["cuIpcOpenMemHandle", "cuIpcOpenEventHandle"],
     [cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2, cuIpcOpenEventHandle],
     (opened: *mut u64, handle: IpcHandle, flags: u32),
-    |_, call| IPC.set_before(|| memory().open_shared(handle).map_or_else(call, |it| unsafe { deliver(it, opened) }))
+    |_, call| IPC.set_before(|| first().memory.open_shared(handle).map_or_else(call, |it| unsafe { deliver(it, opened) }))
 );
 
 family!(close, ["cuIpcCloseMemHandle"], [cuIpcCloseMemHandle], (address: u64), |_, call| {
-    memory().close_shared(address).unwrap_or_else(call)
+    first().memory.close_shared(address).unwrap_or_else(call)
 });
 
 // No other argument can be taken for a piece's name.
@@ -36,7 +37,7 @@ family!(
     [cuMemExportToShareableHandle, cuMulticastBindMem, cuMulticastBindMem_v2],
     (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize),
     |entry, _call| IPC.set_before(|| {
-        memory().touch(|| unsafe { redirected(entry, [a, memory().handle(b, true), memory().handle(c, true), memory().handle(d, true), e, f, g]) })
+        cards::touch(|| unsafe { redirected(entry, [a, cards::handle(b, true), cards::handle(c, true), cards::handle(d, true), e, f, g]) })
     })
 );
 
@@ -45,8 +46,8 @@ family!(
     ["cuMulticastBindAddr", "cuMemGetHandleForAddressRange", "cuPointerSetAttribute"],
     [cuMulticastBindAddr, cuMulticastBindAddr_v2, cuMemGetHandleForAddressRange, cuPointerSetAttribute],
     (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize),
-    |_, call| memory().touch(|| {
-        memory().fix_all();
+    |_, call| cards::touch(|| {
+        memories().for_each(|it| it.fix_all());
         call()
     })
 );

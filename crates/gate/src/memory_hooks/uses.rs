@@ -4,8 +4,8 @@
 use std::ffi::c_void;
 
 use crate::abi::Code;
+use crate::cards;
 use crate::family::{Family, family};
-use crate::instance::memory;
 use crate::slots::Entry;
 
 /// None takes more than ten words. The spare ones are only read from the caller's stack and passed on.
@@ -25,7 +25,7 @@ macro_rules! uses {
 
 #[inline(never)]
 fn using(call: &dyn Fn() -> Code) -> Code {
-    memory().touch_or_retry(call)
+    cards::touch_or_retry(call)
 }
 
 uses! {

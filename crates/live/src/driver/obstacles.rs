@@ -1,11 +1,11 @@
 //! Programs that a suspension could hang or damage.
 //!
 //! Locking one rank of a job blocks the others, shared memory hangs a checkpoint or fails to restore, and the
-//! driver does not checkpoint managed memory.
+//! driver does not checkpoint managed memory. A restore covers all of a process's cards, and room is made on only one.
 
 use std::ffi::OsStr;
 
-use cotenant_gate::{IPC_MARKER, MANAGED_MARKER};
+use cotenant_gate::{CARDS_MARKER, IPC_MARKER, MANAGED_MARKER};
 
 use crate::system::process::Process;
 
@@ -33,6 +33,8 @@ fn judge(mapped: &[String], ranks: u32, processes: usize) -> Option<&'static str
         Some("has used managed memory")
     } else if has(IPC_MARKER) {
         Some("has shared GPU memory with another process (IPC)")
+    } else if has(CARDS_MARKER) {
+        Some("has used several cards")
     } else if ranks > 1 || has("/dev/shm/nccl-") || processes > 1 && has("/libnccl") {
         Some("is one of several ranks")
     } else if processes > 1 && !has("/gate-") {

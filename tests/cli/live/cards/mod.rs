@@ -1,8 +1,10 @@
 //! Hosts with several cards. Which card a process is on is asked of the stub, never of the daemon.
 
+mod memory;
 mod placement;
 mod random;
 mod several;
+mod unified;
 
 use super::rig::{Program, Rig, eventually, of_card};
 

@@ -4,6 +4,7 @@
 
 mod alone;
 mod beside;
+mod cards;
 mod conformance;
 mod faults;
 mod launches;
@@ -33,6 +34,7 @@ struct Launch {
     called: u64,
     start: u64,
     end: u64,
+    card: u64,
 }
 
 /// Lets `millis` pass, and returns when they began and ended.
@@ -80,8 +82,9 @@ impl Rig {
         let text =
             std::fs::read_to_string(self.sandbox.path(&format!("{name}.launches"))).unwrap_or_default();
         let parse = |line: &str| {
-            let mut times = line.split_whitespace().map(|time| time.parse().unwrap());
-            Launch { called: times.next().unwrap(), start: times.next().unwrap(), end: times.next().unwrap() }
+            let mut numbers = line.split_whitespace().map(|number| number.parse().unwrap());
+            let [called, start, end, card] = [(); 4].map(|()| numbers.next().unwrap());
+            Launch { called, start, end, card }
         };
         text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(parse).collect()
     }
