@@ -124,7 +124,7 @@ impl Session {
             }
             Ok(Some(Reply::Placed { cards })) => {
                 // Later daemons also name the cards that it has strayed to.
-                if self.cards.is_empty() {
+                if !self.is_running() {
                     self.cards = cards;
                 }
                 return self.receive(deadline);

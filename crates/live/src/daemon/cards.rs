@@ -130,8 +130,11 @@ impl Cards {
         let strangers = self.all[card].registry().strangers();
         let mut strays = Vec::new();
         for (home, other) in self.all.iter().enumerate().filter(|&(home, _)| home != card) {
-            let running =
-                other.registry().tenants().all().filter(|it| it.admitted && it.is_declared() && !it.leaving);
+            let running = other
+                .registry()
+                .tenants()
+                .all()
+                .filter(|it| it.admitted && it.is_declared() && !it.leaving && it.notice_given.is_none());
             let found =
                 running.filter(|it| strangers.iter().any(|&process| it.record.tree.contains(process)));
             strays.extend(found.map(|tenant| (home, tenant.key.id)));

@@ -27,6 +27,8 @@ pub struct Router {
     gates: BTreeMap<ClientId, usize>,
     /// In the order of coming.
     pending: Vec<Pending>,
+    /// Whether a card has been sampled since tenants that wait last looked for a better one.
+    may_move: bool,
 }
 
 /// A request that is answered only from new samples.
@@ -50,7 +52,14 @@ struct Greeting {
 
 impl Router {
     pub fn new(cards: Cards, clients: Clients) -> Self {
-        Self { cards, clients, routes: BTreeMap::new(), gates: BTreeMap::new(), pending: Vec::new() }
+        Self {
+            cards,
+            clients,
+            routes: BTreeMap::new(),
+            gates: BTreeMap::new(),
+            pending: Vec::new(),
+            may_move: false,
+        }
     }
 
     /// Who a client is comes from the kernel, never from what it says. An error is the client's fault.
@@ -227,8 +236,9 @@ impl Router {
     }
 
     /// Takes on the tenants of other cards that a new sample of `card` has found there.
-    pub fn adopt_strays(&mut self, card: usize) {
+    pub fn sampled(&mut self, card: usize) {
         if self.cards.are_several() {
+            self.may_move = true;
             self.cards.strays(card).into_iter().for_each(|home| self.spread(home, card));
         }
     }
@@ -303,6 +313,9 @@ impl Router {
     /// Sends a tenant that waits to a card where it need not, and says whether there was one. The same holds for
     /// calling it as for [`answer_pending`](Self::answer_pending).
     pub fn move_a_waiter(&mut self) -> bool {
+        if !std::mem::take(&mut self.may_move) {
+            return false;
+        }
         let better = |(&client, route): (&ClientId, &Route)| {
             let (Some(Request::Join(join)), &[card]) = (&route.opening, &route.cards[..]) else {
                 return None;
@@ -319,6 +332,7 @@ impl Router {
         let Some(Route { peer, opening: Some(join), choices, .. }) = self.routes.remove(&client) else {
             return false;
         };
+        self.may_move = true;
         self.cards.all[from].detach(client);
         let mut route = Route::new(peer, join, vec![to]);
         (route.placed, route.choices) = (self.cards.uuids(&[to]), choices);

@@ -133,9 +133,7 @@ impl Daemon {
             if self.has_events() {
                 return Ok(self.now);
             }
-            if self.router.answer_pending(self.now)
-                || self.router.cards.are_several() && self.router.move_a_waiter()
-            {
+            if self.router.answer_pending(self.now) || self.router.move_a_waiter() {
                 continue;
             }
             self.router.cards.sample_if_due();
@@ -226,7 +224,7 @@ impl Daemon {
         while let Ok(outcome) = self.cards()[card].threads.outcomes.try_recv() {
             match self.router.cards.briefed(card).take_outcome(outcome) {
                 Err(error) if self.router.cards.select(|it| !it.is_blind()).is_empty() => return Err(error),
-                _ => self.router.adopt_strays(card),
+                _ => self.router.sampled(card),
             }
         }
         self.router.deliver();

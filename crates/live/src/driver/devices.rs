@@ -32,7 +32,7 @@ fn devices() -> Option<(&'static Library, impl Iterator<Item = (i32, String)>)> 
 /// Has CUDA show this process every card, in its own order. Call it before CUDA starts, and before any thread of this
 /// program does.
 pub fn show_all() {
-    // SAFETY: there is no other thread to read the environment meanwhile.
+    // SAFETY: this program has no other thread, and the C library frees nothing that one of NVML's could be reading.
     [VISIBLE_VARIABLE, ORDER_VARIABLE].into_iter().for_each(|name| unsafe { std::env::remove_var(name) });
 }
 

@@ -20,9 +20,11 @@ pub struct Guest {
 
 impl Guest {
     pub fn of(tenant: &Tenant) -> Self {
-        let demand = Demand { is_counted: false, is_swapped: false, ..tenant.record.demand };
+        // With no gate to ask first, it is only charged what it is seen to hold.
+        let cap = tenant.record.demand.cap.filter(|_| tenant.is_gated());
+        let demand = Demand { cap, is_counted: false, is_swapped: false, ..tenant.record.demand };
         let record = Record {
-            requested: demand.cap.unwrap_or_default(),
+            requested: cap.unwrap_or_default(),
             reserved: false,
             observed: Bytes::ZERO,
             frozen: None,
@@ -70,16 +72,22 @@ impl Registry {
             let vram = record.requested.max(record.charge());
             Occupant {
                 vram,
-                stays: if terms.pinned { vram } else { terms.stays },
+                stays: if tenant.leaving {
+                    Bytes::ZERO
+                } else if terms.pinned {
+                    vram
+                } else {
+                    terms.stays
+                },
                 priority: record.priority,
-                is_idle: tenant.idle_since().is_some(),
+                // The memory of one that has left is to be had, but not yet.
+                is_idle: tenant.idle_since().is_some() || tenant.leaving,
                 takes_turns: terms.max_wait != Nanos::MAX && !tenant.has_deadline(),
-                time: time_for(record.timing, measured(tenant.key.id)),
+                time: time_for(record.timing.filter(|_| !tenant.leaving), measured(tenant.key.id)),
                 is_foreground: tenant.has_deadline(),
             }
         };
-        let others =
-            self.tenants.all().filter(|it| !it.leaving && self.members.get(&client) != Some(&it.key));
+        let others = self.tenants.all().filter(|it| self.members.get(&client) != Some(&it.key));
         let occupants: Vec<_> = others.map(occupant).collect();
         Room {
             budget: rules.budget,
