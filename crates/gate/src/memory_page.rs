@@ -113,6 +113,8 @@ pub struct MemoryPage {
     pub busy: AtomicU32,
     /// Set by every call to the driver, and cleared by the daemon.
     pub called: AtomicU32,
+    /// The calls that wait for the card. One that was made before a suspension needs it undone like any later one.
+    pub waiting: AtomicU32,
 }
 
 /// Words that are read all from one write, or not at all: the writer may be killed at any point.

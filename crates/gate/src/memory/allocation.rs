@@ -83,7 +83,7 @@ impl Memory {
         account.unfinished += 1;
         self.publish(&mut account);
         drop(account);
-        let (code, mut account) = (call(), self.lock());
+        let (code, mut account) = (self.wait(call), self.lock());
         account.unfinished -= 1;
         self.publish(&mut account);
         code

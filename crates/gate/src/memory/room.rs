@@ -117,9 +117,10 @@ impl Memory {
     /// Makes a call that waits for the card.
     #[inline]
     pub fn wait<T>(&self, call: impl FnOnce() -> T) -> T {
-        self.waits.fetch_add(1, SeqCst);
+        let counts = [&self.waits, &self.page().waiting];
+        counts.iter().for_each(|count| _ = count.fetch_add(1, SeqCst));
         let result = call();
-        self.waits.fetch_sub(1, SeqCst);
+        counts.iter().for_each(|count| _ = count.fetch_sub(1, SeqCst));
         result
     }
 

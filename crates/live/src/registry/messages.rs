@@ -46,7 +46,7 @@ pub enum Order {
 pub struct GateReading {
     pub report: Option<MemoryReport>,
     pub is_busy: bool,
-    /// Whether the program has called the driver since the last reading.
+    /// Whether the program has called the driver since the last reading, or is still waiting in it.
     pub has_called: bool,
 }
 

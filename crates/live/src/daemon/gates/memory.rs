@@ -12,6 +12,7 @@ pub fn read(connection: &Connection, registry: &mut Registry) {
     let page = connection.memory();
     let (report, is_busy) = (page.report(), page.busy.load(SeqCst) != 0);
     let has_called = page.called.load(SeqCst) != 0 && page.called.swap(0, SeqCst) != 0;
+    let has_called = has_called || page.waiting.load(SeqCst) != 0;
     registry.gate_reported(
         connection.tenant,
         connection.client,
