@@ -1,5 +1,7 @@
 //! `cotenant import`, and what it writes in scenarios.
 
+use std::process::{Command, Stdio};
+
 use serde_json::{Value, json};
 
 use crate::support::{Outcome, Sandbox, in_repository};
@@ -244,4 +246,13 @@ fn public_request_logs_have_their_known_spans() {
         let read = cotenant_scenario::read_requests(public(name).as_ref(), &Default::default()).unwrap();
         assert_eq!((read.arrivals.len(), read.last().as_millis()), (requests, last_ms), "{name}");
     }
+}
+
+#[test]
+fn a_dash_reads_a_trace_from_a_pipe() {
+    let (sandbox, trace) = (Sandbox::new(), recorded("nerf"));
+    let mut cat = Command::new("cat").arg(&trace).stdout(Stdio::piped()).spawn().unwrap();
+    let piped = Outcome::of(sandbox.command(&["import", "-", "--json"]).stdin(cat.stdout.take().unwrap()));
+    assert!(cat.wait().unwrap().success());
+    assert_eq!(piped.exits(0).json(), sandbox.run(&["import", &trace, "--json"]).exits(0).json());
 }

@@ -1,6 +1,6 @@
 //! `cotenant import`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cotenant_core::Bytes;
 use cotenant_import::{ImportOptions, Timing, UNPACKED_LIMIT, import};
@@ -13,7 +13,7 @@ use super::{Failure, output};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "A scenario uses the result as `work: File(\"workload.ron\")`.")]
 pub struct Args {
-    /// A PyTorch profiler trace (.json, .json.gz), an Nsight Systems SQLite export or its GPU trace CSV, or trtexec's exported profile or times
+    /// A PyTorch profiler trace (.json, .json.gz), an Nsight Systems SQLite export or its GPU trace CSV, or trtexec's exported profile or times; - for standard input
     trace: PathBuf,
     /// The workload file to write; without it, the trace is only described
     #[arg(short, long, value_name = "FILE")]
@@ -55,7 +55,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
         timings: args.solo,
         max_unpacked: Some(args.max_unpacked),
     };
-    let imported = import(&args.trace, &options)
+    let trace = if args.trace == Path::new("-") { Path::new("/dev/stdin") } else { &args.trace };
+    let imported = import(trace, &options)
         .map_err(|cause| Failure::Input(format!("cannot import {}: {cause}", args.trace.display())))?;
     imported.summary.warnings.iter().for_each(output::warn);
     match &args.output {
