@@ -29,7 +29,7 @@ pub use container::{Bundle, Cdi, CdiDevice, Hook, NvidiaSpec, PRELOAD_LIST, hook
 pub use daemon::{Daemon, EVERY_CARD, GovernedCard, Settings};
 pub use doctor::{Diagnosis, diagnose};
 pub use error::Error;
-pub use exec::{Exec, exec};
+pub use exec::{Exec, Exit, exec};
 pub use mps::keep_mps;
 pub use registry::Preset;
 pub use sm_limit::SmLimit;

@@ -233,6 +233,10 @@ fn exec_waits_a_little_for_a_daemon_that_is_starting() {
 
 /// Runs `exec` as the leader of a session on a terminal, types `keys` once the command is ready, and hangs up.
 fn on_a_terminal(rig: &Rig, script: &str, keys: &[u8]) -> Program {
+    on_a_terminal_with(rig, &[], script, keys)
+}
+
+fn on_a_terminal_with(rig: &Rig, options: &[&str], script: &str, keys: &[u8]) -> Program {
     let terminal = nix::pty::openpty(None, None).unwrap();
     nix::fcntl::fcntl(&terminal.master, nix::fcntl::FcntlArg::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC))
         .unwrap();
@@ -243,7 +247,9 @@ fn on_a_terminal(rig: &Rig, script: &str, keys: &[u8]) -> Program {
         .args(["--default-signal", "sh", "-c", r#"exec setsid --wait --ctty "$@" <"$0""#])
         .arg(name)
         .arg(env!("CARGO_BIN_EXE_cotenant"));
-    command.args(["exec", "--socket"]).arg(rig.socket()).args(["--", "sh", "-c", script]);
+    command.arg("exec").args(options).args(["--", "sh", "-c", script]).current_dir(rig.sandbox.path(""));
+    command.envs(rig.cotenant("").get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.env("TMPDIR", rig.sandbox.path(""));
     let mut program = Program::start(command);
     program.await_text("ready");
     let mut master = std::fs::File::from(terminal.master);
@@ -273,6 +279,19 @@ fn the_command_has_the_terminal() {
         on_a_terminal(&rig, "trap 'echo hung up; exit' HUP; echo ready; while :; do sleep 0.01; done", b"");
     program.await_text("hung up");
     eventually("all have left", || rig.status().tenants.is_empty().then_some(()));
+}
+
+#[test]
+fn a_recording_that_is_ended_with_ctrl_c_is_written() {
+    let (rig, script) = (
+        Rig::new(""),
+        "launcher jobs=12 kernels=5 kernel=4000 period=40 </dev/null; echo ready; exec sleep 20",
+    );
+    let status = on_a_terminal_with(&rig, &["--record", "job.ron"], script, b"\x03").wait();
+    assert!(!status.success() && status.code() != Some(130), "exec must die of Ctrl-C: {status}");
+    assert!(rig.sandbox.read("job.ron").contains("stub kernel"));
+    let mut names = std::fs::read_dir(rig.sandbox.path("")).unwrap().map(|it| it.unwrap().file_name());
+    assert_eq!(names.find(|it| it.len() == 15 && it.to_string_lossy().starts_with("cotenant-")), None);
 }
 
 #[test]

@@ -21,15 +21,16 @@ use self::channel::Channel;
 pub use self::preload::install as install_gate;
 pub use self::request::Exec;
 use self::signals::Inherited;
+pub use self::wrapper::Exit;
 use crate::error::{Doing, Error};
 use crate::system::process::Stat;
 use crate::system::socket::SocketPath;
 
-/// Runs the command once it is admitted, and returns its exit code; messages for the user go to `say`.
+/// Runs the command once it is admitted, and returns how it ended; messages for the user go to `say`.
 ///
 /// This forks, and returns in both processes. Each must report an error as usual and exit; the wrapper's result
 /// is the code that the supervisor exits with.
-pub fn exec(exec: &Exec, say: fn(&str)) -> Result<u8, Error> {
+pub fn exec(exec: &Exec, say: fn(&str)) -> Result<Exit, Error> {
     exec.ask.check()?;
     let socket = SocketPath::new(exec.socket.as_deref())?;
     if Stat::read(Pid::this().as_raw()).is_some_and(|stat| stat.threads > 1) {
@@ -47,7 +48,8 @@ pub fn exec(exec: &Exec, say: fn(&str)) -> Result<u8, Error> {
         }
         ForkResult::Child => {
             drop((to_supervisor, signals));
-            supervisor::run(exec, socket, Channel(Some(to_wrapper)), inherited, say)
+            let code = supervisor::run(exec, socket, Channel(Some(to_wrapper)), inherited, say)?;
+            Ok(Exit { code, is_interrupted: false })
         }
     }
 }

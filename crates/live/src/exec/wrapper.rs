@@ -7,6 +7,23 @@ use nix::unistd::{Pid, getsid};
 use super::channel::{Channel, Message, Reaped, reap};
 use crate::client::wait_for_any;
 
+/// How `exec` is to end.
+#[derive(Clone, Copy, Debug)]
+pub struct Exit {
+    /// The command's exit code.
+    pub code: u8,
+    pub(super) is_interrupted: bool,
+}
+
+impl Exit {
+    /// Dies of Ctrl-C if the command did, since only then does a shell leave a loop. Nothing runs after it.
+    pub fn pass_on_interrupt(self) {
+        if self.is_interrupted {
+            let _ = (SigSet::from(Signal::SIGINT).thread_unblock(), raise(Signal::SIGINT));
+        }
+    }
+}
+
 struct Wrapper {
     supervisor: Pid,
     channel: Channel,
@@ -17,7 +34,7 @@ struct Wrapper {
     interrupted: bool,
 }
 
-pub fn run(supervisor: Pid, signals: &SignalFd, channel: Channel) -> u8 {
+pub fn run(supervisor: Pid, signals: &SignalFd, channel: Channel) -> Exit {
     let mut wrapper =
         Wrapper { supervisor, channel, command: None, supervisor_code: None, interrupted: false };
     let code = loop {
@@ -29,11 +46,7 @@ pub fn run(supervisor: Pid, signals: &SignalFd, channel: Channel) -> u8 {
             break code;
         }
     };
-    // A shell leaves a loop on Ctrl-C only if its child died of it.
-    if wrapper.interrupted && code == 128 + Signal::SIGINT as u8 {
-        let _ = (SigSet::from(Signal::SIGINT).thread_unblock(), raise(Signal::SIGINT));
-    }
-    code
+    Exit { code, is_interrupted: wrapper.interrupted && code == 128 + Signal::SIGINT as u8 }
 }
 
 impl Wrapper {

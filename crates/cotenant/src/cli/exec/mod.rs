@@ -95,8 +95,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
         record: recording.as_ref().map(|recording| recording.folder().to_owned()),
     };
     let ended = cotenant_live::exec(&exec, |message| output::note(format_args!("cotenant: {message}")));
-    let recorded = recording.map_or(Ok(()), |recording| recording.finish(ended.as_ref().ok().copied()));
-    match ended? {
+    let recorded =
+        recording.map_or(Ok(()), |recording| recording.finish(ended.as_ref().ok().map(|it| it.code)));
+    let exit = ended?;
+    exit.pass_on_interrupt();
+    match exit.code {
         0 => recorded,
         code => Err(Failure::Silent(code)),
     }
