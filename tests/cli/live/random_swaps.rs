@@ -65,9 +65,7 @@ impl Trial {
             self.rig.restart();
         }
         // Those that are ending have to come back first, and must not pile up on a slow machine.
-        eventually("some of the servers that were told to end have", || {
-            (self.bury(), (self.servers.len() < CROWD + 3).then_some(())).1
-        });
+        self.await_at_most(CROWD + 2);
         let running: Vec<_> =
             (0..self.servers.len()).filter(|&index| !self.servers[index].is_ending).collect();
         match (self.random.random_range(0..100), running.choose(&mut self.random)) {
@@ -144,6 +142,21 @@ impl Trial {
         });
     }
 
+    /// Waits until so few servers are left. Each has only so many requests to answer, which a slow machine may take
+    /// long over; one is stranded if nobody answers or ends.
+    #[track_caller]
+    fn await_at_most(&mut self, count: usize) {
+        let progress = |trial: &Self| -> Vec<usize> {
+            trial.servers.iter().map(|it| it.program.said.matches("done ").count()).collect()
+        };
+        while self.servers.len() > count {
+            let before = progress(self);
+            eventually("a server answers or ends", || {
+                (self.bury(), (progress(self) != before).then_some(())).1
+            });
+        }
+    }
+
     /// Everyone must be able to finish, which takes all their memory back on the card.
     fn audit(&mut self) {
         if self.rig.daemon_pid().is_none() {
@@ -152,9 +165,7 @@ impl Trial {
         for server in &mut self.servers {
             server.program.end_input();
         }
-        eventually("nobody is left swapped or waiting", || {
-            (self.bury(), self.servers.is_empty().then_some(())).1
-        });
+        self.await_at_most(0);
         eventually("no reservation is left", || {
             Some(self.rig.status()).filter(|status| status.tenants.is_empty())
         });
