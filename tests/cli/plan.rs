@@ -311,7 +311,7 @@ fn mps_is_advised_with_a_limit_and_its_risk_where_nothing_else_does_as_well() {
     assert_eq!(lines[1][2], "--name=-the user's $camera");
     assert_eq!(
         lines[1][3..].join(" "),
-        "--period 33.333333ms --deadline 24ms --priority=-2 --vram 1200MiB -- PROGRAM"
+        "--period 30Hz --deadline 24ms --priority=-2 --vram 1200MiB -- PROGRAM"
     );
     assert_eq!(lines[2][2..].join(" "), format!("--name video --sms {} -- PROGRAM", video["granted_sms"]));
 }

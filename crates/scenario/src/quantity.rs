@@ -112,6 +112,12 @@ pub fn exact_nanos(time: Nanos) -> String {
     format!("{}{unit}", decimal.trim_end_matches('0').trim_end_matches('.'))
 }
 
+/// A text that [`parse_period`] reads back exactly: a rate where that is rounder, as `30Hz` is.
+pub fn exact_period(period: Nanos) -> String {
+    let (rate, time) = (format!("{}Hz", (1e12 / period.0 as f64).round() / 1e3), exact_nanos(period));
+    if rate.len() < time.len() - 2 && parse_period(&rate) == Ok(period) { rate } else { time }
+}
+
 /// A text that [`parse_bytes`] reads back exactly.
 pub fn exact_bytes(size: Bytes) -> String {
     match SIZE.units.iter().find(|(unit, _)| size.0 >= *unit && size.0.is_multiple_of(*unit)) {

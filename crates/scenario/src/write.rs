@@ -7,7 +7,7 @@ use cotenant_core::{Action, Bytes, Demand, Kernel, Math, Nanos, Op, Ratio};
 
 use crate::files::rebase;
 use crate::limits::VERSION;
-use crate::quantity::{exact_bytes, exact_nanos, parse_period};
+use crate::quantity::{exact_bytes, exact_nanos, exact_period};
 use crate::{
     Arrivals, Expectations, Fault, FaultKind, Length, Llm, Profile, RequestLog, Spec, TenantSpec, Timed,
 };
@@ -38,9 +38,7 @@ fn time(time: Nanos) -> String {
 
 /// A period that came from a rate is written as that rate.
 fn period(period: Nanos) -> String {
-    let rate = format!("{}Hz", (1e12 / period.0 as f64).round() / 1e3);
-    let is_rate = rate.len() < exact_nanos(period).len() - 2 && parse_period(&rate) == Ok(period);
-    if is_rate { quoted(&rate) } else { time(period) }
+    quoted(&exact_period(period))
 }
 
 fn size(size: Bytes) -> String {

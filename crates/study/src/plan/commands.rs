@@ -2,7 +2,7 @@
 
 use cotenant_core::{Config, Cut, Nanos, VramTerms};
 use cotenant_report::wording::list;
-use cotenant_scenario::quantity::{exact_bytes, exact_nanos};
+use cotenant_scenario::quantity::{exact_bytes, exact_nanos, exact_period};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 use serde::Serialize;
 
@@ -128,9 +128,9 @@ impl Line {
         if let (Some(_), None, Arrivals::Every { period, .. }) =
             (tenant.deadline, &tenant.llm, &tenant.arrivals)
         {
-            self.option("--period", Some(exact_nanos(*period)));
+            self.option("--period", Some(exact_period(*period)));
         }
-        self.option("--deadline", tenant.deadline.map(exact_nanos));
+        self.option("--deadline", tenant.deadline.map(exact_period));
     }
 
     fn floor(&mut self, tenant: &TenantSpec) {
