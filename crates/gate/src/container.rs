@@ -1,5 +1,6 @@
 //! What the hook puts in a container for its gates, by the paths that they see.
 
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -7,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use crate::loader::{self, RTLD_NEXT};
 use crate::os;
 
 /// A tmpfs of the container's own. It lies in the root so that no link in the image is on the way to it.
@@ -23,22 +25,27 @@ pub const TURNS_SOCKET: &str = "/.cotenant/turns";
 
 /// The runtime has fixed the container's environment before the daemon picks a card, so each program is told as it
 /// starts. A value that a program has chosen for its child stands.
-#[cfg(preloaded)]
-#[used]
-#[unsafe(link_section = ".init_array")]
+#[cfg_attr(preloaded, used, unsafe(link_section = ".init_array"))]
 static BEFORE_MAIN: extern "C" fn() = {
-    extern "C" fn show_cards() {
-        const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
-        let Ok(text) = std::fs::read_to_string(CARDS_FILE) else { return };
-        let (cards, replaced) =
-            text.split_once('\n').map_or((&*text, None), |(cards, old)| (cards, Some(old)));
-        if std::env::var_os(VARIABLE).is_none_or(|value| replaced.is_some_and(|old| value == old)) {
-            // SAFETY: the program's own code, which could start a thread, has yet to run.
-            unsafe { std::env::set_var(VARIABLE, cards) };
-        }
+    extern "C" fn before_main() {
+        show_cards();
     }
-    show_cards
+    before_main
 };
+
+fn show_cards() -> Option<()> {
+    const VARIABLE: &CStr = c"CUDA_VISIBLE_DEVICES";
+    let text = std::fs::read_to_string(CARDS_FILE).ok()?;
+    let (cards, replaced) = text.split_once('\n').map_or((&*text, None), |(cards, old)| (cards, Some(old)));
+    let present = std::env::var_os(VARIABLE.to_str().ok()?);
+    present.is_none_or(|value| replaced.is_some_and(|old| value == old)).then_some(())?;
+    // Bash has a `setenv` of its own, which is not ready before its `main`.
+    let (set, cards) = (loader::find(RTLD_NEXT, c"setenv")?, CString::new(cards).ok()?);
+    type SetEnv = unsafe extern "C" fn(*const c_char, *const c_char, c_int) -> c_int;
+    // SAFETY: that is its type, both strings end in a zero, and the program has yet to start a thread.
+    (unsafe { std::mem::transmute::<usize, SetEnv>(set)(VARIABLE.as_ptr(), cards.as_ptr(), 1) } == 0)
+        .then_some(())
+}
 
 /// Whether this process is in a container that is a tenant.
 pub(crate) fn is_inside() -> bool {

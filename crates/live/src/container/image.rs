@@ -6,6 +6,8 @@ use std::path::Path;
 
 use cotenant_gate::LIBRARY;
 use cotenant_gate::container::FOLDER;
+use elf::ElfBytes;
+use elf::endian::AnyEndian;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
@@ -36,7 +38,10 @@ pub fn check_glibc(bundle: &Bundle) -> Result<(), Error> {
 fn newest_glibc(library: &[u8]) -> Option<u32> {
     let minor =
         |text: &[u8]| str::from_utf8(text.strip_prefix(b"GLIBC_2.")?).ok()?.split('.').next()?.parse().ok();
-    library.split(|&byte| byte == 0).filter_map(minor).max()
+    let file = ElfBytes::<AnyEndian>::minimal_parse(library).ok()?;
+    // The gate's own text names versions that it can do without.
+    let (names, _) = file.section_data(&file.section_header_by_name(".dynstr").ok()??).ok()?;
+    names.split(|&byte| byte == 0).filter_map(minor).max()
 }
 
 /// The spec's list hides the image's own, so if it has one, a list of both is mounted over them.
@@ -82,9 +87,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_newest_symbol_version_is_found_by_number() {
-        assert_eq!(newest_glibc(b"\0GLIBC_2.2.5\0GLIBC_2.28\0GLIBC_2.9\0GLIBC_PRIVATE\0"), Some(28));
-        assert_eq!(newest_glibc(b"musl\0"), None);
+    fn only_a_librarys_symbol_versions_count() {
+        let needed = newest_glibc(LIBRARY).unwrap();
+        assert!(needed > 9, "versions are compared as numbers");
+        assert_eq!(newest_glibc(&[LIBRARY, b"\0GLIBC_2.999\0"].concat()), Some(needed));
+        assert_eq!(newest_glibc(b"\0GLIBC_2.17\0"), None);
     }
 
     #[test]

@@ -43,7 +43,7 @@ impl Engine {
         for folder in ["bin", "etc", "run"] {
             fs::create_dir_all(image.join(folder)).unwrap();
         }
-        let tools = ["/bin/sh", "/bin/ls", "/usr/bin/env", "/sbin/ldconfig"].map(PathBuf::from);
+        let tools = ["/bin/sh", "/bin/bash", "/bin/ls", "/usr/bin/env", "/sbin/ldconfig"].map(PathBuf::from);
         let programs = ["program", "server", "launcher"].map(|name| STUBS.join(name));
         for program in tools.iter().chain(&programs) {
             fs::copy(program, image.join("bin").join(program.file_name().unwrap())).unwrap();

@@ -158,7 +158,12 @@ fn as_root_a_container_that_cannot_be_a_tenant_does_not_start_and_says_why() {
     engine.rig.kill_daemon();
     is_refused(engine.run(ANY, "ls /"), "start one with `cotenant serve`");
     let libc = format!("image/lib/{}-linux-gnu/libc.so.6", std::env::consts::ARCH);
-    engine.rig.sandbox.write(&libc, "\0GLIBC_2.2.5\0GLIBC_2.17\0");
+    let mut old = std::fs::read(engine.path(&libc)).unwrap();
+    let is_version = |text: &[u8]| text.starts_with(b"GLIBC_2.") && text[8..].iter().all(u8::is_ascii_digit);
+    for at in Vec::from_iter(old.windows(10).enumerate().filter(|it| is_version(it.1)).map(|it| it.0)) {
+        old[at + 8..at + 10].copy_from_slice(b"17");
+    }
+    engine.rig.sandbox.write(&libc, old);
     is_refused(engine.run(ANY, "ls /"), "the image has glibc 2.17");
     eventually("the supervisors have ended", || engine.supervisors().is_empty().then_some(()));
 }
@@ -250,7 +255,7 @@ fn as_root_a_container_is_shown_the_card_that_it_is_given() {
     let _holder = engine.rig.tenant("holder", 8, "--gpu 0 --pinned");
     let mut picked = engine.server("picked", "-e COTENANT_VRAM=4GiB", "plain=20");
     assert_eq!((engine.rig.entry("picked").unwrap().gpu, used()), (Some(1), [8192, 20]));
-    let script = "sh -c 'echo $CUDA_VISIBLE_DEVICES; CUDA_VISIBLE_DEVICES=own env'";
+    let script = "bash -c 'echo $CUDA_VISIBLE_DEVICES; CUDA_VISIBLE_DEVICES=own env'";
     let shown = Outcome::of(&mut engine.podman(&format!("exec picked {script}"))).exits(0);
     shown.prints(&format!("{}\n", engine.rig.status().cards[1].uuid)).prints("CUDA_VISIBLE_DEVICES=own");
 
