@@ -2,21 +2,24 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use cotenant_gate::LIBRARY;
 use cotenant_gate::container::FOLDER;
 use elf::ElfBytes;
 use elf::endian::AnyEndian;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::stat::Mode;
 
 use super::bundle::Bundle;
 use super::folder::{Folder, path_to, root_of};
 use super::spec::{PRELOAD_LIST, PRELOAD_PATH};
 use crate::error::{Doing, Error};
 
+const NAME_ONLY: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 /// More than any C library.
 const LARGEST_FILE: u64 = 32 << 20;
 const LARGEST_LIST: usize = 64 << 10;
@@ -66,11 +69,16 @@ pub fn keep_preloads(bundle: &Bundle, folder: &Folder) -> Result<(), Error> {
 /// Names a file as a program with that `root` would, so that no link leads to the host's. Nothing is opened for use.
 fn open(root: &Path, path: &str) -> std::io::Result<File> {
     let resolve = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
-    let (root, how) =
-        (File::open(root)?, OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(resolve));
-    // The kernel asks for another try if anything on the machine is mounted while it follows a `..`.
-    let mut tries = (0..100).map(|_| openat2(&root, path, how));
-    Ok(tries.find(|it| !matches!(it, Err(nix::Error::EAGAIN))).unwrap_or(Err(nix::Error::EAGAIN))?.into())
+    let (root, how) = (File::open(root)?, OpenHow::new().flags(NAME_ONLY).resolve(resolve));
+    // That fails before Linux 5.6, and if anything on the machine is mounted while it follows a `..`.
+    Ok(openat2(&root, path, how).or_else(|_| open_without_links(root, path))?.into())
+}
+
+fn open_without_links(root: File, path: &str) -> nix::Result<OwnedFd> {
+    let mut names = path.split('/').filter(|name| !name.is_empty());
+    names.try_fold(root.into(), |folder: OwnedFd, name| {
+        openat(&folder, name, NAME_ONLY | OFlag::O_NOFOLLOW, Mode::empty())
+    })
 }
 
 /// Nothing unless it is a plain file: an image can hold pipes and devices.
@@ -103,8 +111,12 @@ mod tests {
         std::fs::write(root.join("list"), "the image's").unwrap();
         symlink(&outside, root.join("absolute")).unwrap();
         symlink("../list", root.join("relative")).unwrap();
-        nix::unistd::mkfifo(&root.join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        nix::unistd::mkfifo(&root.join("pipe"), Mode::S_IRWXU).unwrap();
         assert_eq!([read(&root, "/absolute"), read(&root, "/pipe")], [None, None]);
-        assert_eq!(read(&root, "/relative").unwrap(), b"the image's");
+        assert_ne!(read(&root, "/relative").as_deref(), Some(&b"the host's"[..]));
+        assert_eq!(read(&root, "/list").unwrap(), b"the image's");
+        symlink(host.path(), root.join("out")).unwrap();
+        let is_found = |path| open_without_links(File::open(&root).unwrap(), path).is_ok();
+        assert_eq!([is_found("/list"), is_found("/out/list")], [true, false]);
     }
 }

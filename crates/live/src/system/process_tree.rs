@@ -260,6 +260,24 @@ mod tests {
     }
 
     #[test]
+    fn a_supervisor_counts_only_while_its_container_runs_and_gains_its_user_no_others_process() {
+        let mut children = [(); 2].map(|()| Command::new("sleep").arg("600").spawn().unwrap());
+        let [root, init] = children.each_ref().map(|child| Process::find(child.id() as i32).unwrap());
+        let members = |user| {
+            let mut trees =
+                [Tree { container: Some(Container { init, namespace: 0 }), ..Tree::new(root, user, None) }];
+            Scanner::default().refresh(&mut trees);
+            trees[0].members.len()
+        };
+        let me = geteuid().as_raw();
+        let while_running = [members(me), members(me + 1)];
+        let _ = (children[1].kill(), children[1].wait());
+        let once_ended = members(me);
+        let _ = (children[0].kill(), children[0].wait());
+        assert_eq!((while_running, once_ended), ([2, 0], 0));
+    }
+
+    #[test]
     fn a_process_belongs_to_its_nearest_registered_ancestor() {
         let mut child = Command::new("sleep").arg("30").spawn().unwrap();
         let inner = Process::find(child.id() as i32).unwrap();

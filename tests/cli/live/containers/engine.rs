@@ -5,8 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::live::rig::{Program, Rig};
@@ -151,7 +149,6 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.supervisors().into_iter().for_each(|pid| _ = kill(Pid::from_raw(pid), Signal::SIGCONT));
         let _ = self.podman("rm --all --force --time 0").output();
     }
 }
