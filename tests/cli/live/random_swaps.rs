@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::rig::{Program, Rig, eventually};
+use super::rig::{Program, Rig, eventually, of_card};
 
 const BUDGET_MIB: u64 = 24;
 const CROWD: usize = 5;
@@ -49,6 +49,7 @@ struct Server {
 struct Trial {
     servers: Vec<Server>,
     rig: Rig,
+    cards: u32,
     random: ChaCha8Rng,
     counts: Counts,
 }
@@ -107,13 +108,28 @@ impl Trial {
             0 => "sh -c 'server plain=4 work=100 check </dev/null & server plain=4 plain=2'".into(),
             _ => format!("server {}", model.unwrap()),
         };
-        let terms = "--yield-after 0s --max-wait 200ms";
+        let (cards, command) = self.place(command);
+        let terms = format!("--yield-after 0s --max-wait 200ms {cards}");
         let mut program = self.rig.exec(&format!("--name {name} {terms} {} -- {command}", options.unwrap()));
         // Most starts get as far as an answer; the rest race with the next operation.
         if self.random.random_bool(0.8) {
             program.listen(300);
         }
         self.servers.push(Server { name, program, is_ending: false, is_killed: false });
+    }
+
+    /// The flag for its cards, and a command that uses them, or one that it was not given.
+    fn place(&mut self, command: String) -> (String, String) {
+        if self.cards == 1 || !command.starts_with("server") {
+            return (String::new(), command);
+        }
+        let first = self.random.random_range(0..self.cards);
+        let second = (first + self.random.random_range(1..self.cards)) % self.cards;
+        match self.random.random_range(0..4) {
+            0 => (String::new(), command),
+            1 => (format!("--gpu {first}"), format!("env CUDA_VISIBLE_DEVICES={second} {command}")),
+            _ => (format!("--gpu {first},{second}"), format!("{command} device=1 plain=6 pieces=4")),
+        }
     }
 
     fn kill(&mut self, index: usize) {
@@ -177,13 +193,15 @@ impl Trial {
     }
 
     fn check_budget(&self) {
-        let (levels, seen) = (self.rig.sandbox.path("card/levels"), self.rig.sandbox.path("card/seen"));
-        if std::fs::rename(levels, seen).is_ok() {
-            let levels = self.rig.card("seen");
-            assert!(
-                levels.lines().all(|it| it.parse::<u64>().unwrap() <= BUDGET_MIB),
-                "the card held {levels:?} MiB"
-            );
+        for card in 0..self.cards {
+            let path = |name| self.rig.sandbox.path("card").join(of_card(card, name));
+            if std::fs::rename(path("levels"), path("seen")).is_ok() {
+                let levels = self.rig.card(&of_card(card, "seen"));
+                assert!(
+                    levels.lines().all(|it| it.parse::<u64>().unwrap() <= BUDGET_MIB),
+                    "card {card} held {levels:?} MiB"
+                );
+            }
         }
     }
 }
@@ -199,12 +217,12 @@ impl Drop for Trial {
     }
 }
 
-fn try_at_random(operations: usize, seed: u64) {
+fn try_at_random(operations: usize, cards: u32, seed: u64) {
     let seed = std::env::var("COTENANT_TEST_SEED").map_or(seed, |base| seed + base.parse::<u64>().unwrap());
-    let mut rig = Rig::idle();
+    let mut rig = Rig::with_cards(cards);
     rig.serve(&format!("--vram-budget {BUDGET_MIB}MiB"));
     let (servers, counts) = Default::default();
-    let mut trial = Trial { servers, rig, random: ChaCha8Rng::seed_from_u64(seed), counts };
+    let mut trial = Trial { servers, rig, cards, random: ChaCha8Rng::seed_from_u64(seed), counts };
     // How much an operation brings about depends on the machine's speed, so a dull run goes on for longer.
     let mut round = 0;
     while round < operations / ROUND
@@ -225,7 +243,7 @@ fn try_at_random(operations: usize, seed: u64) {
 
 #[test]
 fn random_operations_keep_the_budget_and_every_byte() {
-    try_at_random(2 * ROUND, 1);
+    try_at_random(2 * ROUND, 1, 1);
 }
 
 #[test]
@@ -234,7 +252,18 @@ fn ten_thousand_random_operations_keep_the_budget_and_every_byte() {
     // Several daemons at once, since each spends most of its time waiting for its tenants.
     std::thread::scope(|scope| {
         for seed in 2..7 {
-            scope.spawn(move || try_at_random(2_000, seed));
+            scope.spawn(move || try_at_random(2_000, 1, seed));
+        }
+    });
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn a_thousand_random_operations_on_several_cards_keep_each_budget_and_every_byte() {
+    // The fewer the cards, the more often two tenants need the same ones.
+    std::thread::scope(|scope| {
+        for cards in [2, 4] {
+            scope.spawn(move || try_at_random(4 * ROUND, cards, 7));
         }
     });
 }

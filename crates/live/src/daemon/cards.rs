@@ -125,6 +125,18 @@ impl Cards {
         clients
     }
 
+    /// Gates that count a tenant's memory on `card` would ask first on its other cards too. So a reservation that it
+    /// has yet to use there can be lent out.
+    pub fn share_trust(&mut self, card: usize) {
+        let records = self.all[card].registry().tenants().all().filter(|it| !it.leaving).map(|it| &it.record);
+        let counted = records.filter(|it| it.is_on_several && it.demand.is_counted);
+        for name in Vec::from_iter(counted.map(|it| it.name.clone())) {
+            for other in self.select(|it| it.doubts_gates_of(&name)) {
+                self.all[other].change(|it| it.trust_gates_of(&name));
+            }
+        }
+    }
+
     /// The tenants of other cards that the driver has found on `card`, as one with no gate may be.
     pub fn strays(&self, card: usize) -> Vec<(usize, TenantId)> {
         let strangers = self.all[card].registry().strangers();

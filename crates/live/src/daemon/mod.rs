@@ -14,6 +14,7 @@ mod server;
 mod settings;
 mod storage;
 mod threads;
+mod waiters;
 
 pub use self::card::GovernedCard;
 pub use self::server::Daemon;

@@ -70,8 +70,8 @@ impl Route {
         self.cards.iter().copied().take(count).collect()
     }
 
-    /// The cards that have admitted a tenant which will now never start.
-    pub fn abandoned(&self) -> &[usize] {
+    /// The cards that have admitted a tenant which still waits for a later one.
+    pub fn granted(&self) -> &[usize] {
         let is_starting = matches!(&self.opening, Some(Request::Join(join)) if !join.running);
         self.cards.split_last().filter(|_| is_starting).map_or(&[], |(_, earlier)| earlier)
     }
@@ -134,10 +134,10 @@ mod tests {
         let (mut route, join) = joining(&[3, 1]);
         route.placed = vec!["GPU-3".into(), "GPU-1".into()];
         assert_eq!(route.pass(1, &Reply::Admitted, |_| false), Next::Ask(3, join));
-        assert_eq!(route.abandoned(), [1], "if it gave up now");
+        assert_eq!(route.granted(), [1]);
         let placed = Reply::Placed { cards: route.placed.clone() };
         assert_eq!(route.pass(3, &Reply::Admitted, |_| false), Next::Precede(placed));
-        assert_eq!(route.abandoned(), [0; 0]);
+        assert_eq!(route.granted(), [0; 0]);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::card::Letter;
 use super::cards::{Cards, Destination};
 use super::connections::{Clients, Role};
 use super::route::{Next, Route};
-use crate::placement::Fit;
+use super::waiters;
 use crate::registry::{ClientId, HOLD, Registry};
 use crate::system::process::Process;
 use crate::system::shared_page::SharedPage;
@@ -235,10 +235,11 @@ impl Router {
         }
     }
 
-    /// Takes on the tenants of other cards that a new sample of `card` has found there.
+    /// Tells the other cards what a new sample of `card` has shown, and takes on their tenants that it has found.
     pub fn sampled(&mut self, card: usize) {
         if self.cards.are_several() {
             self.may_move = true;
+            self.cards.share_trust(card);
             self.cards.strays(card).into_iter().for_each(|home| self.spread(home, card));
         }
     }
@@ -310,36 +311,34 @@ impl Router {
         has_answered
     }
 
-    /// Sends a tenant that waits to a card where it need not, and says whether there was one. The same holds for
+    /// Has one tenant that waits ask anew, if that helps it or another, and says whether it did. The same holds for
     /// calling it as for [`answer_pending`](Self::answer_pending).
     pub fn move_a_waiter(&mut self) -> bool {
-        if !std::mem::take(&mut self.may_move) {
-            return false;
-        }
-        let better = |(&client, route): (&ClientId, &Route)| {
-            let (Some(Request::Join(join)), &[card]) = (&route.opening, &route.cards[..]) else {
-                return None;
-            };
-            (route.choices.len() > 1 && self.cards.all[card].registry().keeps_waiting(client))
-                .then_some(())?;
-            let ((_, present), (other, fit)) =
-                (self.cards.best(client, join, &[card])?, self.cards.best(client, join, &route.choices)?);
-            let registry = self.cards.all[card].registry();
-            let order = (std::cmp::Reverse(registry.need(&join.ask).priority), registry.asked_at(client));
-            (fit < present && fit <= Fit::ByTurns).then_some((order, client, card, other))
-        };
-        let Some((_, client, from, to)) = self.routes.iter().filter_map(better).min() else { return false };
-        let Some(Route { peer, opening: Some(join), choices, .. }) = self.routes.remove(&client) else {
-            return false;
-        };
-        self.may_move = true;
+        self.may_move = self.may_move && (self.try_better_card().is_some() || self.make_way().is_some());
+        self.may_move
+    }
+
+    fn try_better_card(&mut self) -> Option<()> {
+        let (client, from, to) = waiters::with_a_better_card(&self.routes, &self.cards)?;
+        let Route { peer, opening, choices, .. } = self.routes.remove(&client)?;
         self.cards.all[from].detach(client);
-        let mut route = Route::new(peer, join, vec![to]);
+        let mut route = Route::new(peer, opening?, vec![to]);
         (route.placed, route.choices) = (self.cards.uuids(&[to]), choices);
         if let Err(reason) = self.follow(client, route) {
             self.dismiss(client, &Reply::Error { reason });
         }
-        true
+        Some(())
+    }
+
+    fn make_way(&mut self) -> Option<()> {
+        let client = waiters::in_the_way(&self.routes, &self.cards)?;
+        let Route { peer, opening: Some(Request::Join(join)), .. } = &self.routes[&client] else {
+            return None;
+        };
+        let again = (*peer, join.clone());
+        self.detach(client);
+        self.await_samples(client, Some(again));
+        Some(())
     }
 
     /// Has every card forget the client, which gets a last reply.
@@ -359,7 +358,7 @@ impl Router {
         let mut cards = Vec::from_iter(self.gates.remove(&client));
         cards.extend(self.pending.extract_if(.., |it| it.client == client).flat_map(|it| it.unsampled));
         if let Some(route) = self.routes.remove(&client) {
-            for &card in route.abandoned() {
+            for &card in route.granted() {
                 let _ = self.cards.all[card].change(|it| it.request(client, route.peer, Request::Leave));
             }
             cards.extend(route.cards);

@@ -52,6 +52,11 @@ fn time_for(timing: Option<Timing>, measured: Option<Ratio>) -> Ratio {
     share.or(timing.floor()).unwrap_or(Ratio::ZERO).min(Ratio::ONE)
 }
 
+fn is_uncounted(tenant: &Tenant, name: &str) -> bool {
+    let record = &tenant.record;
+    record.name == name && record.is_on_several && tenant.is_running() && !record.demand.is_counted
+}
+
 impl Registry {
     /// What `ask` comes to, with the scenario's terms for its name.
     pub fn need(&self, ask: &Ask) -> Need {
@@ -104,7 +109,8 @@ impl Registry {
 
     /// Whether a tenant is about to be found to have left, so that its name and its room are soon free.
     pub fn expects_a_departure(&self) -> bool {
-        self.tenants.all().any(|it| !it.leaving && (it.missing.is_some() || it.notice_given.is_some()))
+        let is_going = |it: &Tenant| !it.leaving && (it.missing.is_some() || it.notice_given.is_some());
+        !self.is_blind() && self.tenants.all().any(is_going)
     }
 
     pub fn has_tenant_called(&self, name: &str) -> bool {
@@ -116,15 +122,19 @@ impl Registry {
         self.tenants.get(key.id).filter(|tenant| tenant.key == *key)
     }
 
-    /// Whether the client's tenant waits to be admitted, with no room on its way.
-    pub fn keeps_waiting(&self, client: ClientId) -> bool {
-        self.member(client)
-            .is_some_and(|it| !it.admitted && it.waiting.is_some_and(|it| it != WaitCause::Releases))
+    /// When the card first heard of the client's tenant, if that waits to be admitted with no room on its way.
+    pub fn waiting_since(&self, client: ClientId) -> Option<Nanos> {
+        let waits =
+            |it: &&Tenant| !it.admitted && it.waiting.is_some_and(|cause| cause != WaitCause::Releases);
+        self.member(client).filter(waits).map(|tenant| tenant.loaded)
     }
 
-    /// When the card first heard of the client's tenant, if that is still waiting to be admitted.
-    pub fn asked_at(&self, client: ClientId) -> Option<Nanos> {
-        self.member(client).map(|tenant| tenant.loaded)
+    /// Whether the client's tenant has a reservation while a running tenant of several cards waits for room.
+    pub fn holds_up_another(&self, client: ClientId) -> bool {
+        let has_work = |it: &Tenant| it.idle_since().is_none() && !it.is_kept_out;
+        let waits = |it: &Tenant| it.waiting.is_some() || !it.record.reserved && has_work(it);
+        self.member(client).is_some_and(|it| !it.record.charge().is_zero())
+            && self.tenants.all().any(|it| it.record.is_on_several && it.admitted && !it.leaving && waits(it))
     }
 
     /// Whether the client's tenant has been evicted and is not yet back.
@@ -137,6 +147,20 @@ impl Registry {
         for tenant in self.tenants.all_mut().filter(|it| it.record.name == name && !it.leaving) {
             self.cx.unsaved |= !std::mem::replace(&mut tenant.record.is_on_several, true);
         }
+        pinning::review(&mut self.tenants, &mut self.cx);
+    }
+
+    /// Whether there is a tenant called `name` whose memory no gate has counted here yet.
+    pub fn doubts_gates_of(&self, name: &str) -> bool {
+        self.tenants.all().any(|it| is_uncounted(it, name))
+    }
+
+    pub fn trust_gates_of(&mut self, name: &str) {
+        self.tenants
+            .all_mut()
+            .filter(|it| is_uncounted(it, name))
+            .for_each(|it| it.record.demand.is_counted = true);
+        (self.cx.unsaved, self.cx.has_news) = (true, true);
         pinning::review(&mut self.tenants, &mut self.cx);
     }
 

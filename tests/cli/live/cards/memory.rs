@@ -115,3 +115,29 @@ fn the_hosts_budget_is_for_all_cards_together() {
         assert!(rig.status().host_used_mib <= 128, "{}", rig.status());
     }
 }
+
+#[test]
+fn a_reservation_on_a_card_that_it_has_yet_to_use_is_lent_out() {
+    let rig = Rig::four(BUDGET);
+    let mut wide = rig.server("wide", "--gpu 0,1 --vram 80MiB", MODEL);
+    let other = rig.server("other", "--gpu 1 --vram 80MiB", MODEL);
+    for command in ["device=1"].into_iter().chain(MODEL.split(' ')) {
+        assert_eq!(wide.run(command), "");
+    }
+    [wide, other].into_iter().for_each(|it| it.finish());
+    rig.assert_within(100);
+}
+
+#[test]
+fn one_that_waits_for_its_second_card_does_not_keep_a_running_one_off_the_first() {
+    let rig = Rig::four(BUDGET);
+    // What it has on card 1 cannot move, so the newcomer must wait for its end.
+    let mut running =
+        rig.server("running", "--gpu 0,1", &format!("{MODEL} device=1 pool=15 pool=15 pool=15"));
+    let mut newcomer = rig.exec("--name newcomer --gpu 0,1 --vram 80MiB --priority -1 -- server ping");
+    rig.await_states("newcomer", &["0 resident", "1 waiting"]);
+    running.run("check");
+    running.finish();
+    newcomer.await_done("ping");
+    rig.assert_within(100);
+}
