@@ -2,10 +2,17 @@
 //!
 //! A copy or a kernel can reach memory on any of them, so each such call waits until all of it is back.
 
+use cotenant_meter::MILLISECOND;
+
 use crate::abi::{Code, Handle, OUT_OF_MEMORY, SUCCESS};
 use crate::driver;
 use crate::instance::{self, Instance, all, first};
 use crate::memory::Memory;
+
+/// By which a swap is put off for a call that waits for another card. The longest is within the daemon's usual
+/// `--release-timeout`.
+const GRACE: u64 = 500 * MILLISECOND;
+const LONGEST_GRACE: u64 = 40_000 * MILLISECOND;
 
 pub fn memories() -> impl Iterator<Item = &'static Memory> {
     all().iter().map(|it| it.memory)
@@ -24,16 +31,26 @@ pub fn touch(call: impl FnOnce() -> Code) -> Code {
     code
 }
 
-/// While it waits for one card it counts as busy on the earlier ones, but keeps nothing there from moving, and goes
-/// idle on the later ones. So of two processes that each have a card that the other needs, one gets both.
+/// While it waits for one card it counts as busy on the earlier ones, and goes idle on the later ones. So of two
+/// processes that each have a card that the other needs, one gets both.
+///
+/// Each card takes turns by itself, so a turn on one could always end just before that on the next begins. The earlier
+/// cards are therefore kept for a while, and for twice as long each time that this was not enough.
 #[inline(never)]
 fn enter(cards: &[Instance]) -> Result<(), Code> {
+    let (mut patience, mut last) = (GRACE, None);
     while let Some(shut) = cards.iter().position(|it| !it.memory.try_enter()) {
         let (earlier, awaited) = (&cards[..shut], cards[shut].memory);
+        if last.replace(shut) >= Some(shut) {
+            patience = LONGEST_GRACE.min(2 * patience);
+        }
+        earlier.iter().for_each(|it| it.memory.keep_for(patience));
         earlier.iter().for_each(|it| it.memory.leave());
-        match nested(earlier, &|it, rest| it.memory.wait(rest), &|| awaited.touch(|| SUCCESS)) {
-            SUCCESS => {}
-            code => return Err(code),
+        let code = nested(earlier, &|it, rest| it.memory.wait(rest), &|| awaited.touch(|| SUCCESS));
+        // It is to get some work done too.
+        earlier.iter().for_each(|it| it.memory.keep_for(GRACE));
+        if code != SUCCESS {
+            return Err(code);
         }
     }
     Ok(())

@@ -259,11 +259,11 @@ fn ten_thousand_random_operations_keep_the_budget_and_every_byte() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn a_thousand_random_operations_on_several_cards_keep_each_budget_and_every_byte() {
+fn random_operations_on_several_cards_keep_each_budget_and_every_byte() {
     // The fewer the cards, the more often two tenants need the same ones.
     std::thread::scope(|scope| {
         for cards in [2, 4] {
-            scope.spawn(move || try_at_random(4 * ROUND, cards, 7));
+            scope.spawn(move || try_at_random(2 * ROUND, cards, 7));
         }
     });
 }

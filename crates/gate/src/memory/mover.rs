@@ -35,7 +35,7 @@ impl Memory {
                 _ = if self.waits.load(SeqCst) > 0 { self.door.knock() } else { self.door.is_unused() };
             }
             self.tell_if_busy();
-            if self.lock().must_move_out() {
+            if self.lock().must_move_out() && now >= self.kept_until.load(SeqCst) {
                 patience = if self.move_out(patience) { CLOSING } else { patience.saturating_mul(2) };
             }
             let mut account = self.lock();

@@ -1,8 +1,8 @@
 //! A call's wait for its memory: for what is away to come back, and for room to allocate more.
 
 use std::fs::File;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cotenant_meter::MILLISECOND;
@@ -29,6 +29,8 @@ pub struct Memory {
     pub(super) door: Door,
     /// Calls that allocate, or wait for the card's work or for memory. They are work, but keep nothing from moving.
     pub(super) waits: AtomicU32,
+    /// Nothing moves out before this.
+    pub(super) kept_until: AtomicU64,
     pub(super) shares: Mutex<Shares>,
     account: Mutex<Account>,
     /// Held by the one call whose question is on the page.
@@ -50,8 +52,8 @@ pub fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Memory {
     pub fn new(link: &'static Link) -> Self {
-        let (door, waits, shares, account, asking, telling) = Default::default();
-        Self { link, door, waits, shares, account, asking, telling }
+        let (door, waits, kept_until, shares, account, asking, telling) = Default::default();
+        Self { link, door, waits, kept_until, shares, account, asking, telling }
     }
 
     pub(super) fn page(&self) -> &'static MemoryPage {
@@ -156,6 +158,11 @@ impl Memory {
         }
         self.knock();
         true
+    }
+
+    /// Puts off any swap until so long from now.
+    pub fn keep_for(&self, time: u64) {
+        self.kept_until.store(os::now() + time, SeqCst);
     }
 
     #[inline(always)]

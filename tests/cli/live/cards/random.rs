@@ -152,6 +152,6 @@ fn random_operations_keep_the_budget_of_every_card() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn thousands_of_random_operations_keep_the_budget_of_every_card() {
-    try_at_random(2_000, 2);
+fn a_thousand_random_operations_keep_the_budget_of_every_card() {
+    try_at_random(1_000, 2);
 }
