@@ -1,4 +1,4 @@
-# The driver, on every node with the label cotenant.dev/gpu=true. docs/kubernetes.md says what such a node needs.
+# The driver, on every node with the label cotenant.dev/gpu=true. docs/guides/kubernetes.md says what such a node needs.
 apiVersion: v1
 kind: Namespace
 metadata:
