@@ -4,6 +4,8 @@ use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
+use nix::fcntl::OFlag;
+use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
@@ -237,10 +239,9 @@ fn on_a_terminal(rig: &Rig, script: &str, keys: &[u8]) -> Program {
 }
 
 fn on_a_terminal_with(rig: &Rig, options: &[&str], script: &str, keys: &[u8]) -> Program {
-    let terminal = nix::pty::openpty(None, None).unwrap();
-    nix::fcntl::fcntl(&terminal.master, nix::fcntl::FcntlArg::F_SETFD(nix::fcntl::FdFlag::FD_CLOEXEC))
-        .unwrap();
-    let name = nix::unistd::ttyname(&terminal.slave).unwrap();
+    // Other tests start programs meanwhile, which must not inherit it.
+    let mut master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
+    let name = grantpt(&master).and_then(|()| unlockpt(&master)).and_then(|()| ptsname_r(&master)).unwrap();
     // A test run that was started in the background has Ctrl-C ignored, and would hand that down.
     let mut command = Command::new("env");
     command
@@ -252,7 +253,6 @@ fn on_a_terminal_with(rig: &Rig, options: &[&str], script: &str, keys: &[u8]) ->
     command.env("TMPDIR", rig.sandbox.path(""));
     let mut program = Program::start(command);
     program.await_text("ready");
-    let mut master = std::fs::File::from(terminal.master);
     master.write_all(keys).unwrap();
     if !keys.is_empty() {
         program.wait();
