@@ -19,6 +19,8 @@ pub struct Route {
     pub placed: Vec<String>,
     /// Where it could go instead, while it waits.
     pub choices: Vec<usize>,
+    /// The cards that it has given up until it is back on the earlier ones.
+    pub ceded: Vec<usize>,
     /// Whether it has been told to reload since it was last told to unload.
     has_reloaded: bool,
 }
@@ -31,6 +33,8 @@ pub enum Next {
     Precede(Reply),
     /// Ask that card, whose answer takes its place.
     Ask(usize, Request),
+    /// An earlier card has taken its reservation back, so all must be asked anew.
+    StartOver,
     /// Another card has the last word.
     Drop,
 }
@@ -40,8 +44,17 @@ impl Route {
     pub fn new(peer: Peer, opening: Request, mut cards: Vec<usize>) -> Self {
         cards.sort_unstable_by(|a, b| b.cmp(a));
         cards.dedup();
-        let (placed, choices, has_reloaded) = Default::default();
-        Self { peer, cards: Vec::new(), opening: Some(opening), ahead: cards, placed, choices, has_reloaded }
+        let (placed, choices, ceded, has_reloaded) = Default::default();
+        Self {
+            peer,
+            cards: Vec::new(),
+            opening: Some(opening),
+            ahead: cards,
+            placed,
+            choices,
+            ceded,
+            has_reloaded,
+        }
     }
 
     /// The next card to hear the opening request.
@@ -79,6 +92,7 @@ impl Route {
     /// `is_out` says whether a card has evicted the tenant.
     pub fn pass(&mut self, from: usize, reply: &Reply, is_out: impl Fn(usize) -> bool) -> Next {
         match reply {
+            Reply::Admitted if self.granted().iter().copied().any(&is_out) => Next::StartOver,
             Reply::Admitted => match self.advance() {
                 Some((card, request)) => Next::Ask(card, request),
                 None => {
@@ -138,6 +152,13 @@ mod tests {
         let placed = Reply::Placed { cards: route.placed.clone() };
         assert_eq!(route.pass(3, &Reply::Admitted, |_| false), Next::Precede(placed));
         assert_eq!(route.granted(), [0; 0]);
+    }
+
+    #[test]
+    fn it_does_not_start_once_an_earlier_card_has_evicted_it() {
+        let (mut route, _) = joining(&[0, 1]);
+        route.pass(0, &Reply::Admitted, |_| false);
+        assert_eq!(route.pass(1, &Reply::Admitted, |card| card == 0), Next::StartOver);
     }
 
     #[test]

@@ -240,6 +240,9 @@ impl Router {
         if self.cards.are_several() {
             self.may_move = true;
             self.cards.share_trust(card);
+            self.routes
+                .iter_mut()
+                .for_each(|(&client, route)| waiters::return_in_order(client, route, &mut self.cards));
             self.cards.strays(card).into_iter().for_each(|home| self.spread(home, card));
         }
     }
@@ -264,6 +267,11 @@ impl Router {
         };
         match next {
             Next::Drop => return,
+            Next::StartOver => {
+                let peer = self.routes[&client].peer;
+                let _ = self.cards.all[card].change(|it| it.request(client, peer, Request::Leave));
+                return self.start_over(client).unwrap_or_default();
+            }
             Next::Ask(card, request) => {
                 let failure = self.ask(card, client, request).err();
                 return failure.into_iter().for_each(|reason| self.dismiss(client, &Reply::Error { reason }));
@@ -331,7 +339,11 @@ impl Router {
     }
 
     fn make_way(&mut self) -> Option<()> {
-        let client = waiters::in_the_way(&self.routes, &self.cards)?;
+        self.start_over(waiters::in_the_way(&self.routes, &self.cards)?)
+    }
+
+    /// Gives up what a tenant that has yet to start was granted, and asks again.
+    fn start_over(&mut self, client: ClientId) -> Option<()> {
         let Route { peer, opening: Some(Request::Join(join)), .. } = &self.routes[&client] else {
             return None;
         };

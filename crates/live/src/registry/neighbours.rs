@@ -1,12 +1,12 @@
 //! What the registry of one card tells those of the host's other cards, and takes from them.
 
-use cotenant_core::{Bytes, Nanos, Ratio, TenantId, WaitCause};
+use cotenant_core::{Bytes, Event, Nanos, Ratio, TenantId, WaitCause};
 
 use super::messages::ClientId;
 use super::state::Registry;
 use super::tenant::{Client, Tenant};
 use super::{admission, pinning};
-use crate::ask::Ask;
+use crate::ask::{Ask, Eviction};
 use crate::books::{Demand, Record};
 use crate::placement::{Need, Occupant, Room};
 use crate::system::process::Process;
@@ -135,6 +135,24 @@ impl Registry {
         let waits = |it: &Tenant| it.waiting.is_some() || !it.record.reserved && has_work(it);
         self.member(client).is_some_and(|it| !it.record.charge().is_zero())
             && self.tenants.all().any(|it| it.record.is_on_several && it.admitted && !it.leaving && waits(it))
+    }
+
+    /// Whether the client's tenant has a reservation while one of a higher priority waits for room.
+    pub fn holds_up_a_superior(&self, client: ClientId) -> bool {
+        let Some(own) = self.member(client).filter(|it| !it.record.charge().is_zero()) else { return false };
+        self.tenants.all().any(|it| it.waiting.is_some() && it.record.priority > own.record.priority)
+    }
+
+    /// Whether the client's tenant is evicted by unloading, which empties all its cards.
+    pub fn unloads(&self, client: ClientId) -> bool {
+        self.member(client).is_some_and(|it| it.record.eviction == Eviction::Unload)
+    }
+
+    /// Has the client's tenant give up its reservation and stay out, or else ask for it again.
+    pub fn cede(&mut self, client: ClientId, cedes: bool) {
+        let Some(tenant) = self.member(client).map(|it| it.key.id) else { return };
+        self.tenants[tenant].is_kept_out = cedes;
+        self.cx.events.push(if cedes { Event::Evict { tenant } } else { Event::Wake { tenant } });
     }
 
     /// Whether the client's tenant has been evicted and is not yet back.

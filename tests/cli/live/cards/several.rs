@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Rig, uuid};
+use super::{Rig, eventually, uuid};
 
 #[test]
 fn it_starts_only_with_its_reservation_on_each_and_leaves_them_all() {
@@ -64,4 +64,41 @@ fn a_program_with_no_gate_is_charged_on_a_card_that_it_turns_to() {
     assert_eq!((card.used_mib, card.outsiders_mib), (2048, 0));
     stray.finish();
     rig.await_states("stray", &[]);
+}
+
+#[test]
+fn one_that_waits_for_its_second_card_gives_its_first_to_a_superior() {
+    for method in ["", "--terminate", "--unload true"] {
+        let rig = Rig::four("");
+        let blocker = rig.tenant("blocker", 8, "--gpu 1 --pinned");
+        let mut wide = rig.ask("wide", 8, &format!("--gpu 0,1 {method}"));
+        rig.await_states("wide", &["0 resident", "1 waiting"]);
+        let high = rig.tenant("high", 8, "--gpu 0 --priority 5 --pinned");
+        blocker.finish();
+        rig.await_states("wide", &["0 waiting"]);
+        high.finish();
+        wide.await_holding();
+        wide.finish();
+    }
+}
+
+#[test]
+fn two_that_are_unloaded_do_not_each_keep_a_card_that_the_other_needs() {
+    let rig = Rig::four("");
+    let start = |name: &str, priority: i32| {
+        let options = format!("--priority {priority} --unload true --reload 'touch {name}.reloaded'");
+        let mut program =
+            rig.exec(&format!("--name {name} --gpu 0,1 --vram 8GiB {options} -- sh -c 'echo up; cat'"));
+        program.await_text("up");
+        program
+    };
+    let (first, _second) = (start("first", 0), start("second", 1));
+    rig.run("priority second 0").exits(0);
+    rig.tenant("high", 8, "--gpu 0 --priority 5").finish();
+    let await_reload = |name| {
+        eventually("it reloads", || rig.sandbox.path(&format!("{name}.reloaded")).exists().then_some(()))
+    };
+    await_reload("first");
+    first.finish();
+    await_reload("second");
 }
