@@ -8,8 +8,9 @@ use crate::loader::{Dlsym, RTLD_DEFAULT, RTLD_NEXT, find, next, real_dlsym};
 /// The function that a call of `dlsym` goes on to.
 unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: `dlsym` is given a string.
-    let hooked =
-        (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }).filter(|name| family(name).is_some());
+    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
+    name.into_iter().for_each(|name| crate::relay::note_lookup(name.to_bytes()));
+    let hooked = name.filter(|name| family(name).is_some());
     let is_global = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
     match hooked {
         // These two search the gate too, and find its exports; but with no driver there is nothing to find.

@@ -94,6 +94,7 @@ pub(crate) use family;
 #[inline]
 pub fn linked(known: &AtomicUsize, name: &'static str) -> Option<Entry> {
     if known.load(Relaxed) == 0 {
+        crate::relay::note_lookup(name.as_bytes());
         known.store(loader::next(CStr::from_bytes_with_nul(name.as_bytes()).ok()?)?, Relaxed);
     }
     Some(Entry {

@@ -115,6 +115,8 @@ pub struct MemoryPage {
     pub called: AtomicU32,
     /// The calls that wait for the card. One that was made before a suspension needs it undone like any later one.
     pub waiting: AtomicU32,
+    /// Whether the program can make calls that do not set `called`.
+    pub has_unseen_calls: AtomicU32,
 }
 
 /// Words that are read all from one write, or not at all: the writer may be killed at any point.

@@ -5,7 +5,7 @@
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
 /// More than the driver has entry points.
 const RELAYS: usize = 2048;
@@ -14,6 +14,18 @@ const RELAY_SIZE: usize = 32;
 static UNREAD: AtomicU32 = AtomicU32::new(0);
 static FLAG: AtomicPtr<AtomicU32> = AtomicPtr::new((&raw const UNREAD).cast_mut());
 static TARGETS: [AtomicUsize; RELAYS] = [const { AtomicUsize::new(0) }; RELAYS];
+
+/// Whether the program has entry points that it got from the loader, and so with no relay.
+pub static IS_BYPASSED: AtomicBool = AtomicBool::new(false);
+
+/// Hears of a name that the program has had the loader look up.
+pub fn note_lookup(name: &[u8]) {
+    // What the CUDA runtime needs in order to look up the rest through the driver.
+    let first: [&[u8]; 4] = [b"cuGetProcAddress", b"cuInit", b"cuDriverGetVersion", b"cuGetExportTable"];
+    if matches!(name, [b'c', b'u', b'A'..=b'Z', ..]) && !first.iter().any(|it| name.starts_with(it)) {
+        IS_BYPASSED.store(true, Relaxed);
+    }
+}
 
 pub fn note_calls_in(flag: &'static AtomicU32) {
     FLAG.store(std::ptr::from_ref(flag).cast_mut(), Relaxed);

@@ -227,6 +227,18 @@ fn what_cannot_be_swapped_is_suspended_and_its_next_call_brings_it_back() {
 }
 
 #[test]
+fn a_suspended_program_whose_next_call_has_no_hook_still_comes_back() {
+    let rig = Rig::new(BUDGET);
+    let mut pooled = rig.server("pooled", "--max-wait 1s", "pool=16 pool=16 pool=16 pool=12");
+    let other = rig.server("other", "", MODEL);
+    rig.await_journal("pooled is suspended");
+    // It is linked to the driver, and asks for its device before it allocates.
+    assert_eq!(pooled.run("pieces=2"), "");
+    [other, pooled].into_iter().for_each(|it| it.finish());
+    assert!(rig.peak() <= 100);
+}
+
+#[test]
 fn memory_that_is_away_can_be_freed_and_a_reset_frees_all() {
     let rig = Rig::new(BUDGET);
     let mut server = rig.server("a", "", "plain=10 pieces=10 plain=10");

@@ -14,7 +14,7 @@ use super::shares::Shares;
 use crate::abi::{Code, INVALID_CONTEXT, OUT_OF_MEMORY};
 use crate::link::Link;
 use crate::memory_page::{Governing, MemoryPage, Question};
-use crate::{calls, driver, os};
+use crate::{calls, driver, os, relay};
 
 /// How long a daemon that has gone has to come back, and one that is there has to show that it has heard.
 const ABSENCE: u64 = 3000 * MILLISECOND;
@@ -87,6 +87,7 @@ impl Memory {
             self.door.set_shut(is_shut);
             os::wake(&self.page().turn);
         }
+        self.page().has_unseen_calls.store(relay::IS_BYPASSED.load(SeqCst).into(), SeqCst);
         self.page().tell(&account.report(os::now()));
     }
 

@@ -1,6 +1,6 @@
 //! Keeping the governor and the gates up to date with each other, so that memory follows demand.
 
-use cotenant_core::{Bytes, Event, Nanos, TenantId};
+use cotenant_core::{Bytes, Event, Nanos, TenantId, VramTerms};
 use cotenant_gate::{Governing, MemoryOrders};
 
 use super::accounts::Accounts;
@@ -43,6 +43,7 @@ pub fn take_report(tenant: &mut Tenant, client: ClientId, reading: &GateReading,
     let is_first = share.uses_card() && !std::mem::replace(&mut tenant.record.demand.is_counted, true);
     let has_called = is_suspended && (tenant.holdings.has_called || reading.has_called || reading.is_busy);
     cx.has_news |= std::mem::replace(&mut tenant.holdings.has_called, has_called) != has_called;
+    tenant.holdings.has_unseen_calls |= reading.has_unseen_calls;
     cx.unsaved |= is_first;
     is_first
 }
@@ -91,6 +92,7 @@ pub fn tend(tenants: &mut Tenants, accounts: &Accounts, is_sampled: bool, cx: &m
             wake = wake.min(allowances::serve(tenant, &mut free, cx));
         }
         for id in tenants.ids() {
+            wake = wake.min(suspect_a_call(&mut tenants[id], cx.now));
             let borrowed =
                 if tenants[id].may_borrow() { swapping::borrowed(tenants, id) } else { Bytes::ZERO };
             tell_governor(&mut tenants[id], borrowed, is_sampled, cx);
@@ -103,6 +105,22 @@ pub fn tend(tenants: &mut Tenants, accounts: &Accounts, is_sampled: bool, cx: &m
     }
     tell_gates(tenants, accounts, cx);
     wake
+}
+
+/// A call that nobody saw would block for as long as its process stayed suspended. So a tenant that can make one is
+/// taken to have work after the longest that it may wait. Returns when that is.
+fn suspect_a_call(tenant: &mut Tenant, now: Nanos) -> Nanos {
+    let is_suspended = tenant.record.frozen.is_some() && !tenant.record.reserved;
+    let holdings = &mut tenant.holdings;
+    if !is_suspended || !holdings.has_unseen_calls || holdings.has_called {
+        holdings.suspended_since = None;
+        return Nanos::MAX;
+    }
+    let usual = VramTerms::usual_max_wait();
+    let due = *holdings.suspended_since.get_or_insert(now)
+        + tenant.record.demand.max_wait.unwrap_or(usual).min(usual);
+    holdings.has_called = now >= due;
+    if holdings.has_called { Nanos::MAX } else { due }
 }
 
 fn tell_governor(tenant: &mut Tenant, borrowed: Bytes, is_sampled: bool, cx: &mut Context) {

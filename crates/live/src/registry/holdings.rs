@@ -29,6 +29,9 @@ pub struct Holdings {
     pub stopped: Bytes,
     /// It was suspended in the middle of its work, or has called the driver since.
     pub has_called: bool,
+    /// Whether a process can call the driver with no sign of it, and since when it has been suspended.
+    pub has_unseen_calls: bool,
+    pub suspended_since: Option<Nanos>,
     /// What the governor was last told, and since when.
     pub told_busy: Option<(bool, Nanos)>,
     /// Since when a call has waited for memory that another tenant had.

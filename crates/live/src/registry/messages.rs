@@ -48,6 +48,7 @@ pub struct GateReading {
     pub is_busy: bool,
     /// Whether the program has called the driver since the last reading, or is still waiting in it.
     pub has_called: bool,
+    pub has_unseen_calls: bool,
 }
 
 /// A suspension or a resumption.

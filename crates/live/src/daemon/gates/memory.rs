@@ -16,7 +16,12 @@ pub fn read(connection: &Connection, registry: &mut Registry) {
     registry.gate_reported(
         connection.tenant,
         connection.client,
-        &GateReading { report, is_busy, has_called },
+        &GateReading {
+            report,
+            is_busy,
+            has_called,
+            has_unseen_calls: page.has_unseen_calls.load(SeqCst) != 0,
+        },
     );
 }
 
