@@ -27,6 +27,13 @@ pub struct Timing {
     pub free: u64,
 }
 
+/// The `idle` time until a launch call was seen to return is taken off its kernel's. But a thread that lost its core
+/// after the call may have missed the kernel itself, and one that seems to take no time is then queued without bound.
+fn is_credible(took: u64, idle: u64) -> bool {
+    const LONGEST_CALL: u64 = 300 * MICROSECOND;
+    idle <= LONGEST_CALL.max(took / 4)
+}
+
 #[derive(Clone, Debug)]
 struct Mark {
     event: Event,
@@ -204,7 +211,9 @@ impl Backlog {
                 }
                 let Some(mark) = (!is_pending).then(|| track.marks.pop_front()).flatten() else { break };
                 if let Some(Timing { start, key, kind, is_first, free }) = mark.timing {
-                    if let Some(took) = device.length(&start, &mark.event, mark.recorded.saturating_sub(free))
+                    let idle = mark.recorded.saturating_sub(free);
+                    let length = device.length(&start, &mark.event, idle);
+                    if let Some(took) = length.filter(|&took| kind != Kind::Kernel || is_credible(took, idle))
                     {
                         timed(key, took, is_contended, is_first && kind != Kind::Copy);
                     }
@@ -233,5 +242,50 @@ impl Backlog {
             self.tracks.len() - 1
         });
         &mut self.tracks[index]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its events lie so far apart.
+    struct Card(u64);
+
+    impl Device for Card {
+        fn record(&mut self, _: Stream, _: bool) -> Option<Event> {
+            Some(Event { handle: 0, context: 0, timed: Some(0) })
+        }
+
+        fn is_pending(&mut self, _: &Event) -> bool {
+            false
+        }
+
+        fn length(&mut self, _: &Event, _: &Event, idle: u64) -> Option<u64> {
+            Some(self.0.saturating_sub(idle))
+        }
+
+        fn release(&mut self, _: Event) {}
+    }
+
+    /// What is learned of a kernel whose launch call is seen to return, and whose end is marked, at these microseconds.
+    fn learned(returned: u64, marked: u64) -> Option<u64> {
+        let (mut backlog, card, stream) =
+            (Backlog::default(), &mut Card(marked * MICROSECOND), Stream::default());
+        let (start, key) = (card.record(stream, true).unwrap(), Key::default());
+        let timing = Timing { start, key, kind: Kind::Kernel, is_first: true, free: 0 };
+        backlog.mark(stream, Some(timing), returned * MICROSECOND, card);
+        let mut found = None;
+        backlog.poll(marked * MICROSECOND, 0, card, |_, took, _, _| found = Some(took / MICROSECOND));
+        found
+    }
+
+    #[test]
+    fn a_kernel_that_may_have_run_while_its_thread_had_no_core_teaches_nothing() {
+        assert_eq!(
+            [learned(10, 12), learned(10, 2_010), learned(5_000, 40_000)],
+            [Some(2), Some(2_000), Some(35_000)]
+        );
+        assert_eq!([learned(1_500, 2_010), learned(5_000, 5_000)], [None, None]);
     }
 }
