@@ -28,8 +28,8 @@ const SPARE_DESCRIPTORS: u64 = 128;
 pub enum Role {
     /// It has yet to say what it wants, or has had its last reply.
     Unknown,
-    /// It waits for a status.
-    Status,
+    /// It waits for a status, or for the answer to an order.
+    Operator,
     /// It has joined or attached.
     Tenant,
     /// The launch gate in one of a tenant's processes.

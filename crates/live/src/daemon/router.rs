@@ -14,7 +14,7 @@ use crate::registry::{ClientId, HOLD, Registry};
 use crate::system::process::Process;
 use crate::system::shared_page::SharedPage;
 use crate::system::socket::Peer;
-use crate::wire::{Join, Reply, Request};
+use crate::wire::{Action, Join, Reply, Request};
 
 /// For one container, which must not take all of the daemon's connections.
 const MOST_GATES: usize = 256;
@@ -37,8 +37,14 @@ struct Pending {
     since: Nanos,
     /// The cards that have yet to give one.
     unsampled: Vec<usize>,
-    /// Nothing for a status.
-    join: Option<(Peer, Box<Join>)>,
+    errand: Errand,
+}
+
+enum Errand {
+    Status,
+    /// A gate allocates within its allowance without a word, so what can be evicted is known only after a look.
+    Steer(Peer, String, Action),
+    Join(Peer, Box<Join>),
 }
 
 /// What a gate says of itself.
@@ -73,8 +79,8 @@ impl Router {
                 return Err("the first request must be join, attach or status".into());
             }
             (Request::Status { .. }, Role::Unknown) => {
-                client.role = Role::Status;
-                self.await_samples(id, None);
+                client.role = Role::Operator;
+                self.await_samples(id, Errand::Status);
             }
             (Request::Gate { layout, name, process, card, .. }, Role::Unknown) => {
                 // A gate that is turned away stays open, and asks again later.
@@ -85,10 +91,8 @@ impl Router {
                 }
             }
             (Request::Steer { name, action, .. }, Role::Unknown) => {
-                let answer = self.cards.steer(peer, &name, action);
-                let reply =
-                    answer.map_or_else(|reason| Reply::Refused { reason }, |text| Reply::Notice { text });
-                self.clients.dismiss(id, &reply);
+                client.role = Role::Operator;
+                self.await_samples(id, Errand::Steer(peer, name, action));
             }
             // A card that is tended looks at all its pages.
             (Request::Ring, Role::Gate) => {
@@ -105,12 +109,12 @@ impl Router {
         Ok(())
     }
 
-    fn await_samples(&mut self, client: ClientId, join: Option<(Peer, Box<Join>)>) {
+    fn await_samples(&mut self, client: ClientId, errand: Errand) {
         let unsampled = self.cards.select(|it| !it.is_blind() || !self.cards.are_several());
         for &card in &unsampled {
             self.cards.all[card].change(|it| it.cx.sampling.add_reader(client, it.cx.now));
         }
-        self.pending.push(Pending { client, since: self.cards.all[0].registry().cx.now, unsampled, join });
+        self.pending.push(Pending { client, since: self.cards.all[0].registry().cx.now, unsampled, errand });
     }
 
     fn open(&mut self, client: ClientId, peer: Peer, request: Request) -> Result<(), String> {
@@ -118,7 +122,7 @@ impl Router {
             Request::Join(join) => {
                 join.ask.check().map_err(|error| error.to_string())?;
                 if self.cards.are_several() && !join.running {
-                    self.await_samples(client, Some((peer, join)));
+                    self.await_samples(client, Errand::Join(peer, join));
                     return Ok(());
                 }
                 self.place(client, peer, join)
@@ -302,15 +306,26 @@ impl Router {
         }
         let is_clear = self.cards.select(Registry::expects_a_departure).is_empty();
         let is_ready = |it: &mut Pending| {
-            it.unsampled.is_empty() && (it.join.is_none() || is_clear || now - it.since >= HOLD)
+            let is_join = matches!(it.errand, Errand::Join(..));
+            it.unsampled.is_empty() && (!is_join || is_clear || now - it.since >= HOLD)
         };
         let (ready, mut status): (Vec<_>, _) = (self.pending.extract_if(.., is_ready).collect(), None);
         let has_answered = !ready.is_empty();
-        for Pending { client, join, .. } in ready {
-            match join.map(|(peer, join)| self.place(client, peer, join)) {
-                Some(Ok(())) => {}
-                Some(Err(reason)) => self.dismiss(client, &Reply::Error { reason }),
-                None => {
+        for Pending { client, errand, .. } in ready {
+            match errand {
+                Errand::Join(peer, join) => {
+                    if let Err(reason) = self.place(client, peer, join) {
+                        self.dismiss(client, &Reply::Error { reason });
+                    }
+                }
+                Errand::Steer(peer, name, action) => {
+                    let reply = match self.cards.steer(peer, &name, action) {
+                        Ok(text) => Reply::Notice { text },
+                        Err(reason) => Reply::Refused { reason },
+                    };
+                    self.clients.dismiss(client, &reply);
+                }
+                Errand::Status => {
                     let reply = status.get_or_insert_with(|| Reply::Status(Box::new(self.cards.status())));
                     self.clients.dismiss(client, reply);
                 }
@@ -347,9 +362,9 @@ impl Router {
         let Route { peer, opening: Some(Request::Join(join)), .. } = &self.routes[&client] else {
             return None;
         };
-        let again = (*peer, join.clone());
+        let again = Errand::Join(*peer, join.clone());
         self.detach(client);
-        self.await_samples(client, Some(again));
+        self.await_samples(client, again);
         Some(())
     }
 

@@ -237,7 +237,7 @@ impl Daemon {
         let received = client.receive(self.now, &mut requests);
         let served =
             requests.into_iter().try_for_each(|request| self.router.serve(id, request, || since(origin)));
-        let reader = self.router.clients.get_mut(id).filter(|client| client.role == Role::Status);
+        let reader = self.router.clients.get_mut(id).filter(|client| client.role == Role::Operator);
         match served.map_err(Hangup::Misbehaved).and(received) {
             Ok(()) => {}
             // `echo request | socat` closes its half before the answer comes.

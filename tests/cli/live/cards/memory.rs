@@ -1,6 +1,12 @@
 //! One process with memory on several cards. Each server checks its own data.
 
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+
+use nix::sys::signal::Signal;
+
 use super::Rig;
+use crate::live::rig::signal;
 
 /// Two of these do not fit in a card's budget together.
 const MODEL: &str = "plain=20 pieces=10 plain=10 plain=10 plain=10";
@@ -98,6 +104,21 @@ fn an_operators_order_holds_on_every_card() {
     rig.run("priority wide 7").exits(0);
     assert!(rig.status().tenants.iter().all(|it| it.priority == 7));
     wide.finish();
+}
+
+#[test]
+fn an_order_goes_by_what_was_allocated_since_the_daemon_last_looked() {
+    let rig = Rig::four("");
+    let mut wide = rig.server("wide", "--gpu 0,1 --vram 2GiB", "plain=10 free");
+    let mut operator = UnixStream::connect(rig.socket()).unwrap();
+    // The daemon has taken that connection by now, and has seen the tenant hold nothing.
+    assert_eq!(rig.entry("wide").unwrap().memory.unwrap().on_card_mib, 0);
+    signal(rig.daemon_pid().unwrap(), Signal::SIGSTOP);
+    wide.run("plain=10");
+    writeln!(operator, r#"{{"op": "steer", "version": 1, "name": "wide", "action": "evict"}}"#).unwrap();
+    signal(rig.daemon_pid().unwrap(), Signal::SIGCONT);
+    let answer = std::io::read_to_string(operator).unwrap();
+    assert!(answer.contains("card 0: wide is evicted"), "{answer}");
 }
 
 #[test]
