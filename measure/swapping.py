@@ -57,6 +57,7 @@ def measure_services(rig: Rig, count: int) -> Requests:
     rig.serve("services", "--vram-budget", BUDGET)
     camera = rig.start(rig.under("services", "camera", "--period", "33.333ms") + python("programs/everyday.py", "camera"))
     alone, tenants = start(rig, "alone", SERVICES, "--no-gate"), start(rig, "services", SERVICES, *EAGER)
+    camera.hear()
     camera.ask({"load": True})
     requests = answer_alone(rig, alone, random.Random(1).choices(SERVICES, k=count))
     for tenant in tenants.values():
