@@ -22,8 +22,6 @@ pub struct Gate {
     pub graphs: &'static Graphs,
     /// The watcher sleeps on this.
     pub alarm: AtomicU32,
-    /// Not zero once the watcher has tried the daemon.
-    pub dialled: AtomicU32,
     pub sums: Sums,
     pub state: Mutex<State>,
     pub records: bool,
@@ -47,7 +45,6 @@ impl Gate {
             link,
             graphs,
             alarm: AtomicU32::new(0),
-            dialled: AtomicU32::new(0),
             sums: Sums::new(),
             records: state.meter.times_all,
             state: Mutex::new(state),
@@ -56,6 +53,14 @@ impl Gate {
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gets a page, unless the daemon that gave the present one is still there.
+    pub fn find_daemon(&self, now: u64) {
+        if let Some(offer) = self.link.dial(now) {
+            let _state = self.lock();
+            self.link.accept(offer);
+        }
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ use crate::recorder::Recorder;
 use crate::state::State;
 use crate::{driver, markers, os, watcher};
 
-/// How long the program's first call waits for the daemon's page, and its exit for the lock.
+/// How long the program's exit waits for the lock.
 const PATIENCE: u64 = 200 * MILLISECOND;
 
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
@@ -120,9 +120,9 @@ impl Instance {
 
     fn run(self) {
         let Self { gate, memory, .. } = self;
-        if os::spawn(|| watcher::watch(gate)) {
-            os::sleep(&gate.dialled, 0, PATIENCE);
-        } else {
+        // Not left to the watcher, which cannot start while this thread is loading a library.
+        gate.find_daemon(os::now());
+        if !os::spawn(|| watcher::watch(gate)) {
             // Nothing would see work end.
             gate.lock().events.is_shut = true;
         }

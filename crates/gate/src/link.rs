@@ -14,7 +14,8 @@ use crate::environment::{GREETING_VARIABLE, RECORD_VARIABLE, SOCKET_VARIABLE};
 use crate::page::Page;
 use crate::{container, os, relay};
 
-const ANSWER: Duration = Duration::from_millis(500);
+/// How long a daemon may take to send a page. The program's first call waits for it, since nothing is held without one.
+const ANSWER: Duration = Duration::from_secs(2);
 const RING: &[u8] = b"{\"op\":\"ring\"}\n";
 /// A millisecond apart.
 const LOCK_TRIES: u32 = 10_000;

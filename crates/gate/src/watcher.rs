@@ -17,22 +17,11 @@ pub fn watch(gate: &Gate) {
     loop {
         let (alarm, now) = (gate.alarm.load(SeqCst), os::now());
         if now >= chores {
-            do_chores(gate, now);
+            gate.find_daemon(now);
+            gate.lock().events.recorder.iter_mut().for_each(Recorder::flush);
             chores = now + CHORES;
         }
         os::sleep(&gate.alarm, alarm, look(gate).min(CHORES));
-    }
-}
-
-fn do_chores(gate: &Gate, now: u64) {
-    let offer = gate.link.dial(now);
-    let mut state = gate.lock();
-    if let Some(offer) = offer {
-        gate.link.accept(offer);
-    }
-    state.events.recorder.iter_mut().for_each(Recorder::flush);
-    if gate.dialled.load(SeqCst) == 0 {
-        os::wake(&gate.dialled);
     }
 }
 

@@ -8,11 +8,13 @@
 //! | `script=S,..` | more that begins each job: `kUS` launches, `hUS` sleeps, `cUS` computes on the host, `w` waits; `iB`, `dB` and `fB` copy bytes in, copy them within the card and fill them; `IB` and `OB` copy in and out, blocking |
 //! | `period=MS` | between jobs; none by default |
 //! | `cue=N` | it begins after so many lines of input |
+//! | `lull=MS` | between the launch that fails at its start and its first job |
 //! | `hold=MIB` | of the shared card, so that it can be suspended |
 //! | `threads=N` | each works by itself, on a stream of its own |
 //! | `devices=N` | the threads take so many devices in turn |
 //! | `pause=MS` | it declares its jobs, and idles for so long in the middle of each |
 //! | `wait=W` | `stream`, `copy` or `never`: how it waits for each job, if not on the context |
+//! | `first=plug` | it loads a library that uses the card, before any call of its own |
 //! | `act=A` | `fork`, `reset`, `detach`, `plug`, `spin`, `exit`, `manage`, `export` or `import`: what it does after each job |
 
 use std::ffi::{CStr, c_char};
@@ -332,11 +334,13 @@ fn act(action: &str, launch_one: &dyn Fn() -> i32) {
 
 fn main() {
     let mut context = 0;
+    act(&word("first"), &|| 0);
     assert!(word("hold").is_empty() || stubHold(number("hold", 0)) == 0);
     assert_eq!([cuInit(0), cuDevicePrimaryCtxRetain(&mut context, 0), cuCtxSetCurrent(context)], [0; 3]);
     println!("started {}", std::process::id());
     std::io::stdin().lines().take(number("cue", 0)).for_each(drop);
     assert_eq!(cuLaunchKernel(0, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0), 400, "the driver's errors come through");
+    sleep(Duration::from_millis(number("lull", 0) as u64));
     std::thread::scope(|scope| {
         for thread in 0..number("threads", 1) {
             scope.spawn(move || {

@@ -1,7 +1,11 @@
-//! A library that launches while it is being loaded, and so under the loader's lock, as a C++ one's statics can.
+//! A library that allocates and launches while it is being loaded, and so under the loader's lock, as a C++ one's statics can.
 
 #[link(name = "cuda")]
 unsafe extern "C" {
+    safe fn cuInit(flags: u32) -> i32;
+    safe fn cuDevicePrimaryCtxRetain(context: &mut usize, device: i32) -> i32;
+    safe fn cuCtxSetCurrent(context: usize) -> i32;
+    safe fn cuMemAlloc_v2(address: &mut usize, bytes: usize) -> i32;
     safe fn stubKernel(micros: usize) -> usize;
     safe fn cuLaunchKernelEx(config: &[u64; 7], f: usize, parameters: &[&[u64; 7]; 1], _: usize) -> i32;
 }
@@ -11,6 +15,9 @@ unsafe extern "C" {
 static CONSTRUCTOR: extern "C" fn() = construct;
 
 extern "C" fn construct() {
+    let mut context = 0;
+    assert_eq!([cuInit(0), cuDevicePrimaryCtxRetain(&mut context, 0), cuCtxSetCurrent(context)], [0; 3]);
+    println!("the library's allocation of 2 GiB gave {}", cuMemAlloc_v2(&mut 0, 2 << 30));
     // One block of one thread on the legacy stream.
     let config = [1 << 32 | 1, 1 << 32 | 1, 1 << 32 | 1, 0, 0, 0, 0];
     for _ in 0..3 {

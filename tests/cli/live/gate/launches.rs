@@ -90,6 +90,19 @@ fn a_library_can_launch_while_it_is_being_loaded() {
 }
 
 #[test]
+fn a_library_that_makes_the_programs_first_call_while_it_is_being_loaded_is_governed() {
+    let rig = Rig::new("");
+    for (name, code) in [("1GiB", "2"), ("4GiB", "0")] {
+        let command = stubbed(name, "launcher first=plug jobs=0");
+        let mut program = rig.exec(&format!("--name {name} --vram {name} -- {command}"));
+        assert_eq!(program.await_text("allocation of 2 GiB gave "), code);
+        program.await_text("finished");
+        assert_eq!(rig.gate(name).launches, 3);
+        program.finish();
+    }
+}
+
+#[test]
 fn a_tenant_started_by_a_tenant_has_its_own_gate_or_none() {
     let rig = Rig::new("");
     let inner = |options| {
