@@ -120,7 +120,10 @@ impl Memory {
     /// Makes a call that waits for the card.
     #[inline]
     pub fn wait<T>(&self, call: impl FnOnce() -> T) -> T {
-        let counts = [&self.waits, &self.page().waiting];
+        let (is_away, all) =
+            (self.door.is_shut() && self.door.is_idle(), [&self.waits, &self.page().waiting]);
+        // An idle program whose memory is away has no work to wait for, and must not be brought back for this.
+        let counts = if is_away { &all[1..] } else { &all };
         counts.iter().for_each(|count| _ = count.fetch_add(1, SeqCst));
         let result = call();
         counts.iter().for_each(|count| _ = count.fetch_sub(1, SeqCst));

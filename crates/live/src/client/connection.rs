@@ -1,6 +1,7 @@
 //! A client's end of one connection.
 
 use std::io::{ErrorKind, Read};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -50,6 +51,11 @@ impl Connection {
             }
         }
         Ok(())
+    }
+
+    /// The daemon sees the end even while a forked child has the socket open.
+    pub fn end(self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
     }
 
     /// The next reply, which should come at once.

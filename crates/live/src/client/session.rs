@@ -89,7 +89,8 @@ impl Session {
     }
 
     pub fn hang_up(&mut self) {
-        if self.connection.take().is_some() {
+        if let Some(connection) = self.connection.take() {
+            connection.end();
             (self.admitted, self.retry, self.self_resume) = (false, Instant::now(), Instant::now() + ABSENCE);
         }
     }

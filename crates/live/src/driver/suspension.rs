@@ -124,8 +124,10 @@ impl Suspender {
         let own: Vec<_> =
             own.filter(|&process| !(was_stopped_before(record, process) && process.is_stopped())).collect();
         let (stopped, running): (Vec<_>, Vec<_>) = own.iter().partition(|process| process.is_stopped());
+        // A call that was stuck may end after the states have been read, and leave a process locked.
+        let was_idle = self.checkpoints.check_idle(&own);
         let restored = self.restore(&running, record);
-        let idle = self.checkpoints.check_idle(&own);
+        let idle = was_idle.and(self.checkpoints.check_idle(&own));
         // While the driver is stuck the tenant keeps its reservation, so the rest of it may run.
         if idle.is_ok() {
             restored.clone()?;

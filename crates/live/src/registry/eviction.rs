@@ -208,8 +208,11 @@ fn terminate(tenant: &mut Tenant, cx: &mut Context) {
     let grace = GRACE.min(cx.rules.timeouts.release / 2);
     let Phase::Releasing(release) = &mut tenant.phase else { return };
     let (user, is_first) = (tenant.record.tree.user, release.handled.is_empty());
+    if is_first {
+        release.since = cx.now;
+    }
     for worker in tenant.record.workers() {
-        if cx.now - release.began > grace {
+        if cx.now - release.since > grace {
             cx.orders.push(Order::Signal(worker, Signal::SIGKILL, user));
         }
         if release.handled.insert(worker) {

@@ -73,6 +73,10 @@ impl Tenant {
         let was_loading = matches!(self.phase, Phase::Loading);
         (self.busy, cx.unsaved) = (false, true);
         cx.sampling.hurry();
+        if let Phase::Releasing(release) = &mut self.phase {
+            // An earlier sample may show its processes stopped, and the next suspension would leave them so.
+            release.since = cx.now;
+        }
         let Err(error) = result else {
             (self.record.frozen, self.holdings.has_called) = (None, false);
             if was_loading {
