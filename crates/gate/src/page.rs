@@ -207,7 +207,7 @@ mod tests {
         let orders = Orders { metering, until: 1, granted: 2, contended: 3, depth, linger, period, deadline };
         page.orders.write(&orders, 9, 100);
         assert_eq!(page.orders.read(110), Orders { until: 101, granted: 102, contended: 103, ..orders });
-        assert_eq!(page.orders.read(110 + SILENCE), Orders::default());
+        assert_eq!(page.orders.read(110 + 500 * MILLISECOND), Orders::default());
 
         let work = Work { time: 1, busy: 2, launches: 3, pauses: 4 };
         let at = |epoch: u64| {

@@ -66,6 +66,8 @@ fn a_crashed_tenants_memory_is_not_waited_for_once_it_is_free() {
         let mut crasher = rig.tenant("crasher", 8, "--pinned");
         crasher.kill_all();
         eventually("all its processes have ended", || (!crasher.listen(10) && crasher.is_over).then_some(()));
+        // A process closes its files a moment before it is dead.
+        eventually("all are dead", || crasher.processes().iter().all(|it| it.contains(") Z ")).then_some(()));
         rig.tenant("crasher", 8, "--timeout 10s").finish();
     }
 }

@@ -79,7 +79,7 @@ fn nothing_is_suspended_that_the_host_has_no_room_for() {
     let mut vast = rig.tenant("vast", PEBIBYTE, "");
     let _high = rig.ask("high", 1, "--priority 1");
     vast.await_text("cannot be evicted: the host has");
-    vast.hold(1);
+    vast.hold(PEBIBYTE << 10);
     assert_eq!(rig.suspensions(), 0);
 }
 
@@ -104,9 +104,10 @@ fn a_victim_may_die_while_it_is_being_suspended() {
     let low = rig.tenant("low", 8, "");
     rig.set("stall", "");
     let mut high = rig.ask("high", 8, "--priority 1");
-    rig.await_state("low", "releasing");
+    rig.await_lock();
     low.kill_all();
     high.await_holding();
+    rig.await_state("low", "absent");
     rig.unset("stall");
     rig.stays("low", "absent");
 }

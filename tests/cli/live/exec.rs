@@ -128,8 +128,12 @@ fn the_reservation_outlasts_either_process_of_exec() {
     let rig = Rig::new(BOOKS_ONLY);
     for (wrapper, supervisor) in [(true, false), (false, true), (true, true)] {
         let mut tenant = rig.tenant("a", 8, "");
-        let victims = [supervisor.then(|| tenant.supervisor().unwrap()), wrapper.then_some(tenant.pid())];
-        victims.into_iter().flatten().for_each(|pid| signal(pid, Signal::SIGKILL));
+        if supervisor {
+            tenant.kill_supervisor();
+        }
+        if wrapper {
+            signal(tenant.pid(), Signal::SIGKILL);
+        }
         rig.stays("a", "resident");
         assert_eq!(rig.entry("a").unwrap().pids, [tenant.worker().unwrap()]);
         tenant.end_input();

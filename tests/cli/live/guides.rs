@@ -43,7 +43,10 @@ impl Shell {
         command.arg(in_repository("crates/stub-driver/demo.sh")).arg(&*STUBS).current_dir(sandbox.path(""));
         command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
         command.env("TMPDIR", sandbox.path(""));
-        Self { program: Program::start(command), sandbox }
+        let mut program = Program::start(command);
+        // A plan computes for seconds, and for much longer on a busy machine.
+        program.patience *= 10;
+        Self { program, sandbox }
     }
 
     fn output(&mut self, command: &str) -> String {

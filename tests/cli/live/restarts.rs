@@ -1,8 +1,6 @@
 //! The daemon dies at the worst times.
 
-use nix::sys::signal::Signal;
-
-use super::rig::{Rig, eventually, signal};
+use super::rig::Rig;
 
 #[test]
 fn a_restarted_daemon_recovers_its_books_and_resumes_what_was_suspended() {
@@ -15,7 +13,7 @@ fn a_restarted_daemon_recovers_its_books_and_resumes_what_was_suspended() {
         let mut waiter = rig.ask("waiter", 6, "--priority 1");
         waiter.await_text("waits");
         // With no supervisor left, only the books know of it.
-        signal(low.supervisor().unwrap(), Signal::SIGKILL);
+        low.kill_supervisor();
         rig.kill_daemon();
         high.hold(6000);
         gone.finish();
@@ -36,7 +34,7 @@ fn a_daemon_killed_in_the_middle_of_a_suspension_or_a_resumption_leaves_nobody_s
     let mut low = rig.tenant("low", 8, "");
     rig.set("stall", "");
     let high = rig.ask("high", 8, "--priority 1");
-    eventually("it is locked", || std::fs::read_dir(rig.sandbox.path("card/state")).ok()?.next()?.ok());
+    rig.await_lock();
     rig.kill_daemon();
     drop(high);
     rig.unset("stall");

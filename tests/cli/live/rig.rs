@@ -214,8 +214,21 @@ impl Rig {
         self.card("suspensions").lines().count()
     }
 
+    /// Waits until the driver has begun to suspend a process.
+    #[track_caller]
+    pub fn await_lock(&self) {
+        eventually("a process is locked", || self.sandbox.path("card/state").read_dir().ok()?.next()?.ok());
+    }
+
     pub fn status(&self) -> Status {
         cotenant_live::status(Some(&self.socket())).unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_status(&self, text: &str) {
+        eventually(&format!("status says {text:?}"), || {
+            self.status().to_string().contains(text).then_some(())
+        });
     }
 
     pub fn entry(&self, name: &str) -> Option<TenantStatus> {
@@ -265,13 +278,16 @@ pub struct Program {
     heard: usize,
     /// Whether every process has closed the pipe.
     pub is_over: bool,
+    /// How long it may take to say what is awaited.
+    pub patience: Duration,
 }
 
 impl Program {
     pub fn start(mut command: Command) -> Self {
         let (output, writer) = std::io::pipe().unwrap();
         command.process_group(0).stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
-        Self { child: command.spawn().unwrap(), output, said: String::new(), heard: 0, is_over: false }
+        let child = command.spawn().unwrap();
+        Self { child, output, said: String::new(), heard: 0, is_over: false, patience: PATIENCE }
     }
 
     pub fn pid(&self) -> i32 {
@@ -282,6 +298,15 @@ impl Program {
     pub fn supervisor(&self) -> Option<i32> {
         let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid())).ok()?;
         children.split_whitespace().next()?.parse().ok()
+    }
+
+    /// Kills the supervisor, once it has told the wrapper of the command and so has let go of the input.
+    #[track_caller]
+    pub fn kill_supervisor(&self) {
+        let pid = self.supervisor().unwrap();
+        let input = || fs::read_link(format!("/proc/{pid}/fd/0")).ok();
+        eventually("the supervisor has started the command", || input().filter(|it| it.ends_with("null")));
+        signal(pid, Signal::SIGKILL);
     }
 
     /// Takes in what comes within `millis`, and says whether anything did.
@@ -306,7 +331,7 @@ impl Program {
                 self.heard = self.said.len() - later.len();
                 return line.to_owned();
             }
-            assert!(!self.is_over && start.elapsed() < PATIENCE, "no {text:?} in:\n{}", self.said);
+            assert!(!self.is_over && start.elapsed() < self.patience, "no {text:?} in:\n{}", self.said);
             self.listen(100);
         }
     }

@@ -126,8 +126,10 @@ fn what_the_driver_takes_unasked_counts_against_a_reservation_at_once() {
 #[test]
 fn the_processes_of_a_tenant_share_its_reservation() {
     let rig = Rig::new("");
-    let script = "exec 3<&0; server untouched=60 <&3 & sleep 1; server untouched=60 untouched=40 ping";
+    let script = "exec 3<&0; server untouched=60 <&3 & until [ -e go ]; do sleep 0.01; done; server untouched=60 untouched=40 ping";
     let mut both = rig.exec(&format!("--name both --vram 100MiB -- sh -c '{script}'"));
+    both.await_done("untouched");
+    rig.sandbox.write("go", "");
     both.await_done("ping");
     assert_eq!((both.said.matches("error 2").count(), rig.peak()), (1, 100), "{}", both.said);
 }
@@ -151,11 +153,12 @@ fn a_busy_superior_stays_and_busy_equals_take_turns() {
     let rig = Rig::new(BUDGET);
     let mut low = rig.server("low", "--max-wait 300ms", MODEL);
     let mut high = rig.server("high", "--max-wait 300ms --priority 1", MODEL);
+    rig.await_idle("high");
     high.say("work=600000");
     eventually("it works", || rig.memory("high").idle_s.is_none().then_some(()));
     low.say("check");
+    eventually("it waits for high", || rig.entry("low")?.waiting.filter(|it| it.contains("high holds")));
     assert!(low.is_blocked());
-    assert!(rig.entry("low").unwrap().waiting.unwrap().contains("high holds"));
     assert_eq!(rig.run("priority high 0").exits(0).stdout, "high has priority 0\n");
     low.await_done("check");
     rig.await_state("high", "resident");
@@ -304,6 +307,7 @@ fn with_no_daemon_tenants_allocate_side_by_side_and_processes_keep_to_their_rese
 fn a_busy_tenant_that_the_operator_evicts_stays_out_until_it_is_woken() {
     let rig = Rig::new(BUDGET);
     let mut server = rig.server("a", "", "plain=10");
+    rig.await_idle("a");
     server.say("work=600000");
     eventually("it works", || rig.memory("a").idle_s.is_none().then_some(()));
     assert_eq!(rig.run("evict a").exits(0).stdout, "a is evicted until it is woken\n");

@@ -1,6 +1,6 @@
 //! A tenant that has the card to itself pays little, and its jobs are still found.
 
-use super::Rig;
+use super::{MS, Rig};
 
 #[test]
 fn the_gate_seldom_calls_the_driver() {
@@ -35,10 +35,13 @@ fn a_job_of_short_kernels_lasts_until_they_have_ended_however_the_program_waits(
 #[test]
 fn jobs_that_the_card_keeps_up_with_are_found_and_counted_though_skimmed() {
     let rig = Rig::new("");
-    let (mut program, _) = rig.launcher("brisk", "--period 20ms", "jobs=60 period=20 kernels=40 kernel=1");
+    let (mut program, _) =
+        rig.launcher("brisk", "--period 20ms", "jobs=60 script=h20000 kernels=40 kernel=1");
     program.await_text("finished");
     let gate = rig.await_gate("brisk", |gate| gate.jobs >= Some(50));
-    assert!(gate.launches == 2400 && gate.jobs <= Some(70), "{gate:?}");
+    // There are 59, and one more whenever a busy host stalls the program in mid-job.
+    let pauses = rig.launches("brisk").windows(2).filter(|it| it[1].called - it[0].called > 2 * MS).count();
+    assert!(gate.launches == 2400 && gate.jobs <= Some(pauses as u64 + 11), "{pauses} pauses: {gate:?}");
     assert!(gate.latency_ms.unwrap().p50 < 5.0);
 }
 
@@ -53,9 +56,11 @@ fn heavy_work_behind_brief_waits_is_seen_to_its_end() {
 #[test]
 fn a_program_that_has_fallen_behind_has_its_jobs_parted_at_its_copies() {
     let rig = Rig::new("");
-    let (mut program, _) = rig.launcher("late", "--period 10ms", "jobs=10 kernels=4 kernel=5000 wait=copy");
+    let (mut program, _) =
+        rig.launcher("late", "--period 10ms", "jobs=10 kernels=4 kernel=5000 wait=copy lull=20");
     program.await_text("finished");
-    rig.await_gate("late", |gate| gate.jobs >= Some(10) && gate.deadline_misses >= Some(5));
+    // The launch that fails at its start is a job too.
+    rig.await_gate("late", |gate| gate.jobs >= Some(11) && gate.deadline_misses >= Some(5));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
 use super::super::rig::signal;
-use super::{ENDLESS, MS, Program, Rig, eventually, watch};
+use super::{ENDLESS, Program, Rig, eventually, watch};
 
 /// A background that starves behind a foreground that never rests, with their pids.
 fn starved(rig: &Rig, foreground: &str) -> [(Program, i32); 2] {
@@ -28,14 +28,14 @@ fn await_starving(rig: &Rig) {
     });
 }
 
-/// Does `fault`, after which the background must launch within a second.
+/// Does `fault`, after which the background must get through whole jobs. How soon is tested on a simulated clock.
 #[track_caller]
 fn opens_after(rig: &mut Rig, fault: impl FnOnce(&mut Rig)) {
     let from = cotenant_gate::now();
     fault(rig);
-    let next =
-        eventually("the background runs", || rig.launches("batch").into_iter().find(|it| it.called > from));
-    assert!(next.called - from < 1000 * MS, "it took {} ms", (next.called - from) / MS);
+    eventually("the background runs", || {
+        rig.launches("batch").into_iter().filter(|it| it.called > from).nth(30)
+    });
 }
 
 /// The clock ticks that a process has run for, which are 10 ms each.

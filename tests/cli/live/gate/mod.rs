@@ -66,7 +66,11 @@ impl Rig {
     fn check_log(&mut self) {
         assert!(self.stop_daemon().success());
         self.run("replay log").exits(0);
-        self.run("report log").exits(0);
+        let report = self.run("report log");
+        let faults = Vec::from_iter(report.stderr.lines().filter(|it| it.starts_with("error:")));
+        // This rule measures the host too: a program that has no core cannot use its grants.
+        assert!(faults.iter().all(|it| it.ends_with("past its grants or idle in them")), "{report:#?}");
+        assert_eq!(report.code, Some(i32::from(!faults.is_empty())), "{report:#?}");
     }
 
     fn gate(&self, name: &str) -> GateStatus {

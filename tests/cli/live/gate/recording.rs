@@ -16,14 +16,15 @@ fn record(rig: &Rig, arguments: &str) -> (usize, f64) {
 
 #[test]
 fn a_recording_gives_the_simulator_the_programs_job() {
-    let (kernels, latency) = record(&Rig::idle(), "jobs=12 kernels=5 kernel=4000 period=40");
-    assert!(kernels == 5 && (19.0..24.0).contains(&latency), "{kernels} kernels take {latency} ms");
+    let (kernels, latency) = record(&Rig::idle(), "jobs=9 kernels=5 kernel=20000 script=h60000,h60000");
+    assert!(kernels == 5 && (95.0..120.0).contains(&latency), "{kernels} kernels take {latency} ms");
 }
 
 #[test]
 fn a_graph_is_recorded_as_its_kernels() {
-    let (kernels, latency) = record(&Rig::new(""), "route=graph jobs=20 kernels=1 kernel=4000 period=30");
-    assert!(kernels == 3 && (11.0..15.0).contains(&latency), "{kernels} kernels take {latency} ms");
+    let arguments = "route=graph jobs=12 kernels=1 kernel=20000 script=h60000,h60000";
+    let (kernels, latency) = record(&Rig::new(""), arguments);
+    assert!(kernels == 3 && (55.0..75.0).contains(&latency), "{kernels} kernels take {latency} ms");
 }
 
 /// The operations of the recorded job, with a `|` for each wait.

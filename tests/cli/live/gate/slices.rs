@@ -1,6 +1,6 @@
 //! Promises reach the card, its orders reach the gates, and what it finds reaches `status`.
 
-use super::{Rig, eventually};
+use super::Rig;
 
 const PERIODIC: &str = "period=100 kernels=4 kernel=10000";
 
@@ -9,7 +9,9 @@ fn background_is_held_for_a_foreground_and_both_get_on() {
     let mut rig = Rig::new("--log log");
     let _foreground = rig.launcher("camera", "--period 100ms", PERIODIC);
     let _background = rig.launcher("batch", "", "kernels=100 kernel=4000");
-    rig.await_gate("batch", |gate| gate.scheduled && gate.held > 50 && gate.progress_pct < Some(90.0));
+    rig.await_gate("batch", |gate| {
+        gate.scheduled && gate.held > 50 && gate.progress_pct.is_some_and(|it| it < 90.0)
+    });
     let gate = rig.await_gate("camera", |gate| gate.jobs > Some(8));
     assert!(gate.latency_ms.unwrap().p50 > 39.0, "{gate:?}");
     rig.run("status").prints("100 ms every 100 ms").prints("worst window");
@@ -31,7 +33,7 @@ fn a_scenarios_floor_holds_back_a_foreground_that_wants_the_whole_card() {
     let _background = rig.launcher("batch", "", "kernels=20 kernel=4000");
     rig.await_gate("batch", |gate| gate.floor_pct == Some(30.0) && gate.launches > 100);
     rig.await_gate("camera", |gate| gate.held > 0 && gate.deadline_misses > Some(10));
-    rig.run("status").prints("camera: no clear pause came before");
+    rig.await_status("camera: no clear pause came before");
     rig.check_log();
 }
 
@@ -52,9 +54,7 @@ fn an_alert_reaches_its_tenant_and_status() {
     assert!(
         lump.await_text("lump has a single kernel or graph of ").contains("longer than its own deadline")
     );
-    eventually("status warns", || {
-        rig.run("status").stdout.contains("WARNING: lump has a single").then_some(())
-    });
+    rig.await_status("WARNING: lump has a single");
 }
 
 #[test]
