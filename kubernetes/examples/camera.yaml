@@ -25,6 +25,6 @@ spec:
     - {name: gpu, resourceClaimName: camera}
   containers:
     - name: main
-      image: registry.example.com/detector
+      image: registry.example.com/detector # Put yours here.
       resources:
         claims: [{name: gpu}]

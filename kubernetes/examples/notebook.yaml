@@ -24,6 +24,6 @@ spec:
     - {name: gpu, resourceClaimName: notebook}
   containers:
     - name: main
-      image: registry.example.com/notebook
+      image: registry.example.com/notebook # Put yours here.
       resources:
         claims: [{name: gpu}]

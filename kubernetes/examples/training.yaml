@@ -27,6 +27,6 @@ spec:
         - {name: gpu, resourceClaimTemplateName: training}
       containers:
         - name: main
-          image: registry.example.com/trainer
+          image: registry.example.com/trainer # Put yours here.
           resources:
             claims: [{name: gpu}]
