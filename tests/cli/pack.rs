@@ -83,16 +83,20 @@ fn a_thousand_services_cost_no_more_each_than_a_hundred_and_threads_change_nothi
         camera(&format!("s{index}"), random.random_range(5..35), &fields)
     };
     let tenants: Vec<_> = (0..1000).map(&mut service).collect();
-    let packed = |count, threads| {
-        pack(&sandbox, r#"duration: "300ms""#, &tenants[..count], &["--json", "-j", threads]).exits(0).json()
+    let packed = |count, option| {
+        pack(&sandbox, r#"duration: "300ms""#, &tenants[..count], &["--json", option]).exits(0).json()
     };
-    let (few, many) = (packed(125, "1"), packed(1000, "2"));
+    let (few, many) = (packed(125, "-j1"), packed(1000, "-j2"));
     let figure = |packing: &Value, name: &str| packing[name].as_f64().unwrap();
     let growth = figure(&many, "tenants_simulated") / figure(&few, "tenants_simulated");
     assert!(growth < 8.0 * 1.5, "{growth}");
     assert_eq!(cards(&many).join(" ").split(' ').count(), 1000);
-    assert!(cards(&many).len() as f64 <= figure(&many, "least_cards") * 1.05, "{} cards", cards(&many).len());
-    assert_eq!(packed(125, "3"), few);
+    // The sums allow for no margin, and a tenth to spare on these deadlines leaves a tenth of each card idle.
+    for (packing, spare) in [(packed(1000, "--margin=0"), 1.0), (many, 1.1)] {
+        let count = cards(&packing).len();
+        assert!(count as f64 <= figure(&packing, "least_cards") * spare * 1.05, "{count} cards");
+    }
+    assert_eq!(packed(125, "-j3"), few);
 }
 
 #[test]
@@ -198,4 +202,30 @@ fn bad_input_is_pointed_out_and_no_card_replaces_an_input() {
     sandbox.write("card-2.ron", &text);
     sandbox.run(&["pack", "card-2.ron", "-o", "."]).exits(2).complains("already reads it");
     assert_eq!(sandbox.read("card-2.ron"), text);
+}
+
+#[test]
+fn tenants_share_a_card_only_with_a_margin_and_what_has_none_is_pointed_out() {
+    let packed = |tenants: &[String], options: &[&str]| {
+        pack(&Sandbox::new(), r#"duration: "3s""#, tenants, &[options, &["--json"]].concat()).exits(0).json()
+    };
+    let reason = |packing: &Value| packing["cards"][0]["reason"].as_str().unwrap().to_owned();
+    // The second of them would end after 94 ms of 100.
+    let pair = [camera("a", 47, ""), camera("b", 47, "")];
+    let apart = packed(&pair, &[]);
+    assert!(cards(&apart) == ["a", "b"] && reason(&apart).contains("leaves no margin"), "{apart}");
+    assert_eq!(cards(&packed(&pair, &["--margin", "0"])), ["a b"]);
+
+    // These have time to spare, on a card that is all but full.
+    let patient = pair.map(|it| it.replace(r#"deadline: "100ms""#, r#"deadline: "130ms""#));
+    let (full, strict) = (packed(&patient, &[]), packed(&patient, &["--strict-margin"]));
+    assert_eq!(cards(&full), ["a b"]);
+    assert!(full["notes"][0].as_str().unwrap().contains("10% longer, card 1 would fail"), "{full}");
+    assert!(cards(&strict) == ["a", "b"] && reason(&strict).contains("if work takes 10% longer"), "{strict}");
+    let easy = packed(&[camera("a", 44, ""), camera("b", 44, "")], &[]);
+    assert!(cards(&easy) == ["a b"] && easy["cards"][0]["holds_if_slower"] == true, "{easy}");
+
+    let narrow = packed(&[camera("tight", 94, ""), camera("small", 1, "")], &[]);
+    assert_eq!(cards(&narrow), ["tight", "small"]);
+    assert_eq!([&narrow["cards"][0]["has_margin"], &narrow["cards"][1]["has_margin"]], [false, true]);
 }

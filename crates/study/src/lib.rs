@@ -3,6 +3,7 @@
 pub mod check;
 pub mod expect;
 pub mod guess;
+pub mod margin;
 pub mod pack;
 pub mod plan;
 pub mod run;

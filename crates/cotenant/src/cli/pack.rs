@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use cotenant_core::Ratio;
 use cotenant_report::AtomicFile;
 use cotenant_scenario::{Document, Folder, to_text, to_text_moved};
+use cotenant_study::margin::MARGIN;
 use cotenant_study::pack::{Brief, Packing, STEPS_PER_TENANT, pack};
 
 use super::input::{self, ScenarioArgs};
@@ -29,6 +30,12 @@ pub struct Args {
     /// The percentage of each tenant's jobs that may be late
     #[arg(long, value_name = "PCT", default_value_t = 0.0, value_parser = plan::percentage)]
     allow_misses: f64,
+    /// The percentage that tenants who share a card must have to spare, for the simulator's error
+    #[arg(long, value_name = "PCT", default_value_t = MARGIN.as_f64() * 100.0, value_parser = plan::percentage)]
+    margin: f64,
+    /// Share a card only if it would still hold with all work longer by the margin
+    #[arg(long)]
+    strict_margin: bool,
     #[command(flatten)]
     threads: Threads,
     #[command(flatten)]
@@ -48,7 +55,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     input::note_request_logs(&spec);
     args.threads.start()?;
 
-    let brief = Brief { seeds: args.seeds, allowed_misses: Ratio::from_f64(args.allow_misses / 100.0) };
+    let [allowed_misses, margin] = [args.allow_misses, args.margin].map(|pct| Ratio::from_f64(pct / 100.0));
+    let brief = Brief { seeds: args.seeds, allowed_misses, margin, is_strict: args.strict_margin };
     let bar = output::progress_bar(spec.tenants.len() as u64 * STEPS_PER_TENANT, "packing");
     let packing = pack(&spec, brief, &|steps| bar.inc(steps)).map_err(Failure::running(&document))?;
     bar.finish_and_clear();

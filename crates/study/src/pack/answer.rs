@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cotenant_report::Results;
+use cotenant_report::wording::list;
 use cotenant_scenario::Spec;
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::demand::{RESOURCES, Resource};
-use super::judge::{Depth, Judge};
+use super::judge::{Depth, Held, Judge};
 use super::limit::{self, Limit};
 use super::search::Placement;
 use crate::plan::is_random;
@@ -31,6 +32,7 @@ pub struct Packing {
     /// The sum that decides that.
     pub(super) scarcest: Resource,
     pub(super) seeds: u32,
+    pub(super) margin_pct: f64,
     pub(super) duration_s: f64,
     /// Over all the companies that were tried.
     tenants_simulated: usize,
@@ -46,6 +48,9 @@ pub(super) struct Card {
     /// The same, with the contexts of their processes.
     pub vram_mib: u64,
     pub vram_limit_mib: u64,
+    pub has_margin: bool,
+    /// If all work takes longer by the margin.
+    pub holds_if_slower: bool,
     pub limit: Limit,
     pub reason: String,
     /// Each tenant's shares of the card's time and memory.
@@ -87,9 +92,10 @@ impl Packing {
             least_cards: fleet.least_cards(&placed),
             scarcest: scarcest.unwrap_or(Resource::Time),
             seeds: if is_random(spec) { judge.brief.seeds } else { 1 },
+            margin_pct: judge.brief.margin.0 as f64 / 1e4,
             duration_s: spec.duration.as_seconds(),
             tenants_simulated: judge.effort(),
-            notes: notes(spec, &cards),
+            notes: fragility(judge, &cards).into_iter().chain(notes(spec, &cards)).collect(),
             warnings: warnings.cloned().collect(),
             cards,
         }
@@ -118,20 +124,41 @@ impl Card {
         let (spec, shares) = (fleet.scenario_of(&tenants), fleet.shares(&fleet.load(units)));
         let own =
             |&tenant: &usize| [time, memory].map(|it| fleet.needs[tenant].amounts[it] / fleet.capacity[it]);
-        let (limit, reason) = limit::find(judge, units, placed);
+        let Held { results, narrow } = judge.finding(units, Depth::Full).expect("every card was confirmed");
+        let (limit, reason) = match &narrow {
+            Some(why) => (Limit::Promises, format!("its promises: even alone, {why}")),
+            None => limit::find(judge, units, placed),
+        };
         judge.advance(units);
         Self {
             tenants: spec.tenants.iter().map(|it| it.name.clone()).collect(),
             time_pct: (shares[time] * 1e3).round() / 10.0,
             vram_mib: (shares[memory] * fleet.capacity[memory] / MIB).round() as u64,
             vram_limit_mib: (fleet.capacity[memory] / MIB).round() as u64,
+            has_margin: narrow.is_none(),
+            holds_if_slower: judge.holds_if_slower(units),
             limit,
             reason,
             shares: tenants.iter().map(own).collect(),
-            results: judge.finding(units, Depth::Full).expect("every card was confirmed"),
+            results,
             spec,
         }
     }
+}
+
+/// A note on the cards that would fail if the simulator erred by the margin.
+fn fragility(judge: &Judge, cards: &[Card]) -> Option<String> {
+    let numbered = (1..).zip(cards).filter(|(_, card)| !card.holds_if_slower);
+    let numbers: Vec<_> = numbered.map(|(number, _): (usize, _)| number.to_string()).collect();
+    (!numbers.is_empty()).then(|| {
+        format!(
+            "If all work took {}% longer, {} {} would fail.{}",
+            judge.brief.margin.0 as f64 / 1e4,
+            if numbers.len() == 1 { "card" } else { "cards" },
+            list(&numbers, 8),
+            if judge.brief.is_strict { "" } else { " `--strict-margin` shares only cards that would not." }
+        )
+    })
 }
 
 fn notes(spec: &Spec, cards: &[Card]) -> Vec<String> {
@@ -139,6 +166,10 @@ fn notes(spec: &Spec, cards: &[Card]) -> Vec<String> {
     let shares_guess =
         |card: &Card| card.tenants.len() > 1 && card.spec.tenants.iter().any(|it| it.guesses_pieces);
     let notes = [
+        (
+            cards.iter().any(|card| !card.has_margin),
+            "A process that has no margin even alone gets a card to itself.",
+        ),
         (
             cards.iter().any(shares_guess),
             "Work with no `pieces` is taken for a typical model's short kernels, and longer ones can need more cards. Record the real ones with `cotenant exec --record`.",

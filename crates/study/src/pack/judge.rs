@@ -10,6 +10,7 @@ use cotenant_scenario::{Spec, TenantSpec, arrivals};
 
 use super::demand::{Fleet, Resource, lacking};
 use crate::expect;
+use crate::margin::{hurried, shortfall};
 use crate::plan::is_random;
 use crate::run::Run;
 
@@ -28,6 +29,10 @@ pub struct Brief {
     pub seeds: u32,
     /// The share of a tenant's jobs that may be late, unless its `expect` gives a number.
     pub allowed_misses: Ratio,
+    /// What tenants that share a card must have to spare.
+    pub margin: Ratio,
+    /// Whether they must also keep their promises if all work takes that much longer.
+    pub is_strict: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,8 +43,17 @@ pub(super) enum Depth {
     Full,
 }
 
-/// The results on the scenario's own seed, or what went wrong.
-pub(super) type Finding = Result<Arc<Results>, String>;
+/// How a card's promises held.
+#[derive(Clone)]
+pub(super) struct Held {
+    /// On the scenario's own seed.
+    pub results: Arc<Results>,
+    /// Why it has no margin, which is allowed only of a unit alone.
+    pub narrow: Option<String>,
+}
+
+/// The error says what went wrong.
+pub(super) type Finding = Result<Held, String>;
 
 pub(super) struct Judge<'a> {
     pub fleet: &'a Fleet<'a>,
@@ -109,26 +123,75 @@ impl<'a> Judge<'a> {
         if depth == Depth::Screening {
             spec.duration = self.screening_length(&spec, tenants);
         }
-        let seeds = if depth == Depth::Full && is_random(&spec) { self.brief.seeds } else { 1 };
-        let judged = |spec: &Spec| {
-            let (results, terms) = run(spec, depth).map_err(|error| error.to_string())?;
-            let behind = (tenants.iter().zip(&results.tenants).zip(&terms)).find(|((tenant, got), terms)| {
-                let is_due =
-                    self.fleet.needs[**tenant].must_keep_up && (is_shared || terms.deadline.is_some());
-                is_due && falls_behind(&self.fleet.spec.tenants[**tenant], got, terms)
-            });
-            match (self.failure(spec, &results), behind) {
-                (Some(failure), _) => Err(failure),
-                (None, Some(((_, got), _))) => Err(format!("{} falls behind", got.name)),
-                (None, None) => Ok(results),
-            }
-        };
-        let results = judged(&spec)?;
-        for _ in 1..seeds {
-            spec.seed = spec.seed.wrapping_add(1);
-            judged(&spec).map_err(|failure| format!("on seed {}, {failure}", spec.seed))?;
+        if is_shared && self.brief.is_strict {
+            self.when_slower(&spec, tenants, depth, true)?;
         }
-        Ok(Arc::new(results))
+        let mut first: Option<Held> = None;
+        for (spec, on_seed) in self.seeded(&spec, depth) {
+            let results =
+                self.clean_run(&spec, tenants, depth, is_shared).map_err(|why| format!("{on_seed}{why}"))?;
+            let narrow = shortfall(&spec, &results, self.brief.margin).map(|why| format!("{on_seed}{why}"));
+            // A unit alone has no better place to go.
+            if let Some(why) = narrow.as_ref().filter(|_| is_shared) {
+                return Err(why.clone());
+            }
+            let held = first.get_or_insert_with(|| Held { results: Arc::new(results), narrow: None });
+            held.narrow = held.narrow.take().or(narrow);
+        }
+        Ok(first.expect("there is a seed"))
+    }
+
+    /// Whether a card that holds would still if all work took longer by the margin.
+    pub fn holds_if_slower(&self, units: &[usize]) -> bool {
+        let (tenants, is_shared) = (self.fleet.tenants_of(units), units.len() > 1);
+        is_shared && self.brief.is_strict
+            || self.when_slower(&self.fleet.scenario_of(&tenants), &tenants, Depth::Full, is_shared).is_ok()
+    }
+
+    fn when_slower(
+        &self,
+        spec: &Spec,
+        tenants: &[usize],
+        depth: Depth,
+        is_shared: bool,
+    ) -> Result<(), String> {
+        let margin = self.brief.margin;
+        if margin == Ratio::ZERO {
+            return Ok(());
+        }
+        self.seeded(&hurried(spec, margin), depth).try_for_each(|(spec, on_seed)| {
+            let run = self.clean_run(&spec, tenants, Depth::Screening, is_shared);
+            run.map(drop)
+                .map_err(|why| format!("{on_seed}{why} if work takes {}% longer", margin.0 as f64 / 1e4))
+        })
+    }
+
+    /// `spec` on each seed of that depth, and the words that begin a sentence about it.
+    fn seeded(&self, spec: &Spec, depth: Depth) -> impl Iterator<Item = (Spec, String)> {
+        let seeds = if depth == Depth::Full && is_random(spec) { self.brief.seeds.max(1) } else { 1 };
+        (0..seeds).map(move |offset| {
+            let seed = spec.seed.wrapping_add(offset.into());
+            (
+                Spec { seed, ..spec.clone() },
+                if offset == 0 { String::new() } else { format!("on seed {seed}, ") },
+            )
+        })
+    }
+
+    fn clean_run(
+        &self,
+        spec: &Spec,
+        tenants: &[usize],
+        depth: Depth,
+        is_shared: bool,
+    ) -> Result<Results, String> {
+        let (results, terms) = run(spec, depth).map_err(|error| error.to_string())?;
+        let behind = (tenants.iter().zip(&results.tenants).zip(&terms)).find(|((tenant, got), terms)| {
+            let is_due = self.fleet.needs[**tenant].must_keep_up && (is_shared || terms.deadline.is_some());
+            is_due && falls_behind(&self.fleet.spec.tenants[**tenant], got, terms)
+        });
+        let behind = behind.map(|((_, got), _)| format!("{} falls behind", got.name));
+        self.failure(spec, &results).or(behind).map_or(Ok(results), Err)
     }
 
     /// The worst of what `run` would call a failure, less the misses that are allowed and the crashes that the
@@ -176,7 +239,8 @@ impl<'a> Judge<'a> {
 fn run(spec: &Spec, depth: Depth) -> Result<(Results, Vec<Terms>), GpuError> {
     let (run, mut gpu) = Run::simulated(spec)?;
     let checker = (depth == Depth::Full).then(|| Checker::new(run.header()));
-    let (mut observers, terms) = ((Tally::new(run.header()), checker), run.terms().to_vec());
+    let (mut observers, terms) =
+        ((Tally::new(run.header()).without_explanations(), checker), run.terms().to_vec());
     let ending = run.drive(&mut gpu, &mut observers)?;
     let mut results = observers.0.finish(&ending);
     let broken = observers.1.into_iter().flat_map(|checker| checker.finish(&ending));

@@ -68,10 +68,11 @@ impl Packing {
 
     fn caption(&self) -> String {
         format!(
-            "{}, each card simulated for {} s on {}",
+            "{}, each card simulated for {} s on {}, with a margin of {}%",
             self.device,
             self.duration_s,
-            count(self.seeds.into(), "seed")
+            count(self.seeds.into(), "seed"),
+            self.margin_pct
         )
     }
 

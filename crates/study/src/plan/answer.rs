@@ -10,9 +10,10 @@ use super::commands::Commands;
 use super::judge::{Judge, unknown_bandwidth};
 use super::outcome::{Depth, Grade, Outcome, best, is_random};
 use super::search::Search;
-use super::trial::{MARGIN, Trial};
+use super::trial::Trial;
 use super::way::{Kind, Way};
 use crate::check::what_fits;
+use crate::margin::MARGIN;
 
 /// The most tenants in the advice and the table; the JSON has them all.
 pub(super) const MOST_TENANTS: usize = 16;
@@ -222,7 +223,7 @@ fn notes(search: &Search, judge: &Judge) -> Vec<String> {
         }
         Some(Grade::Narrow) => notes.push(format!(
             "This leaves less than {}% to spare, which the simulator's error could use up; confirm it with `run --backend cuda`.",
-            MARGIN * 100.0
+            MARGIN.as_f64() * 100.0
         )),
         _ => {}
     }

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use cotenant_core::{
-    Command, Event, GpuError, Nanos, Observer, PieceRun, Policy, Queue, Ratio, Rhythm, SmCount, Sms, Step,
-    Terms,
+    Command, Event, GpuError, Nanos, Observer, PieceRun, Policy, Queue, Ratio, Rhythm, SmCount, Step, Terms,
 };
 use cotenant_report::wording::{count, percent};
 use cotenant_report::{Latency, Results, Tally, TenantResults};
@@ -13,10 +12,8 @@ use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 use cotenant_sim::Memo;
 
 use crate::expect;
+use crate::margin::{MARGIN, shortfall};
 use crate::run::Run;
-
-/// A way is safe if it would still work with the simulator this far out.
-pub(super) const MARGIN: f64 = 0.1;
 
 /// One simulated run.
 #[derive(Clone, Debug)]
@@ -60,7 +57,7 @@ impl Trial {
             fails_for_good: floors_missed > 0
                 || allowed_misses == Ratio::ZERO && late.clone().next().is_some(),
             failures: late.chain(others).collect(),
-            safe: tenants().all(|(tenant, got)| has_margin(spec, tenant, got)),
+            safe: shortfall(spec, &results, MARGIN).is_none(),
             results,
         })
     }
@@ -171,19 +168,6 @@ fn shortage(got: &TenantResults) -> Option<String> {
         return None;
     };
     Some(format!("{:?} {problem}", got.name))
-}
-
-fn has_margin(spec: &Spec, tenant: &TenantSpec, got: &TenantResults) -> bool {
-    let latency = if got.deadline_misses == 0 { got.judged_ms().max } else { None };
-    let in_time =
-        latency.zip(got.deadline_ms).is_none_or(|(latency, deadline)| latency * (1.0 + MARGIN) <= deadline);
-    // On the whole card the scheduler steers by the progress that it sees, so a floor needs no margin.
-    let steered = spec.policy == Policy::Sliced && tenant.sms == Sms::All;
-    let above = got
-        .min_window_progress_pct
-        .zip(got.floor_pct)
-        .is_none_or(|(least, floor)| least >= floor * (1.0 + MARGIN));
-    in_time && (steered || above)
 }
 
 /// The SMs that are kept for some tenants. Under MPS those are the ones beyond every limit, for the tenants with none.
