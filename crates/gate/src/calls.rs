@@ -101,6 +101,7 @@ calls! {
     cuMemUnmap(address: u64, size: u64);
     cuMemcpyDtoHAsync_v2(to: u64, from: u64, bytes: u64, stream: Handle);
     cuMemcpyHtoDAsync_v2(to: u64, from: u64, bytes: u64, stream: Handle);
+    cuPointerGetAttribute(value: &mut u32, which: i32, address: usize);
     cuStreamCreateWithPriority(stream: &mut Handle, flags: u32, priority: i32);
     cuStreamGetCtx(stream: Handle, context: &mut Handle);
     cuStreamGetCtx_v2(stream: Handle, context: &mut Handle, green: &mut Handle);

@@ -133,6 +133,10 @@ impl Recorder {
                 self.times.insert((*shape, compiled.name.clone()), took);
                 self.kernel(&call, compiled, shape, took);
             }
+            // With no kernel to share out its time to, it is taken for one copy.
+            Launched::Graph(graph) if graph.nodes.is_empty() => {
+                self.activity(&call, "gpu_memcpy", "Memcpy DtoD", took, "\"bytes\":0");
+            }
             Launched::Graph(graph) => {
                 for ((compiled, shape), took) in graph.nodes.iter().zip(self.share_out(graph, took)) {
                     self.kernel(&call, compiled, shape, took);
@@ -147,6 +151,13 @@ impl Recorder {
                 };
                 self.activity(&call, category, name, took, &format!("\"bytes\":{bytes}"));
             }
+        }
+    }
+
+    /// The program has given the card `count` of `what`, for which there is no event.
+    pub fn leave_out(&mut self, what: &str, count: usize, bytes: usize) {
+        if !self.is_full() {
+            let _ = writeln!(self.text, "{{\"left_out\":\"{what}\",\"count\":{count},\"bytes\":{bytes}}}");
         }
     }
 
@@ -238,4 +249,20 @@ impl Recorder {
 /// Text that needs no escapes in JSON.
 fn plain(text: &str) -> String {
     text.chars().filter(|&c| !c.is_control() && c != '"' && c != '\\').take(LONGEST_NAME).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_graph_with_no_kernel_keeps_its_time() {
+        let mut recorder = Recorder::default();
+        recorder.launched(
+            Call { at: 0, stream: 1, launched: Launched::Graph(Arc::default()) },
+            701 * MICROSECOND,
+        );
+        let copy = recorder.text.lines().find(|line| line.contains("gpu_memcpy"));
+        assert!(copy.unwrap().contains("\"dur\":700.000"), "{}", recorder.text);
+    }
 }

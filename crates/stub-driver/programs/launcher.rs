@@ -5,7 +5,7 @@
 //! | `route=R` | how it launches; see [`launcher`] |
 //! | `kernel=US`, `kernels=N` | a job |
 //! | `steps=N` | so many kernels of 1 us, each with a wait, begin each job |
-//! | `script=S,..` | more that begins each job: `kUS` launches, `hUS` sleeps, `cUS` computes on the host, `w` waits; `iB`, `dB` and `fB` copy bytes in, copy them within the card and fill them; `IB` and `OB` copy in and out, blocking |
+//! | `script=S,..` | more that begins each job: `kUS` launches, `hUS` sleeps, `cUS` computes on the host, `w` waits; `iB`, `dB` and `fB` copy bytes in, copy them within the card and fill them; `IB` and `OB` copy in and out, blocking; `uB` and `vB` copy in and out by address alone, `PB` copies two rows of B in, blocking, `FN` fills N words, and `bB` is a batch of two copies |
 //! | `period=MS` | between jobs; none by default |
 //! | `cue=N` | it begins after so many lines of input |
 //! | `lull=MS` | between the launch that fails at its start and its first job |
@@ -15,7 +15,7 @@
 //! | `pause=MS` | it declares its jobs, and idles for so long in the middle of each |
 //! | `wait=W` | `stream`, `copy` or `never`: how it waits for each job, if not on the context |
 //! | `first=plug` | it loads a library that uses the card, before any call of its own |
-//! | `act=A` | `fork`, `reset`, `detach`, `plug`, `spin`, `exit`, `manage`, `export` or `import`: what it does after each job |
+//! | `act=A` | `fork`, `reset`, `detach`, `plug`, `spin`, `exit`, `manage`, `variable`, `export` or `import`: what it does after each job |
 
 use std::ffi::{CStr, c_char};
 use std::mem::transmute;
@@ -97,6 +97,11 @@ unsafe extern "C" {
     safe fn cuMemcpyHtoDAsync_v2(to: usize, from: &u8, bytes: usize, stream: usize) -> i32;
     safe fn cuMemcpyDtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) -> i32;
     safe fn cuMemsetD8Async(to: usize, byte: u8, bytes: usize, stream: usize) -> i32;
+    safe fn cuMemcpyAsync(to: usize, from: usize, bytes: usize, stream: usize) -> i32;
+    safe fn cuMemcpy2D_v2(copy: &[usize; 16]) -> i32;
+    safe fn cuMemcpyBatchAsync_v2(to: &[usize; 2], from: &[usize; 2], sizes: &[usize; 2], count: usize, _: usize, _: usize, _: usize, stream: usize) -> i32;
+    safe fn cuMemsetD32_v2(to: usize, word: u32, count: usize) -> i32;
+    safe fn cuLibraryGetManaged(address: &mut usize, bytes: usize, library: usize, name: *const c_char) -> i32;
     safe fn cuStreamSynchronize(stream: usize) -> i32;
     safe fn cuStreamQuery(stream: usize) -> i32;
     safe fn cuCtxDetach(context: usize) -> i32;
@@ -259,6 +264,11 @@ fn script(stream: usize) -> impl FnMut() {
                 "f" => cuMemsetD8Async(card, 0, amount, stream),
                 "I" => cuMemcpyHtoD_v2(card, &host[0], amount),
                 "O" => cuMemcpyDtoH_v2(&mut host[0], card, amount),
+                "u" => cuMemcpyAsync(card, host.as_ptr() as usize, amount, stream),
+                "v" => cuMemcpyAsync(host.as_mut_ptr() as usize, card, amount, stream),
+                "P" => cuMemcpy2D_v2(&[0, 0, 1, host.as_ptr() as usize, 0, 0, amount, 0, 0, 4, 0, card, 0, amount, amount, 2]),
+                "F" => cuMemsetD32_v2(card, 0, amount),
+                "b" => cuMemcpyBatchAsync_v2(&[card; 2], &[host.as_ptr() as usize; 2], &[amount; 2], 2, 0, 0, 0, stream),
                 "c" => compute(amount),
                 _ => {
                     sleep(Duration::from_micros(amount as u64));
@@ -316,6 +326,7 @@ fn act(action: &str, launch_one: &dyn Fn() -> i32) {
         }
         "detach" => assert_eq!(cuCtxDetach(1), 0),
         "manage" => assert_eq!(cuMemAllocManaged(&mut 0, 1, 1), 0),
+        "variable" => assert_eq!(cuLibraryGetManaged(&mut 0, 0, 1, c"x".as_ptr()), 0),
         "export" => assert_eq!(cuIpcGetMemHandle(&mut IpcHandle([0; 8]), 7), 0),
         "import" => {
             let mut address = 0;

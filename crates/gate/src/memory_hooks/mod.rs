@@ -3,9 +3,10 @@
 mod allocations;
 mod contexts;
 mod sharing;
+mod transfers;
 mod uses;
 
 use crate::family::Family;
 
-pub static FAMILIES: [&[&Family]; 4] =
-    [allocations::FAMILIES, contexts::FAMILIES, sharing::FAMILIES, uses::FAMILIES];
+pub static FAMILIES: [&[&Family]; 5] =
+    [allocations::FAMILIES, contexts::FAMILIES, sharing::FAMILIES, transfers::FAMILIES, uses::FAMILIES];

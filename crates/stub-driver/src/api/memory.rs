@@ -27,6 +27,19 @@ export! {
     cuMemHostRegister_v2(_, _: usize, _: usize, _: u32) {}
     cuMemHostUnregister(_, _: usize) {}
     cuMemcpy(state, host: *mut u8, address: u64, size: usize) { host.copy_from(state.bytes(address, size)?.as_ptr(), size) }
+    // These three take their time and move nothing.
+    cuMemcpyAsync(state, _: u64, _: u64, size: usize, stream: usize) { state.stream(stream)?.occupy(3000.0 + size as f64 / 10.0) }
+    cuMemcpy2D_v2(state, _: usize) { state.stream(0)?.occupy(3000.0) }
+    cuMemcpyBatchAsync_v2(state, _: usize, _: usize, _: usize, _: usize, _: usize, _: usize, _: usize, stream: usize) {
+        state.stream(stream)?.occupy(3000.0);
+    }
+    cuMemsetD32_v2(state, address: u64, _: u32, count: u64) {
+        state.allocation(address, 4 * count)?;
+        state.stream(0)?.occupy(1000.0);
+    }
+    // Only the type of memory, and only of the card's.
+    cuPointerGetAttribute(state, kind: *mut u32, _: i32, address: u64) { *kind = state.allocation(address, 1).map(|_| 2).or(Err(INVALID_VALUE))? }
+    cuLibraryGetManaged(state, address: *mut u64, _: usize, _: usize, _: usize) { *address = state.allocate(8)? }
     cuIpcCloseMemHandle(_, _: u64) {}
     cuMemAlloc_v2(state, address: *mut u64, size: u64) { *address = state.allocate(size)? }
     cuMemAllocManaged(state, address: *mut u64, size: u64, _: u32) { *address = state.allocate(size)? }

@@ -92,3 +92,16 @@ fn the_simulator_predicts_the_gated_run_on_an_h100_from_its_recordings() {
         "{p99} and {steps} times the card's"
     );
 }
+
+#[test]
+fn copies_by_other_calls_are_listed_and_batches_are_counted() {
+    let (rig, program) = (Rig::idle(), stubbed("job", "launcher"));
+    // Its jobs are declared, and end with a kernel, so nothing depends on the host's speed.
+    let job = "jobs=4 kernels=1 pause=1 script=u4096,F16,k100,v2048,P500,b1024";
+    rig.run(&format!("exec --record job.ron -- {program} {job}"))
+        .exits(0)
+        .complains("batched copies are left out (8 in the whole run, with at least 8 KiB)");
+    assert_eq!(outline(&rig).replace('|', ""), "ifkoik");
+    let text = rig.sandbox.read("job.ron");
+    assert!([4096, 2048, 1000].iter().all(|bytes| text.contains(&format!("Copy(bytes: {bytes},"))), "{text}");
+}
