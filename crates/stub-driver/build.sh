@@ -12,5 +12,6 @@ build programs/server.rs -o server
 build programs/launcher.rs -o launcher
 build programs/mps_control.rs -o nvidia-cuda-mps-control
 build programs/plugin.rs --crate-type=cdylib -o libplugin.so
+build programs/managed.rs --crate-type=cdylib -o libmanaged.so
 build programs/bystander.rs --crate-type=cdylib --cfg=library -o libbystander.so
 build programs/bystander.rs -o bystander

@@ -13,7 +13,7 @@ use crate::os;
 
 /// The name of a mapping in a process that has exported or imported GPU memory.
 pub const IPC_MARKER: &str = "cotenant-uses-ipc";
-/// The name of a mapping in a process that has allocated managed memory.
+/// The name of a mapping in a process that has allocated managed memory, or asked for a managed variable.
 pub const MANAGED_MARKER: &str = "cotenant-uses-managed-memory";
 /// The name of a mapping in a process that has used a card besides its tenant's first.
 pub const CARDS_MARKER: &str = "cotenant-uses-other-cards";

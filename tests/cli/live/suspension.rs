@@ -114,3 +114,19 @@ fn a_resumption_that_hangs_keeps_its_room_and_ends_when_the_driver_does() {
     };
     std::thread::scope(|scope| ["Restore", "Unlock"].map(|call| scope.spawn(move || hang(call))).map(drop));
 }
+
+#[test]
+fn a_program_with_managed_variables_is_pinned_with_or_without_a_gate() {
+    for (line, pids, why) in [
+        ("--no-gate -- env LD_PRELOAD=libmanaged.so launcher", "none", "`__managed__` variables in"),
+        ("-- sh -c 'LD_PRELOAD=\"$LD_PRELOAD libmanaged.so\" exec launcher $@' sh", "own", "libmanaged.so"),
+        ("-- launcher act=variable", "own", "managed memory"),
+    ] {
+        let rig = Rig::new("");
+        rig.set("pids", pids);
+        let mut low = rig.exec(&format!("--name low --vram 8GiB {line} hold=8000 jobs=1"));
+        low.await_text("finished");
+        assert_pinned(&rig, why);
+        low.finish();
+    }
+}

@@ -18,6 +18,7 @@ pub static FAMILIES: &[&Family] = &[
     &allocate::FAMILY,
     &pitched::FAMILY,
     &managed::FAMILY,
+    &variable::FAMILY,
     &in_order::FAMILY,
     &from_pool::FAMILY,
     &flat_array::FAMILY,
@@ -87,6 +88,11 @@ family!(
 // It may be larger than the card, so only a reservation limits it.
 family!(managed, ["cuMemAllocManaged"], [cuMemAllocManaged], (made: *mut u64, bytes: u64, flags: u32), |_, call| {
     markers::MANAGED.set_before(|| if memory().is_capped() { fixed(made, bytes, call) } else { call() })
+});
+
+// Code that is compiled at run time has its `__managed__` variables in no file that the daemon could read.
+family!(variable, ["cuLibraryGetManaged"], [cuLibraryGetManaged], (a: usize, b: usize, c: usize, d: usize), |_, call| {
+    markers::MANAGED.set_before(call)
 });
 
 family!(

@@ -2,7 +2,6 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -14,6 +13,7 @@ use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 
 use super::bundle::Bundle;
 use crate::error::Error;
+use crate::system::rooted::path_to;
 
 pub struct Folder {
     handle: File,
@@ -25,11 +25,6 @@ pub fn root_of(bundle: &Bundle) -> PathBuf {
     let mut path = std::ffi::OsString::from(format!("/proc/{}/root", bundle.pid));
     path.push(&bundle.root);
     path.into()
-}
-
-/// A path to what `file` is, wherever that is mounted.
-pub fn path_to(file: &impl AsRawFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 impl Folder {

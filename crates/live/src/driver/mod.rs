@@ -5,3 +5,4 @@ pub mod devices;
 pub mod nvml;
 pub mod obstacles;
 pub mod suspension;
+mod variables;

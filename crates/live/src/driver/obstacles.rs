@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 
 use cotenant_gate::{CARDS_MARKER, IPC_MARKER, MANAGED_MARKER};
 
+use super::variables;
 use crate::system::process::Process;
 
 /// How torchrun, Open MPI, MPICH and srun tell a process how many ranks its job has.
@@ -15,10 +16,13 @@ const RANK_COUNTS: [&str; 4] = ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"
 /// One of a tenant's processes that use CUDA, if it must not be suspended, and why.
 pub fn find(processes: &[Process]) -> Option<(Process, String)> {
     processes.iter().find_map(|&process| {
-        let variables = process.environment().unwrap_or_default();
-        let count = |name: &&str| variables.get(OsStr::new(name))?.to_str()?.parse().ok();
+        let environment = process.environment().unwrap_or_default();
+        let count = |name: &&str| environment.get(OsStr::new(name))?.to_str()?.parse().ok();
         let ranks = RANK_COUNTS.iter().filter_map(count).max().unwrap_or(1);
-        let what = judge(&process.mapped_files().unwrap_or_default(), ranks, processes.len())?;
+        let what = judge(&process.mapped_files().unwrap_or_default(), ranks, processes.len());
+        let variables =
+            || Some(format!("has `__managed__` variables in {:?}", variables::managed_in(process)?));
+        let what = what.map(str::to_owned).or_else(variables)?;
         let why = format!(
             "process {} {what}, so a suspension could hang it; use --unload or --terminate",
             process.pid

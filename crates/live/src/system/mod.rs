@@ -4,5 +4,6 @@ pub mod container;
 pub mod host_memory;
 pub mod process;
 pub mod process_tree;
+pub mod rooted;
 pub mod shared_page;
 pub mod socket;
