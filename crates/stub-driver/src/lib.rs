@@ -13,7 +13,7 @@
 //! | `STUB_CARD` | the architecture, as in `sm86`; `sm90` by default |
 //! | `STUB_NAME` | the card's name |
 //! | `STUB_GPCS` | the SMs in each GPC, as in `10,10,9` |
-//! | `STUB_MIB` | the card's memory |
+//! | `STUB_MIB` | the card's memory, if not that of the folder's card |
 //! | `STUB_VERSION` | the CUDA version, as in `12040`, which joins no groups and has no fine splits |
 //! | `STUB_GROUPS` | the most groups that a split makes |
 //! | `STUB_FAIL` | `FUNCTION:CODE:N`: that function's Nth call returns the code; `N+` for all from there on |

@@ -31,7 +31,7 @@ fn on_a_whole_machine_every_feature_works() {
     let mut rig = Rig::idle();
     let found = doctor(&rig, &[]).exits(0);
     assert!(found.json()["features"].as_array().unwrap().iter().all(|it| it["state"] == "yes"), "{found:#?}");
-    assert_finds(&found, "card", "yes", "Stub sm90, sm90, 0.1 GiB");
+    assert_finds(&found, "card", "yes", "Stub sm90, sm90, 128 MiB");
     assert_finds(&found, "daemon", "no", "cotenant serve");
 
     rig.serve("--vram-budget 4GiB");

@@ -58,12 +58,15 @@ fn finding((name, outcome): (&'static str, Outcome)) -> Finding {
     }
 }
 
-fn gib(bytes: Bytes) -> String {
-    format!("{:.1} GiB", bytes.as_mib() as f64 / 1024.0)
+fn size(bytes: Bytes) -> String {
+    match bytes.as_mib() {
+        mib @ ..1024 => format!("{mib} MiB"),
+        mib => format!("{:.1} GiB", mib as f64 / 1024.0),
+    }
 }
 
 pub(super) fn checks(facts: &Facts) -> Vec<Finding> {
-    let memory = facts.host_memory.map(|it| format!("{} available", gib(it)));
+    let memory = facts.host_memory.map(|it| format!("{} available", size(it)));
     let control = facts.mps_control.as_ref().map(|it| it.display().to_string());
     let others = (!facts.others.is_empty()).then(|| ("other cards", other_cards(facts)));
     let rest = [
@@ -150,7 +153,7 @@ fn card(facts: &Facts) -> Outcome {
 }
 
 fn describe(card: &Card) -> String {
-    format!("{}, sm{}, {}", card.name, card.architecture, gib(card.memory))
+    format!("{}, sm{}, {}", card.name, card.architecture, size(card.memory))
 }
 
 fn other_cards(facts: &Facts) -> Outcome {
@@ -254,7 +257,7 @@ fn room_on_host(facts: &Facts, card: &Card) -> Result<(), Obstacle> {
             Err(no("the card's memory is the host's", "evict with `--unload` or `--terminate`"))
         }
         Some(room) if room < card.memory => Err(partly(
-            format!("the host has room for {} of the card's {}", gib(room), gib(card.memory)),
+            format!("the host has room for {} of the card's {}", size(room), size(card.memory)),
             "free or add host memory, or raise the control group's limit",
         )),
         _ => Ok(()),
@@ -277,7 +280,7 @@ fn swapping(facts: &Facts, driver: &Driver, card: &Card) -> Outcome {
     }
     room_on_host(facts, card)?;
     let limit = facts.host_budget.filter(|&budget| budget < card.memory);
-    let limit = limit.map(|it| format!(", up to {} unless `serve --host-budget` allows more", gib(it)));
+    let limit = limit.map(|it| format!(", up to {} unless `serve --host-budget` allows more", size(it)));
     Ok(format!("an idle tenant's memory moves to the host and back{}", limit.unwrap_or_default()))
 }
 

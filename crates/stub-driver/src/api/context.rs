@@ -4,6 +4,7 @@ use std::ffi::c_char;
 
 use crate::card::version;
 use crate::devices::{VISIBLE, card_of, primary, uuid_byte};
+use crate::folder;
 use crate::state::{
     CURRENT, ILLEGAL_ADDRESS, INVALID_VALUE, Object, State, current, current_device, lock, survive_forks,
 };
@@ -52,7 +53,10 @@ export! {
         name.copy_from(format!("{}\0", state.card.name).as_ptr(), state.card.name.len() + 1);
     }
     cuDeviceGetUuid(_, uuid: *mut [u8; 16], device: i32) { *uuid = [uuid_byte(card_of(device)?); 16] }
-    cuDeviceTotalMem_v2(state, total: *mut u64, _: i32) { *total = state.card.memory }
+    cuDeviceTotalMem_v2(state, total: *mut u64, device: i32) {
+        let is_shared = folder::is_named() && std::env::var_os("STUB_MIB").is_none();
+        *total = if is_shared { folder::number(&folder::of(card_of(device)?, "capacity")) << 20 } else { state.card.memory };
+    }
     cuDeviceGetAttribute(state, value: *mut i32, attribute: i32, _: i32) {
         *value = state.card.attribute(attribute).ok_or(INVALID_VALUE)?;
     }
