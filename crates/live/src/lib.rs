@@ -33,7 +33,7 @@ pub use exec::{Exec, Exit, exec};
 pub use mps::keep_mps;
 pub use registry::Preset;
 pub use sm_limit::SmLimit;
-pub use status::{CardStatus, Figures, GateStatus, LatencyStatus, MemoryStatus, Status, TenantStatus};
+pub use status::{CardStatus, Figures, GateStatus, LatencyStatus, MemoryStatus, Status, TenantStatus, Usage};
 pub use timing::Timing;
 pub use wire::Action;
 

@@ -353,7 +353,7 @@ impl GovernedCard {
         let warnings = self.warnings.iter().chain(&status.warnings).chain(self.unstored.values());
         let warnings = warnings.cloned().chain(advice).chain(blindness).collect();
         let device = self.index().zip(self.device.clone());
-        let cards = device.map(|(index, (name, uuid))| CardStatus::new(index, uuid, name, &status));
+        let cards = device.map(|(index, (name, uuid))| CardStatus { index, uuid, name, usage: status.usage });
         let device = cards.as_ref().map(|card| card.name.clone());
         Status { device, cards: cards.into_iter().collect(), warnings, ..status }
     }

@@ -1,13 +1,13 @@
 //! The books in words and figures.
 
-use cotenant_core::{Bytes, TenantId, WaitCause};
+use cotenant_core::{Bytes, Nanos, TenantId, WaitCause};
 
 use super::accounts::Accounts;
 use super::context::Context;
 use super::share::Share;
 use super::tenant::{Phase, Tenant};
 use super::tenants::Tenants;
-use crate::status::{Figures, MemoryStatus, Status, TenantStatus};
+use crate::status::{Figures, MemoryStatus, Status, TenantStatus, Usage};
 use crate::wire::VERSION;
 
 /// A message names this many holders, the largest first.
@@ -25,25 +25,26 @@ impl Report<'_> {
         let used: Bytes = self.tenants.all().map(|tenant| tenant.record.charge()).sum();
         let limit = self.accounts.limit(&self.cx.rules);
         let shown = self.tenants.ids().into_iter().map(|id| &self.tenants[id]).filter(|it| it.is_declared());
+        let on_host =
+            |part: fn(&Share) -> Bytes| self.tenants.all().map(|it| it.holdings.sum(part).as_mib()).sum();
         Status {
             version: VERSION,
             device: None,
             cards: Vec::new(),
-            figures: self.accounts.figures(),
             observe: self.cx.rules.observe,
             mps: self.cx.rules.mps,
-            budget_mib: self.cx.rules.budget.as_mib(),
-            used_mib: used.as_mib(),
-            free_mib: (limit - used).0 >> 20,
-            outsiders_mib: self.accounts.outsiders.as_mib(),
+            usage: Usage {
+                figures: self.accounts.figures(),
+                budget_mib: self.cx.rules.budget.as_mib(),
+                used_mib: used.as_mib(),
+                free_mib: (limit - used).0 >> 20,
+                outsiders_mib: self.accounts.outsiders.as_mib(),
+                evictions: self.cx.evictions,
+                refusals: self.cx.refusals,
+            },
             host_budget_mib: self.cx.rules.host_budget.as_mib(),
-            host_used_mib: self
-                .tenants
-                .all()
-                .map(|it| it.holdings.sum(|it| Bytes(it.report().host)).as_mib())
-                .sum(),
-            evictions: self.cx.evictions,
-            refusals: self.cx.refusals,
+            host_used_mib: on_host(|it| Bytes(it.report().host)),
+            host_ready_mib: on_host(|it| Bytes(it.report().host) - it.on_host()),
             tenants: shown.map(|tenant| complete(tenant, self.tenant_status(tenant))).collect(),
             warnings: self.accounts.totals_warning().map(str::to_owned).into_iter().collect(),
         }
@@ -61,7 +62,11 @@ impl Report<'_> {
             observed_mib: is_seen.then(|| record.observed.as_mib()),
             charged_mib: record.charge().as_mib(),
             eviction: record.eviction,
-            pinned: tenant.why_it_stays().cloned(),
+            // One that swaps has nothing to swap only because it has yet to allocate.
+            pinned: tenant
+                .why_it_stays()
+                .filter(|_| tenant.pinned.is_some() || !record.charge().is_zero())
+                .cloned(),
             waiting: self.wait_reason(tenant),
             leases: tenant.leases.held(),
             evictions: tenant.evictions,
@@ -82,11 +87,22 @@ impl Report<'_> {
             on_host_mib: (holdings.footprint(Share::size) - on_card).as_mib(),
             movable_mib: holdings.movable().min(on_card).as_mib(),
             idle_s: tenant.idle_since().map(|since| (self.cx.now - since).as_seconds()),
+            yields_in_s: self.yields_in(tenant).map(Nanos::as_seconds),
             swaps: holdings.swaps,
             waits: waits.count,
             waited_s: waits.total.as_seconds(),
             last_wait_s: (waits.count > 0).then(|| waits.last.as_seconds()),
         }
+    }
+
+    /// To the largest request, which has the longest wait.
+    fn yields_in(&self, tenant: &Tenant) -> Option<Nanos> {
+        let can_give = tenant.record.reserved && !tenant.record.charge().is_zero();
+        let is_free = tenant.why_it_stays().is_none() && tenant.leases.held() == 0;
+        let (since, terms) = (tenant.idle_since().filter(|_| can_give && is_free)?, &tenant.told_terms);
+        // At its first load, nothing was known of its work.
+        let stay = if tenant.evictions == 0 { tenant.record.min_residency } else { terms.min_residency };
+        Some((since + terms.idle_after(Bytes::MAX)).max(tenant.loaded + stay) - self.cx.now)
     }
 
     /// Why the tenant waits, unless it has been told.

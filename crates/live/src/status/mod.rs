@@ -5,12 +5,13 @@ mod gates;
 mod memory;
 
 use std::fmt;
+use std::ops::Deref;
 
 use comfy_table::{CellAlignment, Table, presets};
 use cotenant_core::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use self::cards::{CardStatus, Figures};
+pub use self::cards::{CardStatus, Figures, Usage};
 pub use self::gates::{GateStatus, LatencyStatus};
 pub use self::memory::MemoryStatus;
 use crate::ask::Eviction;
@@ -24,28 +25,19 @@ pub struct Status {
     pub version: u32,
     /// The card's name, if there is one.
     pub device: Option<String>,
-    /// What the daemon knows of real use.
-    pub figures: Figures,
+    /// The memory of its cards.
+    #[serde(flatten)]
+    pub usage: Usage,
     /// Whether the daemon only reports what it would do.
     pub observe: bool,
     /// Whether it runs an MPS server.
     pub mps: bool,
-    /// What charges may add up to.
-    pub budget_mib: u64,
-    /// What they do add up to.
-    pub used_mib: u64,
-    /// What a new tenant could have without evicting anyone.
-    pub free_mib: u64,
-    /// What programs that are not tenants hold.
-    pub outsiders_mib: u64,
     /// The host memory that swaps may take.
     pub host_budget_mib: u64,
     /// What they have taken, filled or kept ready.
     pub host_used_mib: u64,
-    /// Evictions since the daemon started.
-    pub evictions: u64,
-    /// Tenants turned away since then.
-    pub refusals: u64,
+    /// The part of that which is only kept ready.
+    pub host_ready_mib: u64,
     /// The cards that the daemon governs.
     pub cards: Vec<CardStatus>,
     /// Card by card, in the order in which they came. A tenant is there once for each of its cards.
@@ -54,23 +46,11 @@ pub struct Status {
     pub warnings: Vec<String>,
 }
 
-impl CardStatus {
-    /// With the figures of `alone`, which is the status of that card by itself.
-    pub(crate) fn new(index: u32, uuid: String, name: String, alone: &Status) -> Self {
-        let Status { figures, budget_mib, used_mib, free_mib, outsiders_mib, evictions, refusals, .. } =
-            *alone;
-        Self {
-            index,
-            uuid,
-            name,
-            figures,
-            budget_mib,
-            used_mib,
-            free_mib,
-            outsiders_mib,
-            evictions,
-            refusals,
-        }
+impl Deref for Status {
+    type Target = Usage;
+
+    fn deref(&self) -> &Usage {
+        &self.usage
     }
 }
 
@@ -93,14 +73,9 @@ impl Status {
         }
         Self {
             device: (!names.is_empty()).then(|| names.join(", ")),
-            figures: cards.iter().map(|it| it.figures).max().unwrap_or_default(),
-            budget_mib: sum(|it| it.budget_mib),
-            used_mib: sum(|it| it.used_mib),
-            free_mib: sum(|it| it.free_mib),
-            outsiders_mib: sum(|it| it.outsiders_mib),
+            usage: cards.iter().map(|it| it.usage).sum(),
             host_used_mib: sum(|it| it.host_used_mib),
-            evictions: sum(|it| it.evictions),
-            refusals: sum(|it| it.refusals),
+            host_ready_mib: sum(|it| it.host_ready_mib),
             cards: cards.iter().flat_map(|it| it.cards.clone()).collect(),
             tenants: cards.iter().flat_map(|it| it.tenants.clone()).collect(),
             warnings,
@@ -110,28 +85,11 @@ impl Status {
 
     /// The part that is about one of several cards.
     pub(crate) fn of_card(&self, card: &CardStatus) -> Self {
-        let CardStatus {
-            index,
-            figures,
-            budget_mib,
-            used_mib,
-            free_mib,
-            outsiders_mib,
-            evictions,
-            refusals,
-            ..
-        } = *card;
         Self {
-            device: Some(format!("card {index}, {}", card.name)),
-            tenants: self.tenants.iter().filter(|it| it.gpu == Some(index)).cloned().collect(),
+            device: Some(format!("card {}, {}", card.index, card.name)),
+            tenants: self.tenants.iter().filter(|it| it.gpu == Some(card.index)).cloned().collect(),
             mps: self.mps,
-            figures,
-            budget_mib,
-            used_mib,
-            free_mib,
-            outsiders_mib,
-            evictions,
-            refusals,
+            usage: card.usage,
             ..Self::default()
         }
     }
@@ -220,8 +178,12 @@ impl fmt::Display for Status {
             write!(f, "; other programs hold {outsiders}")?;
         }
         if self.host_used_mib > 0 {
-            let [used, budget] = [self.host_used_mib, self.host_budget_mib].map(Bytes::mib);
-            write!(f, "; swaps hold {used} of {budget} on the host")?;
+            let filled = self.host_used_mib.saturating_sub(self.host_ready_mib);
+            let [filled, ready, budget] = [filled, self.host_ready_mib, self.host_budget_mib].map(Bytes::mib);
+            write!(f, "; swaps hold {filled} of {budget} on the host")?;
+            if !ready.is_zero() {
+                write!(f, ", and {ready} more is kept ready")?;
+            }
         }
         if several.is_some() {
             writeln!(f)?;
@@ -246,7 +208,11 @@ impl Status {
         let counted: Vec<_> =
             self.tenants.iter().filter_map(|it| Some(it.memory.as_ref()?.row(&it.name))).collect();
         if !counted.is_empty() {
-            writeln!(f, "{}\n", table("tenant,on card,on host,idle,swaps,waits,last wait", counted, 1..7))?;
+            writeln!(
+                f,
+                "{}\n",
+                table("tenant,on card,on host,idle,yields,swaps,waits,last wait", counted, 1..8)
+            )?;
         }
         let gated: Vec<_> = self.tenants.iter().filter_map(|it| it.gate.as_ref()?.row(&it.name)).collect();
         if !gated.is_empty() {
@@ -271,10 +237,48 @@ impl Status {
             }
             if let (Some(reason), Some(_)) = (&tenant.pinned, &self.device)
                 && tenant.eviction != Eviction::Never
+                && tenant.charged_mib > 0
             {
                 writeln!(f, "{} is pinned: {reason}", tenant.name)?;
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parsed(status: serde_json::Value) -> Status {
+        serde_json::from_value(status).unwrap()
+    }
+
+    #[test]
+    fn the_figures_stand_beside_the_other_fields_and_add_up() {
+        let card = |index: u32, figures| {
+            let own = json!({"index": index, "budget_mib": 10, "evictions": index, "figures": figures});
+            parsed(json!({"budget_mib": 10, "evictions": index, "figures": figures, "cards": [own]}))
+        };
+        let both = Status::of_cards(vec![card(1, "totals"), card(2, "per_process")]);
+        let both = serde_json::to_value(both).unwrap();
+        assert_eq!(json!([both["budget_mib"], both["evictions"], both["figures"]]), json!([20, 3, "totals"]));
+        assert_eq!(json!([both["cards"][1]["budget_mib"], both["cards"][1]["evictions"]]), json!([10, 2]));
+    }
+
+    #[test]
+    fn host_memory_that_is_only_kept_ready_is_told_apart() {
+        let status = parsed(json!({"host_budget_mib": 512, "host_used_mib": 192, "host_ready_mib": 152}));
+        let expected = "swaps hold 40 MiB of 512 MiB on the host, and 152 MiB more is kept ready";
+        assert!(status.to_string().contains(expected), "{status}");
+    }
+
+    #[test]
+    fn only_a_tenant_that_holds_memory_is_said_to_be_pinned() {
+        let tenant = |name, mib: u64| json!({"name": name, "charged_mib": mib, "pinned": "MPS"});
+        let text = parsed(json!({"device": "card", "tenants": [tenant("a", 0), tenant("b", 1)]})).to_string();
+        assert!(!text.contains("a is pinned") && text.contains("b is pinned: MPS"), "{text}");
     }
 }

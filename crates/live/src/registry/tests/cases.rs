@@ -167,3 +167,19 @@ fn a_crowd_is_sampled_seldom_while_idle_and_at_once_for_a_request() {
     let late = world.join("late", 1, 0, Never);
     assert!(world.programs[late].is_admitted);
 }
+
+#[test]
+fn status_counts_down_to_when_an_idle_tenant_yields() {
+    let mut world = World::new(|rules| rules.min_residency = Some(SECOND * 10));
+    let id = world.join("chat", 8, 0, Suspend);
+    let mut yields_in = |is_busy, quiet_from: u64, now: u64| {
+        let tenant = world.registry.tenants.all_mut().next().unwrap();
+        (tenant.record.demand.is_counted, tenant.told_terms.yield_after) = (true, Some(SECOND * 4));
+        tenant.holdings.told_busy = Some((is_busy, tenant.loaded + SECOND * quiet_from));
+        world.registry.cx.now = tenant.loaded + SECOND * now;
+        world.entry(id).memory.unwrap().yields_in_s
+    };
+    assert_eq!(yields_in(false, 1, 2), Some(8.0), "it has only just loaded");
+    assert_eq!([yields_in(false, 20, 21), yields_in(false, 20, 30)], [Some(3.0), Some(0.0)]);
+    assert_eq!(yields_in(true, 20, 30), None);
+}
