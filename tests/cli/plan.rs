@@ -352,3 +352,18 @@ fn a_heavy_scenario_spares_the_ways_that_lose_and_keeps_true_figures() {
     let best = options.iter().find(|it| it["kind"] == plan["recommended"]).unwrap();
     assert_eq!(best["tenants"][0]["p99_ms"]["value"], ran["tenants"][0]["latency_ms"]["p99"]);
 }
+
+#[test]
+fn a_card_that_is_all_but_full_is_pointed_out_though_its_deadlines_have_time_to_spare() {
+    for (millis, is_fragile) in [(47, true), (40, false)] {
+        let camera = |name| {
+            format!(
+                r#"(name: "{name}", arrivals: Every("100ms"), deadline: "130ms", work: Timed(solo: "{millis}ms", pieces: 10, memory_pct: 0))"#
+            )
+        };
+        let (sandbox, tenants) = (Sandbox::new(), ["a", "b"].map(camera).join(", "));
+        sandbox.write("s.ron", format!(r#"Scenario(device: "h100", duration: "3s", tenants: [{tenants}])"#));
+        let plan = plan(&sandbox, &["s.ron", "--json"]).exits(0).json();
+        assert_eq!(plan["notes"].to_string().contains("if all work takes 10% longer"), is_fragile, "{plan}");
+    }
+}

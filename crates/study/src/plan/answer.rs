@@ -7,13 +7,13 @@ use cotenant_scenario::Spec;
 use serde::Serialize;
 
 use super::commands::Commands;
-use super::judge::{Judge, unknown_bandwidth};
+use super::judge::{Judge, is_heavy, unknown_bandwidth};
 use super::outcome::{Depth, Grade, Outcome, best, is_random};
 use super::search::Search;
 use super::trial::Trial;
 use super::way::{Kind, Way};
 use crate::check::what_fits;
-use crate::margin::MARGIN;
+use crate::margin::{MARGIN, hurried};
 
 /// The most tenants in the advice and the table; the JSON has them all.
 pub(super) const MOST_TENANTS: usize = 16;
@@ -214,6 +214,11 @@ fn refusal(search: &Search, changes: &[Change]) -> String {
     )
 }
 
+fn fails_if_slower(search: &Search, judge: &Judge) -> bool {
+    let depth = if is_heavy(search.spec) { Depth::Screening } else { Depth::Full };
+    search.choice().is_some_and(|choice| !judge.works(&hurried(search.spec, MARGIN), &choice.way, depth))
+}
+
 fn notes(search: &Search, judge: &Judge) -> Vec<String> {
     let spec = search.spec;
     let mut notes = Vec::new();
@@ -223,6 +228,10 @@ fn notes(search: &Search, judge: &Judge) -> Vec<String> {
         }
         Some(Grade::Narrow) => notes.push(format!(
             "This leaves less than {}% to spare, which the simulator's error could use up; confirm it with `run --backend cuda`.",
+            MARGIN.as_f64() * 100.0
+        )),
+        Some(Grade::Safe) if fails_if_slower(search, judge) => notes.push(format!(
+            "This fails if all work takes {}% longer, which is within the simulator's error; confirm it with `run --backend cuda`.",
             MARGIN.as_f64() * 100.0
         )),
         _ => {}
