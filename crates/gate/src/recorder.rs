@@ -239,6 +239,9 @@ impl Recorder {
         if self.text.is_empty() || self.streams.is_empty() {
             return;
         }
+        if self.is_full() {
+            self.text.push_str("{\"full\":true}\n");
+        }
         let file = OpenOptions::new().create(true).append(true).open(&self.path);
         let written = file.and_then(|mut file| file.write_all(self.text.as_bytes()));
         self.written = if written.is_ok() { self.written + self.text.len() } else { LONGEST };
@@ -254,6 +257,20 @@ fn plain(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_full_recording_says_so_once_at_its_end() {
+        let path = std::env::temp_dir().join(format!("cotenant-full-{}-{}", std::process::id(), os::now()));
+        let mut recorder = Recorder { path: path.clone(), written: LONGEST - 1, ..Recorder::default() };
+        recorder.streams.insert(1, (0, 0));
+        for _ in 0..2 {
+            recorder.leave_out("it", 1, 0);
+            recorder.flush();
+        }
+        let text = std::fs::read_to_string(&path).unwrap();
+        std::fs::remove_file(path).unwrap();
+        assert_eq!(text.lines().skip(1).collect::<Vec<_>>(), ["{\"full\":true}"]);
+    }
 
     #[test]
     fn a_graph_with_no_kernel_keeps_its_time() {

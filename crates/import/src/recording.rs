@@ -1,7 +1,7 @@
 //! What the launch gates of one command recorded, to a workload file.
 //!
 //! Each process leaves a file: its card on the first line, then one event of a Chrome trace a line, or a count of work
-//! that has no event.
+//! that has no event. A last line says if the recording filled up.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -13,6 +13,11 @@ use serde::Deserialize;
 
 use crate::convert::convert;
 use crate::{ImportError, ImportOptions, Imported, warnings};
+
+const FULL: &str = "the recording filled up, so the job is typical only of the start of the run; \
+                    if the program was still warming up, shorten that, or import a profiler's trace";
+const TORN: &str = "the recording breaks off, so the job is typical only of the start of the run; \
+                    the program was killed, or $TMPDIR is full";
 
 /// Work of one kind that the gate could only count.
 #[derive(Deserialize)]
@@ -43,14 +48,17 @@ pub fn import_recording(folder: &Path, source: &str) -> Result<Imported, ImportE
     Ok(imported)
 }
 
-/// Returns a warning for each kind of work that is left out.
+/// Returns a warning for each kind of work that is left out, and one if the recording ends before the program did.
 fn assemble(mut recording: impl BufRead, mut trace: impl Write) -> io::Result<Vec<String>> {
     let (mut line, mut written, mut totals) = (String::new(), 0, BTreeMap::<String, (u64, u64)>::new());
-    loop {
+    let early_end = loop {
         line.clear();
         recording.read_line(&mut line)?;
-        // A process that was killed can leave half a line.
-        let Some(whole) = line.strip_suffix('\n') else { break };
+        let whole = match line.strip_suffix('\n') {
+            Some("{\"full\":true}") => break Some(FULL),
+            Some(whole) => whole,
+            None => break (!line.is_empty()).then_some(TORN),
+        };
         if whole.starts_with("{\"left_out\"") {
             let LeftOut { left_out, count, bytes } = serde_json::from_str(whole)?;
             let total = totals.entry(left_out).or_default();
@@ -63,7 +71,7 @@ fn assemble(mut recording: impl BufRead, mut trace: impl Write) -> io::Result<Ve
             _ => write!(trace, ",{whole}")?,
         }
         written += 1;
-    }
+    };
     trace.write_all(b"]}")?;
     trace.flush()?;
     let warning = |(what, (count, bytes)): (String, (u64, u64))| {
@@ -73,5 +81,20 @@ fn assemble(mut recording: impl BufRead, mut trace: impl Write) -> io::Result<Ve
              import a profiler's trace instead"
         )
     };
-    Ok(totals.into_iter().map(warning).collect())
+    Ok(totals.into_iter().map(warning).chain(early_end.map(str::to_owned)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recording_that_ends_early_is_still_a_trace_and_says_why() {
+        for (end, expected) in [("", &[][..]), ("{\"full\":true}\n", &[FULL]), ("{\"ph", &[TORN])] {
+            let mut trace = Vec::new();
+            let warnings = assemble(format!("{{}}\n1\n2\n{end}").as_bytes(), &mut trace).unwrap();
+            assert_eq!(warnings, expected);
+            assert_eq!(trace, br#"{"deviceProperties":[{}],"traceEvents":[1,2]}"#);
+        }
+    }
 }
