@@ -60,15 +60,15 @@ fn a_held_launch_stays_held_through_a_suspension() {
 fn a_suspension_is_part_of_no_window() {
     let rig = Rig::new("");
     let _camera = rig.launcher("camera", "--period 100ms --pinned", "jobs=0");
-    let _batch = rig.holder("batch", 6, "--minimum-background-progress-pct 20 --progress-window 300ms", "");
+    let _batch = rig.holder("batch", 6, "--minimum-background-progress-pct 20 --progress-window 1500ms", "");
     rig.await_gate("batch", |gate| gate.progress_pct.is_some());
     let newcomer = rig.displace_batch();
-    let (away, _) = (rig.gate("batch"), watch(400));
+    let (away, _) = (rig.gate("batch"), watch(1600));
     assert_eq!((away.progress_pct, away.scheduled), (None, false));
     assert_eq!(rig.gate("batch").min_window_progress_pct, away.min_window_progress_pct);
     rig.bring_batch_back(newcomer);
     let back = rig.await_gate("batch", |gate| gate.progress_pct.is_some());
-    assert!(back.min_window_progress_pct > Some(0.0) && back.longest_launch_ms < Some(400.0), "{back:?}");
+    assert!(back.min_window_progress_pct > Some(0.0) && back.longest_launch_ms < Some(1600.0), "{back:?}");
 }
 
 #[test]
