@@ -49,6 +49,8 @@ pub(crate) struct Regulator {
     /// When it next decides; never, while the card is idle.
     pub next: Nanos,
     pub clock: f64,
+    /// The work since its last decision that no engine has seen.
+    pub coasted: Work,
     tick: Nanos,
     last: Nanos,
     average: Draw,
@@ -63,6 +65,7 @@ impl Regulator {
             engaged,
             next: Nanos::MAX,
             clock: 1.0,
+            coasted: Work::default(),
             tick,
             last: Nanos::ZERO,
             average: Draw::default(),

@@ -250,7 +250,6 @@ impl World {
     /// Works out which streams can affect each other.
     fn relate_streams(&mut self) {
         self.regulator.engaged = worst_draw(&self.profile, &self.streams).clock(&self.profile) < 1.0;
-        self.may_coast &= !self.regulator.engaged;
         self.processes.iter_mut().for_each(|process| process.engine.metered = self.regulator.engaged);
         let lowers_clock =
             |stream: &Stream| *self.profile.compute.tensor_clock < 1.0 && stream.program.uses_tensor_cores();

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use cotenant_core::{Bytes, GrantId, Losses, Nanos, PieceMap, Ratio, ReleaseCause};
 
-use crate::engine::SmSet;
+use crate::engine::{SmSet, Work};
 use crate::faults::{Hazards, Stalls};
 use crate::grid::Grid;
 use crate::program::Program;
@@ -112,6 +112,8 @@ pub(crate) struct Coast {
     pub solo: Nanos,
     pub period: Nanos,
     pub count: u32,
+    /// What each adds to the card's draw.
+    pub work: Work,
 }
 
 /// The running totals that causes are measured by, as they stood when a launch began.

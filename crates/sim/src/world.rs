@@ -7,7 +7,7 @@ use cotenant_core::{Bytes, Event, Nanos};
 use cotenant_scenario::Profile;
 
 use crate::agenda::Agenda;
-use crate::engine::{Engine, Work};
+use crate::engine::Engine;
 use crate::faults::Stalls;
 use crate::physics::micros;
 use crate::power::Regulator;
@@ -224,11 +224,8 @@ impl World {
     }
 
     fn regulate(&mut self) {
-        let mut work = Work::default();
-        for process in &mut self.processes {
-            let done = process.engine.meter();
-            work = Work { energy: work.energy + done.energy, load: work.load + done.load };
-        }
+        let mut work = std::mem::take(&mut self.regulator.coasted);
+        self.processes.iter_mut().for_each(|process| work.add(process.engine.meter(), 1));
         let before = self.regulator.clock;
         self.regulator.decide(&self.profile, &self.watch.physics, self.now, work, self.running == 0);
         if self.regulator.clock != before {

@@ -8,8 +8,7 @@ impl Engine {
         self.settle();
         let mut left = Work::default();
         for launch in self.queue.iter().map(|&stream| &self.launches[stream as usize]) {
-            left.energy += f64::from(launch.unplaced) * launch.grid.energy();
-            left.load += f64::from(launch.unplaced) * launch.grid.load();
+            left.add(Work::of(&launch.grid, launch.unplaced), 1);
         }
         for bank in self.busy.iter().map(|first| &self.banks[first]) {
             for cohort in &bank.cohorts {

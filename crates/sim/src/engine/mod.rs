@@ -150,8 +150,7 @@ impl Engine {
         (launch.unplaced, launch.sequels, launch.judged) =
             (blocks, blocks.saturating_sub(grid.early), Nanos::ZERO);
         if self.metered {
-            self.unmetered.energy += f64::from(blocks) * launch.grid.energy();
-            self.unmetered.load += f64::from(blocks) * launch.grid.load();
+            self.unmetered.add(Work::of(&launch.grid, blocks), 1);
         }
         let (priority, lane) = (launch.priority, launch.lane);
         if self.queue.is_empty() {

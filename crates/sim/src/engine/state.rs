@@ -9,6 +9,7 @@ use super::launch::Launch;
 use super::memory::Memory;
 use super::sm_set::{SmSet, Touched};
 use crate::agenda::Agenda;
+use crate::grid::Grid;
 use crate::physics::Physics;
 
 /// Work, in the units of a block's cost.
@@ -16,6 +17,20 @@ use crate::physics::Physics;
 pub(crate) struct Work {
     pub energy: f64,
     pub load: f64,
+}
+
+impl Work {
+    /// That of so many `blocks` of a grid.
+    #[inline]
+    pub fn of(grid: &Grid, blocks: u32) -> Self {
+        Self { energy: f64::from(blocks) * grid.energy(), load: f64::from(blocks) * grid.load() }
+    }
+
+    #[inline]
+    pub fn add(&mut self, other: Self, times: u32) {
+        self.energy += other.energy * f64::from(times);
+        self.load += other.load * f64::from(times);
+    }
 }
 
 #[derive(Clone, Debug)]
