@@ -43,6 +43,16 @@ struct Heading {
     kind: String,
 }
 
+/// The files in `folder` that an engine would read and that hold `word`, with their text.
+pub(super) fn specs_that_mention(word: &str, folder: &Path) -> impl Iterator<Item = (PathBuf, String)> {
+    let is_spec =
+        |path: &PathBuf| path.extension().is_some_and(|it| it == "yaml" || it == "json") && path.is_file();
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).filter(is_spec);
+    paths.filter_map(move |path| {
+        fs::read_to_string(&path).ok().filter(|it| it.contains(word)).map(|it| (path, it))
+    })
+}
+
 impl NvidiaSpec {
     /// From a file of YAML or JSON.
     pub fn read(path: &Path) -> Result<Self, Error> {
@@ -65,14 +75,10 @@ impl NvidiaSpec {
 
     /// The first in `folders`. Other vendors' specs are passed over, even broken ones.
     pub fn find(folders: &[&Path]) -> Result<Option<Self>, Error> {
-        let is_nvidias = |path: &PathBuf| {
-            let is_spec = path.extension().is_some_and(|it| it == "yaml" || it == "json") && path.is_file();
-            let text = is_spec.then(|| fs::read_to_string(path).ok()).flatten();
-            text.filter(|text| text.contains(KIND))
-                .is_some_and(|text| serde_norway::from_str(&text).map_or(true, |it: Heading| it.kind == KIND))
-        };
+        let is_nvidias =
+            |text: &str| serde_norway::from_str(text).map_or(true, |it: Heading| it.kind == KIND);
         let first_in = |folder: &&Path| {
-            fs::read_dir(folder).ok()?.flatten().map(|it| it.path()).filter(is_nvidias).min()
+            specs_that_mention(KIND, folder).filter(|(_, text)| is_nvidias(text)).map(|(path, _)| path).min()
         };
         folders.iter().find_map(first_in).map(|path| Self::read(&path)).transpose()
     }
@@ -93,7 +99,12 @@ impl NvidiaSpec {
         let device =
             names[..count].iter().find_map(|name| devices.iter().find(|device| device.name == *name));
         device.map(|device| device.container_edits.clone()).ok_or_else(|| {
-            Error::Invalid(format!("{} has no device called {}; {REMEDY}", self.path.display(), names[0]))
+            let (path, known) = (self.path.display(), Vec::from_iter(devices.iter().map(|it| &it.name[..])));
+            Error::Invalid(format!(
+                "{path} has no device called {}, only {}; if the host's cards have changed, {REMEDY}",
+                names[0],
+                known.join(", ")
+            ))
         })
     }
 }

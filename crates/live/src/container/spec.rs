@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cotenant_gate::container::{FOLDER, GATE};
 use serde_json::{Value, json};
 
-use super::nvidia::{Edits, NvidiaSpec};
+use super::nvidia::{Edits, NvidiaSpec, specs_that_mention};
 use crate::ask::Ask;
 use crate::driver::nvml::Card;
 use crate::error::Error;
@@ -102,6 +102,26 @@ impl Cdi {
             "devices": self.devices.iter().map(|device| self.device(device)).collect::<Result<Vec<_>, _>>()?,
             "containerEdits": edits,
         }))
+    }
+
+    /// Fails if a spec beside `path` has one of its devices, since engines then drop that device from both.
+    pub fn check_neighbours(&self, path: &Path) -> Result<(), Error> {
+        let neighbours = specs_that_mention(self.kind, path.parent().unwrap_or(path));
+        for (other, text) in neighbours.filter(|(other, _)| other != path) {
+            let spec: Value = serde_norway::from_str(&text).unwrap_or_default();
+            let theirs = spec["devices"].as_array().filter(|_| spec["kind"] == self.kind);
+            let is_theirs =
+                |ours: &&CdiDevice| theirs.into_iter().flatten().any(|it| it["name"] == ours.name);
+            if let Some(CdiDevice { name, .. }) = self.devices.iter().find(is_theirs) {
+                return Err(Error::Invalid(format!(
+                    "{} already has the device {}={name}, and engines ignore one that two specs have; \
+                     remove that file, or give it as --output",
+                    other.display(),
+                    self.kind
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn device(&self, device: &CdiDevice) -> Result<Value, Error> {

@@ -109,7 +109,12 @@ fn has_ended() -> Error {
 
 impl Supervisor {
     fn await_admission(&mut self, patience: Duration) -> Result<(), Error> {
-        self.connect()?;
+        self.connect().map_err(|error| match error {
+            Error::NoDaemon { .. } => {
+                Error::Invalid(format!("{error}, or write the spec again with `cotenant cdi --socket`"))
+            }
+            error => error,
+        })?;
         let mut patience = AdmissionWait::new(Some(patience));
         while self.container.init.is_alive() {
             self.session.reconnect();

@@ -155,7 +155,7 @@ fn as_root_a_container_that_cannot_be_a_tenant_does_not_start_and_says_why() {
     }
     eventually("only the holder is left", || (engine.rig.status().tenants.len() == 1).then_some(()));
     engine.rig.kill_daemon();
-    is_refused(engine.run(ANY, "ls /"), "start one with `cotenant serve`");
+    is_refused(engine.run(ANY, "ls /"), "start one with `cotenant serve`, or write the spec again");
     let libc = format!("image/lib/{}-linux-gnu/libc.so.6", std::env::consts::ARCH);
     let mut old = std::fs::read(engine.path(&libc)).unwrap();
     let is_version = |text: &[u8]| text.starts_with(b"GLIBC_2.") && text[8..].iter().all(u8::is_ascii_digit);

@@ -113,7 +113,7 @@ fn bad_input_is_named_and_leaves_the_spec_as_it_was() {
     for (options, complaint) in [
         ("--period 5ms --lead 5ms", "the lead must be shorter"),
         ("--claim a/b --gpu 0", "cannot name a device"),
-        ("--claim a --gpu GPU-cdcdcdcd", "has no device called GPU-cdcdcdcd"),
+        ("--claim a --gpu GPU-cdcdcdcd", "has no device called GPU-cdcdcdcd, only 0, GPU-abab"),
         ("--claim a", "--gpu"),
         ("--unload true", "--unload"),
         ("--nvidia-spec cdi/another.yaml", "cannot use cdi/another.yaml"),
@@ -124,6 +124,20 @@ fn bad_input_is_named_and_leaves_the_spec_as_it_was() {
     rig.run("cdi -o cdi/spec").exits(2).complains("*.json");
     rig.run("cdi -o cdi/nvidia.yaml").exits(2).complains("already reads it");
     rig.run("cdi-hook").exits(2).complains("not a container's state");
+}
+
+#[test]
+fn no_device_is_written_that_a_neighbouring_spec_has() {
+    let rig = host();
+    for output in ["spec.json", "spec.json", "claim.json --claim any --gpu 0"] {
+        rig.run(&format!("cdi -o cdi/{output}")).exits(0);
+    }
+    rig.run("cdi -o cdi/second.json")
+        .exits(2)
+        .complains("spec.json already has the device cotenant.dev/gpu=any");
+    rig.run("cdi -o cdi/second.json --claim any --gpu 0").exits(2).complains("claim.json already has");
+    assert!(!rig.sandbox.path("cdi/second.json").exists());
+    rig.run("cdi -o cdi/second.json --claim other --gpu 0").exits(0);
 }
 
 #[test]

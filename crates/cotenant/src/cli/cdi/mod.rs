@@ -88,6 +88,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
 
     DirBuilder::new().recursive(true).mode(0o755).create(folder).map_err(Failure::writing(folder))?;
     output::check_paths(&Vec::from_iter(cdi.nvidia.iter().map(|it| &it.path)), &[Some(&path)])?;
+    cdi.check_neighbours(&path)?;
     write_preload(&cdi.preload).map_err(Failure::writing(&cdi.preload))?;
     AtomicFile::write(&path, spec).map_err(Failure::writing(&path))?;
     match &cdi.nvidia {
