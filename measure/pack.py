@@ -54,10 +54,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cotenant", help="the program")
     parser.add_argument("--tenants", type=int, nargs="+", default=[100, 300, 1000])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--fleets", type=int, nargs="+", default=[0], help="their seeds")
     options, passed_on = parser.parse_known_args()
     for count in options.tenants:
-        for seed in options.seeds:
+        for seed in options.fleets:
             print(json.dumps(measure(options.cotenant, count, seed, passed_on)), flush=True)
 
 
