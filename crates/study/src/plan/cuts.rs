@@ -7,7 +7,7 @@ use cotenant_report::wording::list;
 use cotenant_scenario::{Spec, TenantSpec, Timed};
 
 use super::answer::{Change, ChangeKind, FinerCut};
-use super::judge::Judge;
+use super::judge::{Judge, is_heavy};
 use super::outcome::{Depth, Outcome, best};
 use super::search::Search;
 use super::way::{Kind, Way, is_foreground};
@@ -133,7 +133,11 @@ pub(super) fn gain(search: &Search, choice: &Outcome, judge: &Judge) -> Option<F
     // Timed pieces as long as a slice come out a few nanoseconds over it.
     let coarse = limits(spec, judge).first().is_some_and(|&longest| longest > way.slice + way.slice / 10);
     let recut = coarse.then(|| Recut::to(way.slice, spec, judge))??;
-    let outcome = judge.one(&recut.spec, way, Depth::Full).ok()?;
-    let better = best(spec, [choice, &outcome]).is_some_and(|it| std::ptr::eq(it, &outcome));
+    let beats = |outcome: &Outcome| best(spec, [choice, outcome]).is_some_and(|it| std::ptr::eq(it, outcome));
+    let run = |depth| judge.one(&recut.spec, way.clone(), depth).ok();
+    // Like any other way, it gets only a short run where runs are costly and it loses.
+    let loser = is_heavy(spec).then(|| run(Depth::Screening)).flatten().filter(|it| !beats(it));
+    let outcome = loser.or_else(|| run(Depth::Full))?;
+    let better = beats(&outcome);
     Some(FinerCut::new(spec, recut.into_change(), &outcome, choice, better))
 }
