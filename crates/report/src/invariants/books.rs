@@ -28,11 +28,25 @@ pub(super) struct Lane {
     pub(super) promises: usize,
     /// All the time lost to what the scheduler does not control.
     pub(super) lost: Nanos,
-    /// Until when a program launches beside those that have the SMs.
-    shared_until: Nanos,
+    /// Until when each of these programs launches beside those that have the SMs.
+    sharers: BTreeMap<TenantId, Nanos>,
+    /// Until when those did that have stopped.
+    was_shared_until: Nanos,
     /// The last step that came late, and by how much.
     pub(super) stall: (Nanos, Nanos),
     last_to_end: Option<TenantId>,
+}
+
+impl Lane {
+    fn shared_until(&self) -> Nanos {
+        self.sharers.values().copied().fold(self.was_shared_until, Nanos::max)
+    }
+
+    fn stop_sharing(&mut self, id: TenantId, now: Nanos) {
+        if let Some(until) = self.sharers.remove(&id) {
+            self.was_shared_until = self.was_shared_until.max(until.min(now));
+        }
+    }
 }
 
 /// The state of a run, as far as its log has come.
@@ -122,9 +136,9 @@ impl Books {
             }
             Event::Needs { tenant, span, sms, beside } => {
                 let tenant = tenants.touch(tenant)?;
-                let shared_until = &mut self.lanes[tenant.lane].shared_until;
-                if beside || tenant.paused {
-                    *shared_until = if beside { now + span } else { now.min(*shared_until) };
+                self.lanes[tenant.lane].stop_sharing(tenant.id, now);
+                if beside {
+                    self.lanes[tenant.lane].sharers.insert(tenant.id, now + span);
                 }
                 tenant.paused = sms == Some(SmCount::ZERO);
                 if !tenant.paused && span > tenant.longest_launch {
@@ -141,6 +155,8 @@ impl Books {
                 let tenant = self.void_grants(tenant)?;
                 tenant.paused = false;
                 tenant.jobs.iter_mut().find(|job| !job.over)?.over = true;
+                let (id, lane) = (tenant.id, tenant.lane);
+                self.lanes[lane].stop_sharing(id, now);
             }
             Event::Crashed { tenant } => {
                 let tenant = self.void_grants(tenant)?;
@@ -219,7 +235,7 @@ impl Books {
         let has_switched = self.lanes[tenant.lane].last_to_end.replace(id) != Some(id);
         let (took, alone) =
             (time - shared, if has_switched { time } else { self.now - tenant.began } - tenant.crowded);
-        let had_company = tenant.began < self.lanes[tenant.lane].shared_until;
+        let had_company = tenant.began < self.lanes[tenant.lane].shared_until();
         (tenant.began, tenant.crowded) = (self.now, Nanos::ZERO);
         self.lanes[tenant.lane].lost += took - expected * ON_TIME;
         if let Some(worth) = worth {
@@ -324,6 +340,7 @@ impl Books {
         require!(violations, Bookkeeping, tenant, clear, "departed without leaving, or with jobs or memory");
         let (lane, has_promise) = (tenant.lane, tenant.has_promise());
         self.lanes[lane].members.retain(|&other| other != id);
+        self.lanes[lane].stop_sharing(id, now);
         self.lanes[lane].promises -= usize::from(has_promise);
         self.tenants.remove(id);
     }
