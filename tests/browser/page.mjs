@@ -202,6 +202,8 @@ test("long names are whole, and everything follows a change of theme", () =>
     await page.emulateMedia({ colorScheme: "dark" });
     await settle(page);
     assert.deepEqual(await colours(), ["rgb(230, 233, 239)", "#e6e9ef"]);
+    assert.deepEqual(await names.allInnerTexts(), LONG_NAMES);
+    for (const name of await names.all()) assert.ok(await name.isVisible());
     const dark = await view(page);
     assert.deepEqual([dark.from, dark.length], [from, length]);
   }));
