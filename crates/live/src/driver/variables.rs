@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 use elf::endian::AnyEndian;
 use elf::file::{FileHeader, parse_ident};
@@ -19,6 +20,10 @@ use crate::system::rooted;
 const SECTION: &[u8] = b"__nv_managed_data__";
 /// The sections' names take some hundred bytes, but the file is a tenant's, and can claim any size.
 const MOST_NAMES: u64 = 64 << 10;
+const MOST_CLEARED: usize = 1 << 16;
+
+/// The files that were found to have none. Every `status` asks, and a process can have a hundred.
+static CLEARED: Mutex<BTreeSet<(Process, String)>> = Mutex::new(BTreeSet::new());
 
 /// The path of a program or library in `process` that has some.
 pub fn managed_in(process: Process) -> Option<String> {
@@ -30,9 +35,17 @@ pub fn managed_in(process: Process) -> Option<String> {
         .map(|path| path.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
         .collect();
     let root = PathBuf::from(format!("/proc/{}/root", process.pid));
-    paths
-        .into_iter()
-        .find(|path| rooted::plain_file(&root, path).as_ref().and_then(has_section) == Some(true))
+    let cleared = || CLEARED.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_full = || cleared().len() >= MOST_CLEARED;
+    for file in paths.into_iter().map(|path| (process, path)).filter(|it| !cleared().contains(it)) {
+        match rooted::plain_file(&root, &file.1).as_ref().and_then(has_section) {
+            Some(true) => return Some(file.1),
+            Some(false) if is_full() => cleared().clear(),
+            Some(false) => _ = cleared().insert(file),
+            None => {}
+        }
+    }
+    None
 }
 
 fn has_section(file: &File) -> Option<bool> {
