@@ -53,7 +53,7 @@ pub(crate) fn is_inside() -> bool {
 }
 
 pub(crate) fn connect(patience: Duration, card: u128) -> Option<UnixStream> {
-    let supervisor = UnixStream::connect(GATES_SOCKET).ok()?;
+    let supervisor = os::connect_now(GATES_SOCKET.as_ref())?;
     supervisor.set_read_timeout(Some(patience)).ok()?;
     os::offer(supervisor.as_raw_fd(), &card.to_be_bytes()).then_some(())?;
     os::receive_descriptor(supervisor.as_raw_fd()).map(UnixStream::from)

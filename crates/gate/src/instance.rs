@@ -121,7 +121,7 @@ impl Instance {
     fn run(self) {
         let Self { gate, memory, .. } = self;
         // Not left to the watcher, which cannot start while this thread is loading a library.
-        gate.find_daemon(os::now());
+        os::undisturbed(|| gate.find_daemon(os::now()));
         if !os::spawn(|| watcher::watch(gate)) {
             // Nothing would see work end.
             gate.lock().events.is_shut = true;

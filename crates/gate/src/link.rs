@@ -44,7 +44,7 @@ impl Address {
     fn connect(&self) -> Option<UnixStream> {
         match self {
             Self::Daemon(path, greeting) => {
-                UnixStream::connect(path).ok().filter(|it| os::offer(it.as_raw_fd(), greeting.as_bytes()))
+                os::connect_now(path).filter(|it| os::offer(it.as_raw_fd(), greeting.as_bytes()))
             }
             &Self::Container(card) => container::connect(ANSWER, card),
         }

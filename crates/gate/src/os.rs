@@ -3,6 +3,8 @@
 use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::ptr;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -20,6 +22,8 @@ const MADV_DONTFORK: c_int = 10;
 const MADV_HUGEPAGE: c_int = 14;
 const MADV_DONTDUMP: c_int = 16;
 const LOCK_EX_NB: c_int = 2 | 4;
+const AF_UNIX: u16 = 1;
+const SOCK_STREAM_NONBLOCK_CLOEXEC: c_int = 1 | 0x800 | 0x8_0000;
 const MSG_PEEK: c_int = 0x2;
 const MSG_DONTWAIT: c_int = 0x40;
 const MSG_NOSIGNAL: c_int = 0x4000;
@@ -65,7 +69,12 @@ struct Library {
 
 type SignalSet = [u64; 16];
 
+#[repr(C)]
+struct UnixAddress(u16, [u8; 108]);
+
 unsafe extern "C" {
+    safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
+    fn connect(socket: c_int, address: &UnixAddress, size: u32) -> c_int;
     pub fn dlopen(file: *const c_char, flags: c_int) -> *mut c_void;
     pub fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
     pub safe fn dlerror() -> *const c_char;
@@ -134,13 +143,30 @@ pub fn wake(word: &AtomicU32) {
     unsafe { syscall(SYS_FUTEX, word.as_ptr(), FUTEX_WAKE, c_int::MAX as c_long) };
 }
 
-/// Starts a thread that takes none of the program's signals, and says whether it could.
-pub fn spawn(work: impl FnOnce() + Send + 'static) -> bool {
+/// Does `work` with the program's signals held back. A handler would end any wait that has a time limit.
+pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
     let mut earlier = [0; 16];
     pthread_sigmask(SIG_SETMASK, &[u64::MAX; 16], Some(&mut earlier));
-    let started = std::thread::Builder::new().name("cotenant-gate".into()).spawn(work).is_ok();
+    let result = work();
     pthread_sigmask(SIG_SETMASK, &earlier, None);
-    started
+    result
+}
+
+/// Starts a thread that takes none of the program's signals, and says whether it could.
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> bool {
+    undisturbed(|| std::thread::Builder::new().name("cotenant-gate".into()).spawn(work).is_ok())
+}
+
+/// Fails at once if the listener's queue is full, as a hung daemon's comes to be.
+pub fn connect_now(path: &Path) -> Option<UnixStream> {
+    let (name, mut address) = (path.as_os_str().as_encoded_bytes(), UnixAddress(AF_UNIX, [0; 108]));
+    address.1[..107].get_mut(..name.len())?.copy_from_slice(name);
+    let descriptor = socket(AF_UNIX.into(), SOCK_STREAM_NONBLOCK_CLOEXEC, 0);
+    // SAFETY: a new descriptor has no other owner.
+    let stream = (descriptor >= 0).then(|| unsafe { UnixStream::from_raw_fd(descriptor) })?;
+    // SAFETY: the size is the address's own.
+    (unsafe { connect(descriptor, &address, size_of::<UnixAddress>() as u32) } == 0).then_some(())?;
+    stream.set_nonblocking(false).ok().map(|()| stream)
 }
 
 /// Sends what fits at once, and raises no SIGPIPE.
@@ -226,4 +252,21 @@ pub fn map(file: &impl AsRawFd, size: usize) -> Option<*mut c_void> {
     // SAFETY: the kernel chooses the address, so no memory in use is replaced.
     let address = unsafe { mmap(ptr::null_mut(), size, READ_WRITE, MAP_SHARED, file.as_raw_fd(), 0) };
     (address as isize != -1).then_some(address)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    #[test]
+    fn connecting_does_not_wait_for_a_listener_that_takes_nobody() {
+        let path = std::env::temp_dir().join(format!("cotenant-hung-{}", std::process::id()));
+        let _ = std::fs::remove_file(&path);
+        let _listener = UnixListener::bind(&path).unwrap();
+        let queued = std::iter::from_fn(|| connect_now(&path)).count();
+        std::fs::remove_file(path).unwrap();
+        assert!(queued > 0);
+    }
 }

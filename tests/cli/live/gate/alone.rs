@@ -59,8 +59,7 @@ fn a_program_that_has_fallen_behind_has_its_jobs_parted_at_its_copies() {
     let (mut program, _) =
         rig.launcher("late", "--period 10ms", "jobs=10 kernels=4 kernel=5000 wait=copy lull=20");
     program.await_text("finished");
-    // The launch that fails at its start is a job too.
-    rig.await_gate("late", |gate| gate.jobs >= Some(11) && gate.deadline_misses >= Some(5));
+    rig.await_gate("late", |gate| gate.jobs >= Some(10) && gate.deadline_misses >= Some(5));
 }
 
 #[test]
