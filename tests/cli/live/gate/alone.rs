@@ -20,10 +20,11 @@ fn the_gate_seldom_calls_the_driver() {
 fn a_job_of_short_kernels_lasts_until_they_have_ended_however_the_program_waits() {
     let mut rig = Rig::new("--log log");
     for wait in ["context", "stream", "copy", "never"] {
-        let arguments = format!("period=60 kernels=100 kernel=200 wait={wait}");
-        let program = rig.launcher(wait, "--period 60ms", &arguments);
+        let arguments = format!("period=250 kernels=100 kernel=200 wait={wait}");
+        let program = rig.launcher(wait, "--period 250ms", &arguments);
+        // A busy host only adds, but the job must still end well before the next.
         rig.await_gate(wait, |gate| {
-            gate.jobs > Some(6) && (19.5..40.0).contains(&gate.latency_ms.unwrap().p50)
+            gate.jobs > Some(6) && (19.5..160.0).contains(&gate.latency_ms.unwrap().p50)
         });
         drop(program);
         rig.await_state(wait, "absent");

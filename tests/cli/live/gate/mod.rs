@@ -79,7 +79,9 @@ impl Rig {
 
     #[track_caller]
     fn await_gate(&self, name: &str, check: impl Fn(&GateStatus) -> bool) -> GateStatus {
-        eventually(&format!("the gate of {name} shows it"), || Some(self.gate(name)).filter(&check))
+        // The harness shows what is printed only if the test fails.
+        let shown = || Some(self.gate(name)).inspect(|gate| println!("{gate:?}")).filter(&check);
+        eventually(&format!("the gate of {name} shows it"), shown)
     }
 
     fn launches(&self, name: &str) -> Vec<Launch> {
