@@ -299,9 +299,9 @@ test("a validation starts with its worst case", () => {
 
 test("a packing shows how full each card is, and with whom", () => {
   const camera = (name, ms) => `(name: ${JSON.stringify(name)}, vram: "2GiB", arrivals: Every("100ms"), deadline: "100ms", work: Timed(solo: "${ms}ms"))`;
-  return withPage("pack", ["pack", scenario("1s", [camera(NAMES[1], 60), camera("b", 70), camera("c", 35)].join())], async (page) => {
+  return withPage("pack", ["pack", scenario("1s", [camera(NAMES[1], 60), camera("b", 70), camera("c", 25)].join())], async (page) => {
     assert.match(await page.locator("main > :first-child").innerText(), /^OK\s+3 tenants keep their promises on 2 cards/);
-    assert.match(await page.locator("tr").nth(1).innerText(), /95\.0%.*time: no other tenant fits/);
+    assert.match(await page.locator("tr").nth(1).innerText(), /85\.0%.*time: no other tenant fits/);
     const bar = page.locator("figure.shares .bar").first();
     near((await bar.locator("i").first().boundingBox()).width / (await bar.boundingBox()).width, 0.6, 0.01);
     await bar.locator("i").first().hover();
