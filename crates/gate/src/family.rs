@@ -46,7 +46,7 @@ macro_rules! family {
         #[inline(never)]
         unsafe fn run(entry: Entry, $($argument: $type),*) -> Code {
             // SAFETY: the address is the driver's for a call of this family, and the arguments are its caller's.
-            let $call = || unsafe {
+            let $call = move || unsafe {
                 std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> Code>(entry.address)($($argument),*)
             };
             // Another interposer can lead one call through two hooks.

@@ -98,16 +98,20 @@ impl Gate {
         if driver::is_capturing(launch.stream) {
             return call();
         }
-        let (page, mut request) = (self.link.page(), None);
-        if self.meters(page) && !self.adds_up(page, &launch) && !self.knows(page, &launch) {
-            request = self.admit(page, &launch);
-        }
+        let page = self.link.page();
+        let request = if self.meters(page) { self.admit(page, &launch) } else { None };
         let code = request.as_ref().and_then(|it| self.divert(it, &launch)).unwrap_or_else(call);
         if let Some(request) = request {
             self.launched(request, code);
         }
-        if code == SUCCESS && matches!(launch.work, Work::Kernel(..)) {
-            page.reports.kernels.fetch_add(1, Relaxed);
+        if matches!(launch.work, Work::Kernel(..)) { self.count_kernel(code) } else { code }
+    }
+
+    /// Passes on what a kernel's launch has returned.
+    #[inline(always)]
+    pub fn count_kernel(&self, code: Code) -> Code {
+        if code == SUCCESS {
+            self.link.page().reports.kernels.fetch_add(1, Relaxed);
         }
         code
     }
@@ -166,29 +170,29 @@ impl Gate {
         code
     }
 
+    /// Whether a kernel need only be counted, or has now been taken into a lone program's job with no call to the driver.
     #[inline(always)]
-    fn adds_up(&self, page: &Page, launch: &Launch) -> bool {
-        let Work::Kernel(Kernel { function, config, .. }) = launch.work else { return false };
-        self.sums.is_open()
-            && page.orders.is(Metering::Alone)
-            && self.sums.add(launch.stream, *function, &config.shape)
-    }
-
-    /// Takes a lone program's kernel with no call to the driver, if the meter knows it; says whether it did.
-    #[inline(never)]
-    fn knows(&self, page: &Page, launch: &Launch) -> bool {
-        let Work::Kernel(Kernel { function, config, .. }) = launch.work else { return false };
-        if self.records || !page.orders.is(Metering::Alone) {
+    pub fn needs_no_meter(&self, &Kernel { function, config, .. }: &Kernel) -> bool {
+        let (orders, stream) = (&self.link.page().orders, config.stream);
+        if self.records || driver::is_capturing(stream) {
             return false;
         }
-        let (mut state, now) = (self.lock(), os::now());
+        if !orders.is(Metering::Alone) {
+            return orders.is(Metering::Off);
+        }
+        let key = self.sums.key(function, &config.shape);
+        self.sums.is_open() && self.sums.add(stream, function, key) || self.knows(stream, function, key)
+    }
+
+    #[inline(never)]
+    fn knows(&self, stream: Handle, function: Handle, key: Key) -> bool {
+        let (mut state, now, name) = (self.lock(), os::now(), driver::stream_name(stream));
         state.take_sums(&self.sums, now);
-        let (name, key) = (driver::stream_name(launch.stream), self.sums.key(*function, &config.shape));
         let Some(cost) = state.meter.launch_known(name, key, now) else { return false };
-        self.sums.previous.store(*function, Relaxed);
-        if let Some((stream, room)) = state.meter.room_for_sums(name) {
-            state.summed.0 = stream;
-            self.sums.open(key, cost, launch.stream, room);
+        self.sums.previous.store(function, Relaxed);
+        if let Some((summed, room)) = state.meter.room_for_sums(name) {
+            state.summed.0 = summed;
+            self.sums.open(key, cost, stream, room);
         }
         true
     }

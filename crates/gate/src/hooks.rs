@@ -7,8 +7,9 @@ use std::ffi::{CStr, c_char, c_void};
 
 use cotenant_meter::Kind;
 
-use crate::abi::{Code, Handle, LaunchConfig, SUCCESS, Shape};
+use crate::abi::{Code, Handle, LaunchConfig, OUT_OF_MEMORY, SUCCESS, Shape};
 use crate::family::{Family, family, on_success, redirected};
+use crate::gate::Gate;
 use crate::instance::{all, gate, memory};
 use crate::launch::{Kernel, Launch, Transfer, Work};
 use crate::slots::{Entry, is_per_thread};
@@ -16,11 +17,27 @@ use crate::{cards, cutting, driver, memory_hooks, relay};
 
 const PER_THREAD_FLAG: u64 = 2;
 
+/// The long ways get copies of the arguments, so that the short one can keep them in registers.
 #[inline(always)]
-fn launch(entry: Entry, mut kernel: Kernel, call: impl Fn() -> Code) -> Code {
+fn launch(entry: Entry, mut kernel: Kernel, call: impl Fn() -> Code + Copy) -> Code {
     kernel.config.stream = driver::explicit(kernel.config.stream, entry.per_thread);
-    let launch = || Launch { stream: kernel.config.stream, work: Work::Kernel(&kernel) };
-    cards::touch_or_retry(|| gate().launch(launch(), &call))
+    let code = cards::touch(
+        #[inline(always)]
+        || match gate() {
+            gate if gate.needs_no_meter(&kernel) => gate.count_kernel(call()),
+            gate => meter(gate, &{ kernel }, &{ call }),
+        },
+    );
+    if code != OUT_OF_MEMORY {
+        return code;
+    }
+    let (kernel, call) = (kernel, call);
+    memory().retry(&|| cards::touch(|| meter(gate(), &kernel, &call)))
+}
+
+#[inline(never)]
+fn meter(gate: &Gate, kernel: &Kernel, call: &dyn Fn() -> Code) -> Code {
+    gate.launch(Launch { stream: kernel.config.stream, work: Work::Kernel(kernel) }, call)
 }
 
 #[inline(always)]

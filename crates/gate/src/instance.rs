@@ -74,20 +74,27 @@ pub fn all_settled() -> (MutexGuard<'static, ()>, &'static [Instance]) {
     (os::hold(&process().adding), all())
 }
 
+#[inline(never)]
 pub fn of_device(device: i32) -> Instance {
     all().iter().copied().find(|it| it.device == Some(device)).unwrap_or_else(first)
 }
 
 /// That of the current context. A process on one card does not ask the driver.
-#[inline]
+#[inline(always)]
 fn current() -> Instance {
-    if let [only] = all() { *only } else { of_device(driver::device()) }
+    only().unwrap_or_else(|| of_device(driver::device()))
+}
+
+/// The one of a process that uses no other card.
+#[inline(always)]
+fn only() -> Option<Instance> {
+    Some(process()).filter(|it| it.several.load(Acquire).is_null()).map(|it| it.first)
 }
 
 /// A recording is one file, so all its launches pass one gate.
-#[inline]
+#[inline(always)]
 pub fn gate() -> &'static Gate {
-    if first().gate.records { first().gate } else { current().gate }
+    only().unwrap_or_else(|| if first().gate.records { first() } else { of_device(driver::device()) }).gate
 }
 
 #[inline]

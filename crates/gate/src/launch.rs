@@ -9,6 +9,7 @@ use crate::graphs::Graph;
 use crate::memory::Memory;
 
 /// Its pointers are the caller's, and last as long as the call.
+#[derive(Clone, Copy)]
 pub struct Kernel {
     pub function: Handle,
     pub config: LaunchConfig,

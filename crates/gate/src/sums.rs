@@ -50,8 +50,7 @@ impl Sums {
 
     /// Adds a launch if it is known to be short; says whether it did.
     #[inline(always)]
-    pub fn add(&self, stream: Handle, function: Handle, shape: &Shape) -> bool {
-        let key = self.key(function, shape);
+    pub fn add(&self, stream: Handle, function: Handle, key: Key) -> bool {
         let amount = self.slot(key).load(Relaxed) ^ (key.bits() & !AMOUNT);
         let adds = (1..=AMOUNT).contains(&amount) && stream == self.stream.load(Relaxed);
         if adds {
@@ -104,10 +103,10 @@ mod tests {
         sums.previous.store(7, Relaxed);
         let key = sums.key(7, &SHAPE);
         sums.open(key, 6_000, 1, 10_000);
-        assert!(!sums.add(2, 7, &SHAPE) && !sums.add(1, 8, &SHAPE));
-        assert!(sums.add(1, 7, &SHAPE) && sums.is_open() && sums.add(1, 7, &SHAPE) && !sums.is_open());
+        assert!(!sums.add(2, 7, key) && !sums.add(1, 8, sums.key(8, &SHAPE)));
+        assert!(sums.add(1, 7, key) && sums.is_open() && sums.add(1, 7, key) && !sums.is_open());
         assert_eq!(sums.take(), Some((2, 12_000)));
         sums.forbid(key);
-        assert!(!sums.add(1, 7, &SHAPE) && sums.take().is_none());
+        assert!(!sums.add(1, 7, key) && sums.take().is_none());
     }
 }
