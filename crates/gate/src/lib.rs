@@ -20,6 +20,7 @@ mod environment;
 mod events;
 mod family;
 mod gate;
+mod graph_times;
 mod graphs;
 mod hooks;
 mod host_clock;

@@ -13,6 +13,7 @@ use cotenant_meter::MICROSECOND;
 use crate::abi::{Handle, Shape};
 use crate::driver::{self, Compiled};
 use crate::environment::RECORD_VARIABLE;
+use crate::graph_times::{Timed, share_out};
 use crate::graphs::Graph;
 use crate::host_clock::HostClock;
 use crate::launch::{Kernel, Launch, Transfer, Work};
@@ -42,7 +43,8 @@ pub struct Call {
 
 #[derive(Debug)]
 enum Launched {
-    Kernel(Arc<Compiled>, Shape),
+    /// And whether that is its first launch.
+    Kernel(Arc<Compiled>, Shape, bool),
     Graph(Arc<Graph>),
     Transfer(Transfer, u64),
 }
@@ -61,8 +63,8 @@ pub struct Recorder {
     compiled: BTreeMap<Handle, Arc<Compiled>>,
     /// Each stream's number, and when its last kernel ended.
     streams: BTreeMap<Handle, (usize, u64)>,
-    /// The latest time of each kernel that was launched by itself.
-    times: BTreeMap<(Shape, String), u64>,
+    /// Of each kernel that was launched by itself.
+    times: BTreeMap<(Shape, String), Timed>,
 }
 
 impl Recorder {
@@ -103,9 +105,10 @@ impl Recorder {
         self.streams.entry(launch.stream).or_insert((number, 0));
         let launched = match &launch.work {
             &Work::Kernel(&Kernel { function, config, .. }) => {
+                let is_first = !self.compiled.contains_key(&function);
                 let compiled =
                     self.compiled.entry(function).or_insert_with(|| Arc::new(driver::describe(function)));
-                Launched::Kernel(compiled.clone(), config.shape)
+                Launched::Kernel(compiled.clone(), config.shape, is_first)
             }
             Work::Graph(graph) => Launched::Graph(graph.clone()),
             &Work::Transfer(what, bytes) => Launched::Transfer(what, bytes),
@@ -129,8 +132,9 @@ impl Recorder {
         let correlation = format!("\"correlation\":{}", self.calls);
         self.event("cuda_runtime", "cuLaunch", call.at, MICROSECOND, &correlation);
         match &call.launched {
-            Launched::Kernel(compiled, shape) => {
-                self.times.insert((*shape, compiled.name.clone()), took);
+            Launched::Kernel(compiled, shape, is_first) => {
+                let timed = if *is_first { Timed::AtMost(took) } else { Timed::About(took) };
+                self.times.insert((*shape, compiled.name.clone()), timed);
                 self.kernel(&call, compiled, shape, took);
             }
             // With no kernel to share out its time to, it is taken for one copy.
@@ -138,7 +142,14 @@ impl Recorder {
                 self.activity(&call, "gpu_memcpy", "Memcpy DtoD", took, "\"bytes\":0");
             }
             Launched::Graph(graph) => {
-                for ((compiled, shape), took) in graph.nodes.iter().zip(self.share_out(graph, took)) {
+                let seen = |(compiled, shape): &(Arc<Compiled>, Shape)| {
+                    self.times
+                        .get(&(*shape, compiled.name.clone()))
+                        .copied()
+                        .unwrap_or(Timed::Never(shape.threads()))
+                };
+                let times = share_out(took, &Vec::from_iter(graph.nodes.iter().map(seen)));
+                for ((compiled, shape), took) in graph.nodes.iter().zip(times) {
                     self.kernel(&call, compiled, shape, took);
                 }
             }
@@ -159,23 +170,6 @@ impl Recorder {
         if !self.is_full() {
             let _ = writeln!(self.text, "{{\"left_out\":\"{what}\",\"count\":{count},\"bytes\":{bytes}}}");
         }
-    }
-
-    /// Only a whole graph can be timed. Its kernels share that time as they did when they were launched one by
-    /// one, which frameworks do before a capture; failing that, by their threads.
-    fn share_out(&self, graph: &Graph, took: u64) -> Vec<u64> {
-        let seen = |(compiled, shape): &(Arc<Compiled>, Shape)| {
-            self.times.get(&(*shape, compiled.name.clone())).copied()
-        };
-        let times: Vec<_> = graph.nodes.iter().map(seen).collect();
-        let known = times.iter().flatten().count() as u64;
-        let mean = times.iter().flatten().sum::<u64>().checked_div(known);
-        let weigh = |(time, (_, shape)): (&Option<u64>, &(_, Shape))| {
-            time.or(mean).unwrap_or(shape.threads()).max(1) as f64
-        };
-        let weights: Vec<_> = times.iter().zip(&graph.nodes).map(weigh).collect();
-        let total: f64 = weights.iter().sum();
-        weights.iter().map(|weight| (took as f64 * weight / total) as u64).collect()
     }
 
     fn kernel(&mut self, call: &Call, compiled: &Compiled, shape: &Shape, took: u64) {
