@@ -154,10 +154,10 @@ impl Card {
 
     fn review_copies(&mut self, now: Nanos) {
         let mut tally = Tally::default();
-        for figures in self.tenants.values().filter(|it| it.is_foreground()).map(|it| &it.figures) {
+        for tenant in self.tenants.values().filter(|it| it.is_foreground()) {
             tally = Tally {
-                jobs: tally.jobs + figures.jobs,
-                misses: tally.misses.saturating_add(figures.misses),
+                jobs: tally.jobs + tenant.figures.jobs,
+                misses: tally.misses.saturating_add(tenant.lateness.hindered),
             };
         }
         self.holds_copies = false;

@@ -18,7 +18,7 @@ const TEST: u64 = 16;
 /// It is let go when no job has ended for so long.
 const IDLE: Nanos = Nanos::seconds(10);
 
-/// The foregrounds' jobs and misses so far.
+/// The foregrounds' jobs so far, and the misses that were not their own doing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub jobs: u64,

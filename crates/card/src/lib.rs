@@ -10,6 +10,7 @@ mod copies;
 mod figures;
 mod gaps;
 mod grants;
+mod lateness;
 mod narrowing;
 mod reading;
 mod space;

@@ -3,6 +3,7 @@
 use cotenant_core::{Nanos, Ratio, Terms};
 use cotenant_meter::{Job, Narrowing, Work};
 
+use crate::lateness::Outcome;
 use crate::reading::LONGEST;
 
 /// Background may delay a job until this much of its deadline has passed. The rest is for the host's own jitter.
@@ -11,7 +12,7 @@ const AIM: Ratio = Ratio::percent(87);
 /// `LONG_JOB`, since it says more, and the next is further off.
 const STEADY: u64 = 3;
 const LONG_JOB: Nanos = Nanos::millis(70);
-/// A second miss within so many jobs is more than a busy host explains.
+/// One job in so many may be hindered.
 const CLEAN: u64 = 100;
 /// The jobs for which a background takes turns after its first failure beside them, and the most after later ones.
 const FIRST_PENALTY: u64 = 32;
@@ -76,20 +77,18 @@ pub struct News {
 }
 
 impl Space {
-    pub fn add_job(&mut self, job: &Job, deadline: Option<Nanos>) {
-        let Some(deadline) = deadline else { return };
+    pub fn add_job(&mut self, job: &Job, deadline: Nanos, outcome: Outcome) {
         if job.is_startup {
             return (self.on_time, self.overlap, self.is_disturbed) = (0, None, false);
         }
         let (latency, aim) = ((Nanos(job.ended) - Nanos(job.began)).min(LONGEST), aim(deadline));
-        let is_late = latency > deadline;
-        self.on_time = if is_late { 0 } else { self.on_time + 1 + latency.0 / LONG_JOB.0 };
+        self.on_time = if latency > deadline { 0 } else { self.on_time + 1 + latency.0 / LONG_JOB.0 };
         self.news.jobs += 1;
         self.on_notice = self.on_notice.saturating_sub(1);
         if !std::mem::take(&mut self.is_disturbed) {
             return;
         }
-        if is_late {
+        if outcome == Outcome::Hindered {
             self.news.is_harmed |= self.on_notice > 0 || job.skipped > 0;
             self.on_notice = CLEAN;
         }

@@ -7,6 +7,7 @@ use crate::copies::Copies;
 use crate::figures::Figures;
 use crate::gaps::{Gap, Phase};
 use crate::grants::Grants;
+use crate::lateness::Lateness;
 use crate::reading::{LONGEST, Processes, Reading};
 use crate::space::{Access, Space};
 use crate::suspension::Suspension;
@@ -58,6 +59,7 @@ pub struct Tenant {
     pub figures: Figures,
     pub(crate) space: Space,
     pub(crate) copies: Copies,
+    pub(crate) lateness: Lateness,
     pub(crate) arrivals: Arrivals,
     pub(crate) lead: Nanos,
     pub(crate) processes: Processes,
@@ -89,6 +91,7 @@ impl Tenant {
             figures: Figures::default(),
             space: Space::default(),
             copies: Copies::default(),
+            lateness: Lateness::default(),
             arrivals,
             lead,
             processes: Processes::default(),
@@ -237,7 +240,10 @@ impl Tenant {
             self.space.follow_job(reading.work, reading.backlog.map_or(Nanos::ZERO, |end| end - now));
         }
         self.wake = Nanos::MAX;
-        if self.job.is_some() {
+        // A scripted job begins with a grant, which must not wait for the SMs if it is to run beside others.
+        let is_announced =
+            self.arrivals == Arrivals::Scripted && (self.mode == Mode::Beside || self.grants.is_paused);
+        if self.job.is_some() || is_announced {
             self.wake =
                 self.grants.follow_pause(&reading, self.is_foreground(), now, events).min(reading.stalls);
             self.grants.give_back(&reading, now, events);
@@ -268,7 +274,10 @@ impl Tenant {
             let job = self.ended[index];
             self.figures.add_job(&job, self.terms.deadline.unwrap_or(Nanos::MAX));
             self.phase.add(&job, now);
-            self.space.add_job(&job, self.terms.deadline);
+            if let Some(deadline) = self.terms.deadline {
+                let outcome = self.lateness.judge(&job, deadline, self.mode != Mode::Alone);
+                self.space.add_job(&job, deadline, outcome);
+            }
             self.typical.add(&job, self.is_foreground() && Nanos(job.began) < shared_until);
             if tells_each {
                 self.begin_job(Nanos(job.began), now, events);

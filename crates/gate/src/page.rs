@@ -11,7 +11,7 @@ use crate::memory_page::MemoryPage;
 use crate::os;
 
 /// Goes up with any change to [`Page`].
-pub const LAYOUT: u32 = 6;
+pub const LAYOUT: u32 = 7;
 /// A gate opens when the daemon has been silent for this long.
 const SILENCE: u64 = 500 * MILLISECOND;
 const JOBS: usize = 256;
@@ -54,7 +54,7 @@ pub struct ReportsHalf {
     pub held: AtomicU64,
     words: Words<16>,
     ended: AtomicU64,
-    jobs: [Words<8>; JOBS],
+    jobs: [Words<9>; JOBS],
 }
 
 /// Written first to last and read last to first, so that a reader who sees a new word sees all those before it.
@@ -239,11 +239,11 @@ impl ReportsHalf {
         }
     }
 
-    pub(crate) fn push(&self, Job { began, ended, skipped, is_unsure, is_startup, work }: Job) {
+    pub(crate) fn push(&self, Job { began, ended, waited, skipped, is_unsure, is_startup, work }: Job) {
         let count = self.ended.load(Relaxed);
         let Work { time, busy, launches, pauses } = work;
         let flags = u64::from(is_unsure) | u64::from(is_startup) << 1;
-        let words = [began, ended - began, skipped, flags, time, busy, launches, pauses];
+        let words = [began, ended - began, waited, skipped, flags, time, busy, launches, pauses];
         self.jobs[count as usize % JOBS].write(words);
         self.ended.store(count.wrapping_add(1), Release);
     }
@@ -253,13 +253,14 @@ impl ReportsHalf {
         let count = self.ended.load(Acquire);
         let first = std::mem::replace(cursor, count).max(count.saturating_sub(JOBS as u64 - 1));
         (first..count).map(move |index| {
-            let [began, latency, skipped, flags, time, busy, launches, pauses] =
+            let [began, latency, waited, skipped, flags, time, busy, launches, pauses] =
                 self.jobs[index as usize % JOBS].read();
             // A job can be older than a restarted daemon.
             let began = began.saturating_sub(epoch);
             Job {
                 began,
                 ended: began.saturating_add(latency),
+                waited,
                 skipped,
                 is_unsure: flags & 1 != 0,
                 is_startup: flags & 2 != 0,

@@ -19,6 +19,8 @@ struct Open {
     /// When the program began it, and how much time it had lost by then.
     started: u64,
     lost: u64,
+    /// Up to when its waits have been counted.
+    counted: u64,
     deadline: u64,
     is_declared: bool,
     /// Whether a clear pause came before it.
@@ -71,16 +73,23 @@ impl Jobs {
         self.open.iter_mut().for_each(|open| open.job.work.busy += busy);
     }
 
+    /// The program may have been waiting for the card `from` one time `to` another. No moment counts twice.
+    pub fn add_wait(&mut self, from: u64, to: u64) {
+        let Some(open) = &mut self.open else { return };
+        open.job.waited += to.saturating_sub(from.max(open.counted));
+        open.counted = open.counted.max(to);
+    }
+
     /// The program has waited for the card; says whether it had launched anything since it last did.
     pub fn waited(&mut self) -> bool {
         !std::mem::replace(&mut self.has_waited, true)
     }
 
     /// Whether a launch now begins the next job, though the last has not been seen to end. A foreground that has
-    /// fallen behind leaves no pause between its jobs.
+    /// fallen behind leaves no pause between its jobs, but waits for the card, or `has_polled` until its work ended.
     #[inline]
-    pub fn is_overtaken(&self, orders: &Orders, now: u64) -> bool {
-        let Some(open) = self.open.as_ref().filter(|_| self.has_waited) else { return false };
+    pub fn is_overtaken(&self, orders: &Orders, has_polled: bool, now: u64) -> bool {
+        let Some(open) = self.open.as_ref().filter(|_| self.has_waited || has_polled) else { return false };
         let (age, launches) = (now.saturating_sub(self.due), open.job.work.launches);
         let next = if orders.period > 0 { orders.period / 16 * 15 } else { orders.deadline / 4 * 3 };
         if self.declared > 0 || next == 0 || age < next {
@@ -165,6 +174,7 @@ impl Jobs {
             job,
             started: now,
             lost,
+            counted: now,
             deadline: orders.deadline,
             is_declared,
             is_apart,

@@ -93,6 +93,8 @@ pub struct Job {
     pub began: u64,
     /// When its work had ended.
     pub ended: u64,
+    /// The part of it in which the program may have been waiting for the card.
+    pub waited: u64,
     /// The periods just before it in which no job began, because the last was late.
     pub skipped: u64,
     /// Whether it followed the last so closely that the two could also be parted elsewhere, or be one.

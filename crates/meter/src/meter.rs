@@ -100,7 +100,8 @@ impl Meter {
             self.costs.learn_pause(self.last, quiet);
         }
         self.stretches.pause(self.worked, quiet);
-        if self.jobs.is_overtaken(&self.orders, now) {
+        let has_polled = quiet > BRIEF_PAUSE && self.note_polling(now);
+        if self.jobs.is_overtaken(&self.orders, has_polled, now) {
             let ended = self.ended(now).filter(|_| self.jobs.has_usual_size());
             self.jobs.close(ended.unwrap_or(now), self.losses.total, None);
         }
@@ -225,6 +226,9 @@ impl Meter {
     /// The launch call has returned, and the driver has taken the work or refused it.
     pub fn launched(&mut self, request: Request, is_taken: bool, now: u64, device: &mut impl Device) {
         *(if request.launch.kind == Kind::Copy { &mut self.waits } else { &mut self.calls }) -= 1;
+        if now > request.began + BRIEF_PAUSE {
+            self.jobs.add_wait(request.began, now);
+        }
         if request.wants_mark {
             match request.timing {
                 Some(timing) if !is_taken => device.release(timing.start),
@@ -239,7 +243,7 @@ impl Meter {
     /// device, and returns its cost.
     #[inline]
     pub fn launch_known(&mut self, stream: StreamName, key: Key, now: u64) -> Option<u64> {
-        let goes_on = now <= self.worked + BRIEF_PAUSE && !self.jobs.is_overtaken(&self.orders, now);
+        let goes_on = now <= self.worked + BRIEF_PAUSE && !self.jobs.is_overtaken(&self.orders, false, now);
         self.jobs.began().filter(|_| goes_on)?;
         let (cost, _) = self
             .costs
@@ -281,6 +285,8 @@ impl Meter {
             self.backlog.settle(stream, now);
         }
         self.losses.synchronized();
+        // The real wait may have been in a small copy just before, which no meter sees.
+        self.jobs.add_wait(self.worked.min(began), now);
         self.sampling.waited(now - began, self.jobs.waited());
         if now - began > PROMPT_CALL {
             self.work(now);
@@ -292,7 +298,9 @@ impl Meter {
         let is_outermost = self.jobs.declare();
         if is_outermost {
             self.poll(now, device);
-            self.jobs.close(self.ended(now).unwrap_or(self.backlog.end(now)), self.losses.total, None);
+            let ended = self.ended(now).unwrap_or(self.backlog.end(now));
+            self.jobs.add_wait(self.worked, ended);
+            self.jobs.close(ended, self.losses.total, None);
             self.open(now);
             self.last = Key::default();
             self.work(now);
@@ -303,6 +311,7 @@ impl Meter {
     /// The program says that a job is over once its work has ended. Returns whether it is in no other.
     pub fn end_job(&mut self, now: u64) -> bool {
         self.stretches.end(self.worked);
+        self.note_polling(now);
         self.work(now);
         self.jobs.end_declared()
     }
@@ -394,6 +403,7 @@ impl Meter {
             if self.jobs.waited() {
                 self.sampling.stop();
             }
+            self.jobs.add_wait(self.worked, ended);
             self.jobs.close(ended, self.losses.total, Some(self.last));
         }
         ended.saturating_add(linger)
@@ -403,6 +413,16 @@ impl Meter {
         self.jobs.open(&self.orders, now, self.losses.total);
         self.losses.synchronized();
         (self.report.resumes, self.report.active) = (None, now);
+    }
+
+    /// A program that has been quiet until its work was all but over may have waited by polling. Says whether so.
+    fn note_polling(&mut self, now: u64) -> bool {
+        let ends = self.backlog.free();
+        let has_polled = ends.abs_diff(now) < now.saturating_sub(self.worked) / 4;
+        if has_polled {
+            self.jobs.add_wait(self.worked, ends.min(now));
+        }
+        has_polled
     }
 
     fn work(&mut self, now: u64) {

@@ -47,6 +47,29 @@ fn background_that_would_stall_a_job_leaves_it_in_time() {
     assert_within(daemon.programs[0].latency(FROM, 100), 26_000..=30_000);
 }
 
+/// Two jobs in every twenty take 38 ms, because the host is slow.
+fn camera_on_a_busy_host() -> Program {
+    let slow = [[Op::Kernel(40), Op::Host(227)].repeat(8), vec![Op::Wait]].concat().repeat(20);
+    camera().with(|it| it.jobs = [vec![it.jobs[0].clone(); 18], vec![slow; 2]].concat())
+}
+
+#[test]
+fn misses_that_the_host_causes_cost_the_background_little() {
+    for background in [batch(Access::Mps), batch(Access::Limited), video(true)] {
+        let daemon = under_mps(camera_on_a_busy_host(), background, 2, 2 * END);
+        assert_within(daemon.programs[0].misses(FROM), 20..=36);
+        assert_within(daemon.share(1, WARM, 2 * END), 65.0..=90.0);
+    }
+}
+
+#[test]
+fn a_foreground_that_polls_is_not_taken_to_have_a_slow_host() {
+    let polling = dense().with(|it| *it.jobs[0].last_mut().unwrap() = Op::Poll);
+    let daemon = under_mps(polling, batch(Access::Limited), 3, 30_000);
+    assert_eq!(daemon.tenant(1).mode, Mode::Scheduled);
+    assert_within(daemon.programs[0].misses(0), 4..=12);
+}
+
 #[test]
 fn an_overlap_that_one_background_has_earned_is_not_given_to_the_next() {
     let copies = Program::background(vec![Op::Copy(10_000), Op::Kernel(5), Op::Wait]);

@@ -57,3 +57,11 @@ fn copies_are_not_held_for_jobs_that_are_late_anyway() {
     assert_within(daemon.tenant(0).figures.misses, 300..=400);
     assert_within(speed, 75..=100);
 }
+
+#[test]
+fn copies_are_not_held_for_a_host_that_is_slow_now_and_then() {
+    let jobs = [vec![reader(20, 250).jobs.remove(0); 9], reader(20, 1_800).jobs].concat();
+    let (daemon, speed) = run(reader(20, 250).with(|it| it.jobs = jobs), spill());
+    assert_within(daemon.programs[0].misses(FROM), 30..=90);
+    assert_within(speed, 90..=100);
+}
