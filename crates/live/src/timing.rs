@@ -79,14 +79,31 @@ impl Timing {
         self.window.unwrap_or(WINDOW)
     }
 
-    pub(crate) fn lead(&self) -> Nanos {
-        self.period.map_or(Nanos::ZERO, |period| self.lead.unwrap_or(LEAD.min(period / 32)))
+    /// The usual one allows for a change of process, and is shorter by any of that which is `spared`.
+    pub(crate) fn lead(&self, spared: Nanos) -> Nanos {
+        self.period.map_or(Nanos::ZERO, |period| self.lead.unwrap_or(LEAD.min(period / 32 - spared)))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_usual_lead_of_a_short_period_is_shortened() {
+        let lead = |period, lead: Option<u64>| {
+            let timing = Timing {
+                period: Some(Nanos::millis(period)),
+                lead: lead.map(Nanos::micros),
+                ..Timing::default()
+            };
+            timing.lead(Nanos::micros(200)).0 / 1000
+        };
+        assert_eq!(
+            [lead(4, None), lead(16, None), lead(100, None), lead(16, Some(500))],
+            [0, 300, 1000, 500]
+        );
+    }
 
     #[test]
     fn a_preset_fills_gaps_but_does_not_change_a_tenants_kind() {

@@ -52,7 +52,8 @@ impl Gates {
         // All gated tenants share the first lane.
         (terms.queue, terms.pieces, terms.lane) = (Queue::default(), Vec::new(), 0);
         terms.process = if record.mps { MPS_PROCESS } else { terms.process };
-        self.card.add(id, terms.clone(), timing.lead(), Arrivals::Found, now);
+        let lead = timing.lead(if record.mps { HANDOVER } else { Nanos::ZERO });
+        self.card.add(id, terms.clone(), lead, Arrivals::Found, now);
         if record.mps {
             self.card.set_access(id, if record.sms.is_some() { Access::Limited } else { Access::Mps });
         }
