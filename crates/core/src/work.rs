@@ -189,6 +189,9 @@ pub enum Demand {
         bytes: Bytes,
         /// Whether its blocks loop over the work, so that it sizes its grid to the SMs that it has.
         persistent: bool,
+        /// Whether it is persistent only in a program that is told how few SMs it has.
+        #[serde(default)]
+        fixed_tiles: bool,
         /// The equal parts of its work that persistent blocks take turns at; zero if that is not known.
         tiles: u32,
         /// The part of its time that waits on memory even where bandwidth is plentiful.

@@ -120,6 +120,7 @@ mod tests {
             math: Math::Tensor,
             bytes: Bytes(bytes),
             persistent: true,
+            fixed_tiles: false,
             tiles: 0,
             memory_wait: Ratio::ZERO,
             pause: Nanos::ZERO,

@@ -137,6 +137,7 @@ impl StoredKernel {
             bytes: Bytes(self.bytes),
             // Blocks with tiles of their own run in waves on fewer SMs, like any others.
             persistent: self.persistent && !self.fixed_tiles,
+            fixed_tiles: self.persistent && self.fixed_tiles,
             tiles: if self.persistent { self.tiles } else { 0 },
             memory_wait: percent(self.memory_wait_pct)
                 .ok_or("`memory_wait_pct` must be between 0 and 100")?,

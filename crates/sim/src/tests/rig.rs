@@ -26,6 +26,7 @@ pub fn traced(blocks: u32, micros: u64) -> Kernel {
         math: Math::Fp32,
         bytes: Bytes::kib(100 * micros),
         persistent: false,
+        fixed_tiles: false,
         tiles: 0,
         memory_wait: Ratio::percent(50),
         pause: Nanos::ZERO,

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cotenant_core::{Bytes, Cut, Nanos, Setup, Sms, SplitMode, TenantSetup, policy};
+use cotenant_core::{
+    Action, Bytes, Cut, Demand, Kernel, Nanos, Setup, Sms, SplitMode, TenantSetup, Workload, policy,
+};
 use cotenant_scenario::{Arrivals, Spec, TenantSpec};
 
 use super::waits;
@@ -33,13 +35,17 @@ pub fn setup(spec: &Spec) -> Setup {
         policy.keeps_promises() && has_promises && (lane_mates > 1 || tenant.cut == Cut::Blocks)
     };
     let tenant_setup = |((tenant, process), stream_priority): ((&TenantSpec, u32), u32)| {
+        let mut work = match &tenant.llm {
+            Some(llm) => llm.steps(),
+            None if takes_turns(tenant) => waits::cut(spec, tenant),
+            None => (*tenant.work).clone(),
+        };
+        if spec.mps && tenant.sms != Sms::All {
+            size_to_limit(&mut work);
+        }
         TenantSetup {
             name: tenant.name.clone(),
-            work: match &tenant.llm {
-                Some(llm) => llm.steps(),
-                None if takes_turns(tenant) => waits::cut(spec, tenant),
-                None => (*tenant.work).clone(),
-            },
+            work,
             // With nobody to take turns with, a job is launched as its program would launch it,
             // and its progress is seen kernel by kernel.
             cut: if takes_turns(tenant) && tenant.llm.is_none() { tenant.cut } else { Cut::Kernels },
@@ -54,6 +60,17 @@ pub fn setup(spec: &Spec) -> Setup {
         tenants: spec.tenants.iter().zip(processes(spec)).zip(stream_priorities).map(tenant_setup).collect(),
         split: if spec.mps { SplitMode::default() } else { spec.split },
         mps: spec.mps,
+    }
+}
+
+/// A client of MPS sees only the SMs of its limit, so its libraries size their grids to those.
+fn size_to_limit(work: &mut Workload) {
+    for op in &mut work.ops {
+        if let Action::Kernel(Kernel { demand: Demand::Traced { persistent, fixed_tiles, .. }, .. }) =
+            &mut op.action
+        {
+            *persistent |= *fixed_tiles;
+        }
     }
 }
 

@@ -93,6 +93,7 @@ fn work(rig: &mut Rig) -> Seen {
         math: Math::Tensor,
         bytes: mib(4),
         persistent,
+        fixed_tiles: false,
         tiles: 0,
         memory_wait,
         pause,

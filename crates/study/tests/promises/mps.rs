@@ -129,3 +129,11 @@ fn background_runs_beside_a_program_that_waits_for_its_host_and_takes_turns_with
     let (alone, dense) = (run(NATIVE, &[&dense]), shared(&dense));
     assert!(p99(&dense) < p99(&alone) * 1.05, "{} against {}", p99(&dense), p99(&alone));
 }
+
+#[test]
+fn a_background_that_runs_beside_long_jobs_begins_its_own_without_waiting_for_them() {
+    let slow = r#"name: "fg", process: "fg", arrivals: Every("450ms"), deadline: "400ms",
+        work: Kernels([(blocks: 10, threads: 256, flops: 1e7, host_gap: "100us", repeat: 2500)])"#;
+    let results = run(r#"duration: "6s", mps: true"#, &[slow, &background(500, "All")]);
+    assert!(results.deadline_misses() == 0 && progress(&results) > 88.0, "{}", progress(&results));
+}
