@@ -1,4 +1,4 @@
-"""Measures pairs of everyday programs by default, gated, with a floor and under MPS.
+"""Measures pairs of everyday programs by default, gated, with a floor, under `--mps` and under MPS tuned by hand.
 
 Each way of sharing has one daemon, and all programs start before anything is measured. The foregrounds come one after
 another, and each meets every background while the others rest.
@@ -6,6 +6,7 @@ another, and each meets every background while the others rest.
 
 import argparse
 import os
+import subprocess
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,11 +26,11 @@ WAYS = {
     "gated": ([], []),
     "floor": ([], ["--minimum-background-progress-pct", "20"]),
     "mps": (["--mps"], []),
-    "unlimited": (["--mps"], ["--sms", "100%"]),
-    "limited": (["--mps"], ["--sms", "75%"]),
 }
-# This one is judged by its p99, which needs more jobs.
-LONGER = {"resnet": 3}
+# MPS without cotenant: backgrounds have its low priority, and so many percent of the SMs.
+TUNED = {f"tuned{percent}": percent for percent in (100, 75, 50)}
+# Their jobs come seldom, or are judged by their p99.
+LONGER = {"resnet": 2, "chat": 1.5}
 COUNTS = "jobs", "deadline_misses", "unsure_jobs"
 
 
@@ -39,12 +40,21 @@ class Way:
     pairs: list[list[str]]
     programs: dict[str, Program] = field(default_factory=dict)
 
-    def start(self, rig: Rig, out: Path) -> None:
+    def start(self, rig: Rig, out: Path, others: list["Way"]) -> None:
+        tuned = {name: it for way in others if way.name in TUNED for name, it in way.programs.items()}
+        if self.name in TUNED and not tuned:
+            start_mps(rig)
         if self.name in WAYS:
             rig.serve(self.name, "--log", str(out / f"{self.name}.log"), *WAYS[self.name][0])
         for name in dict.fromkeys(name for pair in self.pairs for name in pair):
             before = []
-            if self.name in WAYS:
+            if self.name in TUNED and name in PROMISES and name in tuned:
+                self.programs[name] = tuned[name]
+                continue
+            if self.name in TUNED:
+                limits = ["CUDA_MPS_CLIENT_PRIORITY=1", f"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE={TUNED[self.name]}"]
+                before = in_mps(rig) + ([] if name in PROMISES else limits)
+            elif self.name in WAYS:
                 before = rig.under(self.name, name, *PROMISES.get(name, WAYS[self.name][1]))
             elif self.name == "record":
                 before = rig.under("none", name, "--record", str(out / f"{name}.ron"))
@@ -52,6 +62,21 @@ class Way:
 
     def gates(self, rig: Rig) -> dict[str, Any]:
         return {name: it["gate"] for name, it in rig.tenants(self.name).items()} if self.name in WAYS else {}
+
+
+def in_mps(rig: Rig) -> list[str]:
+    return ["env", *(f"CUDA_MPS_{it}_DIRECTORY={rig.folder}" for it in ("PIPE", "LOG"))]
+
+
+def start_mps(rig: Rig) -> None:
+    control = [*in_mps(rig), "nvidia-cuda-mps-control"]
+    subprocess.run([*control, "-d"], check=True)
+    rig.callback(subprocess.run, control, input=b"quit -t 1\n", check=False)
+
+
+def programs_of(ways: list[Way], names: list[str]) -> list[Program]:
+    """The tuned ways share their foregrounds."""
+    return list(dict.fromkeys(way.programs[name] for way in ways for name in names if name in way.programs))
 
 
 def hear(program: Program) -> dict[str, Any]:
@@ -63,9 +88,8 @@ def hear(program: Program) -> dict[str, Any]:
 
 def load(ways: list[Way], names: list[str]) -> None:
     """All at once, but for the copies of `train`, whose steps need 17 GB each."""
-    programs = [way.programs[name] for way in ways for name in names if name in way.programs]
-    trains = [way.programs["train"] for way in ways if "train" in names and "train" in way.programs]
-    others = [it for it in programs if it not in trains]
+    trains = programs_of(ways, [it for it in names if it == "train"])
+    others = programs_of(ways, [it for it in names if it != "train"])
     for program in others:
         program.tell({"load": True})
     for first in range(0, len(trains), 2):
@@ -100,12 +124,12 @@ def share(rig: Rig, way: Way, foreground: str, background: str, seconds: float) 
 
 def measure(rig: Rig, ways: list[Way], options: argparse.Namespace) -> None:
     for way in ways:
-        way.start(rig, options.out)
+        way.start(rig, options.out, ways)
     rig.write("card", **card(), cores=os.cpu_count())
     names = list(dict.fromkeys(name for way in ways for name in way.programs))
-    for program in (program for way in ways for program in way.programs.values()):
+    for program in programs_of(ways, names):
         program.hear()
-    rig.write("started", programs=sum(len(way.programs) for way in ways))
+    rig.write("started", programs=len(programs_of(ways, names)))
     backgrounds, foregrounds = [it for it in names if it not in PROMISES], [it for it in PROMISES if it in names]
     load(ways, backgrounds)
     for name in backgrounds:
@@ -113,13 +137,14 @@ def measure(rig: Rig, ways: list[Way], options: argparse.Namespace) -> None:
     for foreground in foregrounds:
         load(ways, [foreground])
         seconds = options.seconds * LONGER.get(foreground, 1)
+        baseline = options.baseline_seconds * LONGER.get(foreground, 1)
         alone(rig, ways, foreground, seconds)
         for background in backgrounds:
             for way in ways:
                 if way.name != "record" and [foreground, background] in way.pairs:
-                    share(rig, way, foreground, background, seconds)
-        for way in (way for way in ways if foreground in way.programs):
-            way.programs[foreground].close()
+                    share(rig, way, foreground, background, seconds if way.name in WAYS else baseline)
+        for program in programs_of(ways, [foreground]):
+            program.close()
     for way in (way for way in ways if way.name == "record"):
         for program in way.programs.values():
             program.finish()
@@ -133,12 +158,13 @@ def main() -> None:
         "ways",
         nargs="*",
         default=["default", "gated", "floor", "mps"],
-        help=f"default, record, {', '.join(WAYS)}; each may be followed by =FOREGROUND:BACKGROUND,...",
+        help=f"default, record, {', '.join([*WAYS, *TUNED])}; each may be followed by =FOREGROUND:BACKGROUND,...",
     )
     parser.add_argument("--seconds", type=float, default=6, help="for each pair; the first does not count")
+    parser.add_argument("--baseline-seconds", type=float, default=3, help="the same without cotenant")
     options, ways = parser.parse_intermixed_args(), []
     for name, _, pairs in (way.partition("=") for way in options.ways):
-        if name not in ("default", "record", *WAYS):
+        if name not in ("default", "record", *WAYS, *TUNED):
             parser.error(f"no way is named {name}")
         ways.append(Way(name, [it.split(":") for it in (pairs.split(",") if pairs else [*EVERYDAY, "resnet:prefill"])]))
     with Rig(options.cotenant, options.out / "pairs.jsonl") as rig:

@@ -20,7 +20,9 @@ WAYS = {
     "gated": ("policy: Sliced", ""),
     "floor": ("policy: Sliced", "minimum_background_progress_pct: 20"),
     "mps": ("mps: true", ""),
-    "limited": ("mps: true", "sms: Count(98)"),
+    "tuned100": ("mps: true, policy: Native", ""),
+    "tuned75": ("mps: true, policy: Native", "sms: Count(98)"),
+    "tuned50": ("mps: true, policy: Native", "sms: Count(66)"),
 }
 
 
