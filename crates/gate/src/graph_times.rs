@@ -3,8 +3,31 @@
 //! Only a whole graph can be timed. Its kernels share that time as they did when they were launched one by one, which
 //! frameworks do before a capture.
 
+const KEPT: usize = 9;
+
+/// The latest times of a kernel that has been launched by itself.
+#[derive(Debug, Default)]
+pub struct Times(Vec<u64>);
+
+impl Times {
+    pub fn add(&mut self, took: u64) {
+        self.0.truncate(KEPT - 1);
+        self.0.insert(0, took);
+    }
+
+    /// A host that stalls in a launch can make one time many times too long.
+    pub fn typical(&self) -> Timed {
+        let mut times = self.0.clone();
+        times.sort_unstable();
+        match times[..] {
+            [only] => Timed::AtMost(only),
+            _ => Timed::About(times[(times.len() - 1) / 2]),
+        }
+    }
+}
+
 /// What is known of a kernel's length by itself.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Timed {
     About(u64),
     /// It has been launched only once, and loading its code can add milliseconds to that.
@@ -41,6 +64,13 @@ pub fn share_out(took: u64, kernels: &[Timed]) -> Vec<u64> {
 mod tests {
     use super::Timed::{About, AtMost, Never};
     use super::*;
+
+    #[test]
+    fn one_long_time_is_not_believed() {
+        let mut times = Times::default();
+        let typical = [9_000, 20, 22, 21, 500].map(|took| (times.add(took), times.typical()).1);
+        assert_eq!(typical, [AtMost(9_000), About(20), About(22), About(21), About(22)]);
+    }
 
     #[test]
     fn a_first_launch_is_long_only_if_the_graph_has_time_for_it() {

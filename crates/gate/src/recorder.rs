@@ -13,7 +13,7 @@ use cotenant_meter::MICROSECOND;
 use crate::abi::{Handle, Shape};
 use crate::driver::{self, Compiled};
 use crate::environment::RECORD_VARIABLE;
-use crate::graph_times::{Timed, share_out};
+use crate::graph_times::{Timed, Times, share_out};
 use crate::graphs::Graph;
 use crate::host_clock::HostClock;
 use crate::launch::{Kernel, Launch, Transfer, Work};
@@ -43,8 +43,7 @@ pub struct Call {
 
 #[derive(Debug)]
 enum Launched {
-    /// And whether that is its first launch.
-    Kernel(Arc<Compiled>, Shape, bool),
+    Kernel(Arc<Compiled>, Shape),
     Graph(Arc<Graph>),
     Transfer(Transfer, u64),
 }
@@ -64,7 +63,7 @@ pub struct Recorder {
     /// Each stream's number, and when its last kernel ended.
     streams: BTreeMap<Handle, (usize, u64)>,
     /// Of each kernel that was launched by itself.
-    times: BTreeMap<(Shape, String), Timed>,
+    times: BTreeMap<(Shape, String), Times>,
 }
 
 impl Recorder {
@@ -105,10 +104,9 @@ impl Recorder {
         self.streams.entry(launch.stream).or_insert((number, 0));
         let launched = match &launch.work {
             &Work::Kernel(&Kernel { function, config, .. }) => {
-                let is_first = !self.compiled.contains_key(&function);
                 let compiled =
                     self.compiled.entry(function).or_insert_with(|| Arc::new(driver::describe(function)));
-                Launched::Kernel(compiled.clone(), config.shape, is_first)
+                Launched::Kernel(compiled.clone(), config.shape)
             }
             Work::Graph(graph) => Launched::Graph(graph.clone()),
             &Work::Transfer(what, bytes) => Launched::Transfer(what, bytes),
@@ -132,9 +130,8 @@ impl Recorder {
         let correlation = format!("\"correlation\":{}", self.calls);
         self.event("cuda_runtime", "cuLaunch", call.at, MICROSECOND, &correlation);
         match &call.launched {
-            Launched::Kernel(compiled, shape, is_first) => {
-                let timed = if *is_first { Timed::AtMost(took) } else { Timed::About(took) };
-                self.times.insert((*shape, compiled.name.clone()), timed);
+            Launched::Kernel(compiled, shape) => {
+                self.times.entry((*shape, compiled.name.clone())).or_default().add(took);
                 self.kernel(&call, compiled, shape, took);
             }
             // With no kernel to share out its time to, it is taken for one copy.
@@ -145,8 +142,7 @@ impl Recorder {
                 let seen = |(compiled, shape): &(Arc<Compiled>, Shape)| {
                     self.times
                         .get(&(*shape, compiled.name.clone()))
-                        .copied()
-                        .unwrap_or(Timed::Never(shape.threads()))
+                        .map_or(Timed::Never(shape.threads()), Times::typical)
                 };
                 let times = share_out(took, &Vec::from_iter(graph.nodes.iter().map(seen)));
                 for ((compiled, shape), took) in graph.nodes.iter().zip(times) {
