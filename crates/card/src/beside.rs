@@ -1,6 +1,6 @@
 //! Which backgrounds run beside the foreground under MPS, and which take turns with it.
 //!
-//! Turns suit a foreground that fills the card. One that waits for its host leaves room, so background runs on through
+//! Turns suit a foreground that fills the card and leaves long gaps. With any other, background runs on through
 //! each job, unless the job falls so far behind that it must have the card to end in time. How far that is follows the
 //! latencies that are seen. Kernels that are too long for this are [narrowed](crate::narrowing). A background with a
 //! limit on its SMs runs beside any foreground, unbounded. Each goes back to turns if deadlines are missed or a floor is
@@ -19,6 +19,8 @@ use crate::tenant::{BESIDE_DEPTH, Mode, Tenant};
 const FULL: Ratio = Ratio::percent(80);
 /// One that background runs beside has come to fill it only past this, so that the choice does not flap.
 const STILL_NOT_FULL: Ratio = Ratio::percent(90);
+/// Clearing the card for a job and filling it again costs background 1 to 2 ms, which is much of a gap shorter than this.
+const SHORT_GAP: Nanos = Nanos::millis(10);
 /// A background below this progress has much to gain.
 const HELD: Ratio = Ratio::percent(65);
 /// Later than any launch ends. A meter that is told "never" neither bounds its work in flight nor cuts its graphs.
@@ -32,9 +34,16 @@ fn contends(tenant: &Tenant) -> bool {
     tenant.mode == Mode::Scheduled
 }
 
-/// The overlap that a foreground can bear whatever the background does; nothing if it is unknown, or fills the card.
+/// Whether a foreground is no more than so `full`, or has short gaps and time to spare.
+fn leaves_room(tenant: &Tenant, full: Ratio) -> bool {
+    let (time, aim) = (Nanos(tenant.typical.median().time), aim(tenant.terms.deadline.unwrap_or_default()));
+    let has_short_gaps = tenant.period().is_some_and(|period| period - time < SHORT_GAP) && time * 2 <= aim;
+    tenant.busy_share().is_some_and(|share| share <= full || has_short_gaps)
+}
+
+/// The overlap that a foreground can bear whatever the background does; nothing if it is unknown, or leaves no room.
 fn safe_overlap(tenant: &Tenant) -> Option<Nanos> {
-    let has_room = tenant.space.is_steady() && tenant.busy_share()? <= FULL;
+    let has_room = tenant.space.is_steady() && leaves_room(tenant, FULL);
     has_room.then_some(aim(tenant.terms.deadline?) - Nanos(tenant.typical.long().time))
 }
 
@@ -61,12 +70,15 @@ pub fn choose(tenants: &mut Tenants) -> bool {
             let (long, known) = (tenant.typical.long(), tenant.space.alone.launches);
             let still_holds = !is_company_new
                 && long.launches.abs_diff(known) <= known / 4
-                && tenant.busy_share() <= Some(STILL_NOT_FULL);
-            let overlap = tenant.space.overlap.filter(|_| still_holds);
+                && leaves_room(tenant, STILL_NOT_FULL);
+            // It grows only with jobs that have company, so a small one would keep out the backgrounds that could be that.
+            let safe = safe_overlap(tenant);
+            let is_outdated = |overlap| !tenant.space.was_disturbed && Some(overlap) < safe;
+            let overlap = tenant.space.overlap.filter(|&it| still_holds && !is_outdated(it));
             if overlap.is_none() {
                 tenant.space.alone = long;
             }
-            tenant.space.overlap = overlap.or_else(|| safe_overlap(tenant));
+            tenant.space.overlap = overlap.or(safe);
             room = room.min(tenant.space.overlap.unwrap_or_default());
             bearing = bearing.with(tenant);
             are_steady &= tenant.space.is_steady();
@@ -155,7 +167,8 @@ pub fn bound(tenants: &mut Tenants, now: Nanos) -> Nanos {
 pub fn case_for_mps(tenants: &Tenants) -> Option<String> {
     let contenders = || tenants.values().filter(|it| contends(it));
     let foregrounds = contenders().filter(|it| it.is_foreground());
-    let foreground = foregrounds.min_by_key(|it| safe_overlap(it)).filter(|it| safe_overlap(it).is_some())?;
+    let room = |it: &&Tenant| safe_overlap(it).filter(|_| it.busy_share() <= Some(FULL));
+    let foreground = foregrounds.min_by_key(room).filter(|it| room(it).is_some())?;
     let is_held = |it: &&Tenant| !it.is_foreground() && it.figures.progress.is_some_and(|it| it < HELD);
     let background = contenders().find(is_held)?;
     Some(format!(

@@ -5,9 +5,12 @@ use cotenant_meter::{Job, Narrowing, Work};
 
 use crate::lateness::Outcome;
 use crate::reading::LONGEST;
+use crate::tenant::BESIDE_DEPTH;
 
 /// Background may delay a job until this much of its deadline has passed. The rest is for the host's own jitter.
 const AIM: Ratio = Ratio::percent(87);
+/// A meter takes work to have gone to plan for up to this long before it looks.
+const UNCHECKED: Nanos = Nanos::millis(2);
 /// A foreground is known once so many of its jobs in a row were on time. A long job counts once more for each
 /// `LONG_JOB`, since it says more, and the next is further off.
 const STEADY: u64 = 3;
@@ -46,8 +49,9 @@ pub struct Space {
     /// One of its longer jobs when that began, and how long the part of the job under way that is done takes alone.
     pub alone: Work,
     pub done: Nanos,
-    /// Whether background has had work beside the job under way.
+    /// Whether background has had work beside the job under way, and beside the last.
     pub is_disturbed: bool,
+    pub was_disturbed: bool,
     on_time: u64,
     /// The jobs for which another miss would be the second.
     on_notice: u64,
@@ -85,7 +89,8 @@ impl Space {
         self.on_time = if latency > deadline { 0 } else { self.on_time + 1 + latency.0 / LONG_JOB.0 };
         self.news.jobs += 1;
         self.on_notice = self.on_notice.saturating_sub(1);
-        if !std::mem::take(&mut self.is_disturbed) {
+        self.was_disturbed = std::mem::take(&mut self.is_disturbed);
+        if !self.was_disturbed {
             return;
         }
         if outcome == Outcome::Hindered {
@@ -119,7 +124,7 @@ impl Space {
         let Work { time, launches, .. } = self.alone;
         let by_launches =
             u128::from(time) * u128::from(work.launches.min(launches)) / u128::from(launches.max(1));
-        self.done = Nanos(work.time.min(by_launches as u64)).min(LONGEST) - queued;
+        self.done = Nanos(work.time.min(by_launches as u64)).min(LONGEST) - queued - UNCHECKED;
     }
 
     pub fn is_steady(&self) -> bool {
@@ -165,7 +170,7 @@ pub fn with_spare(floor: Ratio) -> Ratio {
     Ratio(floor.0 + floor.0 / 4)
 }
 
-/// The latency that background may push a job to.
+/// The latency that background may push a job to. Its work in flight can take twice as long as it should.
 pub fn aim(deadline: Nanos) -> Nanos {
-    deadline * AIM
+    (deadline * AIM).min(deadline - BESIDE_DEPTH)
 }

@@ -1,7 +1,7 @@
 //! Under MPS: who runs beside the foreground, and who takes turns.
 
 use cotenant_card::{Access, Mode};
-use cotenant_core::{Ratio, TenantId};
+use cotenant_core::Ratio;
 use cotenant_meter::Route;
 
 use crate::daemon::Daemon;
@@ -79,6 +79,27 @@ fn an_overlap_that_one_background_has_earned_is_not_given_to_the_next() {
     daemon.drag = Some(50);
     daemon.run_until(END as u64);
     assert_eq!((daemon.tenant(2).mode, daemon.programs[0].misses(0)), (Mode::Beside, 0));
+}
+
+#[test]
+fn a_background_that_rests_does_not_keep_the_overlap_of_a_slow_spell() {
+    let slow = [[Op::Kernel(40), Op::Host(165)].repeat(8), vec![Op::Wait]].concat().repeat(20);
+    let foreground = camera().with(|it| it.jobs = [vec![slow; 20], vec![it.jobs[0].clone(); 200]].concat());
+    let resting = Program::background(kernels(20, 100)).with(|it| it.due = vec![0]);
+    let coarse = Program::background(kernels(20, 3_000));
+    let mut daemon =
+        Daemon::new([foreground, resting, coarse].map(|it| it.with(|it| it.access = Access::Mps)));
+    daemon.drag = Some(2);
+    daemon.run_until(END as u64);
+    assert_eq!((daemon.tenant(2).mode, daemon.programs[0].misses(FROM)), (Mode::Beside, 0));
+}
+
+#[test]
+fn short_gaps_are_not_worth_turns_unless_the_jobs_have_no_time_to_spare() {
+    for (launches, mode) in [(20, Mode::Beside), (60, Mode::Scheduled)] {
+        let daemon = under_mps(Program::periodic(10, kernels(launches, 100)), batch(Access::Mps), 50, END);
+        assert_eq!((daemon.tenant(1).mode, daemon.programs[0].misses(0)), (mode, 0));
+    }
 }
 
 #[test]
@@ -161,8 +182,9 @@ fn a_kernel_that_fits_the_gaps_of_a_dense_foreground_stays_whole() {
 fn narrowing_that_costs_deadlines_gives_way() {
     let daemon = under_mps(dense(), video(true), 3, 30_000);
     assert_eq!(daemon.tenant(1).mode, Mode::Scheduled);
-    // It is tried again ever more rarely, and a kernel that has begun cannot be stopped.
-    assert_within(daemon.programs[0].misses(10_000 * MS), 2..=8);
+    // It is tried again ever more rarely, and a kernel that has begun cannot be stopped: on a quarter of the SMs it spans
+    // up to eight jobs. Timing it again after a long wait costs two more.
+    assert_within(daemon.programs[0].misses(10_000 * MS), 2..=10);
 }
 
 #[test]
@@ -192,7 +214,7 @@ fn a_background_is_forgiven_when_the_foreground_that_it_harmed_has_left() {
     daemon.drag = Some(3);
     daemon.run_until(END as u64);
     assert_eq!(daemon.tenant(1).mode, Mode::Scheduled);
-    daemon.card.remove(TenantId(0));
+    daemon.leave(0);
     daemon.run_for(200 * MS);
     assert_eq!(daemon.tenant(1).mode, Mode::Beside);
 }

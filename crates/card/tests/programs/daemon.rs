@@ -149,6 +149,13 @@ impl Daemon {
         }
     }
 
+    /// A program exits.
+    pub fn leave(&mut self, index: u32) {
+        self.programs[index as usize].stops = Some(self.now);
+        self.card.remove(TenantId(index));
+        self.events.push(Event::Left { tenant: TenantId(index) });
+    }
+
     /// The rules that its log has broken.
     pub fn violations(&mut self) -> Vec<Violation> {
         let fresh = Self::new([]).checker;
