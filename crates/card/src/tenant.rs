@@ -7,7 +7,7 @@ use crate::copies::Copies;
 use crate::figures::Figures;
 use crate::gaps::{Gap, Phase};
 use crate::grants::Grants;
-use crate::lateness::Lateness;
+use crate::lateness::{Lateness, Outcome};
 use crate::reading::{LONGEST, Processes, Reading};
 use crate::space::{Access, Space};
 use crate::suspension::Suspension;
@@ -274,14 +274,15 @@ impl Tenant {
             let job = self.ended[index];
             self.figures.add_job(&job, self.terms.deadline.unwrap_or(Nanos::MAX));
             self.phase.add(&job, now);
+            let mut outcome = Outcome::OnTime;
             if let Some(deadline) = self.terms.deadline {
-                let outcome = self.lateness.judge(&job, deadline, self.mode != Mode::Alone);
+                outcome = self.lateness.judge(&job, deadline, self.mode != Mode::Alone);
                 self.space.add_job(&job, deadline, outcome);
             }
             self.typical.add(&job, self.is_foreground() && Nanos(job.began) < shared_until);
             if tells_each {
                 self.begin_job(Nanos(job.began), now, events);
-                self.end_job(now, events);
+                self.end_job(outcome == Outcome::LateAnyway, now, events);
                 // The job that the report shows may have ended just after it.
                 reading.job = reading.job.filter(|began| began.0 != job.began);
             }
@@ -292,7 +293,7 @@ impl Tenant {
         }
         match (self.job, reading.job.filter(|_| is_followed)) {
             (Some(_), None) => {
-                self.end_job(now, events);
+                self.end_job(false, now, events);
                 self.earliest = now;
             }
             (known, Some(began)) if is_found && (known.is_none() || self.is_foreground()) => {
@@ -304,18 +305,18 @@ impl Tenant {
 
     fn begin_job(&mut self, began: Nanos, now: Nanos, events: &mut Vec<Event>) {
         if self.job != Some(began) {
-            self.end_job(now, events);
+            self.end_job(false, now, events);
             self.job = Some(began);
             let at = began.clamp(self.earliest.min(now), now);
             events.push(Event::Arrived { tenant: self.id, at, size: Ratio::ONE });
         }
     }
 
-    fn end_job(&mut self, now: Nanos, events: &mut Vec<Event>) {
+    fn end_job(&mut self, late_anyway: bool, now: Nanos, events: &mut Vec<Event>) {
         if self.job.take().is_some() {
             self.grants.finish_all(now, events);
             self.grants.forget_job();
-            events.push(Event::JobEnded { tenant: self.id });
+            events.push(Event::JobEnded { tenant: self.id, late_anyway });
         }
     }
 

@@ -68,7 +68,12 @@ pub enum Event {
     /// A grant could not be launched; its job is dropped.
     GrantFailed { tenant: TenantId, grant: GrantId },
     /// The job of a tenant that lists no pieces is over, and its grants with it.
-    JobEnded { tenant: TenantId },
+    JobEnded {
+        tenant: TenantId,
+        /// Whether its host made it late, so that holding others back would not have helped.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        late_anyway: bool,
+    },
     /// What a tenant that lists no pieces does next: a launch of `span`, which its next grant must cover.
     /// With no `sms` at all, it launches nothing for about that long, or for a time unknown if that is zero.
     /// `span` holds for one grant, and `sms` until the next such event or the job's end.

@@ -244,7 +244,7 @@ impl Tally {
             }
             Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, None, None)?,
             Event::Arrived { tenant, at, size } => find(accounts, tenant)?.arrive(at.min(now), size, now),
-            Event::JobEnded { tenant } => self.end_unlisted_job(tenant)?,
+            Event::JobEnded { tenant, .. } => self.end_unlisted_job(tenant)?,
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
             Event::Serves { tenant, deadline_for } => {
                 find(accounts, tenant)?.requests = Some(Box::new(Requests::new(deadline_for)))

@@ -147,6 +147,37 @@ fn a_long_kernel_runs_beside_a_foreground_that_can_bear_it() {
     assert_eq!(ours.alerts(1), "");
 }
 
+/// A long kernel beside a foreground that can bear it, but for one job that goes on to do this.
+fn beside_one_late_job(extra: Vec<Op>, others: Vec<Program>) -> Daemon {
+    let usual = kernels(1, 2_200);
+    let jobs = [vec![usual.clone(); 150], vec![[usual.clone(), extra].concat()], vec![usual; 999]].concat();
+    let foreground = Program::periodic(10, Vec::new()).with(|it| (it.jobs, it.declares) = (jobs, true));
+    let mut daemon = Daemon::new(Vec::from_iter(
+        [foreground, Program::background(kernels(1, 35_000))].into_iter().chain(others),
+    ));
+    daemon.run_until(2_000);
+    assert_within(daemon.programs[0].misses(FROM), 1..=3);
+    daemon
+}
+
+#[test]
+fn a_long_kernel_is_held_after_a_miss_unless_the_host_caused_that() {
+    for (extra, share) in [(kernels(3, 2_200), 0.0..=1.0), (vec![Op::Host(9_000)], 65.0..=80.0)] {
+        let mut daemon = beside_one_late_job(extra, Vec::new());
+        daemon.run_until(3_000);
+        assert_within(daemon.share(1, 2_000, 3_000), share);
+    }
+}
+
+#[test]
+fn a_long_kernel_is_not_held_for_the_miss_of_a_foreground_that_has_left() {
+    let next = Program::periodic(10, kernels(1, 2_200)).with(|it| it.due.retain(|&due| due > 2_100 * MS));
+    let mut daemon = beside_one_late_job(kernels(3, 2_200), vec![next]);
+    daemon.leave(0);
+    daemon.run_until(3_500);
+    assert_within(daemon.share(1, 2_500, 3_500), 65.0..=80.0);
+}
+
 #[test]
 fn a_long_kernel_that_the_foreground_cannot_bear_is_held_and_called_out() {
     let mut daemon =

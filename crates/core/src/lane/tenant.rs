@@ -61,7 +61,7 @@ pub struct Tenant {
     pub(crate) busy_until: Nanos,
     /// The worth of all its grants that have ended.
     pub(crate) progress: Nanos,
-    /// When the last job that missed its deadline arrived, and when it ended.
+    /// When the last job that others may have made late arrived, and when it ended.
     pub(crate) last_miss: Option<(Nanos, Nanos)>,
     /// How long before an anticipated job the card is cleared.
     pub(crate) lead: Nanos,

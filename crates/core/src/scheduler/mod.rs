@@ -110,9 +110,13 @@ impl Scheduler {
             Event::GrantFailed { tenant, grant } => {
                 self.in_lane(tenant, |lane, slot| lane.grant_ended(slot, grant, |_| None, now, out));
             }
-            Event::JobEnded { tenant } => {
+            Event::JobEnded { tenant, late_anyway } => {
                 self.in_lane(tenant, Lane::void_grants);
-                self.update(tenant, |it| it.end_job(None, now, out));
+                self.update(tenant, |it| {
+                    let earlier = it.last_miss;
+                    it.end_job(None, now, out);
+                    it.last_miss = if late_anyway { earlier } else { it.last_miss };
+                });
             }
             Event::Needs { tenant, span, sms, .. } => {
                 self.update(tenant, |it| it.work.tell(span, sms, &it.terms, now))

@@ -151,7 +151,7 @@ impl Books {
                 tenant.table = PieceTable::new(pieces);
                 tenant.measure();
             }
-            Event::JobEnded { tenant } => {
+            Event::JobEnded { tenant, .. } => {
                 let tenant = self.void_grants(tenant)?;
                 tenant.paused = false;
                 tenant.jobs.iter_mut().find(|job| !job.over)?.over = true;

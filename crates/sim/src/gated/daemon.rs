@@ -203,7 +203,7 @@ impl Daemon {
                 Some(Event::Finished { tenant, grant, worth, losses: std::mem::take(&mut host.losses) })
             }
             // The scheduler drops such a job when its last grant has ended.
-            Event::JobEnded { tenant } if self.hosts[tenant.index()].as_ref()?.has_failed => None,
+            Event::JobEnded { tenant, .. } if self.hosts[tenant.index()].as_ref()?.has_failed => None,
             event => Some(event),
         }
     }

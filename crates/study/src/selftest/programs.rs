@@ -80,7 +80,7 @@ fn ended(event: &Event) -> Option<(u64, Nanos)> {
 }
 
 fn is_job_end(event: &Event) -> bool {
-    *event == Event::JobEnded { tenant: TENANT }
+    matches!(event, Event::JobEnded { tenant: TENANT, .. })
 }
 
 fn order(rig: &mut Rig) -> Seen {

@@ -9,8 +9,6 @@ pub(super) struct LongPieces {
     pub gap: (Nanos, Nanos),
     /// When the last grant that ran on into the foreground's time was made, and should have ended.
     pub overran: (Nanos, Nanos),
-    /// None may do so before then.
-    pub cautious_until: Nanos,
     /// The shortest piece that has fitted no gap, and when one that long last ran.
     spoiled: Option<(Nanos, Nanos)>,
 }

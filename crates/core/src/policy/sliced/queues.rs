@@ -44,6 +44,8 @@ pub(super) struct Record {
     pub borne: Nanos,
     /// Whether it has ever waited so long that gaps cannot be counted on to serve it.
     pub has_starved: bool,
+    /// Because of a miss of its, no background runs on into the foreground's time before then.
+    pub cautious_until: Nanos,
 }
 
 /// The tenant that last got the card for a promise of its own, and how much it has had in a row.

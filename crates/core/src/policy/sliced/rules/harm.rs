@@ -3,6 +3,7 @@
 use crate::analysis::choices::{CAUTION, KEPT_BESIDE_OTHERS, KEPT_IN_HAND, LONGEST_WAIT_FOR_A_GAP};
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
+use crate::policy::sliced::queues::Queues;
 use crate::policy::sliced::round::Round;
 use crate::{Nanos, Ratio};
 
@@ -37,16 +38,7 @@ pub(super) fn is_harmless(round: &mut Round, slot: usize, obstacle: Obstacle) ->
 
 /// Whether each job would end with the `kept` part of its spare time left.
 pub(super) fn leaves_spare(round: &mut Round, obstacle: Obstacle, kept: Ratio) -> bool {
-    let long_pieces = &mut round.queues.long_pieces;
-    // How two programs slow each other is only a guess, so a miss is believed over it.
-    let misses = round.queues.foreground.iter().filter_map(|&slot| round.lane.tenant(slot).last_miss);
-    let (from, until) = long_pieces.overran;
-    // It ends late, beside the foreground.
-    let is_near = |&(arrived, ended): &(Nanos, Nanos)| from < ended && arrived < until + (until - from) * 2;
-    for (arrived, ended) in misses.filter(is_near) {
-        long_pieces.cautious_until = long_pieces.cautious_until.max(ended + (ended - arrived) * CAUTION);
-    }
-    if round.now < long_pieces.cautious_until {
+    if is_cautious(round) {
         return false;
     }
     let mut jobs = Lookahead::new(round, Some(obstacle), |_| true);
@@ -55,6 +47,22 @@ pub(super) fn leaves_spare(round: &mut Round, obstacle: Obstacle, kept: Ratio) -
         jobs.allow_for_copies(round.lane);
     }
     !jobs.has_lost_jobs() && jobs.late(Order::Deadline).is_none()
+}
+
+/// How two programs slow each other is only a guess, so a miss is believed over it, for as long as that tenant stays.
+fn is_cautious(round: &mut Round) -> bool {
+    let Queues { foreground, records, long_pieces, .. } = &mut *round.queues;
+    let ((from, until), mut is_cautious) = (long_pieces.overran, false);
+    // It ends late, beside the foreground.
+    let is_near = |&(arrived, ended): &(Nanos, Nanos)| from < ended && arrived < until + (until - from) * 2;
+    for &slot in &*foreground {
+        let cautious_until = &mut records[slot].cautious_until;
+        if let Some((arrived, ended)) = round.lane.tenant(slot).last_miss.filter(is_near) {
+            *cautious_until = (ended + (ended - arrived) * CAUTION).max(*cautious_until);
+        }
+        is_cautious |= round.now < *cautious_until;
+    }
+    is_cautious
 }
 
 pub(super) fn has_never_missed(round: &Round) -> bool {
