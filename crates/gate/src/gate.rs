@@ -170,27 +170,31 @@ impl Gate {
         code
     }
 
-    /// Whether a kernel need only be counted, or has now been taken into a lone program's job with no call to the driver.
+    /// Whether a kernel need only be counted, or has now been taken into a foreground's job with no call to the driver.
     #[inline(always)]
     pub fn needs_no_meter(&self, &Kernel { function, config, .. }: &Kernel) -> bool {
         let (orders, stream) = (&self.link.page().orders, config.stream);
         if self.records || driver::is_capturing(stream) {
             return false;
         }
-        if !orders.is(Metering::Alone) {
-            return orders.is(Metering::Off);
+        if orders.is(Metering::Off) {
+            return true;
         }
-        let key = self.sums.key(function, &config.shape);
-        self.sums.is_open() && self.sums.add(stream, function, key) || self.knows(stream, function, key)
+        let (key, is_alone) = (self.sums.key(function, &config.shape), orders.is(Metering::Alone));
+        is_alone && self.sums.is_open() && self.sums.add(stream, function, key)
+            || orders.holds_nothing() && self.knows(stream, function, key, is_alone)
     }
 
     #[inline(never)]
-    fn knows(&self, stream: Handle, function: Handle, key: Key) -> bool {
+    fn knows(&self, stream: Handle, function: Handle, key: Key, is_alone: bool) -> bool {
         let (mut state, now, name) = (self.lock(), os::now(), driver::stream_name(stream));
+        if is_alone != (state.meter.orders.metering == Metering::Alone) {
+            return false;
+        }
         state.take_sums(&self.sums, now);
         let Some(cost) = state.meter.launch_known(name, key, now) else { return false };
         self.sums.previous.store(function, Relaxed);
-        if let Some((summed, room)) = state.meter.room_for_sums(name) {
+        if let Some((summed, room)) = state.meter.room_for_sums(name).filter(|_| is_alone) {
             state.summed.0 = summed;
             self.sums.open(key, cost, stream, room);
         }

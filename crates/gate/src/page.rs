@@ -5,7 +5,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use cotenant_meter::{Job, MILLISECOND, Metering, Narrowing, Orders, Report, Work};
+use cotenant_meter::{Job, MILLISECOND, Metering, NEVER, Narrowing, Orders, Report, Work};
 
 use crate::memory_page::MemoryPage;
 use crate::os;
@@ -150,6 +150,12 @@ impl OrdersHalf {
     #[inline(always)]
     pub(crate) fn is(&self, metering: Metering) -> bool {
         self.metering.load(Acquire) == metering as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn holds_nothing(&self) -> bool {
+        let [.., until] = &self.words.0;
+        until.load(Acquire) == NEVER
     }
 
     pub(crate) fn is_fresh(&self, now: u64) -> bool {

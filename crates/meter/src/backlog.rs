@@ -148,11 +148,12 @@ impl Backlog {
         !track.is_within(MARK_AFTER)
     }
 
-    /// Counts a short kernel unless a mark is overdue, and says whether it did.
+    /// Counts a short kernel unless a mark should follow it, and says whether it did.
     #[inline]
-    pub fn add_loosely(&mut self, name: StreamName, cost: u64, now: u64) -> bool {
+    pub fn add_unmarked(&mut self, name: StreamName, cost: u64, is_loose: bool, now: u64) -> bool {
+        let (work, launches) = if is_loose { LOOSE_MARK_AFTER } else { MARK_AFTER };
         let track = self.tracks.iter_mut().find(|track| track.stream.name == name);
-        let track = track.filter(|track| cost < MARK_AFTER.0 && track.is_within(LOOSE_MARK_AFTER));
+        let track = track.filter(|track| cost < MARK_AFTER.0 && track.is_within((work - cost, launches - 1)));
         track.map(|track| track.add(cost, now)).is_some()
     }
 

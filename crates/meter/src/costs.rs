@@ -175,14 +175,15 @@ impl Costs {
             is_contended && history.samples > 0 && (cost..cost * MOST_STRETCH + ROUND).contains(&took);
         let (count, least) = std::mem::take(&mut history.stretched);
         let least = if count == 0 { took } else { least.min(took) };
+        let may_have_grown = least / USUAL_STRETCH > cost + TURN / USUAL_STRETCH;
         let took = match is_stretched {
-            true if count + 1 == MOST_DISBELIEVED && least / USUAL_STRETCH > cost + TURN / USUAL_STRETCH => {
+            true if history.samples == 3 && !may_have_grown => return,
+            true if count + 1 == MOST_DISBELIEVED => {
                 history.times = [(least - TURN) / USUAL_STRETCH; 3];
                 history.times[0]
             }
             true if history.samples == 3 => {
-                (history.stretched, history.untimed) =
-                    (((count + 1) % MOST_DISBELIEVED, least), history.untimed.min(8));
+                (history.stretched, history.untimed) = ((count + 1, least), history.untimed.min(8));
                 return;
             }
             true => cost,

@@ -21,6 +21,7 @@ struct Open {
     lost: u64,
     /// Up to when its waits have been counted.
     counted: u64,
+    longest_pause: u64,
     deadline: u64,
     is_declared: bool,
     /// Whether a clear pause came before it.
@@ -95,10 +96,7 @@ impl Jobs {
         if self.declared > 0 || next == 0 || age < next {
             return false;
         }
-        let mut sizes = self.sizes;
-        sizes.sort_unstable();
-        // Sizes that have not been seen yet are zeros.
-        let usual = sizes[(sizes.len() + sizes.iter().filter(|&&it| it == 0).count() - 1) / 2];
+        let usual = usual_size(self.sizes);
         // Parting a job that has given no sign of its end must not hide that it is late.
         match (orders.period, usual) {
             (0, 0) => true,
@@ -106,6 +104,16 @@ impl Jobs {
             (0, _) | (_, 0) => age > orders.deadline + BRIEF_PAUSE,
             _ => launches >= usual,
         }
+    }
+
+    /// The program has paused for so long. Says whether that ends a request, whose successor was already waiting: it has
+    /// the usual size, and none of its own pauses came near.
+    pub fn pause(&mut self, length: u64, orders: &Orders) -> bool {
+        let Some(open) = &mut self.open else { return false };
+        let stands_out = length > (2 * open.longest_pause).max(MILLISECOND) && open.job.work.pauses > 0;
+        open.longest_pause = open.longest_pause.max(length);
+        let is_request = orders.period == 0 && orders.deadline > 0 && self.declared == 0;
+        stands_out && is_request && self.has_waited && open.job.work.launches == usual_size(self.sizes)
     }
 
     /// Without one, a job that is overtaken may only have paused, and is taken to have lasted until then.
@@ -175,6 +183,7 @@ impl Jobs {
             started: now,
             lost,
             counted: now,
+            longest_pause: 0,
             deadline: orders.deadline,
             is_declared,
             is_apart,
@@ -207,6 +216,12 @@ impl Jobs {
         self.last = Some(Open { job, ..open });
         self.ended.push(job);
     }
+}
+
+/// The median. Sizes that have not been seen yet are zeros.
+fn usual_size(mut sizes: [u64; 5]) -> u64 {
+    sizes.sort_unstable();
+    sizes[(sizes.len() + sizes.iter().filter(|&&it| it == 0).count() - 1) / 2]
 }
 
 impl Open {

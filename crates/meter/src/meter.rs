@@ -22,6 +22,11 @@ const PROMPT_CALL: u64 = 30 * MICROSECOND;
 /// Between looks at work that is due to end, and at work that is not.
 const SHORTEST_SLEEP: u64 = 50 * MICROSECOND;
 const LONGEST_SLEEP: u64 = 2 * MILLISECOND;
+/// The same for a program that is alone, and shows the end of each job by waiting for the card.
+const SLEEP_BETWEEN_WAITS: u64 = 8 * MILLISECOND;
+/// How old the report of a foreground that keeps launching may get. An eager program would lose a tenth of its speed
+/// if every launch went the long way.
+const UNREPORTED: u64 = 250 * MICROSECOND;
 /// How late a look may come. Waking the thread that looks takes a system call.
 const LATE_LOOK: u64 = 100 * MICROSECOND;
 
@@ -101,7 +106,8 @@ impl Meter {
         }
         self.stretches.pause(self.worked, quiet);
         let has_polled = quiet > BRIEF_PAUSE && self.note_polling(now);
-        if self.jobs.is_overtaken(&self.orders, has_polled, now) {
+        if self.jobs.pause(quiet, &self.orders) || self.jobs.is_overtaken(&self.orders, has_polled, now) {
+            self.sampling.end_job(true);
             let ended = self.ended(now).filter(|_| self.jobs.has_usual_size());
             self.jobs.close(ended.unwrap_or(now), self.losses.total, None);
         }
@@ -239,18 +245,32 @@ impl Meter {
         self.work(now);
     }
 
-    /// The short way for a program that is alone: takes a kernel into the job under way if it needs no call to the
-    /// device, and returns its cost.
+    /// The short way for a foreground that nothing holds: takes a kernel into the job under way if it needs no call to
+    /// the device and no report, and returns its cost.
     #[inline]
     pub fn launch_known(&mut self, stream: StreamName, key: Key, now: u64) -> Option<u64> {
+        let is_alone = self.orders.metering == Metering::Alone;
         let goes_on = now <= self.worked + BRIEF_PAUSE && !self.jobs.is_overtaken(&self.orders, false, now);
-        self.jobs.began().filter(|_| goes_on)?;
-        let (cost, _) = self
-            .costs
-            .launching_untimed(key, |cost, _| self.backlog.add_loosely(stream, cost, now).into())?;
+        self.jobs.began().filter(|_| goes_on && (is_alone || self.is_routine(key, now)))?;
+        let take = |cost, _| self.backlog.add_unmarked(stream, cost, is_alone, now).into();
+        let (cost, _) = self.costs.launching_untimed(key, take)?;
         self.jobs.add(1, cost, false, false);
+        if !is_alone {
+            self.stretches.launching(key, 0, self.backlog.end(now) - now, now);
+            self.stretches.add_busy(cost);
+        }
         (self.last, self.worked) = (key, now);
         Some(cost)
+    }
+
+    /// Whether the card need not hear of a launch in company yet.
+    #[inline]
+    fn is_routine(&self, key: Key, now: u64) -> bool {
+        self.orders.until == NEVER
+            && now < self.report.active + UNREPORTED
+            && self.stretches.is_open()
+            && self.report.resumes.is_none()
+            && self.costs.pause_after(key) < LONG_PAUSE
     }
 
     /// If such kernels need only be added up from here on: their stream, and how much work they may come to.
@@ -340,7 +360,8 @@ impl Meter {
         }
         let (quiet, is_alone) = (now.saturating_sub(self.worked), self.orders.metering == Metering::Alone);
         // Alone, the next launch can end the job in arrears, and each look may take the program's core.
-        let least = if is_alone { self.jobs.leeway(now).min(LONGEST_SLEEP).max(quiet / 64) } else { 0 };
+        let least = self.patience().max(self.jobs.leeway(now).min(LONGEST_SLEEP)).max(quiet / 64);
+        let least = if is_alone { least } else { 0 };
         // While launches keep coming they do the polling, and the driver's lock is better left to them.
         if self.calls > 0 || quiet < self.notice() {
             return self.notice().saturating_sub(quiet).max(least).max(quiet / 8);
@@ -366,13 +387,19 @@ impl Meter {
 
     /// Whether the next look would come too late after what the program has just done. It is then due at once.
     pub fn wants_look(&mut self, now: u64) -> bool {
-        let late = if self.orders.metering == Metering::Alone { LONGEST_SLEEP } else { 0 } + LATE_LOOK;
+        let is_alone = self.orders.metering == Metering::Alone;
+        let late = if is_alone { self.patience().max(LONGEST_SLEEP) } else { 0 } + LATE_LOOK;
         let next = self.backlog.next_copy().unwrap_or(self.backlog.free()).max(now + self.notice());
         let wants = self.jobs.began().is_some() && self.next_look > next + late;
         if wants {
             self.next_look = now;
         }
         wants
+    }
+
+    /// How long a program that is alone can go unwatched because its waits tell all.
+    fn patience(&self) -> u64 {
+        if self.sampling.is_settled() { SLEEP_BETWEEN_WAITS.min(self.orders.deadline / 4) } else { 0 }
     }
 
     /// How long the program must have been quiet before a look can find anything. Background is in no hurry, and nor
@@ -400,9 +427,7 @@ impl Meter {
             return NEVER;
         };
         if ended.saturating_add(linger) <= now {
-            if self.jobs.waited() {
-                self.sampling.stop();
-            }
+            self.sampling.end_job(!self.jobs.waited());
             self.jobs.add_wait(self.worked, ended);
             self.jobs.close(ended, self.losses.total, Some(self.last));
         }

@@ -17,6 +17,7 @@ const METERED_ONCE_IN: u32 = 17;
 pub struct Sampling {
     brief_waits: u32,
     stretches: u32,
+    waited_jobs: u32,
 }
 
 impl Sampling {
@@ -33,9 +34,17 @@ impl Sampling {
         self.stretches = self.stretches.wrapping_add(follows_launches.into());
     }
 
-    /// The program has left the card without waiting for it.
-    pub fn stop(&mut self) {
-        self.brief_waits = 0;
+    /// A job is over. The program may have left the card without having `waited` for it.
+    pub fn end_job(&mut self, waited: bool) {
+        *self = match waited {
+            true => Self { waited_jobs: self.waited_jobs.saturating_add(1), ..*self },
+            false => Self { stretches: self.stretches, ..Self::default() },
+        };
+    }
+
+    /// Whether the host sets the pace, and each job can be expected to end with a wait.
+    pub fn is_settled(&self) -> bool {
+        self.brief_waits >= ENOUGH && self.waited_jobs >= ENOUGH
     }
 }
 
@@ -59,6 +68,17 @@ mod tests {
     }
 
     #[test]
+    fn it_is_settled_only_while_every_job_ends_with_a_wait() {
+        let mut sampling = Sampling::default();
+        let settled = (0..20).filter(|&job| {
+            (0..50).for_each(|_| sampling.waited(40 * MICROSECOND, true));
+            sampling.end_job(job != 9);
+            sampling.is_settled()
+        });
+        assert_eq!(Vec::from_iter(settled), [7, 8, 17, 18, 19]);
+    }
+
+    #[test]
     fn one_long_wait_ends_it() {
         let waits = [&[40; 9][..], &[3000], &[40; 7]].concat();
         assert_eq!(skipped(&waits)[8..], [&[true][..], &[false; 8]].concat());
@@ -72,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_long_wait_behind_a_brief_one_ends_it_too() {
-        let mut sampling = Sampling { brief_waits: ENOUGH, stretches: 1 };
+        let mut sampling = Sampling { brief_waits: ENOUGH, stretches: 1, waited_jobs: 0 };
         assert!(sampling.skips());
         sampling.waited(3000 * MICROSECOND, false);
         assert!(!sampling.skips());

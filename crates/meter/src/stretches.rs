@@ -51,6 +51,10 @@ impl Stretches {
         self.open.and_then(|open| open.shared_until)
     }
 
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
     /// A launch goes after being `held` for so long, behind so much `queued` work.
     pub fn launching(&mut self, key: Key, held: u64, queued: u64, now: u64) {
         let Some(open) = &mut self.open else {

@@ -44,6 +44,15 @@ fn requests_of_any_length_are_one_job_each() {
 }
 
 #[test]
+fn requests_that_queue_are_one_job_each() {
+    let request = [vec![Op::Host(2_500)], eager(80, 300)].concat();
+    let due = [100, 500, 900, 1_300, 1_700, 1_701, 1_702, 1_703, 1_704, 1_705];
+    let daemon = run([Program::serving(200, due, request), batch()]);
+    let seen = &daemon.tenant(0).figures;
+    assert_eq!((seen.startup + seen.jobs, seen.misses), (10, 0));
+}
+
+#[test]
 fn a_request_that_outlasts_its_deadline_is_a_miss() {
     let jobs = [20, 20, 20, 130, 20, 20, 130, 20, 20].map(|stages| eager(stages, 400)).to_vec();
     let server = Program::serving(100, (0..9).map(|it| 100 + it * 430), Vec::new()).with(|it| it.jobs = jobs);

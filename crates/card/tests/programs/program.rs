@@ -183,7 +183,10 @@ impl Program {
                 let key = Key::kernel(micros as usize, 1, self.op % 64 * 4 + kind as usize);
                 let (key, kind) = part.map_or((key, kind), |it| (it.0, Kind::Graph));
                 let launch = Launch { stream: Stream::default(), key, kind };
-                return self.state = State::Held(self.meter.request(launch, now, queue));
+                if kind != Kind::Kernel || self.meter.launch_known(launch.stream.name, key, now).is_none() {
+                    return self.state = State::Held(self.meter.request(launch, now, queue));
+                }
+                self.enqueue(op, queue);
             }
             (_, Some(op)) => self.enqueue(op, queue),
             (_, None) => {
