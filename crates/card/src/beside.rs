@@ -12,12 +12,10 @@ use cotenant_core::{Nanos, Ratio, TenantId};
 use cotenant_meter::{LONG_LAUNCH, NEVER, Narrowing};
 
 use crate::narrowing::Bearing;
-use crate::space::{Access, News, aim, with_spare};
+use crate::space::{Access, FULL, News, with_spare};
 use crate::tenant::{BESIDE_DEPTH, Mode, Tenant};
 
-/// A foreground whose kernels run for more of its job than this fills the card.
-const FULL: Ratio = Ratio::percent(80);
-/// One that background runs beside has come to fill it only past this, so that the choice does not flap.
+/// A foreground that background runs beside has come to fill the card only past this, so that the choice does not flap.
 const STILL_NOT_FULL: Ratio = Ratio::percent(90);
 /// Clearing the card for a job and filling it again costs background 1 to 2 ms, which is much of a gap shorter than this.
 const SHORT_GAP: Nanos = Nanos::millis(10);
@@ -36,15 +34,16 @@ fn contends(tenant: &Tenant) -> bool {
 
 /// Whether a foreground is no more than so `full`, or has short gaps and time to spare.
 fn leaves_room(tenant: &Tenant, full: Ratio) -> bool {
-    let (time, aim) = (Nanos(tenant.typical.median().time), aim(tenant.terms.deadline.unwrap_or_default()));
-    let has_short_gaps = tenant.period().is_some_and(|period| period - time < SHORT_GAP) && time * 2 <= aim;
-    tenant.busy_share().is_some_and(|share| share <= full || has_short_gaps)
+    let time = Nanos(tenant.typical.median().time);
+    let has_short_gaps = tenant.period().is_some_and(|period| period - time < SHORT_GAP);
+    let has_time = time * 2 <= tenant.aim() && !tenant.space.has_rivals;
+    tenant.busy_share().is_some_and(|share| share <= full || has_short_gaps && has_time)
 }
 
 /// The overlap that a foreground can bear whatever the background does; nothing if it is unknown, or leaves no room.
 fn safe_overlap(tenant: &Tenant) -> Option<Nanos> {
     let has_room = tenant.space.is_steady() && leaves_room(tenant, FULL);
-    has_room.then_some(aim(tenant.terms.deadline?) - Nanos(tenant.typical.long().time))
+    has_room.then_some(tenant.aim() - Nanos(tenant.typical.long().time))
 }
 
 /// Takes those that need not take turns out of the scheduled tenants. Returns whether there are any.
@@ -64,8 +63,10 @@ pub fn choose(tenants: &mut Tenants) -> bool {
     }
     // The longest launch that no foreground would be late for.
     let (mut room, mut bearing) = (Nanos::MAX, Bearing::ANY);
+    let foregrounds = tenants.values().filter(|it| contends(it) && it.is_foreground()).count();
     for tenant in tenants.values_mut() {
         if contends(tenant) && tenant.is_foreground() {
+            tenant.space.has_rivals = foregrounds > 1;
             // Nor does it say anything of jobs of another size.
             let (long, known) = (tenant.typical.long(), tenant.space.alone.launches);
             let still_holds = !is_company_new

@@ -154,7 +154,10 @@ impl Card {
 
     fn review_copies(&mut self, now: Nanos) {
         let mut tally = Tally::default();
-        for tenant in self.tenants.values().filter(|it| it.is_foreground()) {
+        let copied =
+            self.tenants.values().filter(|it| !it.is_foreground()).map(|it| it.processes.copied()).max();
+        for tenant in self.tenants.values_mut().filter(|it| it.is_foreground()) {
+            tenant.lateness.copied = copied.unwrap_or_default();
             tally = Tally {
                 jobs: tally.jobs + tenant.figures.jobs,
                 misses: tally.misses.saturating_add(tenant.lateness.hindered),

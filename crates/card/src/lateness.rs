@@ -1,7 +1,7 @@
 //! Whether a late job could have been on time with the card to itself.
 //!
 //! A busy host or a pause to collect garbage makes jobs late too, and holding a background back then gains nothing.
-//! Others can only lengthen a job's waits for the card, so it is judged as if those had been as short as they ever are.
+//! Others can only lengthen a job's waits for the card, so it is judged as if those had been as short as they are alone.
 
 use cotenant_core::Nanos;
 use cotenant_meter::Job;
@@ -24,38 +24,44 @@ pub enum Outcome {
 pub struct Lateness {
     /// The jobs that were hindered, and the periods that those made it skip.
     pub hindered: u64,
-    /// The least that a job on time has waited, for each of its launches.
+    /// When the last of the backgrounds' large copies ends, or did.
+    pub copied: Nanos,
+    /// The least that a job with the card to itself has waited, for each of its launches.
     least_wait: Option<u64>,
-    latest: (Outcome, Nanos),
+    /// What became of the last job, when it ended, and when it would have alone.
+    latest: (Outcome, Nanos, Nanos),
     /// A bit for each of the latest jobs, set if it was late.
     were_late: u64,
 }
 
 impl Lateness {
-    /// The job's waits are all known only if it `was_watched`.
-    pub fn judge(&mut self, job: &Job, deadline: Nanos, was_watched: bool) -> Outcome {
+    /// A job `is_a_sample` if no other tenant's kernels ran meanwhile, and its waits were all watched.
+    pub fn judge(&mut self, job: &Job, deadline: Nanos, is_a_sample: bool) -> Outcome {
         if job.is_startup {
             *self = Self { hindered: self.hindered, ..Self::default() };
             return Outcome::OnTime;
         }
-        let ((before, freed), ended, launches) = (self.latest, Nanos(job.ended), job.work.launches.max(1));
+        let ((before, freed, freed_alone), began, ended) = (self.latest, Nanos(job.began), Nanos(job.ended));
+        let (launches, is_late) = (job.work.launches.max(1), ended - began > deadline);
         // It may have been due while the one before was still under way.
-        let (is_late, own) = (ended - Nanos(job.began) > deadline, ended - Nanos(job.began).max(freed));
-        let alone = own - Nanos(job.waited) + Nanos(self.least_wait.unwrap_or(0)) * launches;
+        let host = ended - began.max(freed) - Nanos(job.waited);
+        let ended_alone =
+            ended.min(began.max(freed_alone) + host + Nanos(self.least_wait.unwrap_or(0)) * launches);
         self.were_late = self.were_late << 1 | u64::from(is_late);
         let outcome = match () {
             () if !is_late => Outcome::OnTime,
-            () if self.were_late.count_ones() > MOST_EXCUSED => Outcome::Hindered,
-            () if alone > deadline || own <= deadline && before == Outcome::LateAnyway => Outcome::LateAnyway,
+            () if ended_alone - began > deadline && self.were_late.count_ones() <= MOST_EXCUSED => {
+                Outcome::LateAnyway
+            }
             () => Outcome::Hindered,
         };
-        if was_watched && !is_late {
+        if is_a_sample && !is_late && began >= self.copied {
             self.least_wait = Some(self.least_wait.unwrap_or(u64::MAX).min(job.waited / launches));
         }
         let skipped = if before == Outcome::Hindered { job.skipped } else { 0 };
         self.hindered =
             self.hindered.saturating_add(skipped).saturating_add((outcome == Outcome::Hindered).into());
-        self.latest = (outcome, ended);
+        self.latest = (outcome, ended, ended_alone);
         outcome
     }
 }
@@ -67,7 +73,10 @@ mod tests {
 
     /// Of jobs that began, ended and waited at and for these milliseconds, with a deadline of 30.
     fn outcomes(jobs: &[[u64; 3]]) -> Vec<Outcome> {
-        let mut lateness = Lateness::default();
+        judged(Lateness::default(), jobs)
+    }
+
+    fn judged(mut lateness: Lateness, jobs: &[[u64; 3]]) -> Vec<Outcome> {
         let judge = |times: &[u64; 3]| {
             let [began, ended, waited] = times.map(|it| Nanos::millis(it).0);
             lateness.judge(&Job { began, ended, waited, ..Job::default() }, Nanos::millis(30), true)
@@ -82,8 +91,16 @@ mod tests {
     }
 
     #[test]
-    fn a_job_that_only_began_late_shares_the_fate_of_the_one_before() {
-        assert_eq!(outcomes(&[[0, 50, 4], [30, 70, 4], [60, 110, 24]]), [LateAnyway, LateAnyway, Hindered]);
+    fn waits_beside_copies_are_not_taken_for_those_alone() {
+        let (jobs, copying) =
+            ([[0, 27, 12], [100, 132, 12]], Lateness { copied: Nanos::MAX, ..Lateness::default() });
+        assert_eq!([outcomes(&jobs)[1], judged(copying, &jobs)[1]], [LateAnyway, Hindered]);
+    }
+
+    #[test]
+    fn a_pause_excuses_only_the_jobs_that_it_would_have_made_late_alone() {
+        let jobs = [[0, 64, 14], [30, 93, 14], [60, 122, 14], [90, 151, 14]];
+        assert_eq!(outcomes(&jobs), [LateAnyway, LateAnyway, Hindered, Hindered]);
         assert_eq!(outcomes(&[[0, 50, 34], [30, 70, 4]]), [Hindered; 2]);
     }
 

@@ -3,7 +3,7 @@
 use cotenant_core::{Nanos, Ratio};
 use cotenant_meter::{LONG_LAUNCH, SHARES};
 
-use crate::space::Access;
+use crate::space::{AIM, Access, FULL};
 use crate::tenant::Tenant;
 
 const LONG: Nanos = Nanos(LONG_LAUNCH);
@@ -25,7 +25,9 @@ impl Bearing {
     pub fn with(self, foreground: &Tenant) -> Self {
         let (work, deadline) = (foreground.typical.median(), foreground.terms.deadline.unwrap_or_default());
         let gap = foreground.period().map_or(deadline, |period| period - foreground.lead) - Nanos(work.time);
-        let needed = if work.time == 0 { Ratio::ONE } else { Ratio::of(Nanos(work.busy), deadline) };
+        // The kernels of one that waits for its host are mostly small, which is margin enough.
+        let limit = if foreground.busy_share() > Some(FULL) { deadline * AIM } else { deadline };
+        let needed = if work.time == 0 { Ratio::ONE } else { Ratio::of(Nanos(work.busy), limit) };
         Self {
             needed: Ratio(self.needed.0.saturating_add(needed.0)),
             whole: self.whole.min(if foreground.space.overlap.is_some() { LONG } else { gap.max(LONG) }),

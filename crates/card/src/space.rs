@@ -8,9 +8,11 @@ use crate::reading::LONGEST;
 use crate::tenant::BESIDE_DEPTH;
 
 /// Background may delay a job until this much of its deadline has passed. The rest is for the host's own jitter.
-const AIM: Ratio = Ratio::percent(87);
+pub const AIM: Ratio = Ratio::percent(87);
 /// A meter takes work to have gone to plan for up to this long before it looks.
 const UNCHECKED: Nanos = Nanos::millis(2);
+/// A foreground whose kernels run for more of its job than this fills the card.
+pub const FULL: Ratio = Ratio::percent(80);
 /// A foreground is known once so many of its jobs in a row were on time. A long job counts once more for each
 /// `LONG_JOB`, since it says more, and the next is further off.
 const STEADY: u64 = 3;
@@ -52,6 +54,8 @@ pub struct Space {
     /// Whether background has had work beside the job under way, and beside the last.
     pub is_disturbed: bool,
     pub was_disturbed: bool,
+    /// Whether there are other foregrounds, for which its jobs may have to wait.
+    pub has_rivals: bool,
     on_time: u64,
     /// The jobs for which another miss would be the second.
     on_notice: u64,
@@ -81,11 +85,11 @@ pub struct News {
 }
 
 impl Space {
-    pub fn add_job(&mut self, job: &Job, deadline: Nanos, outcome: Outcome) {
+    pub fn add_job(&mut self, job: &Job, deadline: Nanos, aim: Nanos, outcome: Outcome) {
         if job.is_startup {
             return (self.on_time, self.overlap, self.is_disturbed) = (0, None, false);
         }
-        let (latency, aim) = ((Nanos(job.ended) - Nanos(job.began)).min(LONGEST), aim(deadline));
+        let latency = (Nanos(job.ended) - Nanos(job.began)).min(LONGEST);
         self.on_time = if latency > deadline { 0 } else { self.on_time + 1 + latency.0 / LONG_JOB.0 };
         self.news.jobs += 1;
         self.on_notice = self.on_notice.saturating_sub(1);

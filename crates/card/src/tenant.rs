@@ -9,7 +9,7 @@ use crate::gaps::{Gap, Phase};
 use crate::grants::Grants;
 use crate::lateness::{Lateness, Outcome};
 use crate::reading::{LONGEST, Processes, Reading};
-use crate::space::{Access, Space};
+use crate::space::{Access, Space, aim};
 use crate::suspension::Suspension;
 use crate::typical::TypicalJob;
 
@@ -173,6 +173,11 @@ impl Tenant {
         if let Rhythm::Periodic { period, .. } = self.terms.rhythm { Some(period) } else { None }
     }
 
+    /// The latency that background may push its jobs to. One that outlasts the period keeps the next waiting.
+    pub(crate) fn aim(&self) -> Nanos {
+        aim(self.terms.deadline.unwrap_or_default().min(self.period().unwrap_or(Nanos::MAX)))
+    }
+
     /// For a new scheduler, which knows nothing of it.
     pub(crate) fn restart(&mut self, terms: Terms, handover: Nanos, now: Nanos) {
         (self.terms, self.grants) = (terms, Grants::new(self.id, handover));
@@ -274,12 +279,12 @@ impl Tenant {
             let job = self.ended[index];
             self.figures.add_job(&job, self.terms.deadline.unwrap_or(Nanos::MAX));
             self.phase.add(&job, now);
-            let mut outcome = Outcome::OnTime;
+            let (mut outcome, was_shared) = (Outcome::OnTime, Nanos(job.began) < shared_until);
             if let Some(deadline) = self.terms.deadline {
-                outcome = self.lateness.judge(&job, deadline, self.mode != Mode::Alone);
-                self.space.add_job(&job, deadline, outcome);
+                outcome = self.lateness.judge(&job, deadline, !was_shared && self.mode != Mode::Alone);
+                self.space.add_job(&job, deadline, self.aim(), outcome);
             }
-            self.typical.add(&job, self.is_foreground() && Nanos(job.began) < shared_until);
+            self.typical.add(&job, self.is_foreground() && was_shared);
             if tells_each {
                 self.begin_job(Nanos(job.began), now, events);
                 self.end_job(outcome == Outcome::LateAnyway, now, events);

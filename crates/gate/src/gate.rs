@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Mutex, MutexGuard};
 
-use cotenant_meter::{Key, Kind, Metering, NEVER, Request, Route};
+use cotenant_meter::{BRIEF_PAUSE, Key, Kind, Metering, NEVER, Request, Route};
 
 use crate::abi::{Code, Handle, SUCCESS};
 use crate::graphs::Graphs;
@@ -140,7 +140,18 @@ impl Gate {
         if self.records || leaves_sms && self.link.page().orders.is(Metering::On) {
             return self.launch(Launch { stream, work: Work::Transfer(what, bytes) }, call);
         }
-        call()
+        self.may_block(call)
+    }
+
+    /// A copy from or to pageable memory keeps its caller while it waits behind other tenants' work.
+    #[inline(always)]
+    fn may_block(&self, call: impl FnOnce() -> Code) -> Code {
+        let began = self.link.page().orders.is(Metering::On).then(os::now);
+        let code = call();
+        if let Some((began, now)) = began.map(|it| (it, os::now())).filter(|it| it.1 > it.0 + BRIEF_PAUSE) {
+            self.lock().meter.note_blocked(began, now);
+        }
+        code
     }
 
     /// Whether a copy of so many `bytes` to or from the host is to go in parts.
@@ -160,7 +171,11 @@ impl Gate {
         call: impl FnOnce() -> Code,
     ) -> Code {
         if !self.records {
-            return if what == Transfer::ToHost { self.synchronize(Some(stream), call) } else { call() };
+            return if what == Transfer::ToHost {
+                self.synchronize(Some(stream), call)
+            } else {
+                self.may_block(call)
+            };
         }
         let code = self.copy(stream, what, bytes, call);
         if code == SUCCESS {

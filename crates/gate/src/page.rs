@@ -331,6 +331,14 @@ mod tests {
     }
 
     #[test]
+    fn a_job_crosses_it_whole() {
+        let (reports, work) = (&Page::blank().reports, Work { time: 5, busy: 6, launches: 7, pauses: 8 });
+        let job = Job { began: 1, ended: 2, waited: 3, skipped: 4, is_unsure: true, is_startup: false, work };
+        reports.push(Job { began: 101, ended: 102, ..job });
+        assert_eq!(Vec::from_iter(reports.take_jobs(&mut 0, 100)), [job]);
+    }
+
+    #[test]
     fn a_slow_reader_gets_the_newest_jobs() {
         let (reports, mut cursor) = (&Page::blank().reports, 0);
         (0..1000).for_each(|began| reports.push(Job { began, ended: began + 1, ..Job::default() }));

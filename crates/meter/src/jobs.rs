@@ -22,6 +22,7 @@ struct Open {
     /// Up to when its waits have been counted.
     counted: u64,
     longest_pause: u64,
+    first: Key,
     deadline: u64,
     is_declared: bool,
     /// Whether a clear pause came before it.
@@ -106,13 +107,19 @@ impl Jobs {
         }
     }
 
-    /// The program has paused for so long. Says whether that ends a request, whose successor was already waiting: it has
-    /// the usual size, and none of its own pauses came near.
-    pub fn pause(&mut self, length: u64, orders: &Orders) -> bool {
+    /// The job under way began with that launch.
+    pub fn begins_with(&mut self, first: Key) {
+        self.open.iter_mut().for_each(|open| open.first = first);
+    }
+
+    /// The program has paused for so long before its `next` launch. Says whether that begins a request which was already
+    /// waiting: the job has its usual size, none of its own pauses came near, and it began with the same launch.
+    pub fn pause(&mut self, length: u64, next: Key, orders: &Orders) -> bool {
         let Some(open) = &mut self.open else { return false };
         let stands_out = length > (2 * open.longest_pause).max(MILLISECOND) && open.job.work.pauses > 0;
         open.longest_pause = open.longest_pause.max(length);
-        let is_request = orders.period == 0 && orders.deadline > 0 && self.declared == 0;
+        let is_request =
+            orders.period == 0 && orders.deadline > 0 && self.declared == 0 && next == open.first;
         stands_out && is_request && self.has_waited && open.job.work.launches == usual_size(self.sizes)
     }
 
@@ -184,6 +191,7 @@ impl Jobs {
             lost,
             counted: now,
             longest_pause: 0,
+            first: Key::default(),
             deadline: orders.deadline,
             is_declared,
             is_apart,

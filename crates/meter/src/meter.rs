@@ -23,7 +23,7 @@ const PROMPT_CALL: u64 = 30 * MICROSECOND;
 const SHORTEST_SLEEP: u64 = 50 * MICROSECOND;
 const LONGEST_SLEEP: u64 = 2 * MILLISECOND;
 /// The same for a program that is alone, and shows the end of each job by waiting for the card.
-const SLEEP_BETWEEN_WAITS: u64 = 8 * MILLISECOND;
+const SLEEP_BETWEEN_WAITS: u64 = 4 * MILLISECOND;
 /// How old the report of a foreground that keeps launching may get. An eager program would lose a tenth of its speed
 /// if every launch went the long way.
 const UNREPORTED: u64 = 250 * MICROSECOND;
@@ -53,6 +53,7 @@ pub struct Meter {
     calls: u32,
     held: u32,
     waits: u32,
+    waits_since: u64,
     /// The last launch, and when the program last came back from a call that put it to work or waited.
     last: Key,
     worked: u64,
@@ -106,13 +107,16 @@ impl Meter {
         }
         self.stretches.pause(self.worked, quiet);
         let has_polled = quiet > BRIEF_PAUSE && self.note_polling(now);
-        if self.jobs.pause(quiet, &self.orders) || self.jobs.is_overtaken(&self.orders, has_polled, now) {
-            self.sampling.end_job(true);
+        if self.jobs.pause(quiet, launch.key, &self.orders)
+            || self.jobs.is_overtaken(&self.orders, has_polled, now)
+        {
+            self.sampling.end_job(!self.jobs.waited());
             let ended = self.ended(now).filter(|_| self.jobs.has_usual_size());
             self.jobs.close(ended.unwrap_or(now), self.losses.total, None);
         }
         if self.jobs.began().is_none() {
             self.open(now);
+            self.jobs.begins_with(launch.key);
         }
         let (estimate, is_copy) = (self.costs.launching(launch.key), launch.kind == Kind::Copy);
         if estimate.is_new && !is_copy {
@@ -289,6 +293,8 @@ impl Meter {
 
     /// The program begins to wait for the card.
     pub fn begin_wait(&mut self) {
+        // The real wait may have been in a call just before, which no hook sees.
+        self.waits_since = if self.waits == 0 { self.worked } else { self.waits_since };
         self.waits += 1;
         self.stretches.end(self.worked);
     }
@@ -305,12 +311,16 @@ impl Meter {
             self.backlog.settle(stream, now);
         }
         self.losses.synchronized();
-        // The real wait may have been in a small copy just before, which no meter sees.
-        self.jobs.add_wait(self.worked.min(began), now);
+        self.jobs.add_wait(self.waits_since, now);
         self.sampling.waited(now - began, self.jobs.waited());
         if now - began > PROMPT_CALL {
             self.work(now);
         }
+    }
+
+    /// A copy that the meter was not asked about has kept the program since it `began`.
+    pub fn note_blocked(&mut self, began: u64, now: u64) {
+        self.jobs.add_wait(began, now);
     }
 
     /// The program says that a job begins. Returns whether that is outside any other.
@@ -399,7 +409,7 @@ impl Meter {
 
     /// How long a program that is alone can go unwatched because its waits tell all.
     fn patience(&self) -> u64 {
-        if self.sampling.is_settled() { SLEEP_BETWEEN_WAITS.min(self.orders.deadline / 4) } else { 0 }
+        if self.sampling.is_settled() { SLEEP_BETWEEN_WAITS.min(self.orders.deadline / 8) } else { 0 }
     }
 
     /// How long the program must have been quiet before a look can find anything. Background is in no hurry, and nor
@@ -444,7 +454,8 @@ impl Meter {
     fn note_polling(&mut self, now: u64) -> bool {
         let ends = self.backlog.free();
         let has_polled = ends.abs_diff(now) < now.saturating_sub(self.worked) / 4;
-        if has_polled {
+        // It may also have gone on to other work after that.
+        if has_polled || ends > self.worked + MILLISECOND {
             self.jobs.add_wait(self.worked, ends.min(now));
         }
         has_polled

@@ -47,9 +47,9 @@ fn background_that_would_stall_a_job_leaves_it_in_time() {
     assert_within(daemon.programs[0].latency(FROM, 100), 26_000..=30_000);
 }
 
-/// Two jobs in every twenty take 38 ms, because the host is slow.
+/// Two jobs in every twenty take 41 ms, because the host is slow.
 fn camera_on_a_busy_host() -> Program {
-    let slow = [[Op::Kernel(40), Op::Host(227)].repeat(8), vec![Op::Wait]].concat().repeat(20);
+    let slow = [[Op::Kernel(40), Op::Host(250)].repeat(8), vec![Op::Wait]].concat().repeat(20);
     camera().with(|it| it.jobs = [vec![it.jobs[0].clone(); 18], vec![slow; 2]].concat())
 }
 
@@ -96,8 +96,12 @@ fn a_background_that_rests_does_not_keep_the_overlap_of_a_slow_spell() {
 
 #[test]
 fn short_gaps_are_not_worth_turns_unless_the_jobs_have_no_time_to_spare() {
-    for (launches, mode) in [(20, Mode::Beside), (60, Mode::Scheduled)] {
-        let daemon = under_mps(Program::periodic(10, kernels(launches, 100)), batch(Access::Mps), 50, END);
+    for (launches, deadline, mode) in
+        [(20, 10, Mode::Beside), (60, 10, Mode::Scheduled), (60, 30, Mode::Scheduled)]
+    {
+        let foreground =
+            Program::periodic(10, kernels(launches, 100)).with(|it| it.deadline = Some(deadline * MS));
+        let daemon = under_mps(foreground, batch(Access::Mps), 50, END);
         assert_eq!((daemon.tenant(1).mode, daemon.programs[0].misses(0)), (mode, 0));
     }
 }

@@ -44,12 +44,22 @@ fn requests_of_any_length_are_one_job_each() {
 }
 
 #[test]
-fn requests_that_queue_are_one_job_each() {
+fn requests_that_queue_are_one_job_each_from_their_first_launch() {
     let request = [vec![Op::Host(2_500)], eager(80, 300)].concat();
     let due = [100, 500, 900, 1_300, 1_700, 1_701, 1_702, 1_703, 1_704, 1_705];
     let daemon = run([Program::serving(200, due, request), batch()]);
     let seen = &daemon.tenant(0).figures;
     assert_eq!((seen.startup + seen.jobs, seen.misses), (10, 0));
+}
+
+#[test]
+fn a_request_that_goes_on_to_other_work_is_one_job() {
+    let longer = [eager(20, 300), vec![Op::Host(2_000)], kernels(50, 500)].concat();
+    let jobs = [vec![eager(20, 300); 5], vec![longer; 4]].concat();
+    let server = Program::serving(40, (0..9).map(|it| 100 + it * 400), Vec::new()).with(|it| it.jobs = jobs);
+    let daemon = run([server]);
+    assert_eq!(daemon.programs[0].misses(0), 4);
+    assert_within(daemon.tenant(0).figures.misses, 3..=4);
 }
 
 #[test]
