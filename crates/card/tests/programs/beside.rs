@@ -85,7 +85,7 @@ fn an_overlap_that_one_background_has_earned_is_not_given_to_the_next() {
 fn a_background_that_rests_does_not_keep_the_overlap_of_a_slow_spell() {
     let slow = [[Op::Kernel(40), Op::Host(165)].repeat(8), vec![Op::Wait]].concat().repeat(20);
     let foreground = camera().with(|it| it.jobs = [vec![slow; 20], vec![it.jobs[0].clone(); 200]].concat());
-    let resting = Program::background(kernels(20, 100)).with(|it| it.due = vec![0]);
+    let resting = Program::background(kernels(20, 100)).with(|it| it.due = vec![0; 5]);
     let coarse = Program::background(kernels(20, 3_000));
     let mut daemon =
         Daemon::new([foreground, resting, coarse].map(|it| it.with(|it| it.access = Access::Mps)));

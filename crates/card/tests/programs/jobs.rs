@@ -54,12 +54,11 @@ fn requests_that_queue_are_one_job_each_from_their_first_launch() {
 
 #[test]
 fn a_request_that_goes_on_to_other_work_is_one_job() {
-    let longer = [eager(20, 300), vec![Op::Host(2_000)], kernels(50, 500)].concat();
-    let jobs = [vec![eager(20, 300); 5], vec![longer; 4]].concat();
+    let longer = [eager(20, 300), vec![Op::Host(2_000)], eager(24, 300)].concat();
+    let jobs = [vec![eager(20, 300); 7], vec![longer; 2]].concat();
     let server = Program::serving(40, (0..9).map(|it| 100 + it * 400), Vec::new()).with(|it| it.jobs = jobs);
     let daemon = run([server]);
-    assert_eq!(daemon.programs[0].misses(0), 4);
-    assert_within(daemon.tenant(0).figures.misses, 3..=4);
+    assert_eq!((daemon.programs[0].misses(0), daemon.tenant(0).figures.misses), (2, 2));
 }
 
 #[test]
