@@ -61,9 +61,9 @@ impl Memo {
         };
         let compiled = entry.programs.entry(|&it| it == (lane, split), || (lane, split));
         let compile = || {
-            let program =
+            let mut program =
                 Program::compile(work, entry.fits.get_or_init(|| Fits::new(work, watch)), lane, watch);
-            let times = program.launch_times(watch);
+            let times = program.warm_up(watch);
             (program, times)
         };
         compiled.get_or_init(compile).clone()

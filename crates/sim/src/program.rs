@@ -38,6 +38,8 @@ pub(crate) struct Instruction {
     pub sync: Option<Nanos>,
     /// See [`Op::hidden_gap`].
     pub hidden: Nanos,
+    /// How much longer than `solo` it takes at the clock that its job sustains.
+    pub throttled: Nanos,
     /// The part of `issue` that is a call by the thread which launches for all of the process.
     pub call: Nanos,
     pub repeat: u32,
@@ -48,6 +50,11 @@ pub(crate) struct Instruction {
 }
 
 impl Instruction {
+    /// What a meter would learn that a launch takes.
+    pub fn learned(&self, size: Ratio) -> Nanos {
+        (self.solo + self.throttled) * size + self.gap
+    }
+
     pub fn grid(&self) -> Option<&Grid> {
         match &self.task {
             Task::Kernel(grid) => Some(grid),
@@ -99,8 +106,14 @@ impl Program {
 
     /// What each launch of each operation adds to a job that runs alone, over and over: the host's
     /// gaps count where the card waits for them, and the clock is the one that such a load sustains.
-    pub fn launch_times(&self, watch: &mut Stopwatch) -> Vec<Nanos> {
-        self.sustained(watch).1
+    /// Each instruction notes what that clock costs it.
+    pub fn warm_up(&mut self, watch: &mut Stopwatch) -> Vec<Nanos> {
+        let (clock, times) = self.sustained(watch);
+        for each in self.instructions.iter_mut().filter(|_| clock < 1.0) {
+            let slowed = each.grid().map(|grid| watch.time_under(grid, self.lane, clock, 0.0));
+            each.throttled = slowed.unwrap_or_default() - each.solo;
+        }
+        times
     }
 
     /// The clock that its load sustains, and the launch times at it.
@@ -212,6 +225,7 @@ fn instruction(
                 issue,
                 sync: op.sync,
                 hidden: Nanos::ZERO,
+                throttled: Nanos::ZERO,
                 call,
                 repeat: op.repeat,
                 timed: false,
@@ -233,6 +247,7 @@ fn instruction(
         issue,
         sync: op.sync,
         hidden: Nanos::ZERO,
+        throttled: Nanos::ZERO,
         call,
         repeat: op.repeat,
         timed: matches!(op.action, Action::Wave { .. }),

@@ -118,7 +118,7 @@ impl Host {
             self.steps.iter().zip(&world.streams[self.index].program.instructions).enumerate()
         {
             if let Some(kind) = step.kind {
-                self.meter.assume(launch(op, kind), (each.solo * self.size + each.gap).0, world.now.0);
+                self.meter.assume(launch(op, kind), each.learned(self.size).0, world.now.0);
             }
         }
     }
@@ -135,7 +135,7 @@ impl Host {
             if is_kernel {
                 work.pauses += u64::from(follows_copy && work.launches > 0);
                 (work.launches, work.busy) =
-                    (work.launches + count, work.busy + (each.solo + each.gap).0 * count);
+                    (work.launches + count, work.busy + each.learned(Ratio::ONE).0 * count);
             }
             follows_copy = !is_kernel;
         }
