@@ -80,9 +80,11 @@ impl Gate {
         (state, now)
     }
 
-    /// Reports what a call has done. A program that is alone leaves it to the watcher to tell the daemon.
+    /// Reports what a call has done. A program that is alone leaves that to the watcher.
     fn leave(&self, mut state: MutexGuard<'_, State>, page: &Page, now: u64) {
-        state.write_report(page, now);
+        if state.meter.orders.metering != Metering::Alone {
+            state.write_report(page, now);
+        }
         if state.meter.orders.metering == Metering::On && state.meter.take_news() {
             self.link.ring();
         }
@@ -282,7 +284,9 @@ impl Gate {
         if !self.meters(self.link.page()) {
             return call();
         }
-        let (mut guard, began) = self.enter(self.link.page());
+        let (mut guard, began) = (self.lock(), os::now());
+        self.sums.close();
+        guard.take_sums(&self.sums, began);
         guard.meter.begin_wait();
         let recorded = guard.events.recorder.as_mut().map(|recorder| recorder.begin_wait(began));
         drop(guard);

@@ -154,7 +154,8 @@ impl Instance {
                 events.is_shut = true;
                 events.recorder.iter_mut().for_each(Recorder::flush);
                 meter.exit();
-                return state.write_report(gate.link.page(), os::now());
+                state.write_report(gate.link.page(), os::now());
+                return;
             }
             std::thread::yield_now();
         }

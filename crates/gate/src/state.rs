@@ -31,8 +31,10 @@ impl State {
         }
     }
 
-    pub fn write_report(&mut self, page: &Page, now: u64) {
-        self.meter.take_ended().for_each(|job| page.reports.push(job));
+    /// Says whether any job has ended since the last.
+    pub fn write_report(&mut self, page: &Page, now: u64) -> bool {
+        let ended = self.meter.take_ended().map(|job| page.reports.push(job)).count();
         page.reports.write(&self.meter.report(now));
+        ended > 0
     }
 }

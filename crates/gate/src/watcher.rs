@@ -34,8 +34,9 @@ fn look(gate: &Gate) -> u64 {
     if has_news {
         gate.sums.close();
     }
-    state.write_report(page, now);
-    if has_news && !page.orders.is(Metering::Off) {
+    let has_ended = state.write_report(page, now);
+    // A job that has the card to itself concerns the daemon only once it is over.
+    if page.orders.is(Metering::On) && has_news || page.orders.is(Metering::Alone) && has_ended {
         gate.link.ring();
     }
     sleep

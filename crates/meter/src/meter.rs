@@ -399,8 +399,9 @@ impl Meter {
     pub fn wants_look(&mut self, now: u64) -> bool {
         let is_alone = self.orders.metering == Metering::Alone;
         let late = if is_alone { self.patience().max(LONGEST_SLEEP) } else { 0 } + LATE_LOOK;
-        let next = self.backlog.next_copy().unwrap_or(self.backlog.free()).max(now + self.notice());
-        let wants = self.jobs.began().is_some() && self.next_look > next + late;
+        let next = || self.backlog.next_copy().unwrap_or(self.backlog.free()).max(now + self.notice());
+        let wants =
+            self.next_look > now + late && self.jobs.began().is_some() && self.next_look > next() + late;
         if wants {
             self.next_look = now;
         }
