@@ -189,6 +189,14 @@ fn a_long_kernel_that_the_foreground_cannot_bear_is_held_and_called_out() {
 }
 
 #[test]
+fn a_long_kernel_leaves_an_eager_job_a_millisecond_for_its_host() {
+    for micros in (15..=30).map(|it| it * 1_000) {
+        let daemon = run([Program::periodic(33, eager(16, 250)), Program::background(kernels(1, micros))]);
+        assert_within(daemon.programs[0].latency(FROM, 100), 0..=32_000);
+    }
+}
+
+#[test]
 fn a_long_graph_fills_the_gaps_in_parts() {
     let graphed = || Program::background(vec![Op::Graph(371, 130), Op::Wait]);
     for (foreground, least) in

@@ -62,6 +62,8 @@ pub(crate) const EAGER_ENTRIES: u64 = 8;
 pub(crate) const EAGER_ON_SMS: Ratio = Ratio::percent(60);
 /// Its length depends on its host and its request, so background leaves it this part of its spare time.
 pub(crate) const KEPT_BESIDE_EAGER: Ratio = Ratio::percent(40);
+/// A long piece that such jobs could not bear for good leaves them this part, since a host varies by a millisecond or two.
+pub(crate) const KEPT_FOR_THE_HOST: Ratio = Ratio::percent(15);
 /// A background whose long pieces have put it this far ahead of one that gaps serve waits for that to catch up.
 pub(crate) const LONGEST_LEAD: Nanos = Nanos::millis(50);
 /// A more urgent job gives way to one that would otherwise be left with less than this part of its spare time.

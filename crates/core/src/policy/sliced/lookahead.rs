@@ -16,7 +16,7 @@ pub(super) struct Obstacle {
     start: Nanos,
     until: Nanos,
     /// Whether jobs would be launched beside it, rather than wait for its end.
-    is_overtaken: bool,
+    pub is_overtaken: bool,
     /// Whether the kernels that other backgrounds have running go on beside it.
     pub has_company: bool,
     /// Whether its length allows for narrow kernels that slow it, which leaves little else to go wrong.

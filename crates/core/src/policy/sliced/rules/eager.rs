@@ -14,7 +14,7 @@ pub(super) fn by_turns(round: &mut Round) {
     }
 }
 
-fn is_eager(tenant: &Tenant) -> bool {
+pub(super) fn is_eager(tenant: &Tenant) -> bool {
     tenant.work.phases.entries >= EAGER_ENTRIES && tenant.work.phases.on_sms < EAGER_ON_SMS
 }
 

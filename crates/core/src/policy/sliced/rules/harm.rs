@@ -1,6 +1,9 @@
 //! Deadlines come before background: whether a piece that runs in the foreground's time would make a job late.
 
-use crate::analysis::choices::{CAUTION, KEPT_BESIDE_OTHERS, KEPT_IN_HAND, LONGEST_WAIT_FOR_A_GAP};
+use super::eager::is_eager;
+use crate::analysis::choices::{
+    CAUTION, KEPT_BESIDE_OTHERS, KEPT_FOR_THE_HOST, KEPT_IN_HAND, LONGEST_WAIT_FOR_A_GAP,
+};
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
 use crate::policy::sliced::queues::Queues;
@@ -27,13 +30,19 @@ pub(super) fn is_harmless(round: &mut Round, slot: usize, obstacle: Obstacle) ->
     };
     // Background that has starved needs no margin if the jobs could bear it for good. One that picked its moments with
     // none would find every error of the guess.
-    let for_good =
-        (record.has_starved && !obstacle.has_company).then(|| obstacle.lasting(queues.longest_period * 2));
+    let (lasting, has_starved) =
+        (obstacle.lasting(queues.longest_period * 2), record.has_starved && !obstacle.has_company);
+    let is_delicate = !has_floor
+        && obstacle.is_overtaken
+        && queues.foreground.iter().any(|&it| is_eager(round.lane.tenant(it)));
     // One delay on top of another is hard to foresee.
     let is_behind = queues.pending.iter().any(|(_, slot)| round.lane.tenant(slot).jobs.len() > 1);
+    let is_borne = |round: &mut Round| leaves_spare(round, lasting, Ratio::ZERO);
+    let is_safe = |round: &mut Round| {
+        !is_delicate || leaves_spare(round, obstacle, KEPT_FOR_THE_HOST) || is_borne(round)
+    };
     (has_floor || !is_behind)
-        && (leaves_spare(round, obstacle, kept)
-            || for_good.is_some_and(|it| leaves_spare(round, it, Ratio::ZERO)))
+        && (leaves_spare(round, obstacle, kept) && is_safe(round) || has_starved && is_borne(round))
 }
 
 /// Whether each job would end with the `kept` part of its spare time left.
