@@ -48,7 +48,8 @@ fn too_long(id: TenantId, tenant: &Tenant, all: &Tenants, handover: Nanos) -> Op
     let starves = !tenant.is_foreground() && tenant.figures.progress.is_some_and(|it| it < STARVED_PROGRESS);
     let is_harmed = |other: &Tenant| {
         let outranks = !tenant.is_foreground() || other.terms.priority >= tenant.terms.priority;
-        starves || outranks && other.figures.keeps_missing()
+        // Trials cost a few deadlines, and a kernel that fails them goes on to starve.
+        starves || outranks && other.figures.keeps_missing() && tenant.space.narrowing.percent == 0
     };
     let others =
         all.iter().filter(|&(&other, it)| other != id && it.mode == Mode::Scheduled && is_harmed(it));

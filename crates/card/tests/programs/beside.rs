@@ -156,6 +156,21 @@ fn a_long_kernel_is_narrowed_as_far_as_the_foreground_needs_after_one_trial() {
 }
 
 #[test]
+fn a_limit_is_advised_only_once_narrowing_has_failed() {
+    for passes in [true, false] {
+        let late = [kernels(20, 100), vec![Op::Host(9_000)]].concat();
+        let jobs = [vec![kernels(20, 100); 9], vec![late; 5], vec![kernels(20, 100); 999]].concat();
+        let foreground = Program::periodic(10, Vec::new()).with(|it| (it.jobs, it.declares) = (jobs, true));
+        let (mut daemon, mut alerts) = (under_mps(foreground, video(passes), 2, 0), String::new());
+        for millis in (0..3_000).step_by(10) {
+            daemon.run_until(millis);
+            alerts += &daemon.alerts(1);
+        }
+        assert_eq!(alerts.contains("--sms"), !passes);
+    }
+}
+
+#[test]
 fn several_long_kernels_are_narrowed_once_each_has_passed() {
     let layers =
         video(true).with(|it| it.jobs = vec![vec![Op::Kernel(20_000), Op::Kernel(35_000), Op::Wait]]);
