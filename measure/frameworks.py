@@ -119,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cotenant", help="the program")
     parser.add_argument("out", type=Path, help="the folder for frameworks.jsonl")
-    parser.add_argument("--rounds", type=int, default=128, help="pairs of turns")
+    parser.add_argument("--rounds", type=int, default=192, help="pairs of turns")
     options = parser.parse_args()
     with Rig(options.cotenant, options.out / "frameworks.jsonl") as rig:
         measure(rig, options.rounds)
