@@ -154,8 +154,7 @@ impl Instance {
                 events.is_shut = true;
                 events.recorder.iter_mut().for_each(Recorder::flush);
                 meter.exit();
-                state.write_report(gate.link.page(), os::now());
-                return;
+                return state.write_report(gate.link.page(), os::now());
             }
             std::thread::yield_now();
         }

@@ -31,10 +31,8 @@ impl State {
         }
     }
 
-    /// Says whether any job has ended since the last.
-    pub fn write_report(&mut self, page: &Page, now: u64) -> bool {
-        let ended = self.meter.take_ended().map(|job| page.reports.push(job)).count();
+    pub fn write_report(&mut self, page: &Page, now: u64) {
+        self.meter.take_ended().for_each(|job| page.reports.push(job));
         page.reports.write(&self.meter.report(now));
-        ended > 0
     }
 }

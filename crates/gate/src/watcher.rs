@@ -34,9 +34,8 @@ fn look(gate: &Gate) -> u64 {
     if has_news {
         gate.sums.close();
     }
-    let has_ended = state.write_report(page, now);
-    // A job that has the card to itself concerns the daemon only once it is over.
-    if page.orders.is(Metering::On) && has_news || page.orders.is(Metering::Alone) && has_ended {
+    state.write_report(page, now);
+    if has_news && !page.orders.is(Metering::Off) {
         gate.link.ring();
     }
     sleep
