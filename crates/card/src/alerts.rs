@@ -46,10 +46,11 @@ fn too_long(id: TenantId, tenant: &Tenant, all: &Tenants, handover: Nanos) -> Op
         return Some(format!("{has}, which is longer than its own deadline of {deadline}"));
     }
     let starves = !tenant.is_foreground() && tenant.figures.progress.is_some_and(|it| it < STARVED_PROGRESS);
+    // Trials cost a few deadlines. With no floor, a kernel that fails them goes on to starve.
+    let may_be_on_trial = tenant.space.narrowing.percent > 0 && tenant.terms.floor.is_none();
     let is_harmed = |other: &Tenant| {
         let outranks = !tenant.is_foreground() || other.terms.priority >= tenant.terms.priority;
-        // Trials cost a few deadlines, and a kernel that fails them goes on to starve.
-        starves || outranks && other.figures.keeps_missing() && tenant.space.narrowing.percent == 0
+        starves || outranks && other.figures.keeps_missing() && !may_be_on_trial
     };
     let others =
         all.iter().filter(|&(&other, it)| other != id && it.mode == Mode::Scheduled && is_harmed(it));

@@ -12,8 +12,8 @@ use cotenant_core::{Nanos, Ratio, TenantId};
 use cotenant_meter::{LONG_LAUNCH, NEVER, Narrowing};
 
 use crate::narrowing::Bearing;
-use crate::space::{Access, FULL, News, with_spare};
-use crate::tenant::{BESIDE_DEPTH, Mode, Tenant};
+use crate::space::{Access, BESIDE_DEPTH, FULL, News, with_spare};
+use crate::tenant::{Mode, Tenant};
 
 /// A foreground that background runs beside has come to fill the card only past this, so that the choice does not flap.
 const STILL_NOT_FULL: Ratio = Ratio::percent(90);

@@ -5,10 +5,12 @@ use cotenant_meter::{Job, Narrowing, Work};
 
 use crate::lateness::Outcome;
 use crate::reading::LONGEST;
-use crate::tenant::BESIDE_DEPTH;
 
 /// Background may delay a job until this much of its deadline has passed. The rest is for the host's own jitter.
 pub const AIM: Ratio = Ratio::percent(87);
+/// The work that background may have in flight beside a foreground. Kernels then take longer than their estimates, which
+/// makes a sleeper's waking less exact.
+pub const BESIDE_DEPTH: Nanos = Nanos::millis(3);
 /// A meter takes work to have gone to plan for up to this long before it looks.
 const UNCHECKED: Nanos = Nanos::millis(2);
 /// A foreground whose kernels run for more of its job than this fills the card.
@@ -56,6 +58,7 @@ pub struct Space {
     pub was_disturbed: bool,
     /// Whether there are other foregrounds, for which its jobs may have to wait.
     pub has_rivals: bool,
+    was_hindered: bool,
     on_time: u64,
     /// The jobs for which another miss would be the second.
     on_notice: u64,
@@ -93,12 +96,15 @@ impl Space {
         self.on_time = if latency > deadline { 0 } else { self.on_time + 1 + latency.0 / LONG_JOB.0 };
         self.news.jobs += 1;
         self.on_notice = self.on_notice.saturating_sub(1);
+        // It is the job before that has cost those periods.
+        self.news.is_harmed |= self.was_hindered && job.skipped > 0;
         self.was_disturbed = std::mem::take(&mut self.is_disturbed);
+        self.was_hindered = self.was_disturbed && outcome == Outcome::Hindered;
         if !self.was_disturbed {
             return;
         }
-        if outcome == Outcome::Hindered {
-            self.news.is_harmed |= self.on_notice > 0 || job.skipped > 0;
+        if self.was_hindered {
+            self.news.is_harmed |= self.on_notice > 0;
             self.on_notice = CLEAN;
         }
         // More overlap delays a job by no more than itself. It grows slowly and shrinks fast, so few jobs pass the aim.
@@ -177,4 +183,24 @@ pub fn with_spare(floor: Ratio) -> Ratio {
 /// The latency that background may push a job to. Its work in flight can take twice as long as it should.
 pub fn aim(deadline: Nanos) -> Nanos {
     (deadline * AIM).min(deadline - BESIDE_DEPTH)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_skipped_period_is_the_doing_of_the_job_before() {
+        let harms = |outcomes: [Outcome; 2]| {
+            let mut space = Space::default();
+            for (skipped, outcome) in (0..).zip(outcomes) {
+                space.is_disturbed = true;
+                space.add_job(&Job { skipped, ..Job::default() }, Nanos::MAX, Nanos::ZERO, outcome);
+            }
+            space.take_news().is_harmed
+        };
+        assert!(
+            harms([Outcome::Hindered, Outcome::OnTime]) && !harms([Outcome::LateAnyway, Outcome::Hindered])
+        );
+    }
 }

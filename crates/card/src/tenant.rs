@@ -9,7 +9,7 @@ use crate::gaps::{Gap, Phase};
 use crate::grants::Grants;
 use crate::lateness::{Lateness, Outcome};
 use crate::reading::{LONGEST, Processes, Reading};
-use crate::space::{Access, Space, aim};
+use crate::space::{Access, BESIDE_DEPTH, Space, aim};
 use crate::suspension::Suspension;
 use crate::typical::TypicalJob;
 
@@ -17,8 +17,6 @@ use crate::typical::TypicalJob;
 /// foreground's is bounded only so that wrong estimates do not add up before a floor's turn.
 const BACKGROUND_DEPTH: Nanos = Nanos::micros(1500);
 const FOREGROUND_DEPTH: Nanos = Nanos::millis(20);
-/// Beside a foreground, kernels take longer than their estimates, which makes a sleeper's waking less exact.
-pub(crate) const BESIDE_DEPTH: Nanos = Nanos::millis(3);
 /// A floor's account starts afresh with each job, so a background's job outlasts the host's work between steps.
 const BACKGROUND_LINGER: Nanos = Nanos::millis(100);
 

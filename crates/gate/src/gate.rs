@@ -147,7 +147,7 @@ impl Gate {
 
     /// A copy from or to pageable memory keeps its caller while it waits behind other tenants' work.
     #[inline(always)]
-    fn may_block(&self, call: impl FnOnce() -> Code) -> Code {
+    pub fn may_block(&self, call: impl FnOnce() -> Code) -> Code {
         let began = self.link.page().orders.is(Metering::On).then(os::now);
         let code = call();
         if let Some((began, now)) = began.map(|it| (it, os::now())).filter(|it| it.1 > it.0 + BRIEF_PAUSE) {

@@ -130,6 +130,9 @@ impl Meter {
             self.longest_whole.note(launch.key, estimate.cost, now);
         }
         // A copy from pageable memory keeps its caller until it has ended.
+        if is_copy && self.waits == 0 {
+            self.waits_since = now;
+        }
         *(if is_copy { &mut self.waits } else { &mut self.calls }) += 1;
         if !is_copy {
             self.report.resumes = self.report.resumes.and(self.backlog.copying_until(now));
@@ -237,7 +240,7 @@ impl Meter {
     pub fn launched(&mut self, request: Request, is_taken: bool, now: u64, device: &mut impl Device) {
         *(if request.launch.kind == Kind::Copy { &mut self.waits } else { &mut self.calls }) -= 1;
         if now > request.began + BRIEF_PAUSE {
-            self.jobs.add_wait(request.began, now);
+            self.note_blocked(request.began, now);
         }
         if request.wants_mark {
             match request.timing {
@@ -318,9 +321,9 @@ impl Meter {
         }
     }
 
-    /// A copy that the meter was not asked about has kept the program since it `began`.
+    /// A call has kept the program since it `began`. Another thread may have been waiting for longer.
     pub fn note_blocked(&mut self, began: u64, now: u64) {
-        self.jobs.add_wait(began, now);
+        self.jobs.add_wait(if self.waits > 0 { self.waits_since.min(began) } else { began }, now);
     }
 
     /// The program says that a job begins. Returns whether that is outside any other.

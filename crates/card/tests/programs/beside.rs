@@ -157,11 +157,12 @@ fn a_long_kernel_is_narrowed_as_far_as_the_foreground_needs_after_one_trial() {
 
 #[test]
 fn a_limit_is_advised_only_once_narrowing_has_failed() {
-    for passes in [true, false] {
+    for (passes, floor) in [(true, None), (false, None), (false, Some(20))] {
         let late = [kernels(20, 100), vec![Op::Host(9_000)]].concat();
         let jobs = [vec![kernels(20, 100); 9], vec![late; 5], vec![kernels(20, 100); 999]].concat();
         let foreground = Program::periodic(10, Vec::new()).with(|it| (it.jobs, it.declares) = (jobs, true));
-        let (mut daemon, mut alerts) = (under_mps(foreground, video(passes), 2, 0), String::new());
+        let (mut daemon, mut alerts) =
+            (under_mps(foreground, video(passes).with(|it| it.floor = floor), 2, 0), String::new());
         for millis in (0..3_000).step_by(10) {
             daemon.run_until(millis);
             alerts += &daemon.alerts(1);

@@ -6,7 +6,7 @@ use std::ffi::c_void;
 
 use crate::abi::{Code, Handle};
 use crate::family::{Family, families, family, on_success};
-use crate::instance::first;
+use crate::instance::{self, first};
 use crate::launch::Transfer::{self, Fill, ToCard, ToHost, Within};
 use crate::slots::Entry;
 use crate::{calls, cards, driver};
@@ -41,7 +41,7 @@ fn transfer(
 ) -> Code {
     let gate = first().gate;
     if !gate.records {
-        return cards::touch_or_retry(call);
+        return cards::touch_or_retry(|| instance::gate().may_block(call));
     }
     let explicit = |stream| driver::explicit(stream, entry.per_thread);
     cards::touch_or_retry(|| match effect(words) {

@@ -1,8 +1,9 @@
 //! No waste: an eager program leaves the card idle for most of each job, in moments too brief to hand out. Background
 //! takes the driver's turns with it where that gains more time than the job loses, and leaves the job well on time.
 
+use super::harm::is_eager;
 use super::{beside, harm, leeway};
-use crate::analysis::choices::{EAGER_ENTRIES, EAGER_ON_SMS, KEPT_BESIDE_EAGER};
+use crate::analysis::choices::KEPT_BESIDE_EAGER;
 use crate::lane::Tenant;
 use crate::policy::sliced::lookahead::Obstacle;
 use crate::policy::sliced::round::{Entry, Round};
@@ -12,10 +13,6 @@ pub(super) fn by_turns(round: &mut Round) {
     if round.queues.pending.first().is_some_and(|(_, slot)| is_eager(round.lane.tenant(slot))) {
         round.walk(|queues, position| queues.background.get(position).map(|it| it.1), offer);
     }
-}
-
-pub(super) fn is_eager(tenant: &Tenant) -> bool {
-    tenant.work.phases.entries >= EAGER_ENTRIES && tenant.work.phases.on_sms < EAGER_ON_SMS
 }
 
 fn offer(round: &mut Round, slot: usize) {

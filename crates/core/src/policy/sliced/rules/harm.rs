@@ -1,9 +1,10 @@
 //! Deadlines come before background: whether a piece that runs in the foreground's time would make a job late.
 
-use super::eager::is_eager;
 use crate::analysis::choices::{
-    CAUTION, KEPT_BESIDE_OTHERS, KEPT_FOR_THE_HOST, KEPT_IN_HAND, LONGEST_WAIT_FOR_A_GAP,
+    CAUTION, EAGER_ENTRIES, EAGER_ON_SMS, KEPT_BESIDE_OTHERS, KEPT_FOR_THE_HOST, KEPT_IN_HAND,
+    LONGEST_WAIT_FOR_A_GAP,
 };
+use crate::lane::Tenant;
 use crate::policy::sliced::lookahead::{Lookahead, Obstacle};
 use crate::policy::sliced::playback::Order;
 use crate::policy::sliced::queues::Queues;
@@ -72,6 +73,11 @@ fn is_cautious(round: &mut Round) -> bool {
         is_cautious |= round.now < *cautious_until;
     }
     is_cautious
+}
+
+/// Whether its host sets the pace of its jobs.
+pub(super) fn is_eager(tenant: &Tenant) -> bool {
+    tenant.work.phases.entries >= EAGER_ENTRIES && tenant.work.phases.on_sms < EAGER_ON_SMS
 }
 
 pub(super) fn has_never_missed(round: &Round) -> bool {
