@@ -1,9 +1,9 @@
-//! What a program's calls, and the passing of time, do to its meter.
+//! What a program's calls do to its meter.
 
 use crate::backlog::{Backlog, Timing};
 use crate::costs::{Costs, Key};
 use crate::cuts::parts_for;
-use crate::device::{Device, Kind, Launch, Stream, StreamName};
+use crate::device::{Device, Kind, Launch, StreamName};
 use crate::jobs::Jobs;
 use crate::longest::Longest;
 use crate::losses::Losses;
@@ -16,19 +16,9 @@ use crate::time::{BRIEF_PAUSE, MICROSECOND, MILLISECOND, NEVER};
 
 /// A pause that is expected to last this long is worth two changes of process, so others may have the card.
 /// One that was not expected is taken to be such when it has lasted twice as long.
-const LONG_PAUSE: u64 = 1_500 * MICROSECOND;
+pub(crate) const LONG_PAUSE: u64 = 1_500 * MICROSECOND;
 /// A call that takes longer has waited for something.
 const PROMPT_CALL: u64 = 30 * MICROSECOND;
-/// Between looks at work that is due to end, and at work that is not.
-const SHORTEST_SLEEP: u64 = 50 * MICROSECOND;
-const LONGEST_SLEEP: u64 = 2 * MILLISECOND;
-/// The same for a program that is alone, and shows the end of each job by waiting for the card.
-const SLEEP_BETWEEN_WAITS: u64 = 4 * MILLISECOND;
-/// How old the report of a foreground that keeps launching may get. An eager program would lose a tenth of its speed
-/// if every launch went the long way.
-const UNREPORTED: u64 = 250 * MICROSECOND;
-/// How late a look may come. Waking the thread that looks takes a system call.
-const LATE_LOOK: u64 = 100 * MICROSECOND;
 
 /// One process's launches.
 ///
@@ -45,21 +35,21 @@ pub struct Meter {
     pub(crate) longest_whole: Longest,
     pub(crate) trials: Trials,
     pub(crate) losses: Losses,
-    backlog: Backlog,
-    jobs: Jobs,
-    sampling: Sampling,
-    stretches: Stretches,
+    pub(crate) backlog: Backlog,
+    pub(crate) jobs: Jobs,
+    pub(crate) sampling: Sampling,
+    pub(crate) stretches: Stretches,
     /// Launch calls under way, those among them that are held, and waits for the card.
-    calls: u32,
-    held: u32,
-    waits: u32,
+    pub(crate) calls: u32,
+    pub(crate) held: u32,
+    pub(crate) waits: u32,
     waits_since: u64,
     /// The last launch, and when the program last came back from a call that put it to work or waited.
-    last: Key,
-    worked: u64,
-    next_look: u64,
+    pub(crate) last: Key,
+    pub(crate) worked: u64,
+    pub(crate) next_look: u64,
     /// Only the fields that no other part keeps.
-    report: Report,
+    pub(crate) report: Report,
     /// What the card was last asked to notice: the job, a pause and a stretch to share; and a need and starving.
     told: (Option<u64>, bool, Option<u64>),
     told_need: (u64, bool, u64),
@@ -214,28 +204,6 @@ impl Meter {
         self.last = key;
     }
 
-    /// For a caller that knows what the program does next: lets up to `most` more of a launch that may go follow it,
-    /// one every `spacing`, as far as each would have passed by itself. Returns how many.
-    pub fn repeat(&mut self, request: &mut Request, most: u64, spacing: u64, now: u64) -> u64 {
-        let Launch { stream, key, kind } = request.launch;
-        let start = request.start(&self.backlog, now);
-        let (granted, room) =
-            (self.orders.until.saturating_sub(start), self.orders.depth.checked_sub(start - now));
-        let is_plain = request.timing.is_none() && request.long.is_none();
-        let Some(room) = room.filter(|_| is_plain && spacing <= BRIEF_PAUSE) else { return 0 };
-        let take = |cost: u64, untimed: u64| {
-            most.min(untimed)
-                .min(granted / cost.max(spacing))
-                .min((room / cost.max(spacing)).saturating_add(1))
-        };
-        let Some((cost, count)) = self.costs.launching_untimed(key, take) else { return 0 };
-        request.wants_mark |= self.backlog.add(stream, kind, cost.max(spacing) * count, now);
-        self.jobs.add(count, cost * count, false, false);
-        self.stretches.add_busy(cost * count);
-        self.worked = now + spacing * count;
-        count
-    }
-
     /// The launch call has returned, and the driver has taken the work or refused it.
     pub fn launched(&mut self, request: Request, is_taken: bool, now: u64, device: &mut impl Device) {
         *(if request.launch.kind == Kind::Copy { &mut self.waits } else { &mut self.calls }) -= 1;
@@ -249,48 +217,6 @@ impl Meter {
             }
             self.poll(now, device);
         }
-        self.work(now);
-    }
-
-    /// The short way for a foreground that nothing holds: takes a kernel into the job under way if it needs no call to
-    /// the device and no report, and returns its cost.
-    #[inline]
-    pub fn launch_known(&mut self, stream: StreamName, key: Key, now: u64) -> Option<u64> {
-        let is_alone = self.orders.metering == Metering::Alone;
-        let goes_on = now <= self.worked + BRIEF_PAUSE && !self.jobs.is_overtaken(&self.orders, false, now);
-        self.jobs.began().filter(|_| goes_on && (is_alone || self.is_routine(key, now)))?;
-        let take = |cost, _| self.backlog.add_unmarked(stream, cost, is_alone, now).into();
-        let (cost, _) = self.costs.launching_untimed(key, take)?;
-        self.jobs.add(1, cost, false, false);
-        if !is_alone {
-            self.stretches.launching(key, 0, self.backlog.end(now) - now, now);
-            self.stretches.add_busy(cost);
-        }
-        (self.last, self.worked) = (key, now);
-        Some(cost)
-    }
-
-    /// Whether the card need not hear of a launch in company yet.
-    #[inline]
-    fn is_routine(&self, key: Key, now: u64) -> bool {
-        self.orders.until == NEVER
-            && now < self.report.active + UNREPORTED
-            && self.stretches.is_open()
-            && self.report.resumes.is_none()
-            && self.costs.pause_after(key) < LONG_PAUSE
-    }
-
-    /// If such kernels need only be added up from here on: their stream, and how much work they may come to.
-    #[inline]
-    pub fn room_for_sums(&self, stream: StreamName) -> Option<(Stream, u64)> {
-        self.sampling.skips().then(|| self.backlog.loose_room(stream)).flatten()
-    }
-
-    /// So many `launches` with so much `work` have been added up `since` then.
-    pub fn add_sum(&mut self, stream: Stream, launches: u64, work: u64, since: u64, now: u64) {
-        self.backlog.add(stream, Kind::Kernel, work, since);
-        self.jobs.add(launches, work, false, false);
-        self.last = Key::default();
         self.work(now);
     }
 
@@ -360,81 +286,8 @@ impl Meter {
         self.jobs.close(self.worked, self.losses.total, None);
     }
 
-    /// Notices what happens while the program makes no calls: a pause, or the end of a job. Returns how long to sleep.
-    pub fn look(&mut self, now: u64, device: &mut impl Device) -> u64 {
-        let sleep = self.look_at_job(now, device).max(SHORTEST_SLEEP);
-        self.next_look = now.saturating_add(sleep);
-        sleep
-    }
-
-    fn look_at_job(&mut self, now: u64, device: &mut impl Device) -> u64 {
-        if self.jobs.began().is_none() || self.held > 0 {
-            return NEVER;
-        }
-        let (quiet, is_alone) = (now.saturating_sub(self.worked), self.orders.metering == Metering::Alone);
-        // Alone, the next launch can end the job in arrears, and each look may take the program's core.
-        let least = self.patience().max(self.jobs.leeway(now).min(LONGEST_SLEEP)).max(quiet / 64);
-        let least = if is_alone { least } else { 0 };
-        // While launches keep coming they do the polling, and the driver's lock is better left to them.
-        if self.calls > 0 || quiet < self.notice() {
-            return self.notice().saturating_sub(quiet).max(least).max(quiet / 8);
-        }
-        self.poll(now, device);
-        let Some(ended) = self.ended(now) else {
-            let overdue = (now.saturating_sub(self.report.active) / 128).min(LONGEST_SLEEP / 2);
-            let next = self.backlog.next_copy().unwrap_or(self.backlog.free());
-            let least = if self.waits > 0 { least } else { 0 };
-            return next.saturating_sub(now).clamp(SHORTEST_SLEEP + overdue, LONGEST_SLEEP).max(least);
-        };
-        let over = self.close_if_over(now);
-        if self.jobs.began().is_none() {
-            return NEVER;
-        }
-        let (expected, overlong) = (self.worked + self.costs.pause_after(self.last), ended + 2 * LONG_PAUSE);
-        if !is_alone && (expected >= now + LONG_PAUSE || now >= overlong) {
-            self.report.resumes = Some(expected);
-        }
-        let next = if self.report.resumes.is_some() || is_alone { over } else { over.min(overlong) };
-        (next - now).min((quiet / 8).max(LONGEST_SLEEP))
-    }
-
-    /// Whether the next look would come too late after what the program has just done. It is then due at once.
-    pub fn wants_look(&mut self, now: u64) -> bool {
-        let is_alone = self.orders.metering == Metering::Alone;
-        let late = if is_alone { self.patience().max(LONGEST_SLEEP) } else { 0 } + LATE_LOOK;
-        let next = || self.backlog.next_copy().unwrap_or(self.backlog.free()).max(now + self.notice());
-        let wants =
-            self.next_look > now + late && self.jobs.began().is_some() && self.next_look > next() + late;
-        if wants {
-            self.next_look = now;
-        }
-        wants
-    }
-
-    /// How long a program that is alone can go unwatched because its waits tell all.
-    fn patience(&self) -> u64 {
-        if self.sampling.is_settled() { SLEEP_BETWEEN_WAITS.min(self.orders.deadline / 8) } else { 0 }
-    }
-
-    /// How long the program must have been quiet before a look can find anything. Background is in no hurry, and nor
-    /// is a job that is expected to go on: each look may take the program's core.
-    fn notice(&self) -> u64 {
-        match self.jobs.linger(&self.orders, self.last, self.worked, 0) {
-            Some(0) => 0,
-            _ if self.orders.deadline == 0 => 2 * BRIEF_PAUSE,
-            Some(linger) if self.orders.metering == Metering::On && !self.expects_pause() => {
-                (linger / 2).clamp(BRIEF_PAUSE, LONG_PAUSE)
-            }
-            _ => BRIEF_PAUSE,
-        }
-    }
-
-    fn expects_pause(&self) -> bool {
-        self.costs.pause_after(self.last) >= LONG_PAUSE || self.backlog.next_copy().is_some()
-    }
-
     /// Ends the job if it is over, or else returns when it will be, unless the program goes on.
-    fn close_if_over(&mut self, now: u64) -> u64 {
+    pub(crate) fn close_if_over(&mut self, now: u64) -> u64 {
         let linger =
             self.jobs.linger(&self.orders, self.last, self.worked, self.costs.pause_after(self.last));
         let Some((ended, linger)) = self.ended(now).zip(linger).filter(|_| self.waits == 0) else {
@@ -465,12 +318,12 @@ impl Meter {
         has_polled
     }
 
-    fn work(&mut self, now: u64) {
+    pub(crate) fn work(&mut self, now: u64) {
         (self.worked, self.report.active) = (self.worked.max(now), now);
     }
 
     /// When the program's work ended, if it has.
-    fn ended(&self, now: u64) -> Option<u64> {
+    pub(crate) fn ended(&self, now: u64) -> Option<u64> {
         self.backlog.drained(now).map(|at| at.max(self.worked))
     }
 
