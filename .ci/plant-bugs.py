@@ -42,8 +42,8 @@ class Bug:
 
 BUGS = [
     Bug("launches do not wait for a grant", METER + "meter.rs", "kind != Kind::Copy && (request.was_held || "
-        "!request.is_clear(&self.orders, &self.backlog, now))", "false"),
-    Bug("a launch that waits asks for nothing", METER + "meter.rs", "if hold.lacks_grant { request.estimate.cost } else { 0 }", "0"),
+        "!request.is_clear(&orders, &self.backlog, now))", "false"),
+    Bug("a launch that waits asks for nothing", METER + "meter.rs", "if hold.lacks_grant { request.span() } else { 0 }", "0"),
     Bug("a job is never seen to end", METER + "meter.rs", "ended.saturating_add(linger) <= now", "false"),
     Bug("a held launch wakes late", METER + "meter.rs", "Some(hold.sleep)", "Some(hold.sleep + 20 * MILLISECOND)"),
     Bug("work may be launched past a grant's end", CARD + "tenant.rs", "self.grants.until().0",
@@ -52,7 +52,8 @@ BUGS = [
         "self.flights.len() == 1 && (!is_drained || now < end + Nanos::millis(10))",
         also=(CARD + "tenant.rs", "self.grants.give_back(&reading, now, events)", "()")),
     Bug("a pause never ends", CARD + "grants.rs", "is_paused != self.is_paused", "is_paused && !self.is_paused"),
-    Bug("the scheduler is not told that a job is over", CARD + "tenant.rs", "events.push(Event::JobEnded { tenant: self.id })", "()"),
+    Bug("the scheduler is not told that a job is over", CARD + "tenant.rs",
+        "events.push(Event::JobEnded { tenant: self.id, late_anyway })", "()"),
     Bug("a floor never takes the card by force", RULES + "floor.rs", "round.grant(offer, Ground::Floor, entry, plan.short)", "false"),
     Bug("a floor takes slack that it does not need", RULES + "floor.rs", "queue(round.queues).key(slot) <= Some(offer.start.min(horizon))",
         "true", also=(RULES + "floor.rs", "at <= horizon", "true")),
@@ -68,7 +69,7 @@ BUGS = [
         "!is_harmless(round, offer.slot, Obstacle::of(round, offer, Nanos::ZERO))", "false", among_programs=False),
     Bug("background runs beside the foreground for no reason", RULES + "beside.rs", "!is_urgent", "false",
         also=(RULES + "beside.rs", "round.queues.can_overlap && round.queues.long_pieces.is_spoiled(now)", "true")),
-    Bug("background takes turns with a job that fills the card", RULES + "eager.rs",
+    Bug("background takes turns with a job that fills the card", RULES + "harm.rs",
         "tenant.work.phases.entries >= EAGER_ENTRIES && tenant.work.phases.on_sms < EAGER_ON_SMS", "true",
         also=(RULES + "eager.rs", "lost < job", "true")),
     Bug("background runs into the next period", RULES + "spare.rs", "round.foreground_needs(&offer, |_| true)",
