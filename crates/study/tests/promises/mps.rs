@@ -137,3 +137,16 @@ fn a_background_that_runs_beside_long_jobs_begins_its_own_without_waiting_for_th
     let results = run(r#"duration: "6s", mps: true"#, &[slow, &background(500, "All")]);
     assert!(results.deadline_misses() == 0 && progress(&results) > 88.0, "{}", progress(&results));
 }
+
+#[test]
+fn a_library_sizes_its_grid_to_a_limit_but_not_to_a_partition() {
+    let file = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("fixed-tiles.ron");
+    let kernel = "Kernel(solo_us: 5000.0, blocks: 40, threads: 256, registers: 32, shared_memory: 60000, \
+        persistent: true, fixed_tiles: true)";
+    std::fs::write(&file, format!("Workload(version: 1, ops: [{kernel}])")).unwrap();
+    let product =
+        format!(r#"name: "bg", process: "bg", arrivals: Backlogged, sms: Count(32), work: File({file:?})"#);
+    let [limited, partitioned] =
+        [MPS, NATIVE].map(|it| run(it, &[&product]).tenants[0].progress_pct.unwrap());
+    assert!(limited > 70.0 && partitioned < 65.0, "{limited} and {partitioned}");
+}
