@@ -82,19 +82,13 @@ pub fn of_device(device: i32) -> Instance {
 /// That of the current context. A process on one card does not ask the driver.
 #[inline(always)]
 fn current() -> Instance {
-    only().unwrap_or_else(|| of_device(driver::device()))
-}
-
-/// The one of a process that uses no other card.
-#[inline(always)]
-fn only() -> Option<Instance> {
-    Some(process()).filter(|it| it.several.load(Acquire).is_null()).map(|it| it.first)
+    if let [only] = all() { *only } else { of_device(driver::device()) }
 }
 
 /// A recording is one file, so all its launches pass one gate.
 #[inline(always)]
 pub fn gate() -> &'static Gate {
-    only().unwrap_or_else(|| if first().gate.records { first() } else { of_device(driver::device()) }).gate
+    if first().gate.records { first().gate } else { current().gate }
 }
 
 #[inline]

@@ -29,21 +29,22 @@ pub(super) fn is_harmless(round: &mut Round, slot: usize, obstacle: Obstacle) ->
         }
         () => KEPT_IN_HAND[usize::from(queues.foreground.len() > 1)],
     };
-    // Background that has starved needs no margin if the jobs could bear it for good. One that picked its moments with
-    // none would find every error of the guess.
-    let (lasting, has_starved) =
-        (obstacle.lasting(queues.longest_period * 2), record.has_starved && !obstacle.has_company);
+    // One delay on top of another is hard to foresee.
+    if !has_floor && queues.pending.iter().any(|(_, slot)| round.lane.tenant(slot).jobs.len() > 1) {
+        return false;
+    }
     let is_delicate = !has_floor
         && obstacle.is_overtaken
         && queues.foreground.iter().any(|&it| is_eager(round.lane.tenant(it)));
-    // One delay on top of another is hard to foresee.
-    let is_behind = queues.pending.iter().any(|(_, slot)| round.lane.tenant(slot).jobs.len() > 1);
-    let is_borne = |round: &mut Round| leaves_spare(round, lasting, Ratio::ZERO);
-    let is_safe = |round: &mut Round| {
-        !is_delicate || leaves_spare(round, obstacle, KEPT_FOR_THE_HOST) || is_borne(round)
-    };
-    (has_floor || !is_behind)
-        && (leaves_spare(round, obstacle, kept) && is_safe(round) || has_starved && is_borne(round))
+    let has_starved = record.has_starved && !obstacle.has_company;
+    let for_good = obstacle.lasting(queues.longest_period * 2);
+    let fits = leaves_spare(round, obstacle, kept);
+    if fits && (!is_delicate || leaves_spare(round, obstacle, KEPT_FOR_THE_HOST)) {
+        return true;
+    }
+    // It needs no margin if the jobs could bear it for good. Background that picked its moments with none would find
+    // every error of the guess.
+    (fits || has_starved) && leaves_spare(round, for_good, Ratio::ZERO)
 }
 
 /// Whether each job would end with the `kept` part of its spare time left.
