@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::json;
@@ -70,7 +70,7 @@ impl Node {
         for file in [Path::new(DRIVER), &kubeconfig, &given("COTENANT_CLUSTER").join("apiserver.crt")] {
             command.arg(format!("--volume={0}:{0}:ro", file.display()));
         }
-        command.args(["--network=host", "--rootfs"]).arg(self.host.path("image"));
+        command.args(["--network=host", "--rootfs"]).arg(self.new_root());
         command.args([DRIVER, "--kubeconfig"]).arg(kubeconfig);
         let driver = self.driver.insert(Process::start(&mut command, self.host.path("driver.log")));
         driver.await_text("registered with the kubelet");
@@ -85,8 +85,16 @@ impl Node {
     /// Runs the pod's container once the kubelet has started it.
     pub fn run(&self, pod: &str) -> Program {
         let mut command = self.podman_run(pod);
-        command.args(["--network=none", "--rootfs"]).arg(self.host.path("image")).arg("/server");
+        command.args(["--network=none", "--rootfs"]).arg(self.new_root()).arg("/server");
         Program(Process::start(&mut command, self.host.path(&format!("{pod}.log"))))
+    }
+
+    /// A copy of the image for one container. Two that start at once in one folder race to make its mount points.
+    fn new_root(&self) -> PathBuf {
+        let mut folders = (0..).map(|number| self.host.path(&format!("root-{number}")));
+        let root = folders.find(|folder| !folder.exists()).unwrap();
+        output(Command::new("cp").args(["--archive", "--link"]).arg(self.host.path("image")).arg(&root));
+        root
     }
 
     fn podman(&self) -> Command {
