@@ -1,4 +1,4 @@
-"""Counts what the gate adds to each launch of a tenant that is alone, on the tests' stub driver.
+"""Counts what the gate adds to each launch of a tenant, alone and beside an idle one, on the tests' stub driver.
 
 It needs rustc and valgrind, and no card.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 from rig import Rig
 
 KERNELS = 500
-TENANTS = {"background": [], "foreground": ["--deadline", "33ms"]}
+FOREGROUND = ["--deadline", "33ms"]
 
 
 def launcher(rig: Rig, before: list[str], jobs: int) -> "subprocess.Popen[str]":
@@ -49,20 +49,27 @@ def instructions(rig: Rig, before: list[str], jobs: int) -> int:
     return total
 
 
-def measure(rig: Rig, jobs: int) -> None:
+def count(rig: Rig, name: str, options: list[str], jobs: int) -> None:
     """Each figure is the difference between a long run and a short one, which leaves out the start."""
+    before, launches = rig.under("daemon", name, *options), jobs * KERNELS
+    short, long = (calls_and_wakings(rig, before, length) for length in (jobs, 2 * jobs))
+    executed = instructions(rig, before, 2 * jobs) - instructions(rig, before, jobs)
+    rig.write(
+        name,
+        instructions=round(executed / launches),
+        driver_calls=round((long[0] - short[0] - launches - jobs) / launches, 3),
+        wakings=round((long[1] - short[1]) / launches, 4),
+    )
+
+
+def measure(rig: Rig, jobs: int) -> None:
     rig.build_stub_driver()
     rig.serve("daemon", "--no-device", "--vram-budget", "1GiB")
-    for name, options in TENANTS.items():
-        before, launches = rig.under("daemon", name, *options), jobs * KERNELS
-        short, long = (calls_and_wakings(rig, before, count) for count in (jobs, 2 * jobs))
-        executed = instructions(rig, before, 2 * jobs) - instructions(rig, before, jobs)
-        rig.write(
-            name,
-            instructions=round(executed / launches),
-            driver_calls=round((long[0] - short[0] - launches - jobs) / launches, 3),
-            wakings=round((long[1] - short[1]) / launches, 4),
-        )
+    count(rig, "background", [], jobs)
+    count(rig, "foreground", FOREGROUND, jobs)
+    with launcher(rig, rig.under("daemon", "idle"), 1) as idle:
+        assert idle.stdout and idle.stdout.readline()
+        count(rig, "in_company", FOREGROUND, jobs)
 
 
 def main() -> None:

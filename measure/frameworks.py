@@ -17,7 +17,7 @@ from rig import HERE, Program, Rig, card, python
 SOURCES = HERE / "programs"
 TURN = 0.01
 LIBRARY = ["gcc", "-O2", "-shared", "-fPIC", "-o"]
-WAYS = {"background": [], "foreground": ["--deadline", "33ms"]}
+WAYS = {"background": [], "foreground": ["--deadline", "33ms"], "in_company": ["--deadline", "33ms"]}
 # JAX would otherwise take most of the card, and choose its kernels by timing them.
 ENVIRONMENT = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -44,10 +44,11 @@ def build(folder: Path) -> None:
 
 
 def start_alone(rig: Rig, name: str, command: list[str]) -> dict[str, Program]:
-    """Each under a daemon of its own."""
+    """Each under a daemon of its own. The company is an idle tenant, beside which a foreground is metered in full."""
     switched = ENVIRONMENT | {"LD_PRELOAD": f"{rig.folder}/bypass.so", "GATE_BYPASS": f"{rig.folder}/switch"}
     for way in WAYS:
         rig.serve(f"{name}.{way}")
+    rig.start([*rig.under(f"{name}.in_company", "idle"), f"{rig.folder}/plain", "empty"])
     return {way: rig.start(rig.under(f"{name}.{way}", name, *it) + command, switched) for way, it in WAYS.items()}
 
 

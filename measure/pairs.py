@@ -143,6 +143,10 @@ def measure(rig: Rig, ways: list[Way], options: argparse.Namespace) -> None:
             for way in ways:
                 if way.name != "record" and [foreground, background] in way.pairs:
                     share(rig, way, foreground, background, seconds if way.name in WAYS else baseline)
+        # Two processes of one eager program can differ in speed by more than two ways of sharing do.
+        for way in (way for way in ways if way.name in WAYS and foreground in way.programs):
+            row = way.programs[foreground].ask({"seconds": baseline})
+            rig.write("undisturbed", way=way.name, program=foreground, **row)
         for program in programs_of(ways, [foreground]):
             program.close()
     for way in (way for way in ways if way.name == "record"):

@@ -3,8 +3,8 @@
 import argparse
 import random
 import statistics
-import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from rig import Program, Rig, card, python
@@ -15,6 +15,8 @@ PARTS = ["services", "suspension", "cap"]
 BUDGET = "14GiB"
 # The next request comes at once, so the default of 2 s would be most of each wait.
 EAGER = ("--yield-after", "0s")
+# The camera's spells, in seconds. The first of each does not count.
+BESIDE_REQUESTS, ALONE = 20, 5
 
 Requests = list[tuple[str, str]]
 
@@ -38,9 +40,11 @@ def answer_alone(rig: Rig, programs: dict[str, Program], order: list[str]) -> Re
     return requests
 
 
-def request(rig: Rig, table: str, tenants: dict[str, Program], requests: Requests) -> None:
+def request(rig: Rig, table: str, tenants: dict[str, Program], requests: Requests) -> Iterator[float]:
+    """Yields the time before each request, so that the caller can pause."""
     waits, differing = [], []
     for seed, (name, expected) in enumerate(requests):
+        yield time.monotonic()
         began = time.monotonic()
         if tenants[name].ask(seed) != expected:
             differing.append(seed)
@@ -53,7 +57,7 @@ def request(rig: Rig, table: str, tenants: dict[str, Program], requests: Request
 
 
 def measure_services(rig: Rig, count: int) -> Requests:
-    """The camera runs throughout the requests, in spells of which the first second does not count."""
+    """The camera runs beside the requests and alone by turns, since an uneven host costs it frames too."""
     rig.serve("services", "--vram-budget", BUDGET)
     camera = rig.start(rig.under("services", "camera", "--period", "33.333ms") + python("programs/everyday.py", "camera"))
     alone, tenants = start(rig, "alone", SERVICES, "--no-gate"), start(rig, "services", SERVICES, *EAGER)
@@ -62,11 +66,13 @@ def measure_services(rig: Rig, count: int) -> Requests:
     requests = answer_alone(rig, alone, random.Random(1).choices(SERVICES, k=count))
     for tenant in tenants.values():
         tenant.hear()
-    asking = threading.Thread(target=request, args=(rig, "services", tenants, requests))
-    asking.start()
-    while asking.is_alive():
-        rig.write("camera", **camera.ask({"seconds": 10}))
-    rig.write("camera_alone", **camera.ask({"seconds": 4}))
+    asking, is_done = request(rig, "services", tenants, requests), False
+    while not is_done:
+        rig.write("camera_alone", **camera.ask({"seconds": ALONE}))
+        camera.tell({"seconds": BESIDE_REQUESTS})
+        end = time.monotonic() + BESIDE_REQUESTS
+        is_done = all(now < end for now in asking)
+        rig.write("camera", idle_s=round(max(0, end - time.monotonic()), 1), **camera.hear())
     for program in (camera, *tenants.values()):
         program.finish()
     return requests
@@ -77,7 +83,7 @@ def measure_mps(rig: Rig, requests: Requests) -> None:
     tenants = start(rig, "mps", SERVICES, *EAGER)
     for tenant in tenants.values():
         tenant.hear()
-    request(rig, "mps", tenants, requests)
+    list(request(rig, "mps", tenants, requests))
     for tenant in tenants.values():
         tenant.finish()
 
@@ -90,7 +96,7 @@ def measure_suspension(rig: Rig) -> None:
     requests = answer_alone(rig, alone, [*names, *names])
     for tenant in tenants.values():
         tenant.hear()
-    request(rig, "suspension", tenants, requests)
+    list(request(rig, "suspension", tenants, requests))
 
 
 def measure_cap(rig: Rig) -> None:
