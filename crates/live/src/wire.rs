@@ -28,7 +28,7 @@ pub struct Join {
     /// The client only watches over the tenant's processes, and is never stopped or signalled with them.
     #[serde(default)]
     pub supervisor: bool,
-    /// The value of [`MARK_VARIABLE`](crate::system::process_tree::MARK_VARIABLE) in the tenant's processes.
+    /// The value of [`mark::VARIABLE`](crate::system::mark::VARIABLE) in the tenant's processes.
     pub mark: Option<String>,
     /// An earlier daemon admitted this tenant.
     #[serde(default)]

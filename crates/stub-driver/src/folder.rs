@@ -22,6 +22,8 @@
 //! | `stall` | if present, checkpoints, restores and asynchronous copies to the host wait |
 //! | `patience` | the milliseconds that a lock waits, in place of the caller's |
 //! | `hang` | the checkpoint call, as in `Lock`, that does not return for as long as this names it |
+//! | `fail` | the checkpoint call, `Restore` or `Unlock`, that fails for as long as this names it |
+//! | `late` | the milliseconds between the reading of a process's state and the answer |
 //! | `error` | the code with which a process's state cannot be read |
 //! | `refuse` | if present, checkpoints are not supported |
 //!

@@ -1,6 +1,6 @@
 //! Programs that must not be suspended, and a driver that fails or hangs.
 
-use super::rig::{Program, Rig};
+use super::rig::{Program, Rig, eventually};
 
 const PAIR: &str = "sh -c 'exec 3<&0; program 4096 <&3 & program 4096; wait'";
 
@@ -113,6 +113,42 @@ fn a_resumption_that_hangs_keeps_its_room_and_ends_when_the_driver_does() {
         low.finish();
     };
     std::thread::scope(|scope| ["Restore", "Unlock"].map(|call| scope.spawn(move || hang(call))).map(drop));
+}
+
+#[test]
+fn a_resumption_that_fails_keeps_its_room_only_if_memory_has_come_back() {
+    for (call, reserved_mib) in [("Restore", 0), ("Unlock", 8192)] {
+        let (rig, mut low) = victim("", "fail", call);
+        rig.tenant("high", 8, "--priority 1").finish();
+        assert!(low.await_text("low cannot be resumed yet: ").contains("CUDA error 304"), "{call}");
+        // Each new try takes the reservation for a moment.
+        eventually("it has settled", || (rig.entry("low")?.reserved_mib == reserved_mib).then_some(()));
+        rig.unset("fail");
+        low.finish();
+    }
+}
+
+#[test]
+fn a_process_that_takes_memory_just_after_it_was_found_to_have_none_is_suspended() {
+    // It has the driver and the device, and starts CUDA a moment after it has been stopped and continued.
+    const STARTING: &str = r#"
+        exec 3<"$STUB_FOLDER/dev/nvidiactl"
+        trap 'read -t 0.05; exec program 8192' CONT
+        echo ready
+        while :; do read -t 0.01; done
+    "#;
+    for pids in ["none", "own"] {
+        let rig = Rig::new("");
+        rig.set("pids", pids);
+        rig.set("late", "400");
+        rig.sandbox.write("starting", STARTING);
+        let mut low =
+            rig.exec("--name low --vram 8GiB --no-gate -- env LD_PRELOAD=libcuda.so.1 bash starting");
+        low.await_text("ready");
+        rig.tenant("high", 8, "--priority 1").finish();
+        low.await_holding();
+        assert_eq!(rig.peak(), 8192, "{pids}");
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Suspending and resuming a whole tenant. Either can be repeated from wherever an earlier try stopped.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cotenant_core::{Bytes, Nanos};
 use nix::sys::signal::Signal;
@@ -16,6 +16,9 @@ use crate::system::process::Process;
 
 /// For work already on the card to end.
 const LOCK_LIMIT: Duration = Duration::from_secs(20);
+/// For a signal to stop a process, which first ends the system call that it is in, and between looks at it.
+const STOP_LIMIT: Duration = Duration::from_secs(1);
+const STOP_POLL: Duration = Duration::from_millis(1);
 /// A checkpoint or a restore gets the time limit once for each so much that it moves.
 const PER_LIMIT: Bytes = Bytes::mib(16 << 10);
 /// What the host keeps free beyond the memory that it takes in.
@@ -106,19 +109,40 @@ impl Suspender {
             return Ok(state);
         }
         process.signal(Signal::SIGSTOP, user);
-        if !process.has_device_open() {
-            return Ok(None);
+        if process.has_device_open() { self.ask_stopped(process, user) } else { Ok(None) }
+    }
+
+    /// The state of a process that may have started CUDA just before it stopped. It has to run to answer, and may
+    /// take memory just after. So it stays stopped only if the card's memory has stood still meanwhile.
+    fn ask_stopped(&self, process: Process, user: u32) -> Result<Option<State>, SuspendError> {
+        let began = Instant::now();
+        while began.elapsed() < LOCK_LIMIT.min(self.limit) {
+            let before = self.free()?;
+            process.signal(Signal::SIGCONT, user);
+            if let Some(state) = self.state(process)? {
+                return Ok(Some(state));
+            }
+            stop(process, user);
+            if self.free()? == before {
+                return Ok(None);
+            }
         }
-        // It may have started CUDA just before it stopped.
-        process.signal(Signal::SIGCONT, user);
-        let state = self.state(process)?;
-        if state.is_none() {
-            process.signal(Signal::SIGSTOP, user);
-        }
-        Ok(state)
+        Err(SuspendError::Failed(format!("process {} may be taking memory", process.pid)))
     }
 
     pub fn resume(&self, record: &Record) -> Result<(), SuspendError> {
+        let has_memory = |process: Process| {
+            !process.is_stopped() && matches!(self.state(process), Ok(Some(State::Running | State::Locked)))
+        };
+        match self.bring_back(record) {
+            Err(SuspendError::Failed(why)) if record.workers().any(has_memory) => {
+                Err(SuspendError::Partly(why))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn bring_back(&self, record: &Record) -> Result<(), SuspendError> {
         let user = record.tree.user;
         let own = record.workers().filter(|process| process.answers_to(user));
         let own: Vec<_> =
@@ -154,8 +178,7 @@ impl Suspender {
         let away: Vec<_> = states.iter().filter(|&&(_, state)| state == State::Checkpointed).collect();
         if !away.is_empty() {
             // A restore that runs out of memory leaves the process beyond any later one.
-            let free = self.card.usage().map_err(SuspendError::Failed)?.map_or(Bytes::MAX, |it| it.free);
-            let needed = frozen_bytes(record) - record.observed;
+            let (free, needed) = (self.free()?, frozen_bytes(record) - record.observed);
             if free < needed {
                 return Err(SuspendError::NoRoom { free, needed });
             }
@@ -167,6 +190,10 @@ impl Suspender {
         outcome
     }
 
+    fn free(&self) -> Result<Bytes, SuspendError> {
+        Ok(self.card.usage().map_err(SuspendError::Failed)?.map_or(Bytes::MAX, |it| it.free))
+    }
+
     fn state(&self, process: Process) -> Result<Option<State>, SuspendError> {
         self.checkpoints.state(process, self.limit)
     }
@@ -174,6 +201,15 @@ impl Suspender {
     fn transfer(&self, call: Call, process: Process, record: &Record) -> Result<(), SuspendError> {
         let parts = frozen_bytes(record).0.div_ceil(PER_LIMIT.0).clamp(1, 1024);
         self.checkpoints.call(call, process, self.limit * parts as u32).map(drop)
+    }
+}
+
+/// One under a debugger never shows as stopped.
+fn stop(process: Process, user: u32) {
+    let began = Instant::now();
+    process.signal(Signal::SIGSTOP, user);
+    while process.stat().is_some_and(|it| !it.stopped) && began.elapsed() < STOP_LIMIT {
+        std::thread::sleep(STOP_POLL);
     }
 }
 

@@ -24,8 +24,8 @@ use crate::error::{Doing, Error};
 use crate::mps::{self, Folder, Membership};
 use crate::placement::{ANY, VISIBLE_VARIABLE, Visible};
 use crate::system::process::{Process, Stat, is_ignored};
-use crate::system::process_tree::{self, MARK_VARIABLE};
 use crate::system::socket::{SOCKET_VARIABLE, SocketPath};
+use crate::system::{mark, process_tree};
 use crate::wire::{Join, Reply, Request, VERSION};
 
 /// How long a daemon that was started at the same time has to begin listening.
@@ -354,7 +354,7 @@ impl Supervisor<'_> {
 
     fn command_for(&self, words: &[OsString]) -> Command {
         let mut command = Command::new(words.first().cloned().unwrap_or_default());
-        command.args(words.iter().skip(1)).env(MARK_VARIABLE, &self.mark);
+        command.args(words.iter().skip(1));
         command.env(TENANT_VARIABLE, &self.exec.ask.name).env(SOCKET_VARIABLE, self.session.socket().path());
         preload::disinherit(&mut command);
         // The user's own setting stands, unless a flag has asked for other cards.
@@ -368,8 +368,7 @@ impl Supervisor<'_> {
         let inherited = self.inherited;
         // SAFETY: it only sets signals' actions and their mask.
         unsafe { command.pre_exec(move || Ok(inherited.restore()?)) };
-        let child = command
-            .spawn()
+        let child = mark::spawn(&mut command, &self.mark)
             .map_err(|source| Error::Command { program: command.get_program().into(), source })?;
         Ok(Pid::from_raw(child.id() as i32))
     }

@@ -25,10 +25,7 @@ impl Tenant {
     /// Finds out from a sample begun at `begun` whether it has left or crashed.
     pub fn check_for_departure(&mut self, begun: Nanos, in_doubt: bool, cx: &mut Context) {
         let is_missing = self.admitted && self.record.tree.members.is_empty();
-        // A child that a killed supervisor was just starting does not bear the mark yet. Until it does, it keeps
-        // the connection open, and then shows no environment at all.
-        let may_show_up = in_doubt || !self.clients.is_empty() || begun < self.hung_up;
-        self.missing = (is_missing && may_show_up).then(|| self.missing.unwrap_or(cx.now));
+        self.missing = (is_missing && in_doubt).then(|| self.missing.unwrap_or(cx.now));
         // One that leaves while suspended is resumed first.
         let may_go = self.record.frozen.is_none() || self.record.workers().next().is_none();
         if self.notice_given.is_some_and(|at| at <= begun && may_go) {

@@ -87,8 +87,8 @@ impl Tenant {
             return;
         };
         self.retry = cx.now + RESUME_RETRY;
-        // A restore that has not returned may still be filling the card, so its room is lent to nobody.
-        if was_loading && !matches!(error, SuspendError::TimedOut(..)) {
+        // Room that it has filled, or that a restore which has not returned may be filling, is lent to nobody.
+        if was_loading && !matches!(error, SuspendError::Partly(_) | SuspendError::TimedOut(..)) {
             (self.phase, self.record.reserved) = (Phase::Absent, false);
             let out_of_memory = matches!(error, SuspendError::NoRoom { .. });
             cx.events.push(Event::LoadFailed { tenant: self.key.id, out_of_memory });

@@ -81,6 +81,9 @@ pub enum SuspendError {
     /// Nothing was done to the tenant. It may work later.
     #[error("{0}")]
     NotStarted(String),
+    /// A resumption failed with some of the memory back on the card. It may work later.
+    #[error("{0}")]
+    Partly(String),
     /// It may work later.
     #[error("{0}")]
     Failed(String),

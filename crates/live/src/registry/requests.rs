@@ -91,7 +91,6 @@ impl Registry {
         tenant.clients.retain(|other| other.id != client);
         tenant.leases.end(client, &mut self.cx);
         if tenant.admitted {
-            tenant.hung_up = self.cx.now;
             self.cx.sampling.expect_an_exit(self.cx.now);
         } else if tenant.clients.is_empty() {
             let id = tenant.key.id;

@@ -32,8 +32,6 @@ pub struct Tenant {
     pub loaded: Nanos,
     /// When the minimum residency is over that the governor knew of at its load or adoption.
     pub safe_until: Nanos,
-    /// When one of its connections last closed.
-    pub hung_up: Nanos,
     /// Since when none of its processes has been found.
     pub missing: Option<Nanos>,
     /// When it asked to leave.
@@ -110,7 +108,6 @@ impl Tenant {
             is_new: !admitted,
             loaded: since,
             safe_until: since,
-            hung_up: Nanos::ZERO,
             missing: None,
             notice_given: None,
             leaving: false,

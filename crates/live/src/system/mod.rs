@@ -2,6 +2,7 @@
 
 pub mod container;
 pub mod host_memory;
+pub mod mark;
 pub mod process;
 pub mod process_tree;
 pub mod rooted;

@@ -1,7 +1,6 @@
 //! Which processes belong to which tenant.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::DirEntryExt;
 use std::time::{Duration, Instant};
@@ -10,10 +9,8 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::container::{Container, mount_namespace};
+use super::mark;
 use super::process::{Process, Stat};
-
-/// A supervisor sets this in what it starts, so that orphans are still found if it is killed.
-pub const MARK_VARIABLE: &str = "COTENANT_MARK";
 
 /// A process that is started to enter a container has done so by this age.
 const ENTERING: Duration = Duration::from_secs(2);
@@ -194,13 +191,7 @@ fn bears_mark(process: Process, tree: &Tree) -> Option<bool> {
     let Some(mark) = tree.mark.as_ref().filter(|_| process.started >= tree.root.started) else {
         return Some(false);
     };
-    let is_marked = match process.environment() {
-        Some(variables) if variables.is_empty() => None,
-        variables => {
-            Some(variables.is_some_and(|it| it.get(OsStr::new(MARK_VARIABLE)) == Some(&mark.into())))
-        }
-    };
-    match is_marked {
+    match mark::is_on(process, mark) {
         Some(true) | None if !process.answers_to(tree.user) => Some(false),
         marked => marked,
     }
@@ -230,7 +221,7 @@ mod tests {
     fn orphan_is_found(mark: Option<&str>, seen_before: bool) -> bool {
         let mut shell = Command::new("sh")
             .args(["-c", "exec 3<&0; sh -c 'echo $$; read line' <&3 & wait"])
-            .env(MARK_VARIABLE, mark.unwrap_or("unused"))
+            .env(mark::VARIABLE, mark.unwrap_or("unused"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

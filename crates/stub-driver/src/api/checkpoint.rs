@@ -9,6 +9,7 @@ use crate::folder::{
 use crate::state::{NOT_READY, OUT_OF_MEMORY};
 
 const NOT_INITIALIZED: i32 = 3;
+const OPERATING_SYSTEM: i32 = 304;
 const ILLEGAL_STATE: i32 = 401;
 const NOT_SUPPORTED: i32 = 801;
 
@@ -41,7 +42,9 @@ extern "C" fn cuCheckpointProcessGetState(pid: u32, state: &mut i32) -> i32 {
     if let Ok(code) = read("error").parse() {
         return code;
     }
-    state_of(pid).map(|found| *state = found as i32).map_or(NOT_INITIALIZED, |()| 0)
+    let found = state_of(pid);
+    std::thread::sleep(Duration::from_millis(number("late")));
+    found.map(|found| *state = found as i32).map_or(NOT_INITIALIZED, |()| 0)
 }
 
 fn is_busy(pid: u32) -> bool {
@@ -80,11 +83,11 @@ extern "C" fn cuCheckpointProcessCheckpoint(pid: u32, _: &[u8; 64]) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn cuCheckpointProcessRestore(pid: u32, _: &[u8; 64]) -> i32 {
     hang("Restore");
-    shift(pid, CHECKPOINTED, LOCKED)
+    if read("fail") == "Restore" { OPERATING_SYSTEM } else { shift(pid, CHECKPOINTED, LOCKED) }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCheckpointProcessUnlock(pid: u32, _: &[u8; 64]) -> i32 {
     hang("Unlock");
-    shift(pid, LOCKED, RUNNING)
+    if read("fail") == "Unlock" { OPERATING_SYSTEM } else { shift(pid, LOCKED, RUNNING) }
 }
