@@ -1,6 +1,6 @@
 //! Programs that must not be suspended, and a driver that fails or hangs.
 
-use super::rig::{Program, Rig, eventually};
+use super::rig::{Program, Rig};
 
 const PAIR: &str = "sh -c 'exec 3<&0; program 4096 <&3 & program 4096; wait'";
 
@@ -117,12 +117,16 @@ fn a_resumption_that_hangs_keeps_its_room_and_ends_when_the_driver_does() {
 
 #[test]
 fn a_resumption_that_fails_keeps_its_room_only_if_memory_has_come_back() {
-    for (call, reserved_mib) in [("Restore", 0), ("Unlock", 8192)] {
+    for (call, keeps_room) in [("Restore", false), ("Unlock", true)] {
         let (rig, mut low) = victim("", "fail", call);
         rig.tenant("high", 8, "--priority 1").finish();
         assert!(low.await_text("low cannot be resumed yet: ").contains("CUDA error 304"), "{call}");
-        // Each new try takes the reservation for a moment.
-        eventually("it has settled", || (rig.entry("low")?.reserved_mib == reserved_mib).then_some(()));
+        if keeps_room {
+            rig.stays("low", "resuming");
+            rig.run("exec --vram 8GiB --no-wait -- true").exits(1).complains("low holds 8 GiB");
+        } else {
+            rig.await_state("low", "suspended");
+        }
         rig.unset("fail");
         low.finish();
     }

@@ -16,7 +16,7 @@ use crate::system::process::Process;
 
 /// For work already on the card to end.
 const LOCK_LIMIT: Duration = Duration::from_secs(20);
-/// For a signal to stop a process, which first ends the system call that it is in, and between looks at it.
+/// For a signal to stop a process, and between looks at it.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
 const STOP_POLL: Duration = Duration::from_millis(1);
 /// A checkpoint or a restore gets the time limit once for each so much that it moves.
@@ -48,9 +48,9 @@ impl Suspender {
             SuspendError::Unsupported(..) => error,
             error => SuspendError::NotStarted(error.to_string()),
         })?;
-        let mut held = Vec::new();
+        let (mut held, deadline) = (Vec::new(), Instant::now() + LOCK_LIMIT.min(self.limit));
         for process in record.workers() {
-            match if processes.contains(&process) { self.secure(process, task)? } else { None } {
+            match if processes.contains(&process) { self.secure(process, task, deadline)? } else { None } {
                 Some(State::Checkpointed) => {}
                 Some(state) => held.push((process, state)),
                 // One that is ending has unloaded the driver.
@@ -97,7 +97,12 @@ impl Suspender {
     }
 
     /// The state of a process that the driver can suspend. Any other is stopped.
-    fn secure(&self, process: Process, task: &Task) -> Result<Option<State>, SuspendError> {
+    fn secure(
+        &self,
+        process: Process,
+        task: &Task,
+        deadline: Instant,
+    ) -> Result<Option<State>, SuspendError> {
         let (record, user) = (&task.record, task.record.tree.user);
         if was_stopped_before(record, process) && process.is_stopped() {
             return Ok(None);
@@ -108,15 +113,19 @@ impl Suspender {
         if state.is_some() || process == record.tree.root || task.spares_others {
             return Ok(state);
         }
-        process.signal(Signal::SIGSTOP, user);
-        if process.has_device_open() { self.ask_stopped(process, user) } else { Ok(None) }
+        stop(process, user);
+        if process.has_device_open() { self.ask_stopped(process, user, deadline) } else { Ok(None) }
     }
 
     /// The state of a process that may have started CUDA just before it stopped. It has to run to answer, and may
     /// take memory just after. So it stays stopped only if the card's memory has stood still meanwhile.
-    fn ask_stopped(&self, process: Process, user: u32) -> Result<Option<State>, SuspendError> {
-        let began = Instant::now();
-        while began.elapsed() < LOCK_LIMIT.min(self.limit) {
+    fn ask_stopped(
+        &self,
+        process: Process,
+        user: u32,
+        deadline: Instant,
+    ) -> Result<Option<State>, SuspendError> {
+        loop {
             let before = self.free()?;
             process.signal(Signal::SIGCONT, user);
             if let Some(state) = self.state(process)? {
@@ -126,16 +135,19 @@ impl Suspender {
             if self.free()? == before {
                 return Ok(None);
             }
+            if Instant::now() > deadline {
+                return Err(SuspendError::Failed(format!("process {} may be taking memory", process.pid)));
+            }
         }
-        Err(SuspendError::Failed(format!("process {} may be taking memory", process.pid)))
     }
 
     pub fn resume(&self, record: &Record) -> Result<(), SuspendError> {
-        let has_memory = |process: Process| {
-            !process.is_stopped() && matches!(self.state(process), Ok(Some(State::Running | State::Locked)))
+        let may_have_memory = |process: Process| {
+            !process.is_stopped()
+                && !matches!(self.state(process), Ok(None | Some(State::Checkpointed | State::Failed)))
         };
         match self.bring_back(record) {
-            Err(SuspendError::Failed(why)) if record.workers().any(has_memory) => {
+            Err(SuspendError::Failed(why)) if record.workers().any(may_have_memory) => {
                 Err(SuspendError::Partly(why))
             }
             outcome => outcome,
@@ -204,11 +216,11 @@ impl Suspender {
     }
 }
 
-/// One under a debugger never shows as stopped.
+/// Waits for the stop, since the call that the process is in may yet make a child or take memory.
 fn stop(process: Process, user: u32) {
     let began = Instant::now();
     process.signal(Signal::SIGSTOP, user);
-    while process.stat().is_some_and(|it| !it.stopped) && began.elapsed() < STOP_LIMIT {
+    while process.has_running_thread() && began.elapsed() < STOP_LIMIT {
         std::thread::sleep(STOP_POLL);
     }
 }

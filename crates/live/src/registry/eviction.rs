@@ -5,6 +5,7 @@ use nix::sys::signal::Signal;
 
 use super::accounts::{Accounts, Claims};
 use super::context::Context;
+use super::departure::DOUBT;
 use super::messages::{Order, SuspendError};
 use super::release::{Fall, NOISE, Release, Stage};
 use super::share::Share;
@@ -78,8 +79,8 @@ pub fn begin(tenant: &mut Tenant, beneficiary: Option<String>, cx: &mut Context)
     tenant.phase = Phase::Releasing(Release::new(beneficiary, cx.now));
 }
 
-/// Takes a release as far as a sample begun at `begun` allows.
-pub fn advance(tenant: &mut Tenant, begun: Nanos, card: &Surroundings, cx: &mut Context) {
+/// Takes a release as far as a sample begun at `begun` allows. One `in_doubt` may have missed an orphan.
+pub fn advance(tenant: &mut Tenant, begun: Nanos, in_doubt: bool, card: &Surroundings, cx: &mut Context) {
     let Phase::Releasing(release) = &tenant.phase else { return };
     if begun < release.since || (tenant.busy && !tenant.leaving) {
         return;
@@ -106,6 +107,7 @@ pub fn advance(tenant: &mut Tenant, begun: Nanos, card: &Surroundings, cx: &mut 
         (Eviction::Never, _) => fail(tenant, "it is pinned", cx),
         (_, Stage::Unloading { .. }) => follow_unload(tenant, overdue, card, cx),
         (_, Stage::Suspended) if has_unhandled && !overdue => suspend(tenant, card, cx),
+        (_, Stage::Suspended) if in_doubt && cx.now - release.since < DOUBT => {}
         (_, Stage::Suspended) if is_free => {
             tenant.observe(Bytes::ZERO, cx);
             succeed(tenant, "is suspended", cx);

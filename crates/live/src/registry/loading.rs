@@ -87,11 +87,17 @@ impl Tenant {
             return;
         };
         self.retry = cx.now + RESUME_RETRY;
-        // Room that it has filled, or that a restore which has not returned may be filling, is lent to nobody.
-        if was_loading && !matches!(error, SuspendError::Partly(_) | SuspendError::TimedOut(..)) {
-            (self.phase, self.record.reserved) = (Phase::Absent, false);
-            let out_of_memory = matches!(error, SuspendError::NoRoom { .. });
-            cx.events.push(Event::LoadFailed { tenant: self.key.id, out_of_memory });
+        match error {
+            _ if !was_loading => {}
+            // A restore that has not returned may still be filling the card, so its room is lent to nobody.
+            SuspendError::TimedOut(..) => {}
+            // From here on only an eviction can take its room, however later tries end.
+            SuspendError::Partly(_) => self.loaded(cx),
+            _ => {
+                (self.phase, self.record.reserved) = (Phase::Absent, false);
+                let out_of_memory = matches!(error, SuspendError::NoRoom { .. });
+                cx.events.push(Event::LoadFailed { tenant: self.key.id, out_of_memory });
+            }
         }
         self.complain(format!("cannot be resumed yet: {error}"), cx);
     }

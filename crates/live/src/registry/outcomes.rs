@@ -25,7 +25,7 @@ impl Registry {
             tenant.check_for_departure(begun, in_doubt, &mut self.cx);
         }
         let ids = self.tenants.ids();
-        ids.iter().for_each(|&id| self.move_memory(id, begun, &may_lock));
+        ids.iter().for_each(|&id| self.move_memory(id, begun, in_doubt, &may_lock));
         admission::find_parents(&mut self.tenants);
         pinning::review(&mut self.tenants, &mut self.cx);
         // Those that come are introduced last, so that the governor meets them with the rest up to date.
@@ -41,10 +41,16 @@ impl Registry {
         Ok(())
     }
 
-    fn move_memory(&mut self, id: TenantId, begun: Nanos, may_lock: impl Fn(TenantId) -> bool) {
+    fn move_memory(
+        &mut self,
+        id: TenantId,
+        begun: Nanos,
+        in_doubt: bool,
+        may_lock: impl Fn(TenantId) -> bool,
+    ) {
         if self.tenants[id].is_releasing() {
             let card = Surroundings::new(&self.tenants, &self.monitor.accounts, may_lock(id), &self.cx);
-            eviction::advance(&mut self.tenants[id], begun, &card, &mut self.cx);
+            eviction::advance(&mut self.tenants[id], begun, in_doubt, &card, &mut self.cx);
         }
         let tenant = &mut self.tenants[id];
         let is_staying = matches!(tenant.phase, Phase::Resident | Phase::Loading);

@@ -75,6 +75,13 @@ impl Process {
         self.stat().is_some_and(|stat| stat.stopped)
     }
 
+    /// Whether any of its threads is neither stopped, by a signal or a debugger, nor ended.
+    pub fn has_running_thread(self) -> bool {
+        let threads = self.in_proc().and_then(|process| process.tasks().ok()).into_iter().flatten().flatten();
+        threads.filter_map(|thread| thread.stat().ok()).any(|stat| !"TtZX".contains(stat.state))
+            && self.is_alive()
+    }
+
     /// Whether the process is alive and wholly `user`'s, so that acting on it for that user lends no rights.
     pub fn answers_to(self, user: u32) -> bool {
         (user == 0 || self.is_owned_by(user) || self.namespace_owner() == Some(user)) && self.is_alive()
@@ -209,6 +216,7 @@ mod tests {
     use std::os::unix::ffi::OsStrExt;
     use std::process::{Command, Stdio};
 
+    use nix::sys::wait::{WaitPidFlag, waitpid};
     use nix::unistd::geteuid;
 
     use super::*;
@@ -223,6 +231,18 @@ mod tests {
         assert!(stat.process.is_owned_by(geteuid().as_raw()));
         child.wait().unwrap();
         assert_eq!((stat.parent, stat.threads), (Pid::this().as_raw(), 1));
+    }
+
+    #[test]
+    fn a_stopped_or_ended_process_has_no_running_thread() {
+        let mut child = Command::new("sleep").arg("30").spawn().unwrap();
+        let process = Process::find(child.id() as i32).unwrap();
+        let while_asleep = process.has_running_thread();
+        process.signal(Signal::SIGSTOP, geteuid().as_raw());
+        waitpid(Pid::from_raw(process.pid), Some(WaitPidFlag::WUNTRACED)).unwrap();
+        let while_stopped = process.has_running_thread();
+        let _ = (child.kill(), child.wait());
+        assert_eq!([while_asleep, while_stopped, process.has_running_thread()], [true, false, false]);
     }
 
     #[test]

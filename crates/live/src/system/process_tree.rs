@@ -82,7 +82,9 @@ impl Scanner {
         self.take(trees, reread);
         // A process can fork and end between the listing and the reading of its entry.
         if trees.iter().any(|tree| tree.members.is_empty()) {
+            let was_in_doubt = self.in_doubt;
             self.take(trees, reread);
+            self.in_doubt |= was_in_doubt;
         }
     }
 

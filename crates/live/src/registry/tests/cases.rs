@@ -115,6 +115,43 @@ fn only_a_resumption_that_has_ended_gives_its_room_away() {
 }
 
 #[test]
+fn a_tenant_that_is_partly_back_keeps_its_room_however_later_tries_end() {
+    let mut world = World::new(|_| {});
+    let (low, high) = (world.join("low", 8, 0, Suspend), world.join("high", 8, 1, Never));
+    let no_room = SuspendError::NoRoom { free: Bytes(1), needed: Bytes(2) };
+    world.faults = vec![no_room, SuspendError::Partly("one process failed".into())];
+    world.kill(high);
+    let other = world.join("other", 8, 0, Never);
+    world.pass(SECOND * 3 / 2);
+    assert_eq!((world.faults.len(), world.states([low, other])), (0, ["resuming".into(), "waiting".into()]));
+    world.pass(SECOND);
+    assert_eq!(world.states([low, other]), ["resident", "waiting"]);
+}
+
+#[test]
+fn a_suspension_waits_a_while_for_a_process_that_a_scan_may_have_missed() {
+    let mut world = World::new(|_| {});
+    let low = world.join("low", 8, 0, Suspend);
+    world.in_doubt = true;
+    let high = world.join("high", 8, 1, Never);
+    world.pass(SECOND / 4);
+    assert_eq!(world.states([low, high]), ["releasing", "waiting"]);
+    world.pass(SECOND / 2);
+    assert_eq!(world.states([low, high]), ["suspended", "resident"]);
+}
+
+#[test]
+fn a_tenant_with_no_processes_has_a_moment_to_say_that_it_leaves() {
+    let mut world = World::new(|_| {});
+    let container = world.join("container", 8, 0, Never);
+    (world.programs[container].is_alive, world.programs[container].held) = (false, Bytes::ZERO);
+    world.pass(SECOND * 2 / 5);
+    assert_eq!(world.states([container]), ["resident"]);
+    world.pass(SECOND);
+    assert_eq!(world.states([container]), ["absent"]);
+}
+
+#[test]
 fn a_nested_tenant_must_fit_beside_all_that_are_around_it() {
     let mut world = World::new(|_| {});
     let outer = world.join("outer", 4, 0, Terminate);

@@ -36,6 +36,7 @@ pub struct World {
     scheduler: Scheduler,
     pub programs: Vec<Program>,
     pub lists_processes: bool,
+    pub in_doubt: bool,
     /// What the next suspensions and resumptions fail with, last first.
     pub faults: Vec<SuspendError>,
     pub samples: usize,
@@ -78,6 +79,7 @@ impl World {
             scheduler,
             programs: Vec::new(),
             lists_processes: true,
+            in_doubt: false,
             faults: Vec::new(),
             samples: 0,
         }
@@ -225,6 +227,7 @@ impl World {
         });
         let reading = Reading { used: self.used(), listed: self.lists_processes.then(|| listed.collect()) };
         sample.reading = self.registry.cx.rules.gpu.map(|_| Ok(reading));
+        sample.in_doubt = self.in_doubt;
         self.samples += 1;
         self.registry.sampled(sample, |_| true).unwrap();
     }
