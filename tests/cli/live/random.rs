@@ -41,6 +41,7 @@ struct Tenant {
 
 impl Trial {
     fn operate(&mut self) {
+        self.check_peak();
         self.bury();
         let active: Vec<_> = (0..self.tenants.len()).filter(|&index| !self.tenants[index].ending).collect();
         let chosen = active.choose(&mut self.random).copied();
@@ -128,6 +129,11 @@ impl Trial {
         eventually("no reservation is left", || {
             Some(self.rig.status()).filter(|status| status.tenants.is_empty())
         });
+        self.check_peak();
+    }
+
+    /// Before each operation too, so that the end of the daemon's journal shows the cause.
+    fn check_peak(&self) {
         let peak = self.rig.peak();
         assert!(peak <= BUDGET_MIB, "the card held {peak} MiB");
     }
