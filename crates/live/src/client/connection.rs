@@ -35,7 +35,9 @@ impl Connection {
         let stream = UnixStream::connect(socket.path()).map_err(absent)?;
         stream.set_write_timeout(Some(PROMPT)).map_err(absent)?;
         let mut connection = Self { stream, inbox: Vec::new(), outbox: Vec::new() };
-        connection.send(first).map(|()| connection)
+        // If the daemon has hung up already, `receive` says so, after any reason that it gave.
+        let _ = connection.send(first);
+        Ok(connection)
     }
 
     pub fn send(&mut self, request: &Request) -> Result<(), Error> {
@@ -113,6 +115,32 @@ pub fn wait_for_any(descriptors: &[BorrowedFd<'_>], deadline: Option<Instant>) -
             Ok(0) if deadline.is_some_and(|deadline| Instant::now() >= deadline) => return false,
             Ok(0) | Err(Errno::EINTR) => {}
             _ => return true,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+    use crate::wire::{Action, VERSION};
+
+    #[test]
+    fn a_hang_up_during_the_first_request_is_heard_like_a_later_one() {
+        let mut dismissal = Vec::new();
+        wire::encode(&Reply::Error { reason: "too long".into() }, &mut dismissal);
+        for (last_words, expected) in [(Vec::new(), "the daemon hung up"), (dismissal, "too long")] {
+            let folder = tempfile::tempdir().unwrap();
+            let socket = SocketPath::new(Some(&folder.path().join("socket"))).unwrap();
+            let listener = UnixListener::bind(socket.path()).unwrap();
+            let daemon = std::thread::spawn(move || listener.accept()?.0.write_all(&last_words));
+            // It is more than a socket holds, so it cannot have been sent before the hang-up.
+            let first = Request::Steer { version: VERSION, name: "x".repeat(8 << 20), action: Action::Wake };
+            let mut connection = Connection::open(&socket, &first).unwrap();
+            daemon.join().unwrap().unwrap();
+            assert_eq!(connection.answer().unwrap_err().to_string(), expected);
         }
     }
 }
