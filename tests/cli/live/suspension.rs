@@ -1,6 +1,8 @@
 //! Programs that must not be suspended, and a driver that fails or hangs.
 
-use super::rig::{Program, Rig};
+use nix::sys::signal::Signal;
+
+use super::rig::{Program, Rig, signal};
 
 const PAIR: &str = "sh -c 'exec 3<&0; program 4096 <&3 & program 4096; wait'";
 
@@ -152,6 +154,27 @@ fn a_process_that_takes_memory_just_after_it_was_found_to_have_none_is_suspended
         rig.tenant("high", 8, "--priority 1").finish();
         low.await_holding();
         assert_eq!(rig.peak(), 8192, "{pids}");
+    }
+}
+
+#[test]
+fn a_suspended_program_that_a_shell_continues_waits_for_room_in_its_first_call() {
+    for (options, pids) in [("", "own"), ("--suspend", "none")] {
+        let rig = Rig::new("");
+        rig.set("pids", pids);
+        rig.set("capacity", "1000000");
+        rig.sandbox.write("starting", "echo ready; read line; echo starts; exec server untouched=7000 ping");
+        let mut low = rig.exec(&format!("--name low --vram 8GiB {options} -- sh starting"));
+        low.await_text("ready");
+        let high = rig.tenant("high", 8, "--priority 1");
+        low.await_text("low is suspended");
+        low.say("go");
+        // As `fg` does after Ctrl-Z.
+        signal(-low.pid(), Signal::SIGCONT);
+        low.await_text("starts");
+        assert!(low.is_blocked(), "{}", low.said);
+        high.finish();
+        assert_eq!((low.await_done("untouched"), rig.peak()), (String::new(), 8192), "{pids}");
     }
 }
 

@@ -26,7 +26,7 @@ impl Program {
     }
 
     /// Whether it says nothing for a while.
-    fn is_blocked(&mut self) -> bool {
+    pub fn is_blocked(&mut self) -> bool {
         !self.listen(600)
     }
 }
