@@ -8,7 +8,9 @@ import argparse
 import os
 import subprocess
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,13 @@ PROMISES = {
     "camera": ["--period", "33ms"],
     "chat": ["--deadline", "400ms"],
     "control": ["--period", "10ms"],
+    "segment": ["--period", "40ms"],
+    "rerank": ["--deadline", "100ms"],
 }
-EVERYDAY = [f"{one}:{other}" for one in list(PROMISES)[1:] for other in ("train", "graphed", "video", "offload")]
+SETS = {
+    "everyday": [*product(["camera", "chat", "control"], ["train", "graphed", "video", "offload"]), ("resnet", "prefill")],
+    "unseen": [*product(["segment", "rerank"], ["classify", "solver", "search"])],
+}
 # The options of `serve`, and those of a background's `exec`.
 WAYS = {
     "gated": ([], []),
@@ -37,7 +44,7 @@ COUNTS = "jobs", "deadline_misses", "unsure_jobs"
 @dataclass
 class Way:
     name: str
-    pairs: list[list[str]]
+    pairs: Sequence[tuple[str, ...]]
     programs: dict[str, Program] = field(default_factory=dict)
 
     def start(self, rig: Rig, out: Path, others: list["Way"]) -> None:
@@ -141,7 +148,7 @@ def measure(rig: Rig, ways: list[Way], options: argparse.Namespace) -> None:
         alone(rig, ways, foreground, seconds)
         for background in backgrounds:
             for way in ways:
-                if way.name != "record" and [foreground, background] in way.pairs:
+                if way.name != "record" and (foreground, background) in way.pairs:
                     share(rig, way, foreground, background, seconds if way.name in WAYS else baseline)
         # Two processes of one eager program can differ in speed by more than two ways of sharing do.
         for way in (way for way in ways if way.name in WAYS and foreground in way.programs):
@@ -164,13 +171,14 @@ def main() -> None:
         default=["default", "gated", "floor", "mps"],
         help=f"default, record, {', '.join([*WAYS, *TUNED])}; each may be followed by =FOREGROUND:BACKGROUND,...",
     )
+    parser.add_argument("--set", choices=SETS, default="everyday", help="the pairs of a way that names none")
     parser.add_argument("--seconds", type=float, default=6, help="for each pair; the first does not count")
     parser.add_argument("--baseline-seconds", type=float, default=3, help="the same without cotenant")
     options, ways = parser.parse_intermixed_args(), []
     for name, _, pairs in (way.partition("=") for way in options.ways):
         if name not in ("default", "record", *WAYS, *TUNED):
             parser.error(f"no way is named {name}")
-        ways.append(Way(name, [it.split(":") for it in (pairs.split(",") if pairs else [*EVERYDAY, "resnet:prefill"])]))
+        ways.append(Way(name, [tuple(it.split(":")) for it in pairs.split(",")] if pairs else SETS[options.set]))
     with Rig(options.cotenant, options.out / "pairs.jsonl") as rig:
         measure(rig, ways, options)
 

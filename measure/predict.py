@@ -13,6 +13,8 @@ FOREGROUNDS = {
     "control": 'arrivals: Every("10ms"), deadline: "10ms", queue: Latest, cut: Never',
     "resnet": 'arrivals: Every("33ms"), deadline: "33ms", queue: Latest, cut: Never',
     "chat": 'arrivals: Every("450ms"), deadline: "400ms"',
+    "segment": 'arrivals: Every("40ms"), deadline: "40ms", queue: Latest',
+    "rerank": 'arrivals: Every("150ms"), deadline: "100ms"',
 }
 # What each way adds to the scenario, and to its background.
 WAYS = {
@@ -32,7 +34,7 @@ def predict(cotenant: str, folder: Path, device: str, row: dict[str, Any]) -> tu
     tenants = {row["foreground"]: FOREGROUNDS[row["foreground"]], row["background"]: f"arrivals: Backlogged, {terms}"}
     lines = [f'(name: "{name}", process: "{name}", work: File("{name}.ron"), {it})' for name, it in tenants.items()]
     # The card needs a few of a foreground's jobs to choose how to share.
-    duration = "15s" if row["foreground"] == "chat" else "3s"
+    duration = "15s" if row["foreground"] in ("chat", "rerank") else "3s"
     scenario = f'Scenario(device: "{device}", duration: "{duration}", {sharing}, tenants: [{", ".join(lines)}])'
     command = [cotenant, "run", "-", "--json"]
     answer = subprocess.run(command, input=scenario, cwd=folder, stdout=subprocess.PIPE, text=True, check=False)
