@@ -285,7 +285,7 @@ impl Tenant {
             self.typical.add(&job, self.is_foreground() && was_shared);
             if tells_each {
                 self.begin_job(Nanos(job.began), now, events);
-                self.end_job(outcome == Outcome::LateAnyway, now, events);
+                self.end_job(Some(Nanos(job.ended)), outcome == Outcome::LateAnyway, now, events);
                 // The job that the report shows may have ended just after it.
                 reading.job = reading.job.filter(|began| began.0 != job.began);
             }
@@ -296,7 +296,7 @@ impl Tenant {
         }
         match (self.job, reading.job.filter(|_| is_followed)) {
             (Some(_), None) => {
-                self.end_job(false, now, events);
+                self.end_job(None, false, now, events);
                 self.earliest = now;
             }
             (known, Some(began)) if is_found && (known.is_none() || self.is_foreground()) => {
@@ -308,18 +308,18 @@ impl Tenant {
 
     fn begin_job(&mut self, began: Nanos, now: Nanos, events: &mut Vec<Event>) {
         if self.job != Some(began) {
-            self.end_job(false, now, events);
+            self.end_job(None, false, now, events);
             self.job = Some(began);
             let at = began.clamp(self.earliest.min(now), now);
             events.push(Event::Arrived { tenant: self.id, at, size: Ratio::ONE });
         }
     }
 
-    fn end_job(&mut self, late_anyway: bool, now: Nanos, events: &mut Vec<Event>) {
+    fn end_job(&mut self, at: Option<Nanos>, late_anyway: bool, now: Nanos, events: &mut Vec<Event>) {
         if self.job.take().is_some() {
             self.grants.finish_all(now, events);
             self.grants.forget_job();
-            events.push(Event::JobEnded { tenant: self.id, late_anyway });
+            events.push(Event::JobEnded { tenant: self.id, at: at.filter(|&at| at < now), late_anyway });
         }
     }
 

@@ -70,6 +70,9 @@ pub enum Event {
     /// The job of a tenant that lists no pieces is over, and its grants with it.
     JobEnded {
         tenant: TenantId,
+        /// When it ended, if that was earlier. It is known to be over only once the program has paused.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        at: Option<Nanos>,
         /// Whether its host made it late, so that holding others back would not have helped.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         late_anyway: bool,

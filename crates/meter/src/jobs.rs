@@ -129,16 +129,19 @@ impl Jobs {
     }
 
     /// For how long the card must be left alone for the job to be over; nothing while the program says it is not.
-    /// Its `last` launch was made at `worked`, and the host has been seen to take a `pause` after that.
-    pub fn linger(&self, orders: &Orders, last: Key, worked: u64, pause: u64) -> Option<u64> {
+    /// Its `last` launch was made at `worked`, and the host has been seen to take a `pause` after that. Its work
+    /// `ended` then, or later if it waited in a way that no hook sees.
+    pub fn linger(&self, orders: &Orders, last: Key, [worked, ended]: [u64; 2], pause: u64) -> Option<u64> {
         let open = self.open.as_ref().filter(|_| self.declared == 0)?;
         let is_within_job = pause < orders.period / 2 && worked + pause < self.due + orders.period / 4 * 3;
+        // What was learned may be the time between two jobs, so it must not reach to the next.
+        let awaited = (pause + pause / 2).min((self.due + orders.period / 8 * 7).saturating_sub(ended));
         // Requests for so many tokens are alike until one asks for more.
         let may_go_on = orders.period == 0 && open.job.work.pauses > 0;
         let is_complete = self.pattern.0 == (last, open.job.work.launches) && self.pattern.1 >= ALIKE;
         let linger = match () {
             () if open.is_declared => 0,
-            () if is_within_job && pause > 0 => open.patience(orders, worked).max(pause + pause / 2),
+            () if is_within_job && pause > 0 => open.patience(orders, worked).max(awaited),
             () if is_complete && !may_go_on => BRIEF_PAUSE,
             () => open.patience(orders, worked),
         };

@@ -73,7 +73,7 @@ impl Meter {
     /// How long the program must have been quiet before a look can find anything. Background is in no hurry, and nor
     /// is a job that is expected to go on: each look may take the program's core.
     fn notice(&self) -> u64 {
-        match self.jobs.linger(&self.orders, self.last, self.worked, 0) {
+        match self.jobs.linger(&self.orders, self.last, [self.worked; 2], 0) {
             Some(0) => 0,
             _ if self.orders.deadline == 0 => 2 * BRIEF_PAUSE,
             Some(linger) if self.orders.metering == Metering::On && !self.expects_pause() => {

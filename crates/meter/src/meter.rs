@@ -288,9 +288,9 @@ impl Meter {
 
     /// Ends the job if it is over, or else returns when it will be, unless the program goes on.
     pub(crate) fn close_if_over(&mut self, now: u64) -> u64 {
-        let linger =
-            self.jobs.linger(&self.orders, self.last, self.worked, self.costs.pause_after(self.last));
-        let Some((ended, linger)) = self.ended(now).zip(linger).filter(|_| self.waits == 0) else {
+        let Some(ended) = self.ended(now).filter(|_| self.waits == 0) else { return NEVER };
+        let pause = self.costs.pause_after(self.last);
+        let Some(linger) = self.jobs.linger(&self.orders, self.last, [self.worked, ended], pause) else {
             return NEVER;
         };
         if ended.saturating_add(linger) <= now {

@@ -226,7 +226,7 @@ impl Script {
                         grant.pieces = 0..0;
                     }
                     Command::Note { tenant, note: Note::Completed { .. } } => {
-                        added.push(Event::JobEnded { tenant: *tenant, late_anyway: false })
+                        added.push(Event::JobEnded { tenant: *tenant, at: None, late_anyway: false })
                     }
                     _ => {}
                 }

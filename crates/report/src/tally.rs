@@ -244,7 +244,7 @@ impl Tally {
             }
             Event::GrantFailed { tenant, grant } => self.end_grant(tenant, grant, None, None)?,
             Event::Arrived { tenant, at, size } => find(accounts, tenant)?.arrive(at.min(now), size, now),
-            Event::JobEnded { tenant, .. } => self.end_unlisted_job(tenant)?,
+            Event::JobEnded { tenant, at, .. } => self.end_unlisted_job(tenant, at)?,
             Event::Declared { tenant, ref terms } => self.declare(tenant, terms),
             Event::Serves { tenant, deadline_for } => {
                 find(accounts, tenant)?.requests = Some(Box::new(Requests::new(deadline_for)))
@@ -398,7 +398,10 @@ impl Tally {
     }
 
     /// A job that lists no pieces may end within a grant, which then counts for as much of it as has passed.
-    fn end_unlisted_job(&mut self, tenant: TenantId) -> Option<()> {
+    fn end_unlisted_job(&mut self, tenant: TenantId, at: Option<Nanos>) -> Option<()> {
+        if let Some(job) = find(&mut self.accounts, tenant)?.jobs.iter_mut().find(|job| job.ended.is_none()) {
+            job.ended = Some(at.map_or(self.now, |at| at.max(job.arrived).min(self.now)));
+        }
         loop {
             let account = self.account(tenant)?;
             let flight = account.flights.front()?;
@@ -450,16 +453,17 @@ impl Tally {
         if account.requests.is_some() {
             return find(&mut self.accounts, tenant).map(|account| account.complete(job, now));
         }
-        let late = account.terms.deadline.is_some_and(|deadline| now > arrived + deadline);
-        let case = late.then(|| self.case(account, (job, arrived), true, now));
+        let at = account.jobs.front().and_then(|it| it.ended).unwrap_or(now);
+        let late = account.terms.deadline.is_some_and(|deadline| at > arrived + deadline);
+        let case = late.then(|| self.case(account, (job, arrived), true, at));
         let account = find(&mut self.accounts, tenant)?;
         let outcome = case.map_or(Outcome::Done, |case| {
             account.counts.deadline_misses += 1;
             account.counts.misses_for_floors += u64::from(self.lanes[account.lane].floor_ran_after(arrived));
             Outcome::Late(Lateness(account.blame.add(&case)))
         });
-        self.sink.emit(|| RunEvent::JobEnded(JobEnd { tenant, job, arrived, at: now, outcome }));
-        account.latencies.record(now - arrived, &mut self.sample_allowance);
+        self.sink.emit(|| RunEvent::JobEnded(JobEnd { tenant, job, arrived, at, outcome }));
+        account.latencies.record(at - arrived, &mut self.sample_allowance);
         account.complete(job, now);
         Some(())
     }

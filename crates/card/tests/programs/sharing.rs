@@ -147,6 +147,23 @@ fn a_long_kernel_runs_beside_a_foreground_that_can_bear_it() {
     assert_eq!(ours.alerts(1), "");
 }
 
+#[test]
+fn a_long_kernel_is_not_held_for_a_job_that_is_only_seen_late_to_be_over() {
+    // After a wait that the meter sees, the time until the next job passes for a pause within one.
+    let (unseen, seen) = (vec![Op::Kernel(2_200), Op::Poll], kernels(1, 2_200));
+    let uneven = Program::periodic(10, seen.clone()).with(|it| it.jobs.extend(vec![unseen; 40]));
+    // This one ends too near its deadline for a pause to follow in time.
+    let varied = Program::periodic(20, seen).with(|it| {
+        it.jobs.push(vec![Op::Kernel(1_100), Op::Kernel(1_100), Op::Wait]);
+        it.deadline = Some(8 * MS);
+    });
+    for foreground in [uneven, varied] {
+        let daemon = run([foreground, Program::background(kernels(1, 35_000))]);
+        assert_eq!((daemon.programs[0].misses(0), daemon.tenant(0).figures.misses), (0, 0));
+        assert_within(daemon.share(1, WARM, END), 65.0..=90.0);
+    }
+}
+
 /// A long kernel beside a foreground that can bear it, but for one job that goes on to do this.
 fn beside_one_late_job(extra: Vec<Op>, others: Vec<Program>) -> Daemon {
     let usual = kernels(1, 2_200);

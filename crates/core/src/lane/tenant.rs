@@ -330,12 +330,17 @@ impl Tenant {
         }
     }
 
+    /// Whether the first job is late if it ends `at` that time.
+    pub(crate) fn is_late(&self, at: Nanos) -> bool {
+        self.jobs.front().zip(self.terms.deadline).is_some_and(|(job, deadline)| at > job.arrived + deadline)
+    }
+
     /// Completes the first job, or drops it for `cause`.
     pub(crate) fn end_job(&mut self, cause: Option<DropCause>, now: Nanos, out: &mut Vec<Command>) {
+        let is_late = self.is_late(now);
         let Some(job) = self.jobs.pop_front() else { return };
         self.work.start_over(&self.terms);
         self.failed = false;
-        let is_late = self.terms.deadline.is_some_and(|deadline| now > job.arrived + deadline);
         if cause.map_or(is_late, |cause| cause == DropCause::Shed) {
             self.last_miss = Some((job.arrived, now));
         }

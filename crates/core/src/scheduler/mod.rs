@@ -110,12 +110,13 @@ impl Scheduler {
             Event::GrantFailed { tenant, grant } => {
                 self.in_lane(tenant, |lane, slot| lane.grant_ended(slot, grant, |_| None, now, out));
             }
-            Event::JobEnded { tenant, late_anyway } => {
+            Event::JobEnded { tenant, at, late_anyway } => {
                 self.in_lane(tenant, Lane::void_grants);
                 self.update(tenant, |it| {
                     let earlier = it.last_miss;
+                    let is_excused = late_anyway || !it.is_late(at.unwrap_or(now));
                     it.end_job(None, now, out);
-                    it.last_miss = if late_anyway { earlier } else { it.last_miss };
+                    it.last_miss = if is_excused { earlier } else { it.last_miss };
                 });
             }
             Event::Needs { tenant, span, sms, .. } => {

@@ -32,7 +32,7 @@ fn jobs_end_once_and_only_when_done() {
 #[test]
 fn a_live_process_may_end_two_jobs_in_one_step() {
     let mut script = Script::resident([Terms { pieces: Vec::new(), ..foreground("a") }]);
-    let ended = Event::JobEnded { tenant: TenantId(0), late_anyway: false };
+    let ended = Event::JobEnded { tenant: TenantId(0), at: None, late_anyway: false };
     holds(script.arrive(0).event(ended.clone()).arrive(0).event(ended).complete(0, 0).complete(0, 1));
 }
 

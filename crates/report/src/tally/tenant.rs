@@ -72,6 +72,8 @@ pub(super) struct Job {
     pub(super) arrived: Nanos,
     /// The step that told of it.
     pub(super) heard: Nanos,
+    /// When it ended, once its tenant has said so.
+    pub(super) ended: Option<Nanos>,
 }
 
 /// Dropped jobs whose deadlines have yet to pass, since the run may end before they do.
@@ -215,7 +217,7 @@ impl Account {
         if self.jobs.is_empty() {
             self.worked.1 = at;
         }
-        self.jobs.push_back(Job { id: JobId(self.counts.arrived), arrived: at, heard: now });
+        self.jobs.push_back(Job { id: JobId(self.counts.arrived), arrived: at, heard: now, ended: None });
         self.counts.arrived += 1;
         if self.resident {
             self.windows.resume(at.max(self.absence.1));

@@ -28,6 +28,24 @@ fn a_miss_is_a_deadline_that_passed_within_the_run() {
 }
 
 #[test]
+fn a_job_is_judged_by_when_it_ended_and_not_by_when_that_was_found_out() {
+    let judge = |ended| {
+        let mut script = Script::resident([foreground("a")]);
+        script.arrive(0).grant(0, 0, 0..10, Deadline).at(10).finish(0).at(19).complete(0, 0);
+        let mut script = script.unlisted();
+        for event in script.steps.iter_mut().flat_map(|step| &mut step.events) {
+            if let Event::JobEnded { at, .. } = event {
+                *at = ended;
+            }
+        }
+        let results = script.results().tenants.remove(0);
+        (results.deadline_misses, results.latency_ms.max.unwrap())
+    };
+    let ends = [Some(ms(12)), Some(ms(16)), Some(ms(99)), None];
+    assert_eq!(ends.map(judge), [(0, 12.0), (1, 16.0), (1, 19.0), (1, 19.0)]);
+}
+
+#[test]
 fn windows_leave_out_the_time_evicted() {
     let floored = Terms { floor: Some(Ratio::percent(2)), ..holding("a", 0, 8) };
     let mut script = Script::resident([floored]);

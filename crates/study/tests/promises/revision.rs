@@ -154,7 +154,7 @@ impl Toy {
         let (end, worth) = (*free, is_told.then_some(took));
         self.at(end, Event::Finished { tenant, grant: grant.id, worth, losses: Losses::default() });
         if is_told && took == left {
-            self.at(end, Event::JobEnded { tenant, late_anyway: false });
+            self.at(end, Event::JobEnded { tenant, at: None, late_anyway: false });
         }
     }
 }

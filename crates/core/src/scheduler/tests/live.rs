@@ -83,7 +83,7 @@ impl Bench {
         self.tell(&[Event::Arrived { tenant: FRONT, at, size: Ratio::ONE }]);
         self.run_until(at + Nanos::millis(10));
         self.flights.clear();
-        self.tell(&[Event::JobEnded { tenant: FRONT, late_anyway: false }]);
+        self.tell(&[Event::JobEnded { tenant: FRONT, at: None, late_anyway: false }]);
         cleared
     }
 }

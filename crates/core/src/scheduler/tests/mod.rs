@@ -157,7 +157,7 @@ fn no_sequence_of_events_panics_or_spins() {
                     [pick % 2]
                     .clone(),
                 21 => Event::Observed { tenant, bytes: Bytes(amount()) },
-                22 => Event::JobEnded { tenant, late_anyway: false },
+                22 => Event::JobEnded { tenant, at: None, late_anyway: false },
                 23 => Event::Needs { tenant, span: Nanos(amount()), sms: None, beside: false },
                 24 => {
                     let pieces = vec![PieceRun::timed(amount(), Nanos(amount())); pick % 3];
