@@ -140,11 +140,15 @@ fn the_higher_foreground_goes_first() {
 
 #[test]
 fn a_long_kernel_runs_beside_a_foreground_that_can_bear_it() {
-    let pair = || [Program::periodic(10, kernels(1, 2_200)), Program::background(kernels(1, 35_000))];
-    let (ours, default) = (run(pair()), observe(pair()));
-    assert_eq!(ours.programs[0].misses(FROM), 0);
-    assert_within(ours.share(1, WARM, END) / default.share(1, WARM, END), 0.8..=1.1);
-    assert_eq!(ours.alerts(1), "");
+    // A copy to pageable memory does the waiting before the call that the meter sees.
+    for (period, wait) in [(10, vec![Op::Wait]), (16, vec![Op::Poll, Op::Wait]), (12, vec![Op::Poll])] {
+        let job = || [vec![Op::Kernel(2_200)], wait.clone()].concat();
+        let pair = || [Program::periodic(period, job()), Program::background(kernels(1, 35_000))];
+        let (ours, default) = (run(pair()), observe(pair()));
+        assert_eq!(ours.programs[0].misses(FROM), 0);
+        assert_within(ours.share(1, WARM, END) / default.share(1, WARM, END), 0.95..=1.1);
+        assert_eq!(ours.alerts(1), "");
+    }
 }
 
 #[test]

@@ -36,8 +36,8 @@ pub(super) struct Record {
     pub is_forced: bool,
     /// The end of the first gap that its next piece did not fit.
     pub passed_over: Option<Nanos>,
-    /// The end of the last gap from which that piece could not run on without a miss.
-    pub refused: Option<Nanos>,
+    /// The end of the last gap from which that piece could not run on without a miss, and how many jobs were pending.
+    pub refused: Option<(Nanos, usize)>,
     /// It is not worth looking ahead for it again before then.
     pub next_try: Nanos,
     /// How much of its floor's long pieces the foreground has been made to bear.

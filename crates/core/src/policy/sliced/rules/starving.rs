@@ -16,8 +16,8 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
         return;
     }
     let (now, queues) = (round.now, &mut *round.queues);
-    let record = &mut queues.records[offer.slot];
-    if gap_end <= now || record.refused == Some(gap_end) {
+    let (record, gap) = (&mut queues.records[offer.slot], (gap_end, queues.pending.len()));
+    if gap_end <= now || record.refused == Some(gap) {
         return;
     }
     let waited = now - *record.passed_over.get_or_insert(gap_end);
@@ -30,8 +30,8 @@ pub(super) fn past_the_gap(round: &mut Round, offer: &Offer, gap_end: Nanos) {
         return;
     }
     if !is_harmless(round, offer.slot, Obstacle::of(round, offer, Nanos::ZERO)) {
-        // It would only be worse later in this gap.
-        round.queues.records[offer.slot].refused = Some(gap_end);
+        // It would only be worse later in this gap, unless a job that seemed to pause turns out to be over.
+        round.queues.records[offer.slot].refused = Some(gap);
         let (queues, record) = (&*round.queues, &round.queues.records[offer.slot]);
         // A floor that finds no slack will take the card anyway. The sooner it does, the sooner we know the cost.
         let is_on_trial =
