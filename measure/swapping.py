@@ -10,7 +10,9 @@ from pathlib import Path
 from rig import Program, Rig, card, python
 
 SERVICES = ("language", "image", "speech")
-PARTS = ["services", "suspension", "cap"]
+# The first keeps its weights where no swap reaches them.
+BESIDE_IMAGE = {"suspension": "pooled", "forks": "forking"}
+PARTS = ["services", *BESIDE_IMAGE, "cap"]
 # A little under half of what they hold alone.
 BUDGET = "14GiB"
 # The next request comes at once, so the default of 2 s would be most of each wait.
@@ -88,15 +90,16 @@ def measure_mps(rig: Rig, requests: Requests) -> None:
         tenant.finish()
 
 
-def measure_suspension(rig: Rig) -> None:
-    """One of the two keeps its weights where no swap reaches them."""
-    names = ("pooled", "image")
-    rig.serve("suspension", "--vram-budget", "11GiB")
-    alone, tenants = start(rig, "alone", names, "--no-gate"), start(rig, "suspension", names, *EAGER)
+def measure_pair(rig: Rig, part: str) -> None:
+    names = (BESIDE_IMAGE[part], "image")
+    rig.serve(part, "--vram-budget", "11GiB")
+    alone, tenants = start(rig, "alone", names, "--no-gate"), start(rig, part, names, *EAGER)
     requests = answer_alone(rig, alone, [*names, *names])
     for tenant in tenants.values():
         tenant.hear()
-    list(request(rig, "suspension", tenants, requests))
+    list(request(rig, part, tenants, requests))
+    for tenant in tenants.values():
+        tenant.finish()
 
 
 def measure_cap(rig: Rig) -> None:
@@ -119,8 +122,8 @@ def main() -> None:
         rig.serve("alone", "--observe")
         if "services" in options.parts:
             measure_mps(rig, measure_services(rig, options.requests)[:12])
-        if "suspension" in options.parts:
-            measure_suspension(rig)
+        for part in (it for it in BESIDE_IMAGE if it in options.parts):
+            measure_pair(rig, part)
         if "cap" in options.parts:
             measure_cap(rig)
 

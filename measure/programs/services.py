@@ -8,11 +8,12 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
 
 Answer = Callable[[torch.Generator], Tensor]
 
@@ -89,6 +90,20 @@ def pooled() -> Answer:
     """Weights in the driver's own pool, which only a suspension can move."""
     layers = [torch.randn(64 << 20, device="cuda") for _ in range(12)]
     return lambda random: torch.stack([it[int(torch.randint(64 << 20, (), generator=random))] for it in layers])
+
+
+def forking() -> Answer:
+    """Each request forks the workers of a data loader anew, and those of the last live on through a swap."""
+    layers = [torch.randn(64 << 20, device="cuda") for _ in range(12)]
+    running: list[Iterator[list[Tensor]]] = []
+
+    def answer(random: torch.Generator) -> Tensor:
+        places = TensorDataset(torch.randint(64 << 20, (4096,), generator=random))
+        running.append(iter(DataLoader(places, 256, num_workers=2, pin_memory=True, multiprocessing_context="fork")))
+        del running[:-2]
+        return torch.cat([layer[next(it)[0].cuda()] for it in running for layer in layers[::2]])
+
+    return answer
 
 
 def greedy() -> Answer:
