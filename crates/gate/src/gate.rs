@@ -142,7 +142,22 @@ impl Gate {
         if self.records || leaves_sms && self.link.page().orders.is(Metering::On) {
             return self.launch(Launch { stream, work: Work::Transfer(what, bytes) }, call);
         }
+        if what == Transfer::ToHost && self.link.page().orders.is(Metering::On) {
+            return self.read_back(call);
+        }
         self.may_block(call)
+    }
+
+    /// No job ends while such a copy waits behind other tenants' turns, and one may end when it returns.
+    #[inline(never)]
+    fn read_back(&self, call: impl FnOnce() -> Code) -> Code {
+        self.lock().meter.begin_read_back();
+        let (began, code) = (os::now(), call());
+        let (mut guard, now) = (self.lock(), os::now());
+        if guard.meter.end_read_back(began, now) {
+            self.leave(guard, self.link.page(), now);
+        }
+        code
     }
 
     /// A copy from or to pageable memory keeps its caller while it waits behind other tenants' work.

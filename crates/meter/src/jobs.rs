@@ -135,7 +135,8 @@ impl Jobs {
         let open = self.open.as_ref().filter(|_| self.declared == 0)?;
         let is_within_job = pause < orders.period / 2 && worked + pause < self.due + orders.period / 4 * 3;
         // What was learned may be the time between two jobs, so it must not reach to the next.
-        let awaited = (pause + pause / 2).min((self.due + orders.period / 8 * 7).saturating_sub(ended));
+        let awaited =
+            (worked + pause + pause / 2).min(self.due + orders.period / 8 * 7).saturating_sub(ended);
         // Requests for so many tokens are alike until one asks for more.
         let may_go_on = orders.period == 0 && open.job.work.pauses > 0;
         let is_complete = self.pattern.0 == (last, open.job.work.launches) && self.pattern.1 >= ALIKE;

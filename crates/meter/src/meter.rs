@@ -222,10 +222,27 @@ impl Meter {
 
     /// The program begins to wait for the card.
     pub fn begin_wait(&mut self) {
+        self.begin_read_back();
+        self.stretches.end(self.worked);
+    }
+
+    /// It begins a small copy to the host. That is a wait if the memory is pageable, which shows only afterwards.
+    pub fn begin_read_back(&mut self) {
         // The real wait may have been in a call just before, which no hook sees.
         self.waits_since = if self.waits == 0 { self.worked } else { self.waits_since };
         self.waits += 1;
-        self.stretches.end(self.worked);
+    }
+
+    /// That call has come back. Says whether it was a wait.
+    pub fn end_read_back(&mut self, began: u64, now: u64) -> bool {
+        self.waits -= 1;
+        let has_waited = now > began + BRIEF_PAUSE && self.jobs.began().is_some();
+        if has_waited {
+            self.stretches.end(self.worked);
+            self.jobs.add_wait(self.waits_since, now);
+            self.work(now);
+        }
+        has_waited
     }
 
     /// Its wait for one stream, or for all, has come back. It sees work end sooner than a look can.

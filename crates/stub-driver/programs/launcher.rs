@@ -5,7 +5,7 @@
 //! | `route=R` | how it launches; see [`launcher`] |
 //! | `kernel=US`, `kernels=N` | a job |
 //! | `steps=N` | so many kernels of 1 us, each with a wait, begin each job |
-//! | `script=S,..` | more that begins each job: `kUS` launches, `hUS` sleeps, `cUS` computes on the host, `w` waits; `iB`, `dB` and `fB` copy bytes in, copy them within the card and fill them; `IB` and `OB` copy in and out, blocking; `uB` and `vB` copy in and out by address alone, `PB` copies two rows of B in, blocking, `FN` fills N words, and `bB` is a batch of two copies |
+//! | `script=S,..` | more that begins each job: `kUS` launches, `hUS` sleeps, `cUS` computes on the host, `w` waits; `iB`, `oB`, `dB` and `fB` copy bytes in, copy them out, copy them within the card and fill them; `IB` and `OB` copy in and out, blocking; `uB` and `vB` copy in and out by address alone, `PB` copies two rows of B in, blocking, `FN` fills N words, and `bB` is a batch of two copies |
 //! | `period=MS` | between jobs; none by default |
 //! | `cue=N` | it begins after so many lines of input |
 //! | `lull=MS` | between the launch that fails at its start and its first job |
@@ -261,6 +261,7 @@ fn script(stream: usize) -> impl FnMut() {
                 "k" => launch(cuLaunchKernel, amount, stream),
                 "w" => cuStreamSynchronize(stream),
                 "i" => cuMemcpyHtoDAsync_v2(card, &host[0], amount, stream),
+                "o" => cuMemcpyDtoHAsync_v2(&mut host[0], card, amount, stream),
                 "d" => cuMemcpyDtoDAsync_v2(card, card, amount, stream),
                 "f" => cuMemsetD8Async(card, 0, amount, stream),
                 "I" => cuMemcpyHtoD_v2(card, &host[0], amount),

@@ -3,7 +3,7 @@
 use crate::daemon::Daemon;
 use crate::device::{MS, US};
 use crate::program::{Op, Program, eager, kernels};
-use crate::{assert_within, observe, run};
+use crate::{END, WARM, assert_within, observe, run};
 
 fn batch() -> Program {
     Program::background(kernels(200, 400))
@@ -33,6 +33,15 @@ fn a_job_of_many_waits_and_pauses_is_one_job() {
             assert_eq!((daemon.tenant(0).figures.misses, daemon.tenant(0).figures.unsure), (0, 0));
         }
     }
+}
+
+#[test]
+fn a_job_goes_on_while_a_copy_to_pageable_memory_waits_behind_a_long_kernel() {
+    let stage = [[Op::Kernel(15), Op::Host(20)].repeat(70), vec![Op::ReadBack, Op::Wait]].concat();
+    let daemon = run([Program::periodic(10, stage.repeat(2)), Program::background(kernels(1, 35_000))]);
+    assert_agrees(&daemon);
+    assert_eq!((daemon.programs[0].misses(0), daemon.tenant(0).figures.misses), (0, 0));
+    assert_within(daemon.share(1, WARM, END), 60.0..=80.0);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod beside;
 mod copies;
 mod daemon;
 mod device;
+mod harm;
 mod jobs;
 mod program;
 mod sharing;

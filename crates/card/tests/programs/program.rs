@@ -17,6 +17,8 @@ pub enum Op {
     Graph(usize, u64),
     Host(u64),
     Wait,
+    /// A small copy to pageable memory, which waits for the work before it.
+    ReadBack,
     /// A wait that the meter does not see.
     Poll,
 }
@@ -171,9 +173,14 @@ impl Program {
                 }
                 self.meter.launched(request, true, now, queue);
             }
+            (State::Waiting(since), Some(Op::ReadBack)) => _ = self.meter.end_read_back(since, now),
             (State::Waiting(since), _) => self.meter.end_wait(None, since, now, queue),
             (_, Some(Op::Host(micros))) => self.wake = now + micros * US,
             (_, Some(Op::Poll)) if !queue.items.is_empty() => return self.wake = now + 5 * US,
+            (_, Some(Op::ReadBack)) => {
+                self.meter.begin_read_back();
+                return self.state = State::Waiting(now);
+            }
             (_, Some(Op::Wait)) => {
                 self.meter.begin_wait();
                 return self.state = State::Waiting(now);

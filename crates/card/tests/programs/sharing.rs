@@ -140,8 +140,7 @@ fn the_higher_foreground_goes_first() {
 
 #[test]
 fn a_long_kernel_runs_beside_a_foreground_that_can_bear_it() {
-    // A copy to pageable memory does the waiting before the call that the meter sees.
-    for (period, wait) in [(10, vec![Op::Wait]), (16, vec![Op::Poll, Op::Wait]), (12, vec![Op::Poll])] {
+    for (period, wait) in [(10, vec![Op::Wait]), (16, vec![Op::ReadBack, Op::Wait]), (12, vec![Op::Poll])] {
         let job = || [vec![Op::Kernel(2_200)], wait.clone()].concat();
         let pair = || [Program::periodic(period, job()), Program::background(kernels(1, 35_000))];
         let (ours, default) = (run(pair()), observe(pair()));
@@ -325,6 +324,13 @@ fn background_runs_in_a_foregrounds_long_pause() {
     let daemon = run([Program::periodic(40, job), batch()]);
     assert_within(daemon.programs[0].latency(FROM, 100), 18_000..=19_500);
     assert_within(daemon.share(1, WARM, END), 70.0..=85.0);
+}
+
+#[test]
+fn a_wait_that_no_hook_sees_is_not_taken_for_a_pause_that_may_follow_the_job() {
+    let job = [Op::Graph(1, 8_000), Op::Poll, Op::Host(50)].repeat(2);
+    let daemon = run([Program::periodic(50, job), Program::background(kernels(7, 6_000))]);
+    assert_within(daemon.share(1, WARM, END), 47.0..=68.0);
 }
 
 #[test]
