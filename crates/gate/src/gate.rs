@@ -156,6 +156,9 @@ impl Gate {
         let (mut guard, now) = (self.lock(), os::now());
         if guard.meter.end_read_back(began, now) {
             self.leave(guard, self.link.page(), now);
+        } else if guard.meter.wants_look(now) {
+            drop(guard);
+            os::wake(&self.alarm);
         }
         code
     }

@@ -240,6 +240,7 @@ impl Meter {
         if has_waited {
             self.stretches.end(self.worked);
             self.jobs.add_wait(self.waits_since, now);
+            self.jobs.waited();
             self.work(now);
         }
         has_waited

@@ -399,7 +399,8 @@ impl Tally {
 
     /// A job that lists no pieces may end within a grant, which then counts for as much of it as has passed.
     fn end_unlisted_job(&mut self, tenant: TenantId, at: Option<Nanos>) -> Option<()> {
-        if let Some(job) = find(&mut self.accounts, tenant)?.jobs.iter_mut().find(|job| job.ended.is_none()) {
+        let jobs = &mut find(&mut self.accounts, tenant)?.jobs;
+        if let Some(job) = jobs.get_mut(jobs.partition_point(|job| job.ended.is_some())) {
             job.ended = Some(at.map_or(self.now, |at| at.max(job.arrived).min(self.now)));
         }
         loop {
@@ -455,7 +456,11 @@ impl Tally {
         }
         let at = account.jobs.front().and_then(|it| it.ended).unwrap_or(now);
         let late = account.terms.deadline.is_some_and(|deadline| at > arrived + deadline);
-        let case = late.then(|| self.case(account, (job, arrived), true, at));
+        let mut case = late.then(|| self.case(account, (job, arrived), true, at));
+        // Its grants ran on until the end was found out.
+        if let Some(Case { service, .. }) = &mut case {
+            (service.worth, service.estimate) = (service.worth - (now - at), service.estimate - (now - at));
+        }
         let account = find(&mut self.accounts, tenant)?;
         let outcome = case.map_or(Outcome::Done, |case| {
             account.counts.deadline_misses += 1;

@@ -45,6 +45,19 @@ fn a_job_goes_on_while_a_copy_to_pageable_memory_waits_behind_a_long_kernel() {
 }
 
 #[test]
+fn a_program_that_has_fallen_behind_has_its_jobs_parted_where_it_reads_back() {
+    let counts = |wait| {
+        let jobs = [vec![vec![Op::Kernel(2_000), wait]; 8], vec![vec![Op::Kernel(12_000), wait]; 4]].concat();
+        let daemon = run([Program::periodic(10, Vec::new()).with(|it| it.jobs = jobs), batch()]);
+        let seen = &daemon.tenant(0).figures;
+        // The last may not have been reported yet.
+        assert_within(daemon.programs[0].done.len() as u64 - seen.startup - seen.jobs, 0..=1);
+        seen.misses
+    };
+    assert_within(counts(Op::ReadBack).abs_diff(counts(Op::Wait)), 0..=1);
+}
+
+#[test]
 fn requests_of_any_length_are_one_job_each() {
     let jobs = [20, 20, 20, 20, 20, 90, 7, 150, 40].map(|stages| eager(stages, 400)).to_vec();
     let server = Program::serving(400, (0..9).map(|it| 100 + it * 430), Vec::new()).with(|it| it.jobs = jobs);

@@ -27,18 +27,29 @@ fn a_miss_is_a_deadline_that_passed_within_the_run() {
     assert_eq!([misses(34), misses(35)], [0, 2]);
 }
 
+fn ended_at(mut script: Script, ended: Option<Nanos>) -> Results {
+    for event in script.steps.iter_mut().flat_map(|step| &mut step.events) {
+        if let Event::JobEnded { at, .. } = event {
+            *at = ended;
+        }
+    }
+    script.results()
+}
+
+#[test]
+fn the_time_until_a_job_was_seen_to_be_over_is_not_its_own_length() {
+    let mut script = Script::resident([foreground("a"), background("b")]);
+    script.arrive(1).grant(1, 0, 0..9, Spare).arrive(0).at(9).finish(1);
+    script.grant(0, 0, 0..10, Deadline).at(19).finish(0).complete(0, 0);
+    assert_eq!(causes(&ended_at(script.unlisted(), Some(ms(16))), 0), [(Cause::Queued, Some("b"), 9.0)]);
+}
+
 #[test]
 fn a_job_is_judged_by_when_it_ended_and_not_by_when_that_was_found_out() {
     let judge = |ended| {
         let mut script = Script::resident([foreground("a")]);
         script.arrive(0).grant(0, 0, 0..10, Deadline).at(10).finish(0).at(19).complete(0, 0);
-        let mut script = script.unlisted();
-        for event in script.steps.iter_mut().flat_map(|step| &mut step.events) {
-            if let Event::JobEnded { at, .. } = event {
-                *at = ended;
-            }
-        }
-        let results = script.results().tenants.remove(0);
+        let results = ended_at(script.unlisted(), ended).tenants.remove(0);
         (results.deadline_misses, results.latency_ms.max.unwrap())
     };
     let ends = [Some(ms(12)), Some(ms(16)), Some(ms(99)), None];
