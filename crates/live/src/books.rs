@@ -64,6 +64,9 @@ pub struct Record {
     /// Whether it came to this card by using it, and not by asking.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_guest: bool,
+    /// Whether the operator has evicted it while it had work.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_waking: bool,
 }
 
 /// How a tenant's memory follows its demand.

@@ -324,7 +324,7 @@ fn with_no_daemon_tenants_allocate_side_by_side_and_processes_keep_to_their_rese
 
 #[test]
 fn a_busy_tenant_that_the_operator_evicts_stays_out_until_it_is_woken() {
-    let rig = Rig::new(BUDGET);
+    let mut rig = Rig::new(BUDGET);
     let mut server = rig.server("a", "", "plain=10");
     rig.await_idle("a");
     server.say("work=600000");
@@ -333,11 +333,36 @@ fn a_busy_tenant_that_the_operator_evicts_stays_out_until_it_is_woken() {
     rig.await_state("a", "swapped");
     std::thread::sleep(Duration::from_millis(300));
     rig.stays("a", "swapped");
+    rig.kill_daemon();
+    rig.restart();
+    eventually("the next daemon knows", || rig.run("status").stdout.find("`cotenant wake a` brings it back"));
+    eventually("it is away", || {
+        (rig.state("a") == "swapped" && rig.memory("a").on_host_mib == 10).then_some(())
+    });
+    rig.stays("a", "swapped");
     rig.run("wake a").exits(0);
     rig.await_state("a", "resident");
+    rig.kill_daemon();
+    rig.restart();
+    rig.await_state("a", "resident");
+    std::thread::sleep(Duration::from_secs(1));
+    rig.stays("a", "resident");
     let _pinned = rig.server("p", "--pinned", "");
     assert!(rig.run("evict p").exits(1).stderr.contains("p is pinned"));
     assert!(rig.run("wake nobody").exits(1).stderr.contains("no tenant called \"nobody\""));
+}
+
+#[test]
+fn the_operator_cannot_evict_a_client_of_mps_that_has_nothing_to_swap() {
+    let mut rig = Rig::new("--mps");
+    let mut program = rig.exec("--name a -- launcher jobs=1");
+    program.await_text("finished");
+    eventually("it is seen to hold nothing", || (rig.entry("a").unwrap().charged_mib == 0).then_some(()));
+    let refusal = rig.run("evict a").exits(1).stderr.clone();
+    assert!(refusal.contains("has no memory to swap, and cannot be suspended"), "{refusal}");
+    rig.stays("a", "resident");
+    program.finish();
+    rig.stop_daemon();
 }
 
 #[test]

@@ -83,6 +83,7 @@ fn record(tree: Tree, join: &Join, rules: &Rules) -> Record {
         sms: ask.sms.or(sms).filter(|_| mps || !join.running),
         is_on_several: false,
         is_guest: false,
+        awaits_waking: false,
     }
 }
 

@@ -10,7 +10,7 @@ use super::messages::{ClientId, GateReading, Order};
 use super::share::Share;
 use super::tenant::Tenant;
 use super::tenants::Tenants;
-use super::{allowances, host_plan, swapping};
+use super::{allowances, host_plan, steering, swapping};
 use crate::ask::Eviction;
 use crate::system::process::Process;
 
@@ -120,6 +120,7 @@ pub fn tend(tenants: &mut Tenants, accounts: &Accounts, is_sampled: bool, cx: &m
             let borrowed =
                 if tenants[id].may_borrow() { swapping::borrowed(tenants, id) } else { Bytes::ZERO };
             tell_governor(&mut tenants[id], borrowed, is_sampled, cx);
+            steering::renew(&mut tenants[id], cx);
         }
     }
     host_plan::share_out(tenants, cx.rules.host_budget - cx.host_elsewhere, limit);

@@ -33,6 +33,7 @@ impl Guest {
             demand,
             is_on_several: true,
             is_guest: true,
+            awaits_waking: false,
             ..tenant.record.clone()
         };
         Self { record, clients: tenant.clients.clone() }

@@ -20,26 +20,43 @@ pub fn steer(tenant: &mut Tenant, peer: Peer, action: Action, cx: &mut Context) 
         }
         _ if tenant.is_new => return Err(format!("{name} has yet to be admitted")),
         Action::Wake => {
-            tenant.is_kept_out = false;
+            (tenant.is_kept_out, tenant.record.awaits_waking, cx.unsaved) = (false, false, true);
             (
                 Event::Wake { tenant: id },
                 if tenant.is_running() { "is on the card" } else { "returns as soon as there is room" }
                     .into(),
             )
         }
-        Action::Evict => {
-            if let Some(why) = tenant.why_it_stays() {
-                return Err(format!("{name} is pinned: {why}"));
-            }
-            tenant.revise(cx);
-            tenant.is_kept_out = tenant.idle_since().is_none();
-            // Its gates open, so that the job in flight can end.
-            tenant.draining = tenant.draining.or(tenant.is_resident().then_some(id));
-            let until = if tenant.is_kept_out { "it is woken" } else { "it has work" };
-            (Event::Evict { tenant: id }, format!("is evicted until {until}"))
-        }
+        Action::Evict => order_out(tenant, cx)?,
     };
     cx.events.push(event);
     cx.say(format!("{name} {news}, by the operator's order"));
     Ok(format!("{name} {news}"))
+}
+
+/// Gives again an order to evict that an earlier daemon had, once the tenant's gates have found this one.
+pub fn renew(tenant: &mut Tenant, cx: &mut Context) {
+    if tenant.record.awaits_waking && !tenant.is_kept_out && tenant.is_declared() && !tenant.leaving {
+        (tenant.record.awaits_waking, cx.unsaved) = (false, true);
+        if let Ok((event, _)) = order_out(tenant, cx) {
+            cx.events.push(event);
+        }
+    }
+}
+
+fn order_out(tenant: &mut Tenant, cx: &mut Context) -> Result<(Event, String), String> {
+    tenant.revise(cx);
+    let (id, name) = (tenant.key.id, &tenant.record.name);
+    if let Some(why) = tenant.why_it_stays() {
+        return Err(format!("{name} is pinned: {why}"));
+    }
+    if let Some(why) = tenant.unsuspendable.as_ref().filter(|_| tenant.told_terms.movable.is_zero()) {
+        return Err(format!("{name} has no memory to swap, and cannot be suspended: {why}"));
+    }
+    tenant.is_kept_out = tenant.idle_since().is_none();
+    (tenant.record.awaits_waking, cx.unsaved) = (tenant.is_kept_out, true);
+    // Its gates open, so that the job in flight can end.
+    tenant.draining = tenant.draining.or(tenant.is_resident().then_some(id));
+    let until = if tenant.is_kept_out { "it is woken" } else { "it has work" };
+    Ok((Event::Evict { tenant: id }, format!("is evicted until {until}")))
 }

@@ -92,7 +92,7 @@ fn not_enforced(spec: &Spec, kind: Kind, cut_would_gain: bool) -> Vec<String> {
         (kind == Kind::Slices && spec.slice != Config::SLICE)
             .then(|| format!("`serve` cannot set slices of {}: it uses its own length.", spec.slice)),
         named(&|it| kind == Kind::Mps && it.floor.is_some()).map(|names| {
-            format!("Nothing enforces the floor of {names} but the SMs that it has: with --minimum-background-progress-pct, the daemon would have all tenants take turns.")
+            format!("Nothing enforces the floor of {names} but the SMs that it has. With --floor the daemon would guard it, by having all tenants take turns when it is in danger, which this plan does not predict.")
         }),
         named(&|it| kind == Kind::Slices && it.floor.is_some() && it.progress_window < SHORTEST_WINDOW)
             .map(|names| format!("`exec` cannot keep the floor of {names} in a window under {SHORTEST_WINDOW}.")),
