@@ -199,6 +199,15 @@ fn a_long_kernel_is_not_held_for_the_miss_of_a_foreground_that_has_left() {
 }
 
 #[test]
+fn a_miss_is_not_held_against_other_backgrounds_while_the_one_beside_it_rests() {
+    let next = Program::background(kernels(1, 35_000)).with(|it| it.due = vec![2_100 * MS; 100]);
+    let mut daemon = beside_one_late_job(kernels(3, 2_200), vec![next]);
+    daemon.programs[1].stops = Some(daemon.now);
+    daemon.run_until(3_500);
+    assert_within(daemon.share(2, 2_500, 3_500), 65.0..=80.0);
+}
+
+#[test]
 fn a_long_kernel_that_the_foreground_cannot_bear_is_held_and_called_out() {
     let mut daemon =
         Daemon::new([Program::periodic(33, eager(16, 250)), Program::background(kernels(1, 35_000))]);

@@ -1,14 +1,18 @@
 //! What is remembered of the pieces that fit none of the foreground's gaps.
 
+use std::collections::BTreeMap;
+
 use crate::Nanos;
 use crate::analysis::choices::SPOILED_FOR;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct LongPieces {
     /// The end of the latest gap, and how long that was when it was first offered.
     pub gap: (Nanos, Nanos),
-    /// When the last grant that ran on into the foreground's time was made, and should have ended.
-    pub overran: (Nanos, Nanos),
+    /// When the last grant that ran on into the foreground's time was made and should have ended, and whose it was.
+    pub overran: (Nanos, Nanos, usize),
+    /// The backgrounds beside whose pieces a job was late, and until when that is held against each.
+    pub blamed: BTreeMap<usize, Nanos>,
     /// The shortest piece that has fitted no gap, and when one that long last ran.
     spoiled: Option<(Nanos, Nanos)>,
 }

@@ -245,7 +245,7 @@ impl<'a, 'b> Round<'a, 'b> {
         let frees_the_foreground = tenant.flights.back().is_some_and(|it| self.queues.is_overrun(it));
         if frees_the_foreground || ground == Ground::Slack {
             let Queues { plan, long_pieces, .. } = self.queues;
-            long_pieces.overran = (self.now, tenant.busy_until);
+            long_pieces.overran = (self.now, tenant.busy_until, offer.slot);
             if offer.length > plan.near.max(plan.fits_gaps) && Some(offer.length) >= long_pieces.shortest() {
                 long_pieces.spoil(offer.length, self.now);
             }

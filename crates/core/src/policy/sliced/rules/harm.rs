@@ -60,20 +60,25 @@ pub(super) fn leaves_spare(round: &mut Round, obstacle: Obstacle, kept: Ratio) -
     !jobs.has_lost_jobs() && jobs.late(Order::Deadline).is_none()
 }
 
-/// How two programs slow each other is only a guess, so a miss is believed over it, for as long as that tenant stays.
+/// How two programs slow each other is only a guess, so a miss is believed over it, for as long as that tenant stays
+/// and the background that ran beside it has work.
 fn is_cautious(round: &mut Round) -> bool {
     let Queues { foreground, records, long_pieces, .. } = &mut *round.queues;
-    let ((from, until), mut is_cautious) = (long_pieces.overran, false);
+    let ((from, until, culprit), mut is_cautious) = (long_pieces.overran, false);
     // It ends late, beside the foreground.
     let is_near = |&(arrived, ended): &(Nanos, Nanos)| from < ended && arrived < until + (until - from) * 2;
     for &slot in &*foreground {
         let cautious_until = &mut records[slot].cautious_until;
         if let Some((arrived, ended)) = round.lane.tenant(slot).last_miss.filter(is_near) {
             *cautious_until = (ended + (ended - arrived) * CAUTION).max(*cautious_until);
+            let blamed_until = long_pieces.blamed.entry(culprit).or_default();
+            *blamed_until = (*cautious_until).max(*blamed_until);
         }
         is_cautious |= round.now < *cautious_until;
     }
-    is_cautious
+    long_pieces.blamed.retain(|_, until| round.now < *until);
+    let has_work = |&slot: &usize| round.lane.get(slot).is_some_and(|it| it.current().is_some());
+    is_cautious && long_pieces.blamed.keys().any(has_work)
 }
 
 /// Whether its host sets the pace of its jobs.
