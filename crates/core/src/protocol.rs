@@ -41,6 +41,8 @@ pub enum Event {
     Reprioritised { tenant: TenantId, priority: i32 },
     /// The operator wants its memory released. If it has work, it then stays out until `Wake`.
     Evict { tenant: TenantId },
+    /// The operator had given such an order before this scheduler began, so once it is out, it stays out until `Wake`.
+    KeptOut { tenant: TenantId },
     /// The operator wants it back, as if it had work.
     Wake { tenant: TenantId },
     /// It wants no more. The job in flight ends, and a foreground's waiting ones; then its memory is released.

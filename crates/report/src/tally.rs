@@ -297,7 +297,7 @@ impl Tally {
                 let Account { holding, terms, .. } = find(accounts, tenant)?;
                 holding.asked_at = (bytes > terms.vram.bytes).then(|| holding.asked_at.unwrap_or(now));
             }
-            Event::Evict { .. } | Event::Wake { .. } => {}
+            Event::Evict { .. } | Event::KeptOut { .. } | Event::Wake { .. } => {}
             Event::Joined { .. } | Event::Left { .. } | Event::Needs { .. } | Event::Retimed { .. } => {}
         }
         Some(())

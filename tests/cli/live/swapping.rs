@@ -353,6 +353,30 @@ fn a_busy_tenant_that_the_operator_evicts_stays_out_until_it_is_woken() {
 }
 
 #[test]
+fn the_operators_order_outlasts_the_work_and_the_daemon_however_the_tenant_is_evicted() {
+    let mut rig = Rig::new("");
+    let (mut server, suspended) = (rig.server("a", "", "pieces=10"), rig.tenant("b", 1, "--no-gate"));
+    eventually("it is evicted just after its work", || {
+        server.run("check");
+        rig.run("evict a").exits(0).stdout.find("until it is woken")
+    });
+    rig.run("evict b").exits(0).prints("until it is woken");
+    rig.await_state("a", "swapped");
+    rig.await_state("b", "suspended");
+    rig.await_idle("a");
+    rig.run("evict a").exits(0).prints("until it is woken");
+    rig.restart();
+    rig.await_idle("a");
+    server.say("check");
+    assert!(server.is_blocked());
+    assert_eq!([rig.state("a"), rig.state("b")], ["swapped", "suspended"]);
+    assert_eq!(rig.suspensions(), 1);
+    ["wake a", "wake b"].into_iter().for_each(|order| _ = rig.run(order).exits(0));
+    server.await_done("check");
+    [server, suspended].into_iter().for_each(Program::finish);
+}
+
+#[test]
 fn the_operator_cannot_evict_a_client_of_mps_that_has_nothing_to_swap() {
     let mut rig = Rig::new("--mps");
     let mut program = rig.exec("--name a -- launcher jobs=1");

@@ -144,6 +144,7 @@ impl Governor {
                 self.claims.entry(tenant).and_modify(|claim| claim.priority = priority);
             }
             Event::Evict { tenant } => self.order_out(tenant),
+            Event::KeptOut { tenant } => _ = self.claims.entry(tenant).and_modify(|it| it.is_kept_out = true),
             Event::Wake { tenant } => self.wake_up(tenant, out),
             _ => {}
         }

@@ -9,6 +9,7 @@ use super::departure::DOUBT;
 use super::messages::{Order, SuspendError};
 use super::release::{Fall, NOISE, Release, Stage};
 use super::share::Share;
+use super::steering;
 use super::tenant::{Phase, Tenant};
 use super::tenants::Tenants;
 use crate::ask::Eviction;
@@ -246,6 +247,10 @@ pub fn swapped(tenant: &mut Tenant, cx: &mut Context) {
 
 pub fn fail(tenant: &mut Tenant, why: &str, cx: &mut Context) {
     tenant.complain(format!("cannot be evicted: {why}"), cx);
+    // The governor drops an operator's order that has failed.
+    if tenant.record.reserved && matches!(tenant.phase, Phase::Releasing(Release { beneficiary: None, .. })) {
+        steering::lift(tenant, cx);
+    }
     conclude(tenant, false, cx);
 }
 

@@ -20,7 +20,7 @@ pub fn steer(tenant: &mut Tenant, peer: Peer, action: Action, cx: &mut Context) 
         }
         _ if tenant.is_new => return Err(format!("{name} has yet to be admitted")),
         Action::Wake => {
-            (tenant.is_kept_out, tenant.record.awaits_waking, cx.unsaved) = (false, false, true);
+            lift(tenant, cx);
             (
                 Event::Wake { tenant: id },
                 if tenant.is_running() { "is on the card" } else { "returns as soon as there is room" }
@@ -34,14 +34,26 @@ pub fn steer(tenant: &mut Tenant, peer: Peer, action: Action, cx: &mut Context) 
     Ok(format!("{name} {news}"))
 }
 
-/// Gives again an order to evict that an earlier daemon had, once the tenant's gates have found this one.
+/// Carries out an earlier daemon's order to evict, if that was cut short or the tenant has come back by itself.
 pub fn renew(tenant: &mut Tenant, cx: &mut Context) {
-    if tenant.record.awaits_waking && !tenant.is_kept_out && tenant.is_declared() && !tenant.leaving {
-        (tenant.record.awaits_waking, cx.unsaved) = (false, true);
-        if let Ok((event, _)) = order_out(tenant, cx) {
-            cx.events.push(event);
-        }
+    let is_known = |it: &Tenant| it.holdings.shares.values().all(|it| it.is_known() && it.has_obeyed());
+    if !tenant.has_earlier_order || !tenant.is_declared() || tenant.is_counted() && !is_known(tenant) {
+        return;
     }
+    tenant.has_earlier_order = false;
+    let is_on_card = tenant.record.reserved || tenant.is_counted() && !tenant.holdings.movable().is_zero();
+    if tenant.record.awaits_waking && is_on_card && !tenant.leaving {
+        let event = order_out(tenant, cx).map(|(event, _)| event).unwrap_or_else(|_| {
+            lift(tenant, cx);
+            Event::Wake { tenant: tenant.key.id }
+        });
+        cx.events.push(event);
+    }
+}
+
+/// The tenant no longer waits to be woken.
+pub fn lift(tenant: &mut Tenant, cx: &mut Context) {
+    (tenant.is_kept_out, tenant.record.awaits_waking, cx.unsaved) = (false, false, true);
 }
 
 fn order_out(tenant: &mut Tenant, cx: &mut Context) -> Result<(Event, String), String> {
@@ -53,10 +65,10 @@ fn order_out(tenant: &mut Tenant, cx: &mut Context) -> Result<(Event, String), S
     if let Some(why) = tenant.unsuspendable.as_ref().filter(|_| tenant.told_terms.movable.is_zero()) {
         return Err(format!("{name} has no memory to swap, and cannot be suspended: {why}"));
     }
-    tenant.is_kept_out = tenant.idle_since().is_none();
-    (tenant.record.awaits_waking, cx.unsaved) = (tenant.is_kept_out, true);
+    let until_woken = tenant.record.awaits_waking || tenant.idle_since().is_none();
+    (tenant.is_kept_out, tenant.record.awaits_waking, cx.unsaved) = (until_woken, until_woken, true);
     // Its gates open, so that the job in flight can end.
     tenant.draining = tenant.draining.or(tenant.is_resident().then_some(id));
-    let until = if tenant.is_kept_out { "it is woken" } else { "it has work" };
+    let until = if until_woken { "it is woken" } else { "it has work" };
     Ok((Event::Evict { tenant: id }, format!("is evicted until {until}")))
 }

@@ -24,6 +24,8 @@ pub struct Tenant {
     pub told_terms: VramTerms,
     /// The operator has evicted it, and has yet to wake it.
     pub is_kept_out: bool,
+    /// That was under an earlier daemon, and it has yet to be seen whether it is out.
+    pub has_earlier_order: bool,
     /// Whether it has been told that it may run; from then on it lasts as long as its processes.
     pub admitted: bool,
     /// Whether it has yet to get its first reservation. Under `--observe` it runs meanwhile.
@@ -95,13 +97,14 @@ impl Tenant {
         // An earlier daemon may have heard it call.
         let has_called = record.frozen.is_some();
         Self {
+            is_kept_out: record.awaits_waking,
+            has_earlier_order: record.awaits_waking,
             record,
             phase: Phase::Asking { since },
             key,
             clients: Vec::new(),
             holdings: Holdings { settles: since + SETTLING, has_called, ..Holdings::default() },
             told_terms: VramTerms::default(),
-            is_kept_out: false,
             unsuspendable: None,
             listed: Bytes::ZERO,
             admitted,
@@ -279,7 +282,13 @@ impl Tenant {
             Event::Adopted { tenant, resident }
         });
         cx.events.extend((!bytes.is_zero()).then_some(Event::Observed { tenant, bytes }));
-        cx.events.extend(self.is_kept_out.then_some(Event::Evict { tenant }));
+        if self.is_kept_out {
+            cx.events.push(if self.record.awaits_waking {
+                Event::KeptOut { tenant }
+            } else {
+                Event::Evict { tenant }
+            });
+        }
     }
 
     pub fn ask_lease(&mut self, client: ClientId, cx: &mut Context) -> Result<(), String> {

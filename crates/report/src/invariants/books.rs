@@ -177,6 +177,7 @@ impl Books {
             Event::Activity { tenant, .. }
             | Event::Asked { tenant, .. }
             | Event::Evict { tenant }
+            | Event::KeptOut { tenant }
             | Event::Wake { tenant } => demand::follow(tenants.touch(tenant)?, event),
             Event::Joined { tenant }
             | Event::Adopted { tenant, .. }

@@ -85,6 +85,7 @@ pub(super) fn follow(tenant: &mut Tenant, event: &Event) {
             tenant.demand.kept_out |= tenant.has_work();
             tenant.demand.ordered_out = true;
         }
+        Event::KeptOut { .. } => demand.kept_out = true,
         Event::Wake { .. } => {
             (demand.ordered_out, demand.kept_out) = (false, false);
             demand.woken = tenant.is_out || matches!(tenant.memory, Memory::Releasing { .. });

@@ -376,6 +376,8 @@ fn the_operator_evicts_wakes_and_reprioritises() {
         results.vram.decisions.iter().find(|it| it.reason.starts_with("returns")).map(|it| it.at_s as u64)
     };
     assert_eq!(returned(with(vec![idle.clone()], vec![(9, evict.clone())])), Some(30));
+    let kept_out = vec![(8, Event::KeptOut { tenant }), (9, evict.clone()), (39, wake.clone())];
+    assert_eq!(returned(with(vec![idle.clone()], kept_out)), Some(39));
     assert_eq!(returned(with(vec![idle], vec![(9, evict), (19, wake)])), Some(19));
 
     let lowered = vec![(4, Event::Reprioritised { tenant, priority: -1 })];

@@ -372,6 +372,7 @@ impl Queues {
         self.count_as_working(slot, None);
         self.sudden -= usize::from(std::mem::take(&mut self.records[slot]).is_sudden);
         self.stint.take_if(|stint| stint.slot == slot);
+        self.long_pieces.blamed.remove(&slot);
         self.pending.set(slot, None);
         self.background.set(slot, None);
         self.off_sms.set(slot, None);
