@@ -89,6 +89,12 @@ impl Gate {
             self.link.ring();
         }
         state.events.recorder.iter_mut().for_each(Recorder::resume);
+        self.rouse_watcher(state, now);
+    }
+
+    /// Wakes the watcher if its next look would come too late.
+    #[inline(always)]
+    fn rouse_watcher(&self, mut state: MutexGuard<'_, State>, now: u64) {
         if state.meter.wants_look(now) {
             drop(state);
             os::wake(&self.alarm);
@@ -156,9 +162,8 @@ impl Gate {
         let (mut guard, now) = (self.lock(), os::now());
         if guard.meter.end_read_back(began, now) {
             self.leave(guard, self.link.page(), now);
-        } else if guard.meter.wants_look(now) {
-            drop(guard);
-            os::wake(&self.alarm);
+        } else {
+            self.rouse_watcher(guard, now);
         }
         code
     }

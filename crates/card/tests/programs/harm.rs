@@ -56,9 +56,10 @@ impl Dice {
 #[test]
 fn what_is_on_time_by_default_stays_so_and_background_seldom_loses_much() {
     let seeds = std::env::var("COTENANT_SEEDS").unwrap_or("0..80".into());
-    let seeds = Vec::from_iter(seeds.split("..").map(|it| it.parse().expect("COTENANT_SEEDS is A..B")));
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    let [first, end] = [first, end].map(|it| it.parse().expect("COTENANT_SEEDS is N or A..B"));
     let (mut clean, mut late, mut slowed) = (0, 0, 0);
-    for seed in seeds[0]..seeds[1] {
+    for seed in first..end {
         let [mut dice, mut again] = [seed; 2].map(|it| Dice(ChaCha8Rng::seed_from_u64(it), Vec::new()));
         let default = observe([dice.foreground(), dice.background()]);
         if default.programs[0].misses(FROM) > 0 {

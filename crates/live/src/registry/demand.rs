@@ -154,7 +154,7 @@ fn tell_governor(tenant: &mut Tenant, borrowed: Bytes, is_sampled: bool, cx: &mu
     }
     if tenant.is_counted() && tenant.swap().is_none() {
         if !tenant.record.reserved {
-            let is_sure = tenant.holdings.shares.values().all(|it| it.is_known() && it.has_obeyed());
+            let is_sure = tenant.holdings.is_sure();
             let most = tenant.holdings.most(Share::bound) - borrowed;
             tenant.observe(if is_sure { most } else { most.min(tenant.record.short_of_all()) }, cx);
         } else if is_sampled {

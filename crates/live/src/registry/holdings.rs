@@ -78,6 +78,11 @@ impl Holdings {
         self.most(Share::on_card) - self.movable().min(self.host_room)
     }
 
+    /// Whether every gate's figures are known, and it has done as it was told.
+    pub fn is_sure(&self) -> bool {
+        self.shares.values().all(|it| it.is_known() && it.has_obeyed())
+    }
+
     pub fn is_busy(&self) -> bool {
         self.has_called || self.shares.values().any(|share| share.is_busy)
     }

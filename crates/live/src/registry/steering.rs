@@ -36,8 +36,8 @@ pub fn steer(tenant: &mut Tenant, peer: Peer, action: Action, cx: &mut Context) 
 
 /// Carries out an earlier daemon's order to evict, if that was cut short or the tenant has come back by itself.
 pub fn renew(tenant: &mut Tenant, cx: &mut Context) {
-    let is_known = |it: &Tenant| it.holdings.shares.values().all(|it| it.is_known() && it.has_obeyed());
-    if !tenant.has_earlier_order || !tenant.is_declared() || tenant.is_counted() && !is_known(tenant) {
+    if !tenant.has_earlier_order || !tenant.is_declared() || tenant.is_counted() && !tenant.holdings.is_sure()
+    {
         return;
     }
     tenant.has_earlier_order = false;
