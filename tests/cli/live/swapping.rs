@@ -152,7 +152,8 @@ fn an_allocation_fails_only_if_no_room_can_be_made() {
 fn a_busy_superior_stays_and_busy_equals_take_turns() {
     let rig = Rig::new(BUDGET);
     let mut low = rig.server("low", "--max-wait 300ms", MODEL);
-    let mut high = rig.server("high", "--max-wait 300ms --priority 1", MODEL);
+    // With no time before it yields, a host that stalled it for 0.1 s would make it idle.
+    let mut high = rig.server("high", "--max-wait 300ms --priority 1 --yield-after 2s", MODEL);
     rig.await_idle("high");
     high.say("work=600000");
     eventually("it works", || rig.memory("high").idle_s.is_none().then_some(()));
